@@ -1,0 +1,28 @@
+//! ggml's data formats, byte for byte: type ids, blocks, their scalar codecs and (with the `std`
+//! feature) GGUF files.
+//!
+//! ```
+//! use qgemm_compat::{Block, BlockQ4_0, DType, Quantize};
+//!
+//! let values = core::array::from_fn(|i| (i % 16) as f32 - 8.0);
+//! let block = BlockQ4_0::quantize(&values);
+//! assert_eq!(block.value(3), -5.0);
+//! assert_eq!(DType::Q4_0.bytes_for(4096), Some(2304));
+//! ```
+#![cfg_attr(not(feature = "std"), no_std)]
+
+#[cfg(target_endian = "big")]
+compile_error!("blocks are read in place, and ggml's formats are little-endian");
+
+mod block;
+mod dtype;
+mod k_quants;
+mod legacy;
+mod quantize;
+
+pub use block::{Block, Float, Quantized};
+pub use dtype::{DType, UnknownDType};
+pub use half::{bf16, f16};
+pub use k_quants::{BlockQ4K, BlockQ5K, BlockQ6K};
+pub use legacy::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
+pub use quantize::Quantize;
