@@ -16,6 +16,8 @@ compile_error!("blocks are read in place, and ggml's formats are little-endian")
 
 mod block;
 mod dtype;
+#[cfg(feature = "std")]
+pub mod gguf;
 mod k_quants;
 mod legacy;
 mod quantize;
