@@ -1,0 +1,56 @@
+//! What the host knows about a kernel: its handle, its arguments, its launch shape and its PTX.
+
+mod arguments;
+mod config;
+mod ptx;
+
+pub(crate) use arguments::Buffer;
+pub use arguments::{Arguments, Parameter};
+pub use config::{Dim3, LaunchConfig};
+pub use ptx::{MissingPtx, Ptx};
+
+use crate::Tier;
+
+/// A kernel that takes the tuple `A` as its arguments. [`#[kernel]`](crate::kernel) makes these.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel<A> {
+    name: &'static str,
+    module_path: &'static str,
+    ptx: &'static Ptx,
+    max_threads: u32,
+    pub(crate) run_thread: fn(A),
+}
+
+impl<A> Kernel<A> {
+    #[doc(hidden)]
+    pub fn __new(
+        name: &'static str,
+        module_path: &'static str,
+        ptx: &'static Ptx,
+        max_threads: u32,
+        run_thread: fn(A),
+    ) -> Self {
+        Self { name, module_path, ptx, max_threads, run_thread }
+    }
+
+    /// The name of its PTX entry point: the function's name, then its generic arguments.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The module that defines it. With [`name`](Self::name), this tells it from all other kernels.
+    pub fn module_path(&self) -> &'static str {
+        self.module_path
+    }
+
+    /// The most threads that a block of it may have.
+    pub fn max_threads(&self) -> u32 {
+        self.max_threads
+    }
+
+    /// A PTX module with this kernel alone, so that a driver need not compile its whole family.
+    pub fn ptx(&self, tier: Tier) -> Result<String, MissingPtx> {
+        let family = self.module_path.split("::").nth(1);
+        self.ptx.extract(family, tier, self.name)
+    }
+}

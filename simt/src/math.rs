@@ -1,0 +1,30 @@
+//! Arithmetic that is one instruction on a GPU, but that plain Rust wouldn't compile to it.
+
+use half::f16;
+
+use crate::backend;
+
+/// `sum` plus the dot product of the four signed bytes of `a` with the four of `b`.
+#[inline]
+pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
+    backend::dp4a(a, b, sum)
+}
+
+/// `a · b + c`, rounded once. Rust never fuses the two by itself.
+#[inline]
+pub fn fma(a: f32, b: f32, c: f32) -> f32 {
+    backend::fma(a, b, c)
+}
+
+/// Four of the eight bytes of `low` (0 to 3) and `high` (4 to 7): nibble `i` of `selector` picks byte
+/// `i` of the result. A nibble with 8 added gives that byte's sign, as 0 or 0xFF.
+#[inline]
+pub fn byte_perm(low: u32, high: u32, selector: u32) -> u32 {
+    backend::byte_perm(low, high, selector)
+}
+
+/// `value`, widened. On a GPU, `f16::to_f32` would take dozens of instructions.
+#[inline]
+pub fn f16_to_f32(value: f16) -> f32 {
+    backend::f16_to_f32(value)
+}

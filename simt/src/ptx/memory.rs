@@ -1,0 +1,165 @@
+//! Loads and stores, spelled out so that their width and address space are never left to chance.
+//!
+//! Every access here is sound for the same reason: whoever launched the kernel vouched that it stays
+//! inside its buffers, aligned and free of races.
+
+use core::arch::{asm, global_asm};
+
+use bytemuck::{Pod, bytes_of, bytes_of_mut, pod_read_unaligned};
+
+use crate::space::{Block, Input, Space};
+
+/// An address. In shared memory only its low 32 bits count, and the optimizer drops the rest.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Pointer {
+    pub address: u64,
+}
+
+impl Pointer {
+    #[inline]
+    pub fn add(self, bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(bytes as u64) }
+    }
+}
+
+/// One instruction on the address space of `$space`, whose address is operand `{at}`.
+macro_rules! access {
+    ($space:ty, $pointer:expr, $verb:literal, $rest:literal, $($operands:tt)*) => {
+        if <$space>::SHARED {
+            // SAFETY: see the module's comment.
+            unsafe { asm!(concat!($verb, ".shared", $rest), at = in(reg32) $pointer.address as u32, $($operands)*) }
+        } else {
+            // SAFETY: see the module's comment.
+            unsafe { asm!(concat!($verb, ".global", $rest), at = in(reg64) $pointer.address, $($operands)*) }
+        }
+    };
+}
+
+#[inline]
+pub fn load<T: Pod, S: Space>(start: Pointer, width: usize) -> T {
+    let mut value = T::zeroed();
+    for i in 0..size_of::<T>() / width {
+        let at = start.add(i * width);
+        let (mut half, [mut a, mut b, mut c, mut d]) = (0_u16, [0_u32; 4]);
+        // `pure` lets the optimizer merge loads of one address, and drop unused ones.
+        match width {
+            1 => {
+                access!(S, at, "ld", ".u8 {a}, [{at}];", a = out(reg16) half, options(pure, readonly, nostack))
+            }
+            2 => {
+                access!(S, at, "ld", ".u16 {a}, [{at}];", a = out(reg16) half, options(pure, readonly, nostack))
+            }
+            4 => {
+                access!(S, at, "ld", ".b32 {a}, [{at}];", a = out(reg32) a, options(pure, readonly, nostack))
+            }
+            8 => access!(S, at, "ld", ".v2.b32 {{{a}, {b}}}, [{at}];",
+                a = out(reg32) a, b = out(reg32) b, options(pure, readonly, nostack)),
+            _ => access!(S, at, "ld", ".v4.b32 {{{a}, {b}, {c}, {d}}}, [{at}];",
+                a = out(reg32) a, b = out(reg32) b, c = out(reg32) c, d = out(reg32) d,
+                options(pure, readonly, nostack)),
+        }
+        let words = [a, b, c, d];
+        let loaded = if width < 4 { bytes_of(&half) } else { bytes_of(&words) };
+        bytes_of_mut(&mut value)[i * width..][..width].copy_from_slice(&loaded[..width]);
+    }
+    value
+}
+
+#[inline]
+pub fn store<T: Pod, S: Space>(start: Pointer, width: usize, value: T) {
+    for i in 0..size_of::<T>() / width {
+        let (at, bytes) = (start.add(i * width), &bytes_of(&value)[i * width..][..width]);
+        let word = |index: usize| pod_read_unaligned::<u32>(&bytes[4 * index..][..4]);
+        match width {
+            1 => {
+                access!(S, at, "st", ".u8 [{at}], {a};", a = in(reg16) u16::from(bytes[0]), options(nostack))
+            }
+            2 => access!(S, at, "st", ".u16 [{at}], {a};",
+                a = in(reg16) pod_read_unaligned::<u16>(bytes), options(nostack)),
+            4 => access!(S, at, "st", ".b32 [{at}], {a};", a = in(reg32) word(0), options(nostack)),
+            8 => access!(S, at, "st", ".v2.b32 [{at}], {{{a}, {b}}};",
+                a = in(reg32) word(0), b = in(reg32) word(1), options(nostack)),
+            _ => access!(S, at, "st", ".v4.b32 [{at}], {{{a}, {b}, {c}, {d}}};",
+                a = in(reg32) word(0), b = in(reg32) word(1), c = in(reg32) word(2), d = in(reg32) word(3),
+                options(nostack)),
+        }
+    }
+}
+
+#[inline]
+pub fn prefetch(pointer: Pointer) {
+    // SAFETY: a prefetch changes no memory.
+    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) pointer.address, options(nomem, nostack)) }
+}
+
+#[inline]
+pub fn prefetch_bulk(pointer: Pointer, bytes: u32) {
+    if cfg!(simt_tier = "sm_90a") {
+        // SAFETY: a prefetch changes no memory.
+        unsafe {
+            asm!("cp.async.bulk.prefetch.L2.global [{}], {};", in(reg64) pointer.address, in(reg32) bytes, options(nomem, nostack))
+        }
+    }
+}
+
+#[inline]
+pub fn shared_array<T, const N: usize>() -> Pointer {
+    let address: u32;
+    // SAFETY: it declares memory and touches none. The braces keep the name local to this one use.
+    unsafe {
+        asm!(
+            "{{ .shared .align 16 .b8 array[{bytes}]; mov.u32 {address}, array; }}",
+            bytes = const size_of::<[T; N]>(),
+            address = out(reg32) address,
+            options(nomem, nostack),
+        );
+    }
+    Pointer { address: address.into() }
+}
+
+global_asm!(".extern .shared .align 128 .b8 dynamic_shared[];");
+
+#[inline]
+pub fn dynamic_shared() -> Pointer {
+    let address: u32;
+    // SAFETY: it only takes an address.
+    unsafe {
+        asm!("mov.u32 {}, dynamic_shared;", out(reg32) address, options(pure, nomem, nostack))
+    }
+    Pointer { address: address.into() }
+}
+
+const HAS_ASYNC_COPY: bool = !cfg!(simt_tier = "sm_75");
+
+#[inline]
+pub fn start_copy(destination: Pointer, source: Pointer) {
+    if !HAS_ASYNC_COPY {
+        return store::<[u32; 4], Block>(destination, 16, load::<_, Input>(source, 16));
+    }
+    // SAFETY: see the module's comment.
+    unsafe {
+        asm!(
+            "cp.async.cg.shared.global [{}], [{}], 16;",
+            in(reg32) destination.address as u32,
+            in(reg64) source.address,
+            options(nostack),
+        );
+    }
+}
+
+#[inline]
+pub fn commit_copies() {
+    if HAS_ASYNC_COPY {
+        // SAFETY: it only groups copies that were already started.
+        unsafe { asm!("cp.async.commit_group;", options(nostack)) }
+    }
+}
+
+#[inline]
+pub fn wait_for_copies<const PENDING: usize>() {
+    if HAS_ASYNC_COPY {
+        // SAFETY: it only waits.
+        unsafe { asm!("cp.async.wait_group {};", const PENDING, options(nostack)) }
+    }
+}

@@ -1,0 +1,76 @@
+//! The primitives as PTX instructions. `sim::backend` has the same functions for the simulator.
+
+mod memory;
+mod print;
+mod threads;
+
+use core::arch::asm;
+
+use half::f16;
+pub use memory::*;
+pub use print::print_line;
+pub use threads::*;
+
+use crate::Tier;
+
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.idp4a.s.s"]
+    pub safe fn dp4a(a: u32, b: u32, sum: i32) -> i32;
+    #[link_name = "llvm.nvvm.prmt"]
+    pub safe fn byte_perm(low: u32, high: u32, selector: u32) -> u32;
+}
+
+#[inline]
+pub const fn tier() -> Tier {
+    if cfg!(simt_tier = "sm_90a") {
+        Tier::Sm90a
+    } else if cfg!(simt_tier = "sm_80") {
+        Tier::Sm80
+    } else {
+        Tier::Sm75
+    }
+}
+
+#[inline]
+pub fn fma(a: f32, b: f32, c: f32) -> f32 {
+    core::f32::math::mul_add(a, b, c)
+}
+
+#[inline]
+pub fn f16_to_f32(value: f16) -> f32 {
+    let widened;
+    // SAFETY: it touches only its registers.
+    unsafe {
+        asm!("cvt.f32.f16 {}, {};", out(reg32) widened, in(reg16) value.to_bits(), options(pure, nomem, nostack));
+    }
+    widened
+}
+
+/// Leaves a comment that the builder moves to the kernel's header.
+#[inline]
+pub fn declare_launch_bounds<B: LaunchBounds>() {
+    // SAFETY: a comment does nothing.
+    unsafe {
+        asm!(
+            "// launch bounds: .maxntid {} .minnctapersm {}",
+            const B::MAX_THREADS,
+            const B::MIN_BLOCKS,
+            options(nomem, nostack),
+        );
+    }
+}
+
+/// What `#[kernel]` knows about one instance of a kernel.
+pub trait LaunchBounds {
+    /// The most threads in a block.
+    const MAX_THREADS: u32;
+    /// The fewest blocks that must fit on a multiprocessor.
+    const MIN_BLOCKS: u32;
+}
+
+/// A kernel can't unwind, so a panic ends the launch with an error.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // SAFETY: a trap only stops the kernel.
+    unsafe { core::arch::nvptx::trap() }
+}

@@ -1,0 +1,87 @@
+//! Coordinates, barriers and shuffles.
+//!
+//! Whatever several threads must execute together goes through LLVM's intrinsics. Unlike `asm!`,
+//! they are marked convergent, so the optimizer won't copy them into the arms of a branch.
+
+use core::arch::{asm, nvptx};
+
+use crate::warp::Shuffle;
+
+const ALL_LANES: u32 = u32::MAX;
+
+unsafe extern "C" {
+    #[link_name = "llvm.nvvm.read.ptx.sreg.laneid"]
+    pub safe fn lane_id() -> u32;
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    safe fn bar_warp_sync(lanes: u32);
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    safe fn vote_ballot(lanes: u32, predicate: bool) -> u32;
+    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    safe fn shfl_idx(lanes: u32, value: u32, operand: u32, limit: u32) -> u32;
+    #[link_name = "llvm.nvvm.shfl.sync.up.i32"]
+    safe fn shfl_up(lanes: u32, value: u32, operand: u32, limit: u32) -> u32;
+    #[link_name = "llvm.nvvm.shfl.sync.down.i32"]
+    safe fn shfl_down(lanes: u32, value: u32, operand: u32, limit: u32) -> u32;
+    #[link_name = "llvm.nvvm.shfl.sync.bfly.i32"]
+    safe fn shfl_bfly(lanes: u32, value: u32, operand: u32, limit: u32) -> u32;
+}
+
+macro_rules! coordinates {
+    ($($name:ident: $x:ident $y:ident $z:ident;)*) => {$(
+        #[inline]
+        pub fn $name() -> [u32; 3] {
+            // SAFETY: these only read special registers.
+            unsafe { [nvptx::$x(), nvptx::$y(), nvptx::$z()] }
+        }
+    )*};
+}
+
+coordinates! {
+    thread_idx: _thread_idx_x _thread_idx_y _thread_idx_z;
+    block_dim: _block_dim_x _block_dim_y _block_dim_z;
+    block_idx: _block_idx_x _block_idx_y _block_idx_z;
+    grid_dim: _grid_dim_x _grid_dim_y _grid_dim_z;
+}
+
+#[inline]
+pub fn sync_threads() {
+    // SAFETY: whoever launched the kernel vouched that all threads reach its barriers.
+    unsafe { nvptx::_syncthreads() }
+}
+
+#[inline]
+pub fn sync_warp() {
+    bar_warp_sync(ALL_LANES);
+}
+
+#[inline]
+pub fn ballot(predicate: bool) -> u32 {
+    vote_ballot(ALL_LANES, predicate)
+}
+
+#[inline]
+pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
+    // The last operand is the furthest lane that may be read.
+    match mode {
+        Shuffle::Index => shfl_idx(ALL_LANES, value, operand, 31),
+        Shuffle::Up => shfl_up(ALL_LANES, value, operand, 0),
+        Shuffle::Down => shfl_down(ALL_LANES, value, operand, 31),
+        Shuffle::Xor => shfl_bfly(ALL_LANES, value, operand, 31),
+    }
+}
+
+#[inline]
+pub fn wait_for_previous() {
+    if cfg!(simt_tier = "sm_90a") {
+        // SAFETY: it only waits. Without `nomem`, no access is moved across it.
+        unsafe { asm!("griddepcontrol.wait;", options(nostack)) }
+    }
+}
+
+#[inline]
+pub fn allow_next() {
+    if cfg!(simt_tier = "sm_90a") {
+        // SAFETY: it is only a hint to the scheduler.
+        unsafe { asm!("griddepcontrol.launch_dependents;", options(nomem, nostack)) }
+    }
+}

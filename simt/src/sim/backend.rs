@@ -1,0 +1,186 @@
+//! The primitives on the simulator. `ptx` has the same functions for the GPU.
+
+use std::fmt;
+use std::panic::Location;
+
+use bytemuck::Pod;
+use half::f16;
+
+use super::FaultKind;
+use super::fault::mistake;
+pub use super::memory::Pointer;
+use super::memory::Request;
+use super::scheduler::{checked, meet, with_block};
+use super::shadow::Kind;
+use crate::Tier;
+use crate::space::{Input, Space};
+use crate::warp::{self, Shuffle};
+
+pub fn tier() -> Tier {
+    with_block(|block| block.launch.tier)
+}
+
+pub fn thread_idx() -> [u32; 3] {
+    with_block(|block| block.thread_place(block.current).0)
+}
+
+pub fn block_dim() -> [u32; 3] {
+    with_block(|block| block.launch.config.block.0)
+}
+
+pub fn block_idx() -> [u32; 3] {
+    with_block(|block| block.place.0)
+}
+
+pub fn grid_dim() -> [u32; 3] {
+    with_block(|block| block.launch.config.grid.0)
+}
+
+pub fn lane_id() -> u32 {
+    with_block(|block| block.lane() as u32)
+}
+
+#[track_caller]
+pub fn sync_threads() {
+    let site = Location::caller();
+    meet(|block| block.arrive_at_block_barrier(site));
+}
+
+#[track_caller]
+pub fn sync_warp() {
+    let site = Location::caller();
+    meet(|block| block.arrive_at_warp_barrier(site));
+}
+
+#[track_caller]
+pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
+    let site = Location::caller();
+    meet(|block| block.arrive_at_exchange(value, site));
+    checked(|block| {
+        let (lane, operand) = (block.lane(), (operand % warp::SIZE) as usize);
+        let source = match mode {
+            Shuffle::Index => operand,
+            Shuffle::Up => lane.checked_sub(operand).unwrap_or(lane),
+            Shuffle::Down if lane + operand < warp::SIZE as usize => lane + operand,
+            Shuffle::Down => lane,
+            Shuffle::Xor => lane ^ operand,
+        };
+        match block.exchanged().get(source) {
+            Some(&value) => Ok(value),
+            None => mistake(
+                FaultKind::Divergence,
+                site,
+                format_args!("the block ends before lane {source}"),
+            ),
+        }
+    })
+}
+
+#[track_caller]
+pub fn ballot(predicate: bool) -> u32 {
+    let site = Location::caller();
+    meet(|block| block.arrive_at_exchange(predicate.into(), site));
+    with_block(|block| block.exchanged().iter().rev().fold(0, |bits, bit| bits << 1 | bit))
+}
+
+pub fn wait_for_previous() {
+    with_block(|block| block.clocks[block.current].knows_previous_kernel = true);
+}
+
+/// The simulator assumes the worst: that an overlapping kernel starts at once, asked or not.
+pub fn allow_next() {}
+
+#[track_caller]
+fn access(pointer: Pointer, shared: bool, bytes: usize, width: usize, kind: Kind) -> *mut u8 {
+    let request = Request { pointer, shared, bytes, width, kind, site: Location::caller() };
+    checked(|block| block.access(&request))
+}
+
+#[inline]
+#[track_caller]
+pub fn load<T: Pod, S: Space>(pointer: Pointer, width: usize) -> T {
+    let bytes = access(pointer, S::SHARED, size_of::<T>(), width, Kind::Read);
+    // SAFETY: the bytes lie in memory that the launch vouched for, and no other thread writes them.
+    unsafe { bytes.cast::<T>().read_unaligned() }
+}
+
+#[inline]
+#[track_caller]
+pub fn store<T: Pod, S: Space>(pointer: Pointer, width: usize, value: T) {
+    let bytes = access(pointer, S::SHARED, size_of::<T>(), width, Kind::Write);
+    // SAFETY: the bytes lie in memory that the launch vouched for, and no other thread uses them.
+    unsafe { bytes.cast::<T>().write_unaligned(value) }
+}
+
+#[track_caller]
+pub fn prefetch(pointer: Pointer) {
+    let request = Request {
+        pointer,
+        shared: false,
+        bytes: 1,
+        width: 1,
+        kind: Kind::Read,
+        site: Location::caller(),
+    };
+    checked(|_| request.check_bounds());
+}
+
+pub fn prefetch_bulk(_: Pointer, _: u32) {}
+
+#[track_caller]
+pub fn shared_array<T, const N: usize>() -> Pointer {
+    let site = Location::caller();
+    checked(|block| block.shared_array(size_of::<[T; N]>(), site))
+}
+
+pub fn dynamic_shared() -> Pointer {
+    with_block(|block| block.shared.dynamic())
+}
+
+#[track_caller]
+pub fn start_copy(destination: Pointer, source: Pointer) {
+    // The bytes can land at once, since any look at them before the wait is a fault.
+    let value = load::<[u8; 16], Input>(source, 16);
+    let bytes = access(destination, true, 16, 16, Kind::PendingCopy);
+    // SAFETY: the bytes lie in the block's shared memory.
+    unsafe { bytes.cast::<[u8; 16]>().write(value) }
+}
+
+pub fn commit_copies() {
+    with_block(|block| block.commit_copies());
+}
+
+pub fn wait_for_copies<const PENDING: usize>() {
+    with_block(|block| block.wait_for_copies(PENDING));
+}
+
+#[inline]
+pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
+    let (a, b) = (a.to_le_bytes(), b.to_le_bytes());
+    sum.wrapping_add((0..4).map(|i| i32::from(a[i] as i8) * i32::from(b[i] as i8)).sum())
+}
+
+#[inline]
+pub fn fma(a: f32, b: f32, c: f32) -> f32 {
+    a.mul_add(b, c)
+}
+
+#[inline]
+pub fn byte_perm(low: u32, high: u32, selector: u32) -> u32 {
+    let bytes = (u64::from(high) << 32 | u64::from(low)).to_le_bytes();
+    u32::from_le_bytes([0, 4, 8, 12].map(|shift| {
+        let (byte, wants_sign) =
+            (bytes[(selector >> shift & 7) as usize], selector >> shift & 8 != 0);
+        if wants_sign { (byte as i8 >> 7) as u8 } else { byte }
+    }))
+}
+
+#[inline]
+pub fn f16_to_f32(value: f16) -> f32 {
+    value.to_f32()
+}
+
+/// The body of [`println!`](crate::println).
+pub fn print_line(arguments: fmt::Arguments<'_>) {
+    std::println!("{arguments}");
+}

@@ -1,0 +1,60 @@
+//! The state of one running block.
+
+use std::collections::VecDeque;
+
+use super::Fault;
+use super::clock::Clock;
+use super::fault::Mistake;
+use super::launch::Launch;
+use super::memory::{Copies, SharedMemory};
+use super::rendezvous::{Barrier, Warp};
+use crate::{Dim3, warp};
+
+pub struct Block<'a> {
+    pub launch: &'a Launch,
+    /// The block's number in the grid.
+    pub number: u64,
+    pub place: Dim3,
+    /// The number of the thread whose turn it is.
+    pub current: usize,
+    /// The threads that could go on, in the order in which they will.
+    pub runnable: VecDeque<usize>,
+    pub clocks: Vec<Clock>,
+    pub copies: Vec<Copies>,
+    pub barrier: Barrier,
+    pub warps: Vec<Warp>,
+    pub shared: SharedMemory,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(launch: &'a Launch, number: u64) -> Self {
+        let threads = launch.config.block.count() as usize;
+        let lanes = warp::SIZE as usize;
+        Self {
+            launch,
+            number,
+            place: launch.config.grid.place(number),
+            current: 0,
+            runnable: (0..threads).collect(),
+            clocks: vec![Clock::new(threads); threads],
+            copies: vec![Copies::default(); threads],
+            barrier: Barrier::new(0..threads),
+            warps: (0..threads)
+                .step_by(lanes)
+                .map(|first| Warp::new(first..threads.min(first + lanes)))
+                .collect(),
+            shared: SharedMemory::new(launch.config.shared_bytes as usize),
+        }
+    }
+
+    /// Where the thread with this number stands in the block.
+    pub fn thread_place(&self, thread: usize) -> Dim3 {
+        self.launch.config.block.place(thread as u64)
+    }
+
+    /// `mistake`, as made by the current thread.
+    pub fn fault(&self, Mistake { kind, site, detail }: Mistake) -> Box<Fault> {
+        let thread = Some((self.place, self.thread_place(self.current)));
+        Box::new(Fault { kind, kernel: self.launch.kernel, thread, location: site, detail })
+    }
+}

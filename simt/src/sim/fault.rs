@@ -1,0 +1,102 @@
+//! The mistakes that the simulator reports.
+
+use std::fmt;
+use std::panic::Location;
+
+use super::Site;
+use crate::Dim3;
+
+/// The kinds of mistake that stop a simulated launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// An access outside the buffer or shared array that its view came from.
+    OutOfBounds,
+    /// An access whose address is no multiple of its width.
+    Misaligned,
+    /// A read of shared memory that nothing has written.
+    Unwritten,
+    /// Two threads touch the same bytes, at least one writes, and no barrier lies between.
+    Race,
+    /// An access to the destination of an asynchronous copy that has not been waited for.
+    PendingCopy,
+    /// An overlapping launch touches what an earlier kernel uses, before it has waited for it.
+    PreviousKernel,
+    /// A barrier or a shuffle that some threads never reach.
+    Divergence,
+    /// A launch, or a declaration of shared memory, past CUDA's limits.
+    Limit,
+    /// A Rust panic in the kernel, such as an overflow or a failed assertion.
+    Panic,
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OutOfBounds => "out-of-bounds access",
+            Self::Misaligned => "misaligned access",
+            Self::Unwritten => "read of unwritten shared memory",
+            Self::Race => "race",
+            Self::PendingCopy => "use of an asynchronous copy before waiting for it",
+            Self::PreviousKernel => "use of the previous kernel's memory before waiting for it",
+            Self::Divergence => "barrier or shuffle that some threads never reach",
+            Self::Limit => "launch past CUDA's limits",
+            Self::Panic => "panic",
+        })
+    }
+}
+
+/// A mistake in a kernel, and where it was made.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What went wrong.
+    pub kind: FaultKind,
+    /// The kernel's name.
+    pub kernel: &'static str,
+    /// The block and the thread in it, unless the launch never began.
+    pub thread: Option<(Dim3, Dim3)>,
+    /// The line at fault: the launch's own if it never began. A panic prints its line by itself.
+    pub location: Option<&'static Location<'static>>,
+    /// The particulars, in words.
+    pub detail: String,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in kernel `{}`", self.kind, self.kernel)?;
+        if let Some((block, thread)) = self.thread {
+            write!(f, ", block {block}, thread {thread}")?;
+        }
+        if let Some(location) = self.location {
+            write!(f, ", at {}", Line(location))?;
+        }
+        write!(f, ": {}", self.detail)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// A fault before the kernel, the block and the thread are added to it.
+pub struct Mistake {
+    pub kind: FaultKind,
+    pub site: Option<Site>,
+    pub detail: String,
+}
+
+/// The result of a step that may be a mistake. The box keeps the common case to one register.
+pub type Checked<T = ()> = Result<T, Box<Mistake>>;
+
+#[cold]
+pub fn mistake<T>(kind: FaultKind, site: Site, detail: fmt::Arguments<'_>) -> Checked<T> {
+    Err(Box::new(Mistake { kind, site: Some(site), detail: detail.to_string() }))
+}
+
+/// Displays a site as `file:line`.
+pub struct Line(pub Site);
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0.file(), self.0.line())
+    }
+}

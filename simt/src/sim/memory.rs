@@ -1,0 +1,259 @@
+//! Checked accesses to global and shared memory.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::ptr;
+
+use super::block::Block;
+use super::fault::{Checked, Line, mistake};
+use super::shadow::{Access, GRANULE, History, Kind};
+use super::{FaultKind, Site};
+
+/// An address, with the bounds of the buffer or array that it was derived from.
+///
+/// A global address is the host's own, and a shared one is an offset into the block's memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Pointer {
+    pub address: u64,
+    start: u64,
+    end: u64,
+}
+
+impl Pointer {
+    pub fn new(address: u64, bytes: usize) -> Self {
+        Self { address, start: address, end: address.saturating_add(bytes as u64) }
+    }
+
+    #[inline]
+    pub fn add(self, bytes: usize) -> Self {
+        Self { address: self.address.wrapping_add(bytes as u64), ..self }
+    }
+
+    pub fn bounds(self) -> Range<u64> {
+        self.start..self.end
+    }
+}
+
+/// An access that a kernel wants to make.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub pointer: Pointer,
+    pub shared: bool,
+    pub bytes: usize,
+    /// The width of the hardware's accesses, to which the address must be aligned.
+    pub width: usize,
+    pub kind: Kind,
+    pub site: Site,
+}
+
+impl Request {
+    pub fn check_bounds(&self) -> Checked {
+        let Pointer { address, start, end } = self.pointer;
+        let (offset, size) = (address.wrapping_sub(start) as i64, end - start);
+        let (verb, bytes, width) = (verb(self.kind), self.bytes, self.width);
+        if address < start || address.saturating_add(bytes as u64) > end {
+            let what = if self.shared { "a shared array" } else { "a buffer" };
+            let detail = format_args!(
+                "it {verb} {bytes} bytes at offset {offset} of {what} of {size} bytes"
+            );
+            return mistake(FaultKind::OutOfBounds, self.site, detail);
+        }
+        let excess = address & (width as u64 - 1);
+        if excess != 0 {
+            let detail = format_args!(
+                "it {verb} {width} bytes at an address that is {excess} past a multiple of {width}"
+            );
+            return mistake(FaultKind::Misaligned, self.site, detail);
+        }
+        Ok(())
+    }
+
+    fn addresses(&self) -> Range<u64> {
+        self.pointer.address..self.pointer.address + self.bytes as u64
+    }
+
+    /// The address of each granule that it touches, with a bit for each byte touched there.
+    fn granules(&self) -> impl Iterator<Item = (u64, u16)> {
+        let Range { start, end } = self.addresses();
+        (start / GRANULE..end.div_ceil(GRANULE)).map(move |granule| {
+            let base = granule * GRANULE;
+            let (from, to) = (start.saturating_sub(base), (end - base).min(GRANULE));
+            (base, ((1_u32 << to) - (1 << from)) as u16)
+        })
+    }
+}
+
+fn verb(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Read => "reads",
+        Kind::Write => "writes",
+        Kind::PendingCopy => "copies to",
+    }
+}
+
+/// A block's shared memory: the dynamic part, then each array in the order of its first use.
+pub struct SharedMemory {
+    bytes: Vec<u8>,
+    histories: Vec<History>,
+    dynamic_bytes: usize,
+    arrays: Vec<SharedArray>,
+}
+
+struct SharedArray {
+    site: Site,
+    pointer: Pointer,
+    declared_by: Vec<bool>,
+}
+
+impl SharedMemory {
+    pub fn new(dynamic_bytes: usize) -> Self {
+        let mut memory =
+            Self { bytes: Vec::new(), histories: Vec::new(), dynamic_bytes, arrays: Vec::new() };
+        memory.allocate(dynamic_bytes);
+        memory
+    }
+
+    pub fn dynamic(&self) -> Pointer {
+        Pointer::new(0, self.dynamic_bytes)
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Pointer {
+        let start = self.bytes.len();
+        self.bytes.resize((start + bytes).next_multiple_of(GRANULE as usize), 0);
+        self.histories.resize_with(self.bytes.len() / GRANULE as usize, History::default);
+        Pointer::new(start as u64, bytes)
+    }
+}
+
+/// The destinations of one thread's asynchronous copies that it has not waited for.
+#[derive(Clone, Default)]
+pub struct Copies {
+    uncommitted: Vec<u64>,
+    groups: VecDeque<Vec<u64>>,
+}
+
+impl Block<'_> {
+    /// Checks and records an access, and returns where its bytes are on the host.
+    pub fn access(&mut self, request: &Request) -> Checked<*mut u8> {
+        request.check_bounds()?;
+        if !request.shared && !self.clocks[self.current].knows_previous_kernel {
+            self.check_previous_kernel(request)?;
+        }
+        for (granule, bytes) in request.granules() {
+            self.record(request, granule, bytes)?;
+        }
+        let address = request.pointer.address as usize;
+        if request.kind == Kind::PendingCopy {
+            self.copies[self.current].uncommitted.push(request.pointer.address);
+        }
+        Ok(if request.shared {
+            self.shared.bytes[address..].as_mut_ptr()
+        } else {
+            ptr::with_exposed_provenance_mut(address)
+        })
+    }
+
+    fn check_previous_kernel(&self, request: &Request) -> Checked {
+        let Some(earlier) =
+            self.launch.earlier_use(request.addresses(), request.kind != Kind::Read)
+        else {
+            return Ok(());
+        };
+        let (ours, theirs) =
+            (verb(request.kind), if earlier.writable { "writing" } else { "reading" });
+        let detail = format_args!(
+            "it {ours} a buffer that an earlier kernel may still be {theirs}; call grid::wait_for_previous() first"
+        );
+        mistake(FaultKind::PreviousKernel, request.site, detail)
+    }
+
+    fn record(&mut self, request: &Request, granule: u64, bytes: u16) -> Checked {
+        let Request { site, kind, .. } = *request;
+        let (block, thread, clock) = (self.number, self.current as u16, &self.clocks[self.current]);
+        let access = Access { site, block, thread, epoch: clock.epoch, bytes, kind };
+        let happened_before = |earlier: &Access| {
+            earlier.block == block
+                && (earlier.thread == thread || clock.knows(earlier.thread.into(), earlier.epoch))
+        };
+        let outcome = if request.shared {
+            let history = &mut self.shared.histories[(granule / GRANULE) as usize];
+            if kind == Kind::Read && !history.is_written(bytes) {
+                let offset = request.pointer.address - request.pointer.start;
+                let detail =
+                    format_args!("nothing has written offset {offset} yet; is a barrier missing?");
+                return mistake(FaultKind::Unwritten, site, detail);
+            }
+            history.record(access, happened_before)
+        } else {
+            self.launch
+                .with_history(granule, |history| history.record(access, happened_before))
+                .unwrap_or(Ok(()))
+        };
+        outcome.or_else(|earlier| self.conflict(request, &earlier))
+    }
+
+    #[cold]
+    fn conflict(&self, request: &Request, earlier: &Access) -> Checked {
+        let (ours, theirs, there) = (verb(request.kind), verb(earlier.kind), Line(earlier.site));
+        let (block, thread) = (
+            self.launch.config.grid.place(earlier.block),
+            self.thread_place(earlier.thread.into()),
+        );
+        let memory = if request.shared { "shared" } else { "global" };
+        let (kind, why) = match earlier.kind {
+            Kind::PendingCopy => (FaultKind::PendingCopy, "and has not waited for"),
+            _ if earlier.block == self.number => (FaultKind::Race, "with no barrier between"),
+            _ => (FaultKind::Race, "and blocks run in no order"),
+        };
+        let detail = format_args!(
+            "it {ours} {memory} memory that thread {thread} of block {block} {theirs} at {there}, {why}"
+        );
+        mistake(kind, request.site, detail)
+    }
+
+    /// The array that the call at `site` declares.
+    pub fn shared_array(&mut self, bytes: usize, site: Site) -> Checked<Pointer> {
+        const MOST_IN_ARRAYS: usize = 48 << 10;
+        let shared = &mut self.shared;
+        let index =
+            shared.arrays.iter().position(|array| array.site == site).unwrap_or_else(|| {
+                let pointer = shared.allocate(bytes);
+                shared.arrays.push(SharedArray {
+                    site,
+                    pointer,
+                    declared_by: vec![false; self.clocks.len()],
+                });
+                shared.arrays.len() - 1
+            });
+        let (total, most) = (shared.bytes.len(), self.launch.tier.max_shared_bytes() as usize);
+        let in_arrays = total - shared.dynamic_bytes.next_multiple_of(GRANULE as usize);
+        if in_arrays > MOST_IN_ARRAYS || total > most {
+            let detail = format_args!(
+                "shared arrays take {in_arrays} of {MOST_IN_ARRAYS} bytes, and all shared memory {total} of {most}"
+            );
+            return mistake(FaultKind::Limit, site, detail);
+        }
+        // Unrolling or inlining would give a GPU one array for each time that the call is reached.
+        if std::mem::replace(&mut shared.arrays[index].declared_by[self.current], true) {
+            let detail = format_args!(
+                "this shared array is declared a second time; declare it at the top of the kernel"
+            );
+            return mistake(FaultKind::Limit, site, detail);
+        }
+        Ok(shared.arrays[index].pointer)
+    }
+
+    pub fn commit_copies(&mut self) {
+        let copies = &mut self.copies[self.current];
+        copies.groups.push_back(std::mem::take(&mut copies.uncommitted));
+    }
+
+    pub fn wait_for_copies(&mut self, pending: usize) {
+        let groups = &mut self.copies[self.current].groups;
+        for address in groups.drain(..groups.len().saturating_sub(pending)).flatten() {
+            self.shared.histories[(address / GRANULE) as usize]
+                .complete_copy(self.clocks[self.current].epoch);
+        }
+    }
+}

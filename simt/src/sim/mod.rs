@@ -1,0 +1,25 @@
+//! A GPU on the CPU, which checks what a real one doesn't.
+//!
+//! The threads of a block are coroutines that take turns on one CPU thread, in warps of 32; blocks run
+//! in parallel. The first mistake stops the launch with a [`Fault`] that names the kernel, the block,
+//! the thread and the source line. [`FaultKind`] lists what is caught.
+//!
+//! Races are found from the happens-before order that barriers create, not from the order in which the
+//! threads happened to run, so a race is reported even when this run gave the right result.
+
+pub(crate) mod backend;
+mod block;
+mod clock;
+mod fault;
+mod launch;
+mod memory;
+mod rendezvous;
+mod scheduler;
+mod shadow;
+mod stream;
+
+pub use fault::{Fault, FaultKind};
+pub use stream::Stream;
+
+/// A line of a kernel's source.
+type Site = &'static std::panic::Location<'static>;

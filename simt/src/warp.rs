@@ -1,0 +1,95 @@
+//! What the 32 lanes of a warp do together.
+//!
+//! Every lane of the warp must reach the same call. Shuffles exchange registers; only [`sync_warp`]
+//! orders accesses to memory.
+
+use core::ops::Add;
+
+use bytemuck::{Pod, cast};
+
+use crate::backend;
+
+/// The number of lanes in a warp.
+pub const SIZE: u32 = 32;
+
+/// How a shuffle finds the lane to read from.
+#[derive(Clone, Copy)]
+pub(crate) enum Shuffle {
+    Index,
+    Up,
+    Down,
+    Xor,
+}
+
+/// This thread's place in its warp.
+#[inline]
+pub fn lane_id() -> u32 {
+    backend::lane_id()
+}
+
+/// Waits until every lane is here. What they wrote before, all can read after.
+#[inline]
+#[track_caller]
+pub fn sync_warp() {
+    backend::sync_warp();
+}
+
+#[inline]
+#[track_caller]
+fn shuffle_by<T: Pod>(mode: Shuffle, value: T, operand: u32) -> T {
+    const { assert!(size_of::<T>() == 4, "a shuffle moves one 32-bit register") };
+    cast(backend::shuffle(mode, cast(value), operand))
+}
+
+/// The `value` of lane `source` (modulo 32).
+#[inline]
+#[track_caller]
+pub fn shuffle<T: Pod>(value: T, source: u32) -> T {
+    shuffle_by(Shuffle::Index, value, source)
+}
+
+/// The `value` of the lane `distance` below this one; its own if there is none.
+#[inline]
+#[track_caller]
+pub fn shuffle_up<T: Pod>(value: T, distance: u32) -> T {
+    shuffle_by(Shuffle::Up, value, distance)
+}
+
+/// The `value` of the lane `distance` above this one; its own if there is none.
+#[inline]
+#[track_caller]
+pub fn shuffle_down<T: Pod>(value: T, distance: u32) -> T {
+    shuffle_by(Shuffle::Down, value, distance)
+}
+
+/// The `value` of the lane whose id differs from this one's in the bits of `mask`.
+#[inline]
+#[track_caller]
+pub fn shuffle_xor<T: Pod>(value: T, mask: u32) -> T {
+    shuffle_by(Shuffle::Xor, value, mask)
+}
+
+/// A word whose bit `i` is lane `i`'s `predicate`.
+#[inline]
+#[track_caller]
+pub fn ballot(predicate: bool) -> u32 {
+    backend::ballot(predicate)
+}
+
+/// Combines `value` over each run of `LANES` neighbouring lanes, all of which get the result.
+#[inline]
+#[track_caller]
+pub fn reduce<const LANES: u32, T: Pod>(mut value: T, combine: impl Fn(T, T) -> T) -> T {
+    const { assert!(LANES.is_power_of_two() && LANES <= SIZE) };
+    for step in 0..LANES.ilog2() {
+        value = combine(value, shuffle_xor(value, 1 << step));
+    }
+    value
+}
+
+/// The sum of `value` over the warp, in every lane.
+#[inline]
+#[track_caller]
+pub fn sum<T: Pod + Add<Output = T>>(value: T) -> T {
+    reduce::<SIZE, T>(value, T::add)
+}
