@@ -1,0 +1,37 @@
+//! The quantizers against ggml's encodings of real weights.
+
+use bytemuck::{bytes_of, cast_slice};
+use qgemm_compat::{
+    BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1, DType, Quantize, f16, gguf,
+};
+
+fn assert_reproduces<B: Quantize>(name: &str) {
+    let sample = gguf::sample();
+    let weights: &[[f16; 32]] = cast_slice(sample.tensor("f16").unwrap().data());
+    let expected: &[B] = cast_slice(sample.tensor(name).unwrap().data());
+    assert_eq!(weights.len(), expected.len());
+    for (index, (weights, expected)) in weights.iter().zip(expected).enumerate() {
+        let block = B::quantize(&weights.map(f32::from));
+        assert_eq!(bytes_of(&block), bytes_of(expected), "{name} block {index}");
+    }
+}
+
+#[test]
+fn quantizers_reproduce_the_sample() {
+    assert_reproduces::<BlockQ4_0>("q4_0");
+    assert_reproduces::<BlockQ4_1>("q4_1");
+    assert_reproduces::<BlockQ5_0>("q5_0");
+    assert_reproduces::<BlockQ5_1>("q5_1");
+    assert_reproduces::<BlockQ8_0>("q8_0");
+    assert_reproduces::<BlockQ8_1>("q8_1_bytes");
+}
+
+#[test]
+fn the_sample_has_the_tensors_that_its_documentation_names() {
+    let sample = gguf::sample();
+    for name in ["f16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"] {
+        let tensor = sample.tensor(name).unwrap();
+        assert_eq!(tensor.dtype(), name.parse::<DType>().unwrap());
+        assert_eq!(tensor.shape(), [32, 1536]);
+    }
+}
