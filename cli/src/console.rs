@@ -1,0 +1,55 @@
+//! All that the program prints: results on stdout, and anything else on stderr.
+//!
+//! `println!` and `eprintln!` are avoided, because they panic once a pipe's reader has gone.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::text::printable;
+
+/// Prints results in the form that the user chose.
+#[derive(Clone, Copy)]
+pub struct Console {
+    /// Whether results are for a program to read.
+    pub json: bool,
+}
+
+impl Console {
+    /// Prints `report` as JSON or as text. Its text should end with a newline.
+    pub fn print(self, report: &(impl Serialize + Display)) -> Result<()> {
+        let mut stdout = BufWriter::new(io::stdout().lock());
+        let written = if self.json {
+            writeln!(stdout, "{}", json(report)?)
+        } else {
+            write!(stdout, "{report}")
+        };
+        match written.and_then(|()| stdout.flush()) {
+            // A reader such as `head` has seen all that it wants.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            result => result.context("can't write to standard output"),
+        }
+    }
+}
+
+/// Prints one line on stderr.
+pub fn notice(message: impl Display) {
+    // If stderr fails, there is nowhere left to say so.
+    let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
+}
+
+fn json(report: &impl Serialize) -> Result<String> {
+    // JSON lets strings hold these control characters as they are, but terminals act on them.
+    let is_raw_control = |character| matches!(character, '\u{7f}'..='\u{9f}');
+    let mut escaped = String::new();
+    for character in serde_json::to_string_pretty(report)?.chars() {
+        if is_raw_control(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    Ok(escaped)
+}

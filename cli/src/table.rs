@@ -1,0 +1,71 @@
+//! Text in aligned columns.
+
+use std::array::from_fn;
+use std::fmt;
+
+use crate::text::printable;
+
+const GAP: &str = "  ";
+
+/// The side of its column that a cell keeps to.
+#[derive(Clone, Copy)]
+pub enum Align {
+    /// For words.
+    Left,
+    /// For numbers.
+    Right,
+}
+
+/// A row of headings, and rows of cells under it. Displaying it ends each row with a newline.
+pub struct Table<const COLUMNS: usize> {
+    aligns: [Align; COLUMNS],
+    rows: Vec<[String; COLUMNS]>,
+}
+
+impl<const COLUMNS: usize> Table<COLUMNS> {
+    /// A table with these headings and no rows yet.
+    pub fn new(columns: [(&str, Align); COLUMNS]) -> Self {
+        let headings = columns.map(|(heading, _)| heading.to_owned());
+        Self { aligns: columns.map(|(_, align)| align), rows: vec![headings] }
+    }
+
+    /// Adds a row. Control characters are escaped, so cells may come straight from a file.
+    pub fn push(&mut self, cells: [&dyn fmt::Display; COLUMNS]) {
+        self.rows.push(cells.map(|cell| printable(&cell.to_string())));
+    }
+}
+
+impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = |cell: &str| cell.chars().count();
+        let widths: [usize; COLUMNS] =
+            from_fn(|column| self.rows.iter().map(|row| width(&row[column])).fold(0, usize::max));
+        for row in &self.rows {
+            let cells: [String; COLUMNS] = from_fn(|column| {
+                let cell = &row[column];
+                let padding = " ".repeat(widths[column] - width(cell));
+                match self.aligns[column] {
+                    Align::Left => format!("{cell}{padding}"),
+                    Align::Right => format!("{padding}{cell}"),
+                }
+            });
+            writeln!(f, "{}", cells.join(GAP).trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Align::{Left, Right};
+    use super::*;
+
+    #[test]
+    fn columns_line_up_after_escaping() {
+        let mut table = Table::new([("name", Left), ("n", Right), ("note", Left)]);
+        table.push([&"é", &100, &""]);
+        table.push([&"a\nbc", &7, &"last"]);
+        let expected = ["name     n  note", "é      100", r"a\nbc    7  last", ""];
+        assert_eq!(table.to_string(), expected.join("\n"));
+    }
+}
