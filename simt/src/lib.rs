@@ -51,7 +51,7 @@ pub use host::{Arguments, Dim3, Kernel, LaunchConfig, MissingPtx, Parameter, Ptx
 #[cfg(not(target_arch = "nvptx64"))]
 use sim::backend;
 
-pub use math::{byte_perm, dp4a, f16_to_f32, fma};
+pub use math::{byte_perm, dp4a, f16_to_f32, fma, lop3};
 pub use memory::{Global, GlobalMut, Index, Shared, View, dynamic_shared, shared_array, space};
 pub use tier::{Tier, tier};
 
@@ -64,7 +64,7 @@ pub use tier::{Tier, tier};
 /// | Option | Meaning |
 /// |---|---|
 /// | `max_threads = EXPR` | The most threads in a block; 1024 by default. |
-/// | `min_blocks = EXPR` | How many such blocks must fit on a multiprocessor, which caps the registers. |
+/// | `min_blocks = EXPR` | How many such blocks must fit on a multiprocessor, which caps the registers. It may depend on [`tier()`]. |
 /// | `T in [A, B]` | The instances to compile, for each generic parameter. |
 /// | `T in list!` | The same, from a macro such that `list!(m!())` expands to `m! { [a: A, b: B] }`. |
 ///

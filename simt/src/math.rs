@@ -23,6 +23,14 @@ pub fn byte_perm(low: u32, high: u32, selector: u32) -> u32 {
     backend::byte_perm(low, high, selector)
 }
 
+/// Any bitwise function of three words. `TABLE` is that function applied to 0xF0, 0xCC and 0xAA.
+///
+/// The compiler finds most such functions by itself, but not those of two constants.
+#[inline]
+pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
+    backend::lop3::<TABLE>(a, b, c)
+}
+
 /// `value`, widened. On a GPU, `f16::to_f32` would take dozens of instructions.
 #[inline]
 pub fn f16_to_f32(value: f16) -> f32 {

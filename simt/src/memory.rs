@@ -119,7 +119,7 @@ impl<T: Pod, S: Space> View<T, S> {
     /// The address of the first element, from which its alignment can be told.
     #[inline]
     pub fn address(self) -> usize {
-        self.pointer.address as usize
+        self.pointer.address() as usize
     }
 
     /// Reads one element, with accesses as wide as `T`'s alignment.
@@ -163,12 +163,6 @@ impl<T: Pod> Global<T> {
     #[track_caller]
     pub fn prefetch(self, index: impl Index) {
         backend::prefetch(self.offset(index).pointer);
-    }
-
-    /// TEMP
-    #[inline]
-    pub fn prefetch_bulk(self, bytes: u32) {
-        backend::prefetch_bulk(self.pointer, bytes);
     }
 }
 

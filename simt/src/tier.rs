@@ -53,7 +53,14 @@ impl fmt::Display for Tier {
 }
 
 /// The tier that the running kernel was compiled for. On the GPU, branches on it cost nothing.
-#[inline]
+#[cfg(not(target_arch = "nvptx64"))]
 pub fn tier() -> Tier {
+    crate::backend::tier()
+}
+
+/// The tier that this is compiled for: a constant, so that `min_blocks` can depend on it.
+#[cfg(target_arch = "nvptx64")]
+#[inline]
+pub const fn tier() -> Tier {
     crate::backend::tier()
 }

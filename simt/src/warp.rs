@@ -27,6 +27,16 @@ pub fn lane_id() -> u32 {
     backend::lane_id()
 }
 
+/// This warp's place in a block that extends along x alone.
+///
+/// It comes through a shuffle, which proves to the compiler that all lanes agree. What is derived from
+/// it can then live in the warp's uniform registers, and branches on it need no care for divergence.
+#[inline]
+#[track_caller]
+pub fn warp_id() -> u32 {
+    shuffle(crate::thread::thread_idx_x() / SIZE, 0)
+}
+
 /// Waits until every lane is here. What they wrote before, all can read after.
 #[inline]
 #[track_caller]

@@ -193,7 +193,7 @@ impl<'a> Kernel<'a> {
             #[allow(clippy::type_complexity)]
             #vis fn #name #declared () -> ::simt::Kernel<(#(#types,)*)> #bounds {
                 #sig #block
-                let _: u32 = #min_blocks;
+                let _only_for_the_gpu = || -> u32 { #min_blocks };
                 let run: fn((#(#types,)*)) = |(#(#parameters,)*)| #this(#(#parameters),*);
                 #find_entry
                 panic!(#missing)

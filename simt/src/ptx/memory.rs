@@ -13,13 +13,24 @@ use crate::space::{Block, Input, Space};
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Pointer {
-    pub address: u64,
+    start: *const u8,
 }
 
 impl Pointer {
     #[inline]
     pub fn add(self, bytes: usize) -> Self {
-        Self { address: self.address.wrapping_add(bytes as u64) }
+        // As pointer arithmetic, a constant offset stays apart and ends up inside the instruction.
+        Self { start: self.start.wrapping_add(bytes) }
+    }
+
+    #[inline]
+    pub fn address(self) -> u64 {
+        self.start.addr() as u64
+    }
+
+    #[inline]
+    fn shared(address: u32) -> Self {
+        Self { start: core::ptr::without_provenance(address as usize) }
     }
 }
 
@@ -28,10 +39,10 @@ macro_rules! access {
     ($space:ty, $pointer:expr, $verb:literal, $rest:literal, $($operands:tt)*) => {
         if <$space>::SHARED {
             // SAFETY: see the module's comment.
-            unsafe { asm!(concat!($verb, ".shared", $rest), at = in(reg32) $pointer.address as u32, $($operands)*) }
+            unsafe { asm!(concat!($verb, ".shared", $rest), at = in(reg32) $pointer.address() as u32, $($operands)*) }
         } else {
             // SAFETY: see the module's comment.
-            unsafe { asm!(concat!($verb, ".global", $rest), at = in(reg64) $pointer.address, $($operands)*) }
+            unsafe { asm!(concat!($verb, ".global", $rest), at = in(reg64) $pointer.start, $($operands)*) }
         }
     };
 }
@@ -90,17 +101,7 @@ pub fn store<T: Pod, S: Space>(start: Pointer, width: usize, value: T) {
 #[inline]
 pub fn prefetch(pointer: Pointer) {
     // SAFETY: a prefetch changes no memory.
-    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) pointer.address, options(nomem, nostack)) }
-}
-
-#[inline]
-pub fn prefetch_bulk(pointer: Pointer, bytes: u32) {
-    if cfg!(simt_tier = "sm_90a") {
-        // SAFETY: a prefetch changes no memory.
-        unsafe {
-            asm!("cp.async.bulk.prefetch.L2.global [{}], {};", in(reg64) pointer.address, in(reg32) bytes, options(nomem, nostack))
-        }
-    }
+    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) pointer.start, options(nomem, nostack)) }
 }
 
 #[inline]
@@ -115,7 +116,7 @@ pub fn shared_array<T, const N: usize>() -> Pointer {
             options(nomem, nostack),
         );
     }
-    Pointer { address: address.into() }
+    Pointer::shared(address)
 }
 
 global_asm!(".extern .shared .align 128 .b8 dynamic_shared[];");
@@ -127,7 +128,7 @@ pub fn dynamic_shared() -> Pointer {
     unsafe {
         asm!("mov.u32 {}, dynamic_shared;", out(reg32) address, options(pure, nomem, nostack))
     }
-    Pointer { address: address.into() }
+    Pointer::shared(address)
 }
 
 const HAS_ASYNC_COPY: bool = !cfg!(simt_tier = "sm_75");
@@ -141,8 +142,8 @@ pub fn start_copy(destination: Pointer, source: Pointer) {
     unsafe {
         asm!(
             "cp.async.cg.shared.global [{}], [{}], 16;",
-            in(reg32) destination.address as u32,
-            in(reg64) source.address,
+            in(reg32) destination.address() as u32,
+            in(reg64) source.start,
             options(nostack),
         );
     }

@@ -37,6 +37,24 @@ pub fn fma(a: f32, b: f32, c: f32) -> f32 {
 }
 
 #[inline]
+pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
+    let result;
+    // SAFETY: it touches only its registers.
+    unsafe {
+        asm!(
+            "lop3.b32 {}, {}, {}, {}, {};",
+            out(reg32) result,
+            in(reg32) a,
+            in(reg32) b,
+            in(reg32) c,
+            const TABLE,
+            options(pure, nomem, nostack),
+        );
+    }
+    result
+}
+
+#[inline]
 pub fn f16_to_f32(value: f16) -> f32 {
     let widened;
     // SAFETY: it touches only its registers.
@@ -66,6 +84,15 @@ pub trait LaunchBounds {
     const MAX_THREADS: u32;
     /// The fewest blocks that must fit on a multiprocessor.
     const MIN_BLOCKS: u32;
+}
+
+/// LLVM compiles comparisons of slices to calls of this, and a GPU has no C library to provide it.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memcmp(a: *const u8, b: *const u8, length: usize) -> i32 {
+    // SAFETY: both sides have `length` bytes. Volatile reads keep LLVM from making this call itself.
+    let difference =
+        |i| unsafe { i32::from(a.add(i).read_volatile()) - i32::from(b.add(i).read_volatile()) };
+    (0..length).map(difference).find(|&difference| difference != 0).unwrap_or(0)
 }
 
 /// A kernel can't unwind, so a panic ends the launch with an error.

@@ -125,8 +125,6 @@ pub fn prefetch(pointer: Pointer) {
     checked(|_| request.check_bounds());
 }
 
-pub fn prefetch_bulk(_: Pointer, _: u32) {}
-
 #[track_caller]
 pub fn shared_array<T, const N: usize>() -> Pointer {
     let site = Location::caller();
@@ -173,6 +171,14 @@ pub fn byte_perm(low: u32, high: u32, selector: u32) -> u32 {
             (bytes[(selector >> shift & 7) as usize], selector >> shift & 8 != 0);
         if wants_sign { (byte as i8 >> 7) as u8 } else { byte }
     }))
+}
+
+#[inline]
+pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
+    // Bit `row` of the table is the result where the bits of a, b and c spell `row`.
+    let literal = |word: u32, wanted: u8| if wanted != 0 { word } else { !word };
+    let minterm = |row: u8| literal(a, row & 4) & literal(b, row & 2) & literal(c, row & 1);
+    (0..8).filter(|row| TABLE >> row & 1 != 0).fold(0, |result, row| result | minterm(row))
 }
 
 #[inline]

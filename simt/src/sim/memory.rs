@@ -15,7 +15,7 @@ use super::{FaultKind, Site};
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Pointer {
-    pub address: u64,
+    address: u64,
     start: u64,
     end: u64,
 }
@@ -28,6 +28,10 @@ impl Pointer {
     #[inline]
     pub fn add(self, bytes: usize) -> Self {
         Self { address: self.address.wrapping_add(bytes as u64), ..self }
+    }
+
+    pub fn address(self) -> u64 {
+        self.address
     }
 
     pub fn bounds(self) -> Range<u64> {

@@ -17,9 +17,11 @@ mod rendezvous;
 mod scheduler;
 mod shadow;
 mod stream;
+mod workers;
 
 pub use fault::{Fault, FaultKind};
 pub use stream::Stream;
+pub use workers::on_workers;
 
 /// A line of a kernel's source.
 type Site = &'static std::panic::Location<'static>;

@@ -2,14 +2,11 @@
 
 use std::collections::HashSet;
 use std::panic::Location;
-use std::sync::LazyLock;
-use std::thread;
 
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::launch::Launch;
-use super::{Fault, FaultKind, scheduler};
+use super::{Fault, FaultKind, on_workers, scheduler};
 use crate::host::Buffer;
 use crate::{Arguments, Kernel, LaunchConfig, Tier};
 
@@ -27,6 +24,11 @@ impl Stream {
     /// A stream on a simulated card of this tier.
     pub fn new(tier: Tier) -> Self {
         Self { tier, in_flight: HashSet::new() }
+    }
+
+    /// The tier that its kernels see.
+    pub fn tier(&self) -> Tier {
+        self.tier
     }
 
     /// Runs `kernel` to its end or its first fault.
@@ -69,26 +71,8 @@ impl Stream {
 
 /// The fault of the lowest block that has one.
 fn run_grid(launch: &Launch, thread_body: &(dyn Fn() + Sync)) -> Option<Box<Fault>> {
-    // Each CPU thread keeps up to 1024 guarded stacks, and systems limit a process's mappings.
-    const MOST_CPU_THREADS: usize = 16;
-    static POOL: LazyLock<ThreadPool> = LazyLock::new(|| {
-        let threads = rayon::current_num_threads().min(MOST_CPU_THREADS);
-        let pool =
-            ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("simt-{i}"));
-        pool.build().expect("the system refuses to start the simulator's threads")
-    });
-
     let blocks = (0..launch.config.grid.count()).into_par_iter();
-    let run = || {
-        POOL.install(|| {
-            blocks.find_map_first(|block| scheduler::run_block(launch, block, thread_body).err())
-        })
-    };
-    if rayon::current_thread_index().is_none() {
-        return run();
-    }
-    // A worker of another pool would run that pool's jobs while it waits, and one of them might
-    // need a lock that the caller holds around this stream.
-    thread::scope(|scope| scope.spawn(run).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    on_workers(|| {
+        blocks.find_map_first(|block| scheduler::run_block(launch, block, thread_body).err())
+    })
 }

@@ -1,0 +1,113 @@
+//! Results: a line for each as it comes, the same as CSV, and geometric means at the end.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use qgemm::Device;
+
+/// The implementation that others are compared with.
+pub const PEER: &str = "llama.cpp";
+
+pub struct Measurement {
+    pub suite: &'static str,
+    /// What its geometric mean is taken over: a case without its shape, such as `q4_0 m=1`.
+    pub series: String,
+    pub case: String,
+    pub implementation: &'static str,
+    pub time: Duration,
+    /// The fewest bytes that the op must move.
+    pub bytes: usize,
+    pub flops: usize,
+}
+
+impl Measurement {
+    fn per_second(&self, amount: usize) -> f64 {
+        amount as f64 / self.time.as_secs_f64()
+    }
+}
+
+pub struct Report {
+    gpu: String,
+    csv: Option<File>,
+    measurements: Vec<Measurement>,
+}
+
+impl Report {
+    pub fn new(device: &Device, csv: Option<&Path>) -> Result<Self> {
+        let create = |path: &Path| {
+            let file = File::create(path).and_then(|mut file| {
+                writeln!(file, "gpu,suite,case,implementation,median_us,bytes,flops").map(|()| file)
+            });
+            file.with_context(|| format!("can't write {}", path.display()))
+        };
+        let gpu = device.info().gpu.as_ref().context("no GPU")?.name.replace(',', " ");
+        Ok(Self { gpu, csv: csv.map(create).transpose()?, measurements: Vec::new() })
+    }
+
+    pub fn add(&mut self, measurement: Measurement) -> Result<()> {
+        let Measurement { suite, case, implementation, time, bytes, flops, .. } = &measurement;
+        let micros = time.as_secs_f64() * 1e6;
+        let (bandwidth, rate) = (measurement.per_second(*bytes), measurement.per_second(*flops));
+        let limit = self.measurements.iter().find(|earlier| earlier.suite == "limit");
+        let share =
+            limit.map(|limit| format!("{:.1}%", 100.0 * bandwidth / limit.per_second(limit.bytes)));
+        println!(
+            "{suite:<6} {case:<26} {implementation:<10} {micros:>9.2} us {:>6.0} GB/s {:>6} {:>6.1} TOP/s",
+            bandwidth / 1e9,
+            share.unwrap_or_default(),
+            rate / 1e12,
+        );
+        if let Some(csv) = &mut self.csv {
+            writeln!(
+                csv,
+                "{},{suite},{case},{implementation},{micros:.3},{bytes},{flops}",
+                self.gpu
+            )?;
+        }
+        self.measurements.push(measurement);
+        Ok(())
+    }
+
+    pub fn print_summary(&self) {
+        let mut series: Vec<Vec<&Measurement>> = Vec::new();
+        for measurement in self.measurements.iter().filter(|measurement| measurement.flops > 0) {
+            let is_ours = |first: &Measurement| {
+                first.series == measurement.series
+                    && first.implementation == measurement.implementation
+            };
+            match series.iter_mut().find(|members| is_ours(members[0])) {
+                Some(members) => members.push(measurement),
+                None => series.push(vec![measurement]),
+            }
+        }
+        if !series.is_empty() {
+            println!("\ngeometric means over the shapes");
+        }
+        for members in series {
+            let mean = |of: &dyn Fn(&Measurement) -> Option<f64>| {
+                let logarithms = members.iter().map(|member| Some(of(member)?.ln()));
+                Some((logarithms.sum::<Option<f64>>()? / members.len() as f64).exp())
+            };
+            let rate =
+                mean(&|member| Some(member.per_second(member.flops) / 1e12)).unwrap_or_default();
+            let speedup =
+                mean(&|member| self.speedup(member)).map(|ratio| format!("  {ratio:.3}x {PEER}"));
+            let Measurement { series, implementation, .. } = members[0];
+            println!(
+                "{series:<12} {implementation:<10} {rate:>7.2} TOP/s{}",
+                speedup.unwrap_or_default()
+            );
+        }
+    }
+
+    fn speedup(&self, ours: &Measurement) -> Option<f64> {
+        let is_peer =
+            |other: &&Measurement| other.case == ours.case && other.implementation == PEER;
+        let peer =
+            self.measurements.iter().find(is_peer).filter(|_| ours.implementation != PEER)?;
+        Some(peer.time.div_duration_f64(ours.time))
+    }
+}

@@ -1,0 +1,90 @@
+//! What the library needs of a GPU. `cuda` provides it, unless that feature is off.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::time::Duration;
+
+use simt::{LaunchConfig, MissingPtx, Tier};
+
+use super::GpuInfo;
+use crate::Result;
+
+#[cfg(feature = "cuda")]
+pub use crate::cuda::{list, open};
+
+#[cfg(not(feature = "cuda"))]
+pub fn list() -> Result<Vec<GpuInfo>> {
+    Err(crate::Error::NoGpu("this program was built without qgemm's `cuda` feature".into()))
+}
+
+#[cfg(not(feature = "cuda"))]
+pub fn open(_number: u32, _tier: Option<Tier>) -> Result<SharedGpu> {
+    list().map(|_| unreachable!("listing fails without the feature"))
+}
+
+pub type SharedGpu = Arc<dyn Gpu>;
+
+/// Puts work on the GPU's stream.
+pub type Enqueue<'a> = &'a mut dyn FnMut() -> Result<()>;
+
+/// Launches an instantiated CUDA graph, which it owns.
+pub type Replay = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
+/// A kernel, without the types of its arguments.
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a driver reads it"))]
+pub struct Entry<'a> {
+    pub module_path: &'static str,
+    pub name: &'static str,
+    pub ptx: &'a dyn Fn(Tier) -> std::result::Result<String, MissingPtx>,
+}
+
+/// One stream on one GPU.
+pub trait Gpu: Send + Sync {
+    fn info(&self) -> &GpuInfo;
+
+    fn tier(&self) -> Tier;
+
+    /// The address of `bytes` new bytes of zeros.
+    fn allocate(&self, bytes: usize) -> Result<u64>;
+
+    /// Waits for the stream, and frees an allocation.
+    ///
+    /// # Safety
+    ///
+    /// `address` must come from `allocate`, and never be used again.
+    unsafe fn free(&self, address: u64);
+
+    /// Copies to the GPU after all work so far, and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// The range must lie inside an allocation.
+    unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Copies from the GPU after all work so far, and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// The range must lie inside an allocation.
+    unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Starts a kernel, compiling it first if this is its first launch.
+    ///
+    /// # Safety
+    ///
+    /// `arguments` must point to values of the kernel's parameter types, with which it is sound.
+    unsafe fn launch(
+        &self,
+        entry: Entry<'_>,
+        config: &LaunchConfig,
+        arguments: &[*mut c_void],
+    ) -> Result<()>;
+
+    fn synchronize(&self) -> Result<()>;
+
+    /// Turns the launches that `enqueue` makes into a graph, and runs none of them.
+    fn capture(self: Arc<Self>, enqueue: Enqueue<'_>) -> Result<Replay>;
+
+    /// How long the GPU takes over what `enqueue` gives it.
+    fn time(&self, enqueue: Enqueue<'_>) -> Result<Duration>;
+}

@@ -1,0 +1,50 @@
+//! From a type that is known at run time to the block that kernels are generic over.
+
+use compat::{Block, DType};
+use kernels::{decodable_formats, encodable_formats, float_formats, weight_formats};
+
+use crate::Error;
+
+/// `list!(dispatch!(dtype, T => code))` runs `code` with `T` as the block of `dtype`, and gives
+/// `None` if that is not on the list.
+macro_rules! dispatch {
+    ([$($label:ident: $block:ty),*] $dtype:expr, $alias:ident => $code:expr) => {
+        $(if $dtype == <$block as compat::Block>::DTYPE {
+            type $alias = $block;
+            Some($code)
+        } else)* {
+            None
+        }
+    };
+}
+
+pub(crate) use dispatch;
+
+macro_rules! dtypes {
+    ([$($label:ident: $block:ty),*] $($others:expr),*) => {
+        [$(<$block>::DTYPE,)* $($others),*]
+    };
+}
+
+const FLOATS: [DType; 3] = float_formats!(dtypes!());
+
+/// The types that a [`Weight`](crate::Weight) can have.
+pub const WEIGHT_TYPES: &[DType] = &weight_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));
+
+/// The types that [`Device::quantize`](crate::Device::quantize) can write.
+pub const QUANTIZABLE_TYPES: &[DType] = &encodable_formats!(dtypes!());
+
+/// The types that [`Device::dequantize`](crate::Device::dequantize) can read.
+pub const DEQUANTIZABLE_TYPES: &[DType] =
+    &decodable_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));
+
+/// The error for a type that `action` doesn't take.
+pub(crate) fn unsupported(action: &str, dtype: DType, supported: &[DType]) -> Error {
+    let names: Vec<_> = supported.iter().map(|dtype| dtype.name()).collect();
+    Error::Unsupported(format!("can't {action} {dtype}; the choices are {}", names.join(", ")))
+}
+
+/// Fails with [`unsupported`] unless `dtype` is `supported`.
+pub(crate) fn require(action: &str, dtype: DType, supported: &[DType]) -> crate::Result<()> {
+    if supported.contains(&dtype) { Ok(()) } else { Err(unsupported(action, dtype, supported)) }
+}

@@ -1,0 +1,56 @@
+//! GPU kernels for LLM inference, written in Rust and byte-compatible with llama.cpp.
+//!
+//! Open a [`Device`], put [`Weight`]s and [`Tensor`]s on it, and call its ops. The same calls run on
+//! a GPU, on a simulator of one, and on a plain CPU [`reference`](mod@reference).
+//!
+//! ```
+//! use qgemm::{DType, Device, Weight};
+//!
+//! let device = Device::from_env()?;
+//!
+//! // Two rows of weights, quantized to 4 bits on the device.
+//! let floats = device.upload(&[[1.0_f32; 64], [-0.5; 64]].concat(), &[2, 64])?;
+//! let mut blocks = device.zeros(DType::Q4_0, &[2, 64])?;
+//! device.quantize(&floats, &mut blocks)?;
+//! let w = Weight::raw(blocks)?;
+//!
+//! // y[M, N] = x[M, K] · w[N, K]ᵀ
+//! let x = device.upload(&[0.25_f32; 64], &[1, 64])?;
+//! let mut y = device.zeros(DType::F32, &[1, 2])?;
+//! device.matmul(&x, &w, &mut y)?;
+//! approx::assert_relative_eq!(y.to_vec::<f32>()?[..], [16.0, -8.0], max_relative = 1e-6);
+//! # Ok::<(), qgemm::Error>(())
+//! ```
+//!
+//! Weights from a file go through [`gguf::Gguf`] and [`Device::upload_weight`].
+
+#[cfg(feature = "cuda")]
+mod cuda;
+mod device;
+mod error;
+mod formats;
+mod ops;
+pub mod reference;
+mod tensor;
+mod weight;
+#[cfg(feature = "sample")]
+#[doc(hidden)]
+pub mod workload;
+
+/// The blocks that quantized tensors are made of, and the traits that describe them.
+pub mod blocks {
+    pub use compat::{Block, Quantize, Quantized};
+    pub use compat::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
+    pub use compat::{BlockQ4K, BlockQ5K, BlockQ6K};
+}
+
+pub use compat::{DType, bf16, f16, gguf};
+pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph};
+use error::host_buffer;
+pub use error::{Error, Result};
+pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
+pub use ops::matmul::{MatmulKernel, MatmulOptions};
+pub use simt;
+pub use simt::Tier;
+pub use tensor::Tensor;
+pub use weight::Weight;

@@ -1,0 +1,89 @@
+//! The matmul kernels that a caller can name.
+
+use std::fmt;
+use std::str::FromStr;
+
+use compat::DType;
+
+use crate::{Error, Result, WEIGHT_TYPES};
+
+/// A matmul kernel. It parses from, and prints as, its [`name`](Self::name).
+///
+/// Each gives the product for any shape; they differ in speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MatmulKernel {
+    /// `plain`: for reading, and never chosen by itself. It works on Q8_1 blocks as ggml stores them,
+    /// so their f16 fields limit it: activations must stay under 8·10⁶, and with Q4_0 weights the
+    /// sum of each 32 under 65520.
+    Plain,
+    /// `gemv-dp4a`: quantized weights, few tokens.
+    GemvDp4a,
+    /// `gemm-dp4a`: quantized weights, many tokens.
+    GemmDp4a,
+    /// `float`: F32, F16 and BF16 weights.
+    Float,
+}
+
+impl MatmulKernel {
+    /// Every kernel, simplest first.
+    pub const ALL: &[Self] = &[Self::Plain, Self::GemvDp4a, Self::GemmDp4a, Self::Float];
+
+    /// What the command line calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::GemvDp4a => "gemv-dp4a",
+            Self::GemmDp4a => "gemm-dp4a",
+            Self::Float => "float",
+        }
+    }
+
+    /// Its idea, in one line.
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::Plain => "a thread per output, written as the formula reads",
+            Self::GemvDp4a => "dp4a at the speed of memory, for 1 to 8 tokens at a time",
+            Self::GemmDp4a => "dp4a on tiles in shared memory, for many tokens",
+            Self::Float => "a warp per row of unquantized weights",
+        }
+    }
+
+    /// Whether it takes weights of this type.
+    pub fn supports(self, weights: DType) -> bool {
+        WEIGHT_TYPES.contains(&weights) && weights.is_quantized() == (self != Self::Float)
+    }
+
+    /// The one type of activations that it reads, unless it reads both.
+    pub(super) fn needed_activations(self) -> Option<DType> {
+        match self {
+            Self::Plain => Some(DType::Q8_1),
+            Self::Float => Some(DType::F32),
+            Self::GemvDp4a | Self::GemmDp4a => None,
+        }
+    }
+}
+
+impl fmt::Display for MatmulKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for MatmulKernel {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|kernel| kernel.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| {
+                let names: Vec<_> = Self::ALL.iter().map(|kernel| kernel.name()).collect();
+                Error::Invalid(format!(
+                    "{name:?} is not a kernel; the choices are {}",
+                    names.join(", ")
+                ))
+            })
+    }
+}

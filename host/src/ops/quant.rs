@@ -1,0 +1,90 @@
+//! Quantizing and dequantizing.
+
+use bytemuck::cast_slice;
+use compat::DType;
+use kernels::quant::{Pieces, THREADS, dequantize::dequantize, quantize::quantize, widen::widen};
+use kernels::{decodable_formats, encodable_formats, float_formats};
+use simt::{LaunchConfig, sim};
+
+use super::{blocks_for, check_apart};
+use crate::device::Queue;
+use crate::error::ensure;
+use crate::formats::{dispatch, require};
+use crate::tensor::Rows;
+use crate::{DEQUANTIZABLE_TYPES, Device, QUANTIZABLE_TYPES, Result, Tensor, reference};
+
+impl Device {
+    /// Quantizes the f32s of `input` to the type of `output`, one of [`QUANTIZABLE_TYPES`].
+    ///
+    /// For finite values, the bytes are those of ggml's reference quantizers on every device.
+    pub fn quantize(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
+        require("quantize from", input.dtype(), &[DType::F32])?;
+        require("quantize to", output.dtype(), QUANTIZABLE_TYPES)?;
+        self.convert(input, output)
+    }
+
+    /// Writes the values of `input`, one of [`DEQUANTIZABLE_TYPES`], to `output` as f32s.
+    ///
+    /// They have the same bits as ggml's on every device.
+    pub fn dequantize(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
+        require("dequantize", input.dtype(), DEQUANTIZABLE_TYPES)?;
+        require("dequantize to", output.dtype(), &[DType::F32])?;
+        self.convert(input, output)
+    }
+
+    fn convert(&self, input: &Tensor, output: &Tensor) -> Result<()> {
+        let (from, to) = (input.shape(), output.shape());
+        ensure!(from == to, Shape, "the input has shape {from:?}, but the output {to:?}");
+        let (input, output) = (input.rows(self, "the input")?, output.rows(self, "the output")?);
+        check_apart(&output, &input, "the input")?;
+        if self.is_reference() {
+            self.submit(move |queue| convert_on_cpu(queue, &input, &output))
+        } else {
+            self.submit(move |queue| convert(queue, &input, &output))
+        }
+    }
+}
+
+/// Launches the kernel that turns `input` into `output`. They have the same shape, and one is f32.
+pub(super) fn convert(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<()> {
+    assert_eq!((input.count, input.columns), (output.count, output.columns));
+    if input.is_empty() {
+        return Ok(());
+    }
+    let (kernel, piece_values) = if output.dtype.is_quantized() {
+        (encodable_formats!(dispatch!(output.dtype, Q => quantize::<Q>())), 32)
+    } else if input.dtype.is_quantized() {
+        (decodable_formats!(dispatch!(input.dtype, F => dequantize::<F>())), 32)
+    } else {
+        (float_formats!(dispatch!(input.dtype, T => widen::<T>())), 1)
+    };
+    let per_row = input.columns / piece_values;
+    let config = LaunchConfig::new(blocks_for(input.count * per_row, THREADS)?, THREADS);
+    let pieces = Pieces {
+        rows: input.count as u64,
+        per_row: per_row as u64,
+        input_stride: input.stride as u64,
+        output_stride: output.stride as u64,
+    };
+    let arguments = (input.region.global(), output.region.global_mut(), pieces);
+    // SAFETY: `pieces` describes the two matrices, each of which is of the kernel's type and aligned
+    // as its blocks are.
+    unsafe { queue.launch(kernel.expect("the op has checked the types"), config, arguments) }
+}
+
+fn convert_on_cpu(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<()> {
+    queue.on_host([&input.region], &output.region, |[from], to| {
+        let from = input.gather(from);
+        sim::on_workers(|| {
+            if output.dtype.is_quantized() {
+                output.scatter(
+                    &reference::quantize(output.dtype, &reference::dequantize(DType::F32, &from)?)?,
+                    to,
+                );
+            } else {
+                output.scatter(cast_slice(&reference::dequantize(input.dtype, &from)?), to);
+            }
+            Ok(())
+        })
+    })
+}

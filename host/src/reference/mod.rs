@@ -1,0 +1,10 @@
+//! Every op as plain Rust on rayon: the oracle that kernels are checked against, and what the `cpu`
+//! device runs. It works on packed host slices, whose bytes need no alignment.
+
+mod accuracy;
+mod matmul;
+mod quant;
+
+pub use accuracy::Accuracy;
+pub use matmul::matmul;
+pub use quant::{dequantize, quantize};

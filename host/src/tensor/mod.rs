@@ -1,0 +1,186 @@
+//! Arrays in a device's memory.
+
+mod rows;
+mod transfer;
+
+use std::fmt;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use compat::DType;
+pub(crate) use rows::Rows;
+use simt::{Global, GlobalMut};
+use smallvec::SmallVec;
+
+use crate::device::Region;
+use crate::error::ensure;
+use crate::{Device, Error, Result};
+
+/// As many dimensions as ggml has.
+const MAX_RANK: usize = 4;
+
+type Extents = SmallVec<[usize; MAX_RANK]>;
+
+/// An array of up to four dimensions on a [`Device`], in ggml's bytes.
+///
+/// Shapes list the slowest dimension first, as NumPy's do. The last dimension is a *row*, which is
+/// packed and made of whole blocks; the others may have gaps.
+///
+/// A tensor is a handle: its clones and views share its memory, which lives as long as any of them.
+#[derive(Clone)]
+pub struct Tensor {
+    device: Device,
+    /// From the first byte to the last, gaps included.
+    region: Region,
+    dtype: DType,
+    shape: Extents,
+    /// The bytes between neighbours in each dimension; in the last one, between blocks.
+    strides: Extents,
+}
+
+impl Device {
+    /// A new tensor of zeros.
+    pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let (strides, bytes) = packed_strides(dtype, shape)?;
+        Ok(Tensor {
+            device: self.owner(),
+            region: self.allocate(bytes)?,
+            dtype,
+            shape: shape.into(),
+            strides,
+        })
+    }
+}
+
+impl Tensor {
+    /// The type of its values.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Its extents, slowest first, counted in values.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The device that made it.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// A view of `range` along `dimension`. In the last dimension, the range must be whole blocks.
+    pub fn narrow(&self, dimension: usize, range: Range<usize>) -> Result<Self> {
+        let shape = self.shape();
+        let fits = shape
+            .get(dimension)
+            .is_some_and(|&extent| range.start <= range.end && range.end <= extent);
+        ensure!(
+            fits,
+            Shape,
+            "a tensor of shape {shape:?} has no {range:?} in dimension {dimension}"
+        );
+        let (dtype, unit) = (self.dtype, self.unit(dimension));
+        let whole = range.start.is_multiple_of(unit) && range.end.is_multiple_of(unit);
+        ensure!(whole, Shape, "{range:?} is not whole {dtype} blocks of {unit} values");
+
+        let mut view = self.clone();
+        view.shape[dimension] = range.len();
+        let last_step = |d: usize| (view.shape[d] / view.unit(d) - 1) * view.strides[d];
+        let bytes = if view.is_empty() {
+            0
+        } else {
+            (0..shape.len()).map(last_step).sum::<usize>() + dtype.block_bytes()
+        };
+        view.region = self.region.part(range.start / unit * self.strides[dimension], bytes);
+        Ok(view)
+    }
+
+    /// A view of the same values in another shape. The tensor must have no gaps.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        let (strides, bytes) = packed_strides(self.dtype, shape)?;
+        ensure!(
+            bytes == self.packed_bytes(),
+            Shape,
+            "can't reshape {:?} to {shape:?}",
+            self.shape()
+        );
+        ensure!(self.is_packed(), Shape, "can't reshape a view that has gaps");
+        Ok(Self { shape: shape.into(), strides, ..self.clone() })
+    }
+
+    /// Its memory, gaps included, as an input of [`Device::launch`].
+    pub fn global<T: Pod>(&self) -> Global<T> {
+        self.region.global()
+    }
+
+    /// Its memory, gaps included, as an output of [`Device::launch`].
+    pub fn global_mut<T: Pod>(&mut self) -> GlobalMut<T> {
+        self.region.global_mut()
+    }
+
+    /// The tensor as a matrix for an op of `device`, whose errors call it `what`.
+    pub(crate) fn rows(&self, device: &Device, what: &str) -> Result<Rows> {
+        device.check_owns(what, &self.device)?;
+        let (&columns, outer) = self.shape.split_last().unwrap_or((&1, &[]));
+        let mut rows =
+            Rows { region: self.region.clone(), dtype: self.dtype, count: 1, columns, stride: 0 };
+        rows.stride = rows.row_bytes();
+        for (&extent, &stride) in
+            outer.iter().zip(&self.strides).rev().filter(|&(&extent, _)| extent != 1)
+        {
+            if rows.count == 1 {
+                rows.stride = stride;
+            }
+            let evenly_spaced = self.is_empty() || stride == rows.count * rows.stride;
+            ensure!(evenly_spaced, Shape, "the rows of {what} are not evenly spaced");
+            rows.count *= extent;
+        }
+        Ok(rows)
+    }
+
+    /// The values that one stride of `dimension` steps over.
+    fn unit(&self, dimension: usize) -> usize {
+        if dimension + 1 == self.shape.len() { self.dtype.block_values() } else { 1 }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    fn packed_bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() / self.dtype.block_values() * self.dtype.block_bytes()
+    }
+
+    fn is_packed(&self) -> bool {
+        self.region.len() == self.packed_bytes()
+    }
+}
+
+/// The strides and the size of a tensor without gaps.
+fn packed_strides(dtype: DType, shape: &[usize]) -> Result<(Extents, usize)> {
+    ensure!(shape.len() <= MAX_RANK, Shape, "shape {shape:?} has more than {MAX_RANK} dimensions");
+    let (columns, unit) = (shape.last().copied().unwrap_or(1), dtype.block_values());
+    ensure!(
+        columns.is_multiple_of(unit),
+        Shape,
+        "rows of {columns} values are not whole {dtype} blocks of {unit}"
+    );
+    // Counting an empty dimension as 1 keeps every product of extents in range, whatever its order.
+    let most_bytes =
+        shape.iter().try_fold(size_of::<u64>(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
+    most_bytes
+        .ok_or_else(|| Error::Shape(format!("shape {shape:?} is too large for any memory")))?;
+
+    let (mut strides, mut bytes) = (Extents::from_slice(shape), dtype.block_bytes());
+    for (dimension, &extent) in shape.iter().enumerate().rev() {
+        strides[dimension] = bytes;
+        bytes *= if dimension + 1 == shape.len() { extent / unit } else { extent };
+    }
+    Ok((strides, bytes))
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({} {:?} on {})", self.dtype, self.shape(), self.device.info().spec)
+    }
+}

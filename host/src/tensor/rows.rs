@@ -1,0 +1,73 @@
+//! A tensor as ops see it: rows at a constant distance.
+
+use compat::DType;
+
+use crate::device::Region;
+
+/// Rows of whole blocks that lie inside `region`, the first at its start.
+#[derive(Clone)]
+pub struct Rows {
+    pub region: Region,
+    pub dtype: DType,
+    pub count: usize,
+    pub columns: usize,
+    /// The bytes from one row to the next.
+    pub stride: usize,
+}
+
+impl Rows {
+    /// Rows with no gaps, that fill `region`.
+    pub fn packed(region: Region, dtype: DType, count: usize, columns: usize) -> Self {
+        let mut rows = Self { region, dtype, count, columns, stride: 0 };
+        rows.stride = rows.row_bytes();
+        assert_eq!(rows.region.len(), count * rows.stride);
+        rows
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.columns / self.dtype.block_values() * self.dtype.block_bytes()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0 || self.columns == 0
+    }
+
+    /// `count` rows from `first` on.
+    pub fn some_rows(&self, first: usize, count: usize) -> Self {
+        self.window(first * self.stride, count, self.columns)
+    }
+
+    /// `columns` values of each row from `first` on, both whole blocks.
+    pub fn some_columns(&self, first: usize, columns: usize) -> Self {
+        self.window(
+            first / self.dtype.block_values() * self.dtype.block_bytes(),
+            self.count,
+            columns,
+        )
+    }
+
+    fn window(&self, offset: usize, count: usize, columns: usize) -> Self {
+        let mut window = Self { count, columns, ..self.clone() };
+        let bytes =
+            if window.is_empty() { 0 } else { (count - 1) * self.stride + window.row_bytes() };
+        window.region = self.region.part(offset, bytes);
+        window
+    }
+
+    /// The rows back to back, given the bytes of `region`.
+    pub fn gather<'a>(&self, bytes: &'a [u8]) -> std::borrow::Cow<'a, [u8]> {
+        if self.is_empty() || self.count == 1 || self.stride == self.row_bytes() {
+            return bytes.into();
+        }
+        bytes.chunks(self.stride).flat_map(|row| &row[..self.row_bytes()]).copied().collect()
+    }
+
+    /// Puts rows that are back to back in their places among the bytes of `region`.
+    pub fn scatter(&self, packed: &[u8], bytes: &mut [u8]) {
+        if !self.is_empty() {
+            for (row, place) in packed.chunks(self.row_bytes()).zip(bytes.chunks_mut(self.stride)) {
+                place[..row.len()].copy_from_slice(row);
+            }
+        }
+    }
+}

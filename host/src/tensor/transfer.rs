@@ -1,0 +1,108 @@
+//! Copying tensors between the host and a device. Each copy waits for the work before it.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use compat::Block;
+use compat::gguf::TensorView;
+
+use super::Tensor;
+use crate::error::ensure;
+use crate::{Device, Result, host_buffer};
+
+impl Device {
+    /// A new tensor that holds `data`: numbers such as `f32`, or [blocks](crate::blocks).
+    pub fn upload<T: Block>(&self, data: &[T], shape: &[usize]) -> Result<Tensor> {
+        let mut tensor = self.zeros(T::DTYPE, shape)?;
+        tensor.write(data)?;
+        Ok(tensor)
+    }
+
+    /// A new tensor that holds one from a file, byte for byte.
+    pub fn upload_tensor(&self, source: TensorView<'_>) -> Result<Tensor> {
+        let mut tensor = self.zeros(source.dtype(), source.shape())?;
+        tensor.write_bytes(source.data())?;
+        Ok(tensor)
+    }
+}
+
+impl Tensor {
+    /// Its numbers or blocks, in order. `T` must be of the tensor's type.
+    pub fn to_vec<T: Block>(&self) -> Result<Vec<T>> {
+        self.check_type::<T>()?;
+        let mut data = host_buffer(self.packed_bytes() / size_of::<T>())?;
+        self.read_into(cast_slice_mut(&mut data))?;
+        Ok(data)
+    }
+
+    /// Its bytes, without gaps, as a GGUF file would hold them.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = host_buffer(self.packed_bytes())?;
+        self.read_into(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Replaces all its numbers or blocks. `T` must be of the tensor's type.
+    pub fn write<T: Block>(&mut self, data: &[T]) -> Result<()> {
+        self.check_type::<T>()?;
+        self.write_bytes(cast_slice(data))
+    }
+
+    /// Replaces all its bytes. Gaps stay as they are.
+    pub fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        let (dtype, shape, needed, given) =
+            (self.dtype, self.shape(), self.packed_bytes(), bytes.len());
+        ensure!(
+            given == needed,
+            Shape,
+            "a {dtype} tensor of shape {shape:?} takes {needed} bytes, not {given}"
+        );
+        let mut queue = self.device.queue();
+        if self.is_packed() {
+            return queue.write(&self.region, bytes);
+        }
+        // Two large copies are much faster than one for each row.
+        let mut with_gaps = host_buffer(self.region.len())?;
+        queue.read(&self.region, &mut with_gaps)?;
+        for (row, offset) in bytes.chunks(self.row_bytes()).zip(self.row_offsets()) {
+            with_gaps[offset..][..row.len()].copy_from_slice(row);
+        }
+        queue.write(&self.region, &with_gaps)
+    }
+
+    fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
+        if self.is_packed() {
+            return self.device.queue().read(&self.region, bytes);
+        }
+        let mut with_gaps = host_buffer(self.region.len())?;
+        self.device.queue().read(&self.region, &mut with_gaps)?;
+        for (row, offset) in bytes.chunks_mut(self.row_bytes()).zip(self.row_offsets()) {
+            row.copy_from_slice(&with_gaps[offset..][..row.len()]);
+        }
+        Ok(())
+    }
+
+    fn check_type<T: Block>(&self) -> Result<()> {
+        ensure!(
+            T::DTYPE == self.dtype,
+            Invalid,
+            "the tensor holds {}, not {}",
+            self.dtype,
+            T::DTYPE
+        );
+        Ok(())
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.shape.last().map_or(1, |columns| columns / self.dtype.block_values())
+            * self.dtype.block_bytes()
+    }
+
+    /// Where each row starts in the region.
+    fn row_offsets(&self) -> impl Iterator<Item = usize> {
+        let outer = &self.shape[..self.shape.len().saturating_sub(1)];
+        (0..outer.iter().product()).map(move |row: usize| {
+            let step =
+                |(rest, offset), (extent, stride)| (rest / extent, offset + rest % extent * stride);
+            outer.iter().zip(&self.strides).rev().fold((row, 0), step).1
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Seeded inputs. Zeros would hide wrong indices, and can run faster than real data.
+
+use std::f32::consts::TAU;
+
+use bytemuck::cast_slice;
+use compat::{DType, Float, bf16, gguf};
+use fastrand::Rng;
+use rayon::prelude::*;
+
+use crate::error::ensure;
+use crate::{Result, host_buffer, reference};
+
+/// Items that share a generator. Being fixed, it keeps results apart from the number of threads.
+const CHUNK: usize = 1 << 14;
+
+fn generator(seed: u64, chunk: usize) -> Rng {
+    Rng::with_seed(Rng::with_seed(seed).u64(..) ^ Rng::with_seed(!(chunk as u64)).u64(..))
+}
+
+/// `count` values from the standard normal distribution.
+pub fn gaussian(count: usize, seed: u64) -> Result<Vec<f32>> {
+    let mut values = host_buffer(count)?;
+    values.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, values)| {
+        let mut rng = generator(seed, chunk);
+        // The Box–Muller transform.
+        values.fill_with(|| (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (TAU * rng.f32()).cos());
+    });
+    Ok(values)
+}
+
+/// A matrix of any size, whose blocks are drawn at random from the [sample](gguf::sample)'s.
+pub fn real_weights(dtype: DType, shape: [usize; 2], seed: u64) -> Result<Vec<u8>> {
+    let bytes = dtype.bytes_for_shape(&shape);
+    ensure!(bytes.is_some(), Shape, "no {dtype} matrix has shape {shape:?}");
+    let (sample, size) = (sample_bytes(dtype)?, dtype.block_bytes());
+    let mut weights = host_buffer(bytes.unwrap_or_default())?;
+    weights.par_chunks_mut(CHUNK * size).enumerate().for_each(|(chunk, blocks)| {
+        let mut rng = generator(seed, chunk);
+        for block in blocks.chunks_mut(size) {
+            block.copy_from_slice(&sample[rng.usize(..sample.len() / size) * size..][..size]);
+        }
+    });
+    Ok(weights)
+}
+
+fn sample_bytes(dtype: DType) -> Result<Vec<u8>> {
+    fn narrowed<T: Float>(values: &[f32]) -> Vec<u8> {
+        cast_slice(&values.iter().map(|&value| T::from_f32(value)).collect::<Vec<_>>()).to_vec()
+    }
+    let sample = gguf::sample();
+    let floats = || reference::dequantize(DType::F16, sample.tensor("f16")?.data());
+    Ok(match dtype {
+        DType::F32 => narrowed::<f32>(&floats()?),
+        DType::BF16 => narrowed::<bf16>(&floats()?),
+        _ => sample.tensor(&dtype.name().to_lowercase())?.data().to_vec(),
+    })
+}

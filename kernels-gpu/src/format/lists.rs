@@ -1,0 +1,52 @@
+//! Which formats kernels are compiled for. `#[kernel]` instantiates from these lists, and the host
+//! dispatches on the same ones.
+//!
+//! `list!(callback!(rest))` expands to `callback! { [label: Block, …] rest }`.
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! format_list {
+    ($callback:ident!($($rest:tt)*), $($label:ident: $block:ident),*) => {
+        $callback! { [$($label: $crate::compat::$block),*] $($rest)* }
+    };
+}
+
+/// The formats that quantized weights can have, and any others that follow the callback.
+#[macro_export]
+macro_rules! weight_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::format_list! {
+            $callback!$rest,
+            q4_0: BlockQ4_0, q4_1: BlockQ4_1, q5_0: BlockQ5_0, q5_1: BlockQ5_1, q8_0: BlockQ8_0,
+            q4_k: BlockQ4K, q5_k: BlockQ5K, q6_k: BlockQ6K $($others)*
+        }
+    };
+}
+
+/// The formats that can be dequantized.
+#[macro_export]
+macro_rules! decodable_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1 }
+    };
+}
+
+/// The formats that floats can be quantized to.
+#[macro_export]
+macro_rules! encodable_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::format_list! {
+            $callback!$rest,
+            q4_0: BlockQ4_0, q4_1: BlockQ4_1, q5_0: BlockQ5_0, q5_1: BlockQ5_1, q8_0: BlockQ8_0,
+            q8_1: BlockQ8_1
+        }
+    };
+}
+
+/// The plain numbers that weights can be.
+#[macro_export]
+macro_rules! float_formats {
+    ($callback:ident!($($rest:tt)*)) => {
+        $callback! { [f32: f32, f16: $crate::compat::f16, bf16: $crate::compat::bf16] $($rest)* }
+    };
+}

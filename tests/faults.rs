@@ -1,0 +1,353 @@
+//! Deliberately faulty kernels, each of which the simulator must catch at the line marked with its name.
+
+use simt::sim::{Fault, FaultKind, Stream};
+use simt::{Dim3, Global, GlobalMut, Kernel, LaunchConfig, Tier};
+use simt::{async_copy, dynamic_shared, grid, kernel, shared_array, thread, warp};
+use test_kernels::PTX;
+
+type Faulty = Kernel<(Global<u32>, GlobalMut<u32>)>;
+
+#[repr(align(16))]
+struct Words([u32; 64]);
+
+fn words() -> Words {
+    Words([7; 64])
+}
+
+fn launch(
+    stream: &mut Stream,
+    kernel: Faulty,
+    config: LaunchConfig,
+    input: &Words,
+    output: &mut Words,
+) -> Result<(), Box<Fault>> {
+    let arguments = (Global::from_slice(&input.0), GlobalMut::from_mut_slice(&mut output.0));
+    // SAFETY: both arrays are borrowed for the whole launch.
+    unsafe { stream.launch(&kernel, &config, arguments) } // marks: the launch
+}
+
+fn run(kernel: Faulty, config: LaunchConfig) -> Result<(), Box<Fault>> {
+    launch(&mut Stream::new(Tier::Sm80), kernel, config, &words(), &mut words())
+}
+
+fn line_of(mark: &str) -> u32 {
+    let marked = |line: &str| line.ends_with(&format!("// marks: {mark}"));
+    1 + include_str!("faults.rs").lines().position(marked).expect("the line is marked") as u32
+}
+
+#[track_caller]
+fn assert_at(outcome: Result<(), Box<Fault>>, kind: FaultKind, mark: &str) -> Box<Fault> {
+    let fault = outcome.expect_err("the simulator should stop");
+    let location = fault.location.expect("the fault should have a line");
+    assert_eq!(
+        (fault.kind, location.file(), location.line()),
+        (kind, file!(), line_of(mark)),
+        "{fault}"
+    );
+    fault
+}
+
+/// Defines a kernel, and a test that it is caught at the line marked with its name.
+macro_rules! caught {
+    ($name:ident, $kind:ident, $config:expr, |$input:pat_param, $output:pat_param| $body:block $(, |$fault:ident| $check:expr)?) => {
+        #[test]
+        fn $name() {
+            #[kernel]
+            fn faulty($input: Global<u32>, $output: GlobalMut<u32>) $body
+
+            let _fault = assert_at(run(faulty(), $config), FaultKind::$kind, stringify!($name));
+            $(let $fault = _fault; $check;)?
+        }
+    };
+}
+
+fn one_block(threads: u32) -> LaunchConfig {
+    LaunchConfig::new(1, threads)
+}
+
+fn own() -> u32 {
+    thread::thread_idx_x()
+}
+
+/// How a fault's text refers to the marked line.
+fn mention(mark: &str) -> String {
+    format!("{}:{}", file!(), line_of(mark))
+}
+
+caught!(
+    read_past_the_end,
+    OutOfBounds,
+    LaunchConfig::new(2, 32),
+    |input, output| {
+        let next = input.load(thread::index_1d() + 1); // marks: read_past_the_end
+        output.store(thread::index_1d(), next);
+    },
+    |fault| {
+        assert_eq!(fault.thread, Some((Dim3([1, 0, 0]), Dim3([31, 0, 0]))));
+        let expected = format!(
+            "out-of-bounds access in kernel `faulty`, block (1, 0, 0), thread (31, 0, 0), at {}: \
+         it reads 4 bytes at offset 256 of a buffer of 256 bytes",
+            mention("read_past_the_end")
+        );
+        assert_eq!(fault.to_string(), expected);
+    }
+);
+
+caught!(
+    write_before_the_start,
+    OutOfBounds,
+    one_block(1),
+    |_, output| {
+        output.store(thread::index_1d().wrapping_sub(1), 0); // marks: write_before_the_start
+    },
+    |fault| assert!(fault.detail.contains("offset -4"))
+);
+
+caught!(run_into_the_next_shared_array, OutOfBounds, one_block(33), |_, _| {
+    let first = shared_array::<u32, 32>();
+    let _second = shared_array::<u32, 32>();
+    first.store(own(), 0); // marks: run_into_the_next_shared_array
+});
+
+caught!(too_little_dynamic_memory, OutOfBounds, one_block(32).shared_bytes(124), |_, _| {
+    dynamic_shared::<u32>().store(own(), 0); // marks: too_little_dynamic_memory
+});
+
+caught!(stray_prefetch, OutOfBounds, one_block(1), |input, _| {
+    input.prefetch(64_u32); // marks: stray_prefetch
+});
+
+caught!(
+    misaligned_vector,
+    Misaligned,
+    one_block(4),
+    |input, output| {
+        let vector = input.load_vector::<4>(2 * own()); // marks: misaligned_vector
+        output.store(own(), vector[0]);
+    },
+    |fault| assert_eq!(fault.thread.unwrap().1, Dim3([1, 0, 0]))
+);
+
+caught!(partly_unwritten_word, Unwritten, one_block(1), |_, output| {
+    let shared = shared_array::<u32, 1>();
+    shared.cast::<u16>().store(0_u32, 1);
+    output.store(0_u32, shared.load(0_u32)); // marks: partly_unwritten_word
+});
+
+// Thread 0 runs first, so the values come out right: only the order of events shows the race.
+caught!(
+    missing_barrier,
+    Race,
+    one_block(64),
+    |input, output| {
+        let shared = shared_array::<u32, 1>();
+        if own() == 0 {
+            shared.store(0_u32, input.load(0_u32)); // marks: the unguarded write
+        }
+        output.store(own(), shared.load(0_u32)); // marks: missing_barrier
+    },
+    |fault| assert!(fault.detail.contains(&mention("the unguarded write")), "{fault}")
+);
+
+caught!(scratch_reused_too_soon, Race, one_block(64), |_, output| {
+    let shared = shared_array::<u32, 64>();
+    for round in 0..2 {
+        shared.store(own(), round); // marks: scratch_reused_too_soon
+        thread::sync_threads();
+        output.store(own(), shared.load((own() + 1) % 64) + shared.load((own() + 63) % 64));
+        warp::sync_warp();
+    }
+});
+
+caught!(
+    one_reader_of_many_is_not_waited_for,
+    Race,
+    one_block(64),
+    |_, _| {
+        let shared = shared_array::<u32, 1>();
+        if own() == 0 {
+            shared.store(0_u32, 1);
+        }
+        thread::sync_threads();
+        if own() < 32 || own() == 63 {
+            shared.load(0_u32);
+        }
+        warp::sync_warp();
+        if own() == 31 {
+            shared.store(0_u32, 2); // marks: one_reader_of_many_is_not_waited_for
+        }
+    },
+    |fault| assert!(fault.detail.contains("thread (63, 0, 0)"), "{fault}")
+);
+
+caught!(shuffles_order_no_memory, Race, one_block(32), |_, output| {
+    let shared = shared_array::<u32, 32>();
+    shared.store(own(), 1);
+    let neighbour = warp::shuffle_xor(own(), 1);
+    output.store(own(), shared.load(neighbour)); // marks: shuffles_order_no_memory
+});
+
+caught!(threads_share_an_output, Race, one_block(2), |_, output| {
+    output.store(0_u32, own()); // marks: threads_share_an_output
+});
+
+caught!(
+    blocks_share_an_output,
+    Race,
+    LaunchConfig::new(2, 32),
+    |_, output| {
+        thread::sync_threads();
+        output.store(own(), 1); // marks: blocks_share_an_output
+    },
+    |fault| assert!(fault.detail.contains("blocks run in no order"))
+);
+
+caught!(copy_not_waited_for, PendingCopy, one_block(1), |input, output| {
+    let shared = shared_array::<u32, 8>();
+    for first in [0_u32, 4] {
+        async_copy::start(shared.offset(first), input.offset(first));
+        async_copy::commit();
+    }
+    async_copy::wait::<1>();
+    output.store(0_u32, shared.load(0_u32));
+    output.store(1_u32, shared.load(4_u32)); // marks: copy_not_waited_for
+});
+
+caught!(copy_not_committed, PendingCopy, one_block(1), |input, output| {
+    let shared = shared_array::<u32, 4>();
+    async_copy::start(shared, input);
+    async_copy::wait::<0>();
+    output.store(0_u32, shared.load(0_u32)); // marks: copy_not_committed
+});
+
+caught!(barrier_before_the_wait_for_a_copy, Race, one_block(2), |input, output| {
+    let shared = shared_array::<u32, 4>();
+    if own() == 1 {
+        async_copy::start(shared, input);
+    }
+    async_copy::commit();
+    thread::sync_threads();
+    async_copy::wait::<0>();
+    output.store(own(), shared.load(0_u32)); // marks: barrier_before_the_wait_for_a_copy
+});
+
+caught!(
+    early_return_before_a_barrier,
+    Divergence,
+    one_block(64),
+    |_, _| {
+        if own() >= 50 {
+            return;
+        }
+        thread::sync_threads(); // marks: early_return_before_a_barrier
+    },
+    |fault| assert_eq!(fault.detail, "50 of 64 threads wait here; thread (50, 0, 0) never comes")
+);
+
+caught!(two_different_barriers, Divergence, one_block(2), |_, output| {
+    if own() == 0 {
+        thread::sync_threads();
+        output.store(0_u32, 0);
+    } else {
+        thread::sync_threads(); // marks: two_different_barriers
+    }
+});
+
+caught!(shuffle_in_a_branch, Divergence, one_block(32), |_, output| {
+    if own() < 16 {
+        output.store(own(), warp::sum(own())); // marks: shuffle_in_a_branch
+    }
+    thread::sync_threads();
+});
+
+caught!(shuffle_from_a_missing_lane, Divergence, one_block(20), |_, output| {
+    output.store(own(), warp::shuffle_down(own(), 1)); // marks: shuffle_from_a_missing_lane
+});
+
+caught!(too_much_in_shared_arrays, Limit, one_block(1), |_, _| {
+    shared_array::<u8, { 40 << 10 }>();
+    shared_array::<u8, { 9 << 10 }>(); // marks: too_much_in_shared_arrays
+});
+
+caught!(shared_array_in_a_loop, Limit, one_block(1), |_, _| {
+    for _ in 0..2 {
+        shared_array::<u8, 16>(); // marks: shared_array_in_a_loop
+    }
+});
+
+#[kernel(max_threads = 256)]
+fn copy(input: Global<u32>, output: GlobalMut<u32>) {
+    let value = input.load(thread::index_1d()); // marks: the early read
+    output.store(thread::index_1d(), value); // marks: the early write
+}
+
+#[test]
+fn launches_past_the_limits() {
+    let too_much = [
+        LaunchConfig::new(0, 32),
+        LaunchConfig::new(1 << 31, 32),
+        LaunchConfig::new((1, 65536), 32),
+        LaunchConfig::new(1, (1, 1, 65)),
+        LaunchConfig::new(1, (32, 9)),
+        one_block(32).shared_bytes(100 << 10),
+    ];
+    for config in too_much {
+        assert_eq!(assert_at(run(copy(), config), FaultKind::Limit, "the launch").thread, None);
+    }
+}
+
+#[test]
+fn overlapping_launches_must_wait() {
+    #[kernel]
+    fn patient_copy(input: Global<u32>, output: GlobalMut<u32>) {
+        if own() == 0 {
+            grid::wait_for_previous();
+        }
+        thread::sync_threads();
+        output.store(own(), input.load(own()));
+    }
+
+    let (mut a, mut b, mut c, mut stream) = (words(), words(), words(), Stream::new(Tier::Sm90a));
+    let (config, early) = (one_block(64), one_block(64).overlapping());
+    launch(&mut stream, copy(), config, &a, &mut b).unwrap();
+    assert_at(
+        launch(&mut stream, copy(), early, &b, &mut c),
+        FaultKind::PreviousKernel,
+        "the early read",
+    );
+    assert_at(
+        launch(&mut stream, copy(), early, &words(), &mut a),
+        FaultKind::PreviousKernel,
+        "the early write",
+    );
+    launch(&mut stream, patient_copy(), early, &b, &mut c).unwrap();
+    stream.synchronize();
+    launch(&mut stream, copy(), early, &b, &mut c).unwrap();
+}
+
+#[test]
+fn a_panic_names_its_thread_and_leaves_the_simulator_usable() {
+    #[kernel]
+    fn panicking(_input: Global<u32>, _output: GlobalMut<u32>) {
+        thread::sync_threads();
+        assert!(own() != 5, "five is unlucky");
+        thread::sync_threads();
+    }
+
+    let fault = run(panicking(), one_block(32)).unwrap_err();
+    assert_eq!(
+        (fault.kind, fault.thread.unwrap().1, &*fault.detail),
+        (FaultKind::Panic, Dim3([5, 0, 0]), "five is unlucky")
+    );
+    run(copy(), one_block(64)).unwrap();
+}
+
+#[test]
+fn neighbouring_bytes_are_no_race() {
+    #[kernel]
+    fn bytes(_input: Global<u32>, output: GlobalMut<u32>) {
+        output.cast::<u8>().store(thread::index_1d(), 1);
+    }
+
+    run(bytes(), LaunchConfig::new(85, 3)).unwrap();
+}

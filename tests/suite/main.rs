@@ -1,0 +1,102 @@
+//! One suite for all devices: the CPU reference, and each tier on the simulator and on the GPU.
+//!
+//! Without a GPU its cases show as ignored, unless `QGEMM_DEVICE=gpu` demands one. `QGEMM_ARCH` keeps
+//! to one tier. Cases are named `DEVICE::TIER::MODULE::CASE`, so `-- gpu::` picks the GPU's.
+
+mod api;
+mod huge;
+mod matmul;
+mod oracle;
+mod primitives;
+mod quant;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use libtest_mimic::{Arguments, Trial};
+use qgemm::{Device, DeviceSpec, Tier};
+
+/// Which devices a case makes sense on.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Everywhere,
+    Kernels,
+    LargeGpu,
+}
+
+struct Case {
+    module: &'static str,
+    name: &'static str,
+    scope: Scope,
+    run: fn(&Device) -> Result<()>,
+}
+
+/// Lists a module's cases as `CASES`.
+macro_rules! cases {
+    ($($scope:ident: $($name:ident),+;)+) => {
+        pub const CASES: &[$crate::Case] = &[$($(
+            $crate::Case { module: module_path!(), name: stringify!($name), scope: $crate::Scope::$scope, run: $name },
+        )+)+];
+    };
+}
+
+use cases;
+
+fn main() -> Result<ExitCode> {
+    if let Ok(target) = env::var(primitives::GREETING_DEVICE) {
+        return primitives::greet_from(&Device::open(target.parse()?)?).map(|()| ExitCode::SUCCESS);
+    }
+    let (gpu, demanded) = match DeviceSpec::from_env()? {
+        gpu @ DeviceSpec::Gpu(_) => (gpu, true),
+        _ => (DeviceSpec::Gpu(0), false),
+    };
+    let forced = env::var_os("QGEMM_ARCH").and(Device::open(DeviceSpec::Sim)?.info().tier);
+    let no_gpu_at_all = Device::open(gpu).is_err();
+
+    let mut trials = trials_for("cpu", Device::open(DeviceSpec::Cpu), false);
+    for &tier in Tier::ALL.iter().filter(|&&tier| forced.is_none_or(|forced| forced == tier)) {
+        trials.extend(trials_for(
+            &format!("sim::{tier}"),
+            Device::open_with_tier(DeviceSpec::Sim, tier),
+            false,
+        ));
+        // Even a demanded GPU need not run every tier.
+        trials.extend(trials_for(
+            &format!("gpu::{tier}"),
+            Device::open_with_tier(gpu, tier),
+            !(demanded && no_gpu_at_all),
+        ));
+    }
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}
+
+fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool) -> Vec<Trial> {
+    let device = device.map_err(|error| error.to_string());
+    let memory = device
+        .as_ref()
+        .ok()
+        .and_then(|device| device.info().gpu.as_ref())
+        .map(|gpu| gpu.memory_bytes);
+    let all = [primitives::CASES, quant::CASES, matmul::CASES, api::CASES, huge::CASES]
+        .into_iter()
+        .flatten();
+    let applies = |case: &&Case| match case.scope {
+        Scope::Everywhere => true,
+        Scope::Kernels => prefix != "cpu",
+        Scope::LargeGpu => prefix.starts_with("gpu"),
+    };
+    let trial = |case: &Case| {
+        let too_small = case.scope == Scope::LargeGpu
+            && memory.is_some_and(|bytes| bytes < huge::NEEDED_MEMORY);
+        let ignored = too_small || device.is_err() && may_be_missing;
+        let (name, run, device) = (
+            format!("{}::{}", case.module.replace("suite", prefix), case.name),
+            case.run,
+            device.clone(),
+        );
+        Trial::test(name, move || run(&device?).map_err(|error| format!("{error:#}").into()))
+            .with_ignored_flag(ignored)
+    };
+    all.filter(applies).map(trial).collect()
+}

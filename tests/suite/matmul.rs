@@ -1,0 +1,321 @@
+//! Every matmul kernel, on every format, in awkward shapes and on awkward values.
+
+use anyhow::{Context, Result};
+use approx::assert_relative_eq;
+use bytemuck::pod_collect_to_vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use qgemm::blocks::BlockQ8_1;
+use qgemm::gguf::TensorView;
+use qgemm::workload::gaussian;
+use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES, Weight, f16, reference};
+
+use crate::oracle::{Matrix, Oracle, kernels, multiply, options, poisoned};
+
+crate::cases! {
+    Everywhere: every_format, every_small_batch, tiles_that_hang_over, lengths_no_warp_divides,
+        floats_of_any_length, empty_shapes, random_shapes, views_with_gaps, batch_dimensions,
+        sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone;
+    Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
+        chained_calls_see_each_other;
+}
+
+fn quantized_types() -> impl Iterator<Item = DType> {
+    WEIGHT_TYPES.iter().copied().filter(|dtype| dtype.is_quantized())
+}
+
+/// The kernels that promise to cope with any finite activations.
+fn tuned_kernels(device: &Device, dtype: DType) -> impl Iterator<Item = Option<MatmulKernel>> {
+    kernels(device, dtype).into_iter().filter(|&kernel| kernel != Some(MatmulKernel::Plain))
+}
+
+/// Checks `kernels` on both layouts of `w`, for `x` as f32s and, where it can be, as Q8_1 blocks.
+fn check_values(
+    device: &Device,
+    x: &[f32],
+    m: usize,
+    w: &Matrix,
+    kernels: &[Option<MatmulKernel>],
+    x_dtypes: &[DType],
+) -> Result<()> {
+    let (k, weights) = (w.shape[1], w.upload(device)?);
+    for &x_dtype in x_dtypes.iter().filter(|dtype| dtype.bytes_for(k).is_some()) {
+        let bytes = if x_dtype == DType::F32 {
+            pod_collect_to_vec(x)
+        } else {
+            reference::quantize(x_dtype, x)?
+        };
+        let oracle = Oracle::new(&reference::dequantize(x_dtype, &bytes)?, m, w)?;
+        let x = device.upload_tensor(TensorView::new("x", x_dtype, &[m, k], &bytes)?)?;
+        for (weight, &kernel) in
+            weights.iter().flat_map(|weight| kernels.iter().map(move |kernel| (weight, kernel)))
+        {
+            let checked = multiply(&x, weight, kernel)
+                .and_then(|y| oracle.check(&y, x_dtype, w.dtype, kernel));
+            checked.with_context(|| format!("{kernel:?} on {x:?} and {weight:?}"))?;
+        }
+    }
+    Ok(())
+}
+
+const BOTH: &[DType] = &[DType::F32, DType::Q8_1];
+
+fn check_with(
+    device: &Device,
+    dtype: DType,
+    [m, n, k]: [usize; 3],
+    kernels: &[Option<MatmulKernel>],
+) -> Result<()> {
+    let seed = (m + 1000 * n + 1_000_000 * k) as u64;
+    check_values(
+        device,
+        &gaussian(m * k, seed)?,
+        m,
+        &Matrix::real(dtype, [n, k], seed)?,
+        kernels,
+        BOTH,
+    )
+}
+
+fn check(device: &Device, dtype: DType, shape: [usize; 3]) -> Result<()> {
+    check_with(device, dtype, shape, &kernels(device, dtype))
+}
+
+fn every_format(device: &Device) -> Result<()> {
+    WEIGHT_TYPES.iter().try_for_each(|&dtype| check(device, dtype, [3, 37, 512]))
+}
+
+fn every_small_batch(device: &Device) -> Result<()> {
+    for dtype in quantized_types() {
+        (1..=9).try_for_each(|m| check_with(device, dtype, [m, 35, 512], &[None]))?;
+    }
+    Ok(())
+}
+
+fn tiles_that_hang_over(device: &Device) -> Result<()> {
+    check(device, DType::Q4_1, [65, 147, 160])?;
+    check(device, DType::Q6_K, [66, 144, 256])
+}
+
+fn lengths_no_warp_divides(device: &Device) -> Result<()> {
+    for k in [32, 96, 3200, 10944] {
+        let dtypes = if k < 100 {
+            &[DType::Q4_0, DType::Q5_0, DType::Q5_1, DType::Q8_0][..]
+        } else {
+            &[DType::Q4_0]
+        };
+        dtypes.iter().try_for_each(|&dtype| check(device, dtype, [1, 17, k]))?;
+    }
+    check_with(device, DType::Q5_K, [2, 17, 17 * 256], &[None])
+}
+
+fn floats_of_any_length(device: &Device) -> Result<()> {
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        [[1, 1, 1], [9, 5, 33], [17, 9, 101]]
+            .into_iter()
+            .try_for_each(|shape| check(device, dtype, shape))?;
+    }
+    Ok(())
+}
+
+fn empty_shapes(device: &Device) -> Result<()> {
+    for dtype in [DType::Q4_0, DType::Q6_K, DType::F16] {
+        [[0, 16, 256], [2, 0, 256], [2, 19, 0], [0, 0, 0]]
+            .into_iter()
+            .try_for_each(|shape| check(device, dtype, shape))?;
+    }
+    Ok(())
+}
+
+fn random_shapes(device: &Device) -> Result<()> {
+    let config = Config {
+        cases: 16,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 64,
+        ..Config::default()
+    };
+    let shapes = (select(WEIGHT_TYPES), 1..20_usize, 1..80_usize, 1..800_usize);
+    let outcome = TestRunner::new(config).run(&shapes, |(dtype, m, n, k)| {
+        let checked = check(device, dtype, [m, n, k.next_multiple_of(dtype.block_values())]);
+        checked.map_err(|error| TestCaseError::fail(format!("{error:#}")))
+    });
+    Ok(outcome?)
+}
+
+/// Each block of the GEMV then has several groups of rows, and some warps several spans.
+fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
+    for (dtype, m, shape) in [(DType::Q4_0, 1, [4500, 4352]), (DType::Q4_K, 8, [13000, 2048])] {
+        let w = Matrix::real(dtype, shape, 3)?;
+        let x = gaussian(m * shape[1], 4)?;
+        let y =
+            multiply(&device.upload(&x, &[m, shape[1]])?, &device.upload_weight(w.view()?)?, None)?;
+        Oracle::new(&x, m, &w)?.check(&y, DType::F32, dtype, None)?;
+    }
+    Ok(())
+}
+
+/// All three matrices are windows of wider ones, and no row is aligned any better than it must be.
+fn views_with_gaps(device: &Device) -> Result<()> {
+    let [m, n, k] = [5, 21, 256];
+    for &dtype in WEIGHT_TYPES {
+        let (values, matrix, unit) =
+            (gaussian(m * k, 5)?, Matrix::real(dtype, [n, k], 6)?, dtype.block_values());
+        let mut x = poisoned(device, DType::F32, &[m, k + 3])?.narrow(1, 1..k + 1)?;
+        let mut w = poisoned(device, dtype, &[n, k + 3 * unit])?.narrow(1, unit..k + unit)?;
+        x.write(&values)?;
+        w.write_bytes(&matrix.bytes)?;
+        for kernel in kernels(device, dtype) {
+            let around = poisoned(device, DType::F32, &[m + 2, n + 5])?;
+            let mut y = around.narrow(0, 1..m + 1)?.narrow(1, 2..n + 2)?;
+            device.matmul_with(&x, &Weight::raw(w.clone())?, &mut y, &options(kernel))?;
+            Oracle::new(&values, m, &matrix)?.check(&y.to_vec()?, DType::F32, dtype, kernel)?;
+            assert_eq!(
+                around.to_vec::<f32>()?.iter().filter(|value| !value.is_nan()).count(),
+                m * n
+            );
+        }
+    }
+    Ok(())
+}
+
+fn batch_dimensions(device: &Device) -> Result<()> {
+    let (x, w) = (gaussian(64 * 32 * 32, 7)?, Matrix::real(DType::Q8_0, [16, 32], 8)?);
+    let y =
+        multiply(&device.upload(&x, &[64, 32, 1, 32])?, &device.upload_weight(w.view()?)?, None)?;
+    Oracle::new(&x, 64 * 32, &w)?.check(&y, DType::F32, w.dtype, None)
+}
+
+fn constant_weights(dtype: DType, value: f32, shape: [usize; 2]) -> Result<Matrix> {
+    Ok(Matrix {
+        dtype,
+        shape,
+        bytes: reference::quantize(dtype, &vec![value; shape[0] * shape[1]])?,
+    })
+}
+
+/// Q8_1's own sum is infinite here.
+fn sums_past_f16(device: &Device) -> Result<()> {
+    let floats = device.upload(&[4096.0_f32; 32], &[1, 32])?;
+    let mut blocks = device.zeros(DType::Q8_1, &[1, 32])?;
+    device.quantize(&floats, &mut blocks)?;
+    assert!(blocks.to_vec::<BlockQ8_1>()?[0].s.is_infinite());
+    for dtype in [DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1] {
+        let w = device.upload_weight(constant_weights(dtype, 1.0, [1, 32])?.view()?)?;
+        for kernel in tuned_kernels(device, dtype) {
+            assert_relative_eq!(multiply(&floats, &w, kernel)?[0], 131_072.0, max_relative = 1e-3);
+            assert_relative_eq!(multiply(&blocks, &w, kernel)?[0], 131_072.0, max_relative = 1e-3);
+        }
+    }
+    Ok(())
+}
+
+fn one_large_activation(device: &Device) -> Result<()> {
+    let w = device.upload_weight(constant_weights(DType::Q4_0, 0.01, [16, 64])?.view()?)?;
+    for m in [1, 8, 9, 63, 64, 512] {
+        let x: Vec<f32> =
+            (0..m * 64).map(|i| if i % 64 == i / 64 % 64 { 1e5 } else { 0.0 }).collect();
+        for kernel in tuned_kernels(device, DType::Q4_0) {
+            let y = multiply(&device.upload(&x, &[m, 64])?, &w, kernel)?;
+            assert_relative_eq!(y[..], vec![1000.0; m * 16][..], max_relative = 1e-3);
+        }
+    }
+    Ok(())
+}
+
+fn activations_near_the_ends_of_f32(device: &Device) -> Result<()> {
+    for (dtype, factor) in
+        quantized_types().flat_map(|dtype| [(dtype, 1e36), (dtype, 1e-30), (dtype, 0.0)])
+    {
+        let x: Vec<_> = gaussian(256, 9)?.iter().map(|value| value * factor).collect();
+        let kernels: Vec<_> = tuned_kernels(device, dtype).collect();
+        check_values(device, &x, 1, &Matrix::real(dtype, [16, 256], 10)?, &kernels, &[DType::F32])?;
+    }
+    Ok(())
+}
+
+fn nan_reaches_its_token_alone(device: &Device) -> Result<()> {
+    let mut x = gaussian(3 * 96, 11)?;
+    x[96 + 5] = f32::NAN;
+    let (x, w) = (
+        device.upload(&x, &[3, 96])?,
+        device.upload_weight(Matrix::real(DType::Q4_0, [16, 96], 12)?.view()?)?,
+    );
+    for kernel in tuned_kernels(device, DType::Q4_0) {
+        let is_nan: Vec<_> = multiply(&x, &w, kernel)?.iter().map(|value| value.is_nan()).collect();
+        assert_eq!(is_nan, [[false; 16], [true; 16], [false; 16]].concat(), "{kernel:?}");
+    }
+    Ok(())
+}
+
+/// llama.cpp's CUDA code stores the sum of the floats in `s`, where its CPU code stores `d · Σq`.
+fn sums_as_llama_cpp_stores_them(device: &Device) -> Result<()> {
+    let [m, n, k] = [2, 64, 256];
+    let values = gaussian(m * k, 13)?;
+    let ours: Vec<BlockQ8_1> = pod_collect_to_vec(&reference::quantize(DType::Q8_1, &values)?);
+    let with_sum = |(block, values): (&BlockQ8_1, &[f32])| BlockQ8_1 {
+        s: f16::from_f32(values.iter().sum()),
+        ..*block
+    };
+    let theirs: Vec<_> = ours.iter().zip(values.chunks(32)).map(with_sum).collect();
+    assert_ne!(ours, theirs);
+    let (ours, theirs) = (device.upload(&ours, &[m, k])?, device.upload(&theirs, &[m, k])?);
+    for dtype in quantized_types() {
+        let matrix = Matrix::real(dtype, [n, k], 14)?;
+        let w = device.upload_weight(matrix.view()?)?;
+        for kernel in kernels(device, dtype) {
+            let y = multiply(&theirs, &w, kernel)?;
+            if (kernel, dtype) == (Some(MatmulKernel::Plain), DType::Q4_0) {
+                // Only the compensation formula reads `s`. The codes' rounding errors are then weighted
+                // by q rather than by q − 8, as in llama.cpp, so llama.cpp's limit applies.
+                let expected = reference::matmul(&values, dtype, &matrix.bytes, [m, n, k])?;
+                assert!(reference::Accuracy::of(&y, &expected)?.nmse < 5e-4);
+            } else {
+                assert_eq!(y, multiply(&ours, &w, kernel)?, "{kernel:?} on {dtype}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn same_bits_every_time(device: &Device) -> Result<()> {
+    let x = device.upload(&gaussian(2 * 4096, 15)?, &[2, 4096])?;
+    let w = device.upload_weight(Matrix::real(DType::Q4_K, [64, 4096], 16)?.view()?)?;
+    for kernel in kernels(device, w.dtype()) {
+        let first = multiply(&x, &w, kernel)?;
+        for _ in 0..3 {
+            assert_eq!(multiply(&x, &w, kernel)?, first, "{kernel:?}");
+        }
+    }
+    Ok(())
+}
+
+/// Layers that overlap on the GPU, and reuse two buffers, must give what they give one at a time.
+fn chained_calls_see_each_other(device: &Device) -> Result<()> {
+    let width = if device.info().gpu.is_some() { 4096 } else { 256 };
+    let weights = Matrix::real(DType::Q4_0, [width, width], 17)?.upload(device)?;
+    let layers = [MatmulKernel::GemvDp4a, MatmulKernel::GemvDp4a, MatmulKernel::GemmDp4a].repeat(3);
+    let start = gaussian(width, 18)?;
+
+    let mut expected = start.clone();
+    for (layer, &kernel) in layers.iter().enumerate() {
+        expected = multiply(
+            &device.upload(&expected, &[1, width])?,
+            &weights[layer / 4 % 2],
+            Some(kernel),
+        )?;
+    }
+    let (mut x, mut y) =
+        (device.upload(&start, &[1, width])?, poisoned(device, DType::F32, &[1, width])?);
+    let graph = device.capture(|device| {
+        layers.iter().enumerate().try_for_each(|(layer, &kernel)| {
+            device.matmul_with(&x, &weights[layer / 4 % 2], &mut y, &options(Some(kernel)))?;
+            std::mem::swap(&mut x, &mut y);
+            Ok(())
+        })
+    })?;
+    graph.launch()?;
+    assert_eq!(x.to_vec::<f32>()?, expected);
+    Ok(())
+}

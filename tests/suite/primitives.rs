@@ -1,0 +1,199 @@
+//! Known values for each of `simt`'s primitives.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::Result;
+use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
+use qgemm::{DType, Device, Tensor, Tier};
+use simt::{Global, GlobalMut, Kernel, LaunchConfig};
+use test_kernels::{primitives as kernels, printing::greet};
+
+crate::cases! {
+    Kernels: coordinates, exchanges, arithmetic, accesses_of_every_width, shared_arrays_are_apart,
+        asynchronous_copies, overlapping_launches, tier, printing;
+}
+
+fn upload<T: Pod>(device: &Device, data: &[T]) -> Result<Tensor> {
+    let mut tensor = device.zeros(DType::I8, &[size_of_val(data)])?;
+    tensor.write_bytes(cast_slice(data))?;
+    Ok(tensor)
+}
+
+/// The `count` outputs of a kernel, which start out poisoned.
+fn outputs<T: Pod, A: simt::Arguments>(
+    device: &Device,
+    count: usize,
+    kernel: Kernel<A>,
+    config: LaunchConfig,
+    arguments: impl FnOnce(GlobalMut<T>) -> A,
+) -> Result<Vec<T>> {
+    let mut output = upload(device, &vec![0xA5_u8; count * size_of::<T>()])?;
+    // SAFETY: the tensors outlive the read below, and the simulator's runs show the kernels sound.
+    unsafe { device.launch(kernel, config, arguments(output.global_mut())) }?;
+    Ok(pod_collect_to_vec(&output.to_bytes()?))
+}
+
+fn coordinates(device: &Device) -> Result<()> {
+    let config = LaunchConfig::new((2, 3, 4), (5, 6, 2));
+    let found = outputs(device, 24 * 60, kernels::coordinates(), config, |output| (output,))?;
+    for (index, found) in (0..).zip(found) {
+        let (b, t) = (index / 60, index % 60);
+        assert_eq!(
+            found,
+            [t % 5, t / 5 % 6, t / 30, b % 2, b / 2 % 3, b / 6, 5, 6, 2, 2, 3, 4, t % 32]
+        );
+    }
+    Ok(())
+}
+
+fn exchanges(device: &Device) -> Result<()> {
+    let found =
+        outputs(device, 64, kernels::exchanges(), LaunchConfig::new(1, 64), |output| (output,))?;
+    for (own, found) in (0..).zip(found) {
+        let (warp, lane, first) = (own / 32, own % 32, own / 32 * 32);
+        let down = if lane < 31 { own + 1 } else { own };
+        let up = if lane >= 3 { own - 3 } else { own };
+        let (ballot, sum) = [(0x4924_9249, 496), (0x9249_2492, 1520)][warp as usize];
+        assert_eq!(
+            found,
+            [down, up, own ^ 5, first, first + (lane + 1) % 32, ballot, sum, own | 3, warp]
+        );
+    }
+    Ok(())
+}
+
+fn arithmetic(device: &Device) -> Result<()> {
+    let near_one = 1.0 + 2_f32.powi(-12);
+    let inputs = [
+        [0x80FF_027F, 0x8003_FE7F, 10],
+        [0x3322_1100, 0xF766_5544, 0xF852],
+        [0xFF00_FF00, 0xF0F0_F0F0, 0xCCCC_CCCC],
+        [0x0001, 0, 0],
+        [0xFBFF, 0, 0],
+        [near_one, near_one, -1.0].map(f32::to_bits),
+    ];
+    let input = upload(device, &inputs)?;
+    let found = outputs(device, 6, kernels::arithmetic(), LaunchConfig::new(1, 6), |output| {
+        (input.global(), output)
+    })?;
+    assert_eq!(found[0][0].cast_signed(), 128 * 128 - 3 - 2 * 2 + 127 * 127 + 10, "dp4a");
+    assert_eq!(found[1][1], 0xFF00_5522, "byte_perm");
+    assert_eq!(found[2][2], 0xF333_F333, "lop3");
+    assert_eq!(
+        [found[3][3], found[4][3]].map(f32::from_bits),
+        [2_f32.powi(-24), -65504.0],
+        "f16_to_f32"
+    );
+    assert_eq!(f32::from_bits(found[5][4]), 2_f32.powi(-11) + 2_f32.powi(-24), "fma rounds once");
+    assert_eq!(f32::from_bits(found[5][5]), 2_f32.powi(-11), "a · b + c rounds twice");
+    Ok(())
+}
+
+fn accesses_of_every_width(device: &Device) -> Result<()> {
+    fn check<T: Pod + Send + Sync>(
+        device: &Device,
+        kernel: Kernel<(Global<T>, GlobalMut<T>)>,
+        length: usize,
+    ) -> Result<()> {
+        let width = length * size_of::<T>();
+        let bytes: Vec<u8> = (0..64 * width).map(|i| (i % 251) as u8).collect();
+        let (input, config) =
+            (upload(device, &bytes)?, LaunchConfig::new(1, 64).shared_bytes(60 << 10));
+        let found =
+            outputs(device, 64 * length, kernel, config, |output| (input.global(), output))?;
+        assert_eq!(
+            cast_slice::<T, u8>(&found),
+            bytes.rchunks(width).flatten().copied().collect::<Vec<_>>(),
+            "{}",
+            kernel.name()
+        );
+        Ok(())
+    }
+    check(device, kernels::reverse::<u8, 1>(), 1)?;
+    check(device, kernels::reverse::<u8, 4>(), 4)?;
+    check(device, kernels::reverse::<u16, 1>(), 1)?;
+    check(device, kernels::reverse::<u32, 2>(), 2)?;
+    check(device, kernels::reverse::<u16, 8>(), 8)?;
+    check(device, kernels::reverse::<u32, 8>(), 8)
+}
+
+fn shared_arrays_are_apart(device: &Device) -> Result<()> {
+    let found =
+        outputs(device, 64, kernels::two_arrays(), LaunchConfig::new(1, 64), |output| (output,))?;
+    assert_eq!(found, (0..64).map(|own| [own, 100 + ((63 - own) ^ 1)]).collect::<Vec<_>>());
+    Ok(())
+}
+
+fn asynchronous_copies(device: &Device) -> Result<()> {
+    let mut vectors: Vec<_> = (0..64).map(|i| [i, i + 100, i + 200, i + 300]).collect();
+    let (input, config) = (upload(device, &vectors)?, LaunchConfig::new(1, 32));
+    let found =
+        outputs(device, 64, kernels::copy_two_tiles(), config, |output| (input.global(), output))?;
+    vectors.chunks_mut(32).for_each(<[_]>::reverse);
+    assert_eq!(found, vectors);
+    Ok(())
+}
+
+fn overlapping_launches(device: &Device) -> Result<()> {
+    const COUNT: u32 = 2048;
+    const LINKS: usize = 40;
+    let mut expected: Vec<u32> = (0..COUNT).collect();
+    let mut buffers = [upload(device, &expected)?, upload(device, &expected)?];
+    let step = kernels::Step { factor: 3, addends: [4, 1], rotation: 700 };
+    let graph = device.capture(|device| {
+        (0..LINKS).try_for_each(|link| {
+            let arguments =
+                (buffers[link % 2].global(), buffers[1 - link % 2].global_mut(), COUNT, step);
+            // SAFETY: the buffers outlive the graph, and each has a word for every thread.
+            unsafe {
+                device.launch(
+                    kernels::link(),
+                    LaunchConfig::new(COUNT / 64, 64).overlapping(),
+                    arguments,
+                )
+            }
+        })
+    })?;
+    graph.launch()?;
+    for _ in 0..LINKS {
+        expected.rotate_left(700);
+        expected.iter_mut().for_each(|value| *value = value.wrapping_mul(3).wrapping_add(5));
+    }
+    assert_eq!(pod_collect_to_vec::<u8, u32>(&buffers[0].to_bytes()?), expected);
+    Ok(())
+}
+
+fn tier(device: &Device) -> Result<()> {
+    let found =
+        outputs(device, 1, kernels::own_tier(), LaunchConfig::new(1, 1), |output| (output,))?;
+    assert_eq!(Some(Tier::ALL[found[0] as usize]), device.info().tier);
+    Ok(())
+}
+
+/// With this variable set to a device, the suite's executable only prints from a kernel.
+pub const GREETING_DEVICE: &str = "QGEMM_TEST_GREETING";
+
+pub fn greet_from(device: &Device) -> Result<()> {
+    // SAFETY: the kernel touches no memory.
+    unsafe { device.launch(greet(), LaunchConfig::new(1, 2), (1.5,)) }?;
+    Ok(device.synchronize()?)
+}
+
+fn printing(device: &Device) -> Result<()> {
+    let (spec, tier) = (device.info().spec.to_string(), device.info().tier.map_or("", Tier::name));
+    let child = Command::new(env::current_exe()?)
+        .env(GREETING_DEVICE, spec)
+        .env("QGEMM_ARCH", tier)
+        .output()?;
+    let text = String::from_utf8(child.stdout)?;
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    let errors = String::from_utf8_lossy(&child.stderr);
+    assert_eq!(
+        lines,
+        ["thread 0 holds 1.50 and [1, 2]", "thread 1 holds 1.50 and [1, 2]"],
+        "{errors}"
+    );
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! Quantizing and dequantizing, against bytes and values that ggml made.
+
+use anyhow::Result;
+use bytemuck::cast_slice;
+use qgemm::gguf::{self, Gguf, TensorView};
+use qgemm::workload::{gaussian, real_weights};
+use qgemm::{DEQUANTIZABLE_TYPES, DType, Device, QUANTIZABLE_TYPES, Tensor, reference};
+
+use crate::oracle::poisoned;
+
+crate::cases! {
+    Everywhere: the_sample_is_reproduced, multiplies_are_not_fused, values_are_ggmls, floats_are_widened,
+        views_with_gaps, more_rows_than_a_grid_axis, q8_1_takes_36_bytes_a_block;
+}
+
+fn golden() -> Result<Gguf> {
+    Ok(Gguf::from_static(include_bytes!("../../compat/data/ggml-golden.gguf"))?)
+}
+
+fn label(dtype: DType) -> String {
+    dtype.name().to_lowercase()
+}
+
+fn dequantized(device: &Device, source: TensorView<'_>) -> Result<Tensor> {
+    let mut values = poisoned(device, DType::F32, source.shape())?;
+    device.dequantize(&device.upload_tensor(source)?, &mut values)?;
+    Ok(values)
+}
+
+fn quantized(device: &Device, values: &Tensor, dtype: DType) -> Result<Vec<u8>> {
+    let mut blocks = poisoned(device, dtype, values.shape())?;
+    device.quantize(values, &mut blocks)?;
+    Ok(blocks.to_bytes()?)
+}
+
+#[track_caller]
+fn assert_same_bytes(found: &[u8], expected: &[u8], dtype: DType) {
+    let first_difference =
+        found.iter().zip(expected).position(|(found, expected)| found != expected);
+    assert_eq!((found.len(), first_difference), (expected.len(), None), "{dtype}");
+}
+
+fn the_sample_is_reproduced(device: &Device) -> Result<()> {
+    let sample = gguf::sample();
+    let values = dequantized(device, sample.tensor("f16")?)?;
+    for &dtype in QUANTIZABLE_TYPES {
+        let name = if dtype == DType::Q8_1 { "q8_1_bytes".into() } else { label(dtype) };
+        assert_same_bytes(&quantized(device, &values, dtype)?, sample.tensor(&name)?.data(), dtype);
+    }
+    Ok(())
+}
+
+/// Most of these blocks were picked because a fused multiply-add changes their codes.
+fn multiplies_are_not_fused(device: &Device) -> Result<()> {
+    let golden = golden()?;
+    let values = dequantized(device, golden.tensor("bf16_input")?)?;
+    for &dtype in QUANTIZABLE_TYPES {
+        let expected = golden.tensor(&format!("bf16_input.{}", label(dtype)))?;
+        assert_same_bytes(&quantized(device, &values, dtype)?, expected.data(), dtype);
+    }
+    Ok(())
+}
+
+fn values_are_ggmls(device: &Device) -> Result<()> {
+    let golden = golden()?;
+    for &dtype in DEQUANTIZABLE_TYPES.iter().filter(|dtype| dtype.is_quantized()) {
+        let values = dequantized(device, golden.tensor(&label(dtype))?)?;
+        assert_same_bytes(
+            &values.to_bytes()?,
+            golden.tensor(&format!("{}.f32", label(dtype)))?.data(),
+            dtype,
+        );
+    }
+    Ok(())
+}
+
+fn floats_are_widened(device: &Device) -> Result<()> {
+    let expected = [1.0, -2.5, -0.0, f32::INFINITY];
+    let [f16_bits, bf16_bits] =
+        [[0x3C00_u16, 0xC100, 0x8000, 0x7C00], [0x3F80, 0xC020, 0x8000, 0x7F80]];
+    let sources = [
+        (DType::F16, cast_slice(&f16_bits)),
+        (DType::BF16, cast_slice(&bf16_bits)),
+        (DType::F32, cast_slice(&expected)),
+    ];
+    for (dtype, bytes) in sources {
+        let values = dequantized(device, TensorView::new("floats", dtype, &[4], bytes)?)?;
+        assert_same_bytes(&values.to_bytes()?, cast_slice(&expected), dtype);
+    }
+    Ok(())
+}
+
+/// Both sides are windows of wider tensors, and the floats are aligned to only four bytes.
+fn views_with_gaps(device: &Device) -> Result<()> {
+    let values = gaussian(3 * 256, 1)?;
+    for &dtype in DEQUANTIZABLE_TYPES.iter().filter(|dtype| dtype.is_quantized()) {
+        let around = poisoned(device, DType::F32, &[3, 259])?;
+        let (mut floats, mut blocks) = (
+            around.narrow(1, 1..257)?,
+            poisoned(device, dtype, &[4, 768])?.narrow(0, 1..4)?.narrow(1, 256..512)?,
+        );
+        if QUANTIZABLE_TYPES.contains(&dtype) {
+            floats.write(&values)?;
+            device.quantize(&floats, &mut blocks)?;
+            assert_same_bytes(&blocks.to_bytes()?, &reference::quantize(dtype, &values)?, dtype);
+        } else {
+            blocks.write_bytes(&real_weights(dtype, [3, 256], 1)?)?;
+        }
+        device.dequantize(&blocks, &mut floats)?;
+        assert_eq!(
+            floats.to_vec::<f32>()?,
+            reference::dequantize(dtype, &blocks.to_bytes()?)?,
+            "{dtype}"
+        );
+        assert_eq!(
+            around.to_vec::<f32>()?.iter().filter(|value| value.is_nan()).count(),
+            3 * 3,
+            "{dtype}"
+        );
+    }
+    Ok(())
+}
+
+fn more_rows_than_a_grid_axis(device: &Device) -> Result<()> {
+    let values = gaussian(65537 * 32, 2)?;
+    let found = quantized(device, &device.upload(&values, &[65537, 1, 32])?, DType::Q8_0)?;
+    assert_same_bytes(&found, &reference::quantize(DType::Q8_0, &values)?, DType::Q8_0);
+    Ok(())
+}
+
+fn q8_1_takes_36_bytes_a_block(device: &Device) -> Result<()> {
+    assert_eq!(quantized(device, &device.upload(&[1.0_f32; 64], &[64])?, DType::Q8_1)?.len(), 72);
+    Ok(())
+}
