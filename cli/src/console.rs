@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::text::printable;
@@ -38,6 +39,14 @@ impl Console {
 pub fn notice(message: impl Display) {
     // If stderr fails, there is nowhere left to say so.
     let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
+}
+
+/// A bar on stderr, if that is a terminal, for `bytes` of work. Dropping it clears it.
+pub fn progress_bar(bytes: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {eta:>3} left  {wide_msg}");
+    ProgressBar::new(bytes as u64)
+        .with_style(style.expect("the template is valid"))
+        .with_finish(ProgressFinish::AndClear)
 }
 
 fn json(report: &impl Serialize) -> Result<String> {

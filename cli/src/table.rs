@@ -17,6 +17,8 @@ pub enum Align {
 }
 
 /// A row of headings, and rows of cells under it. Displaying it ends each row with a newline.
+///
+/// A column in which every row has an empty cell is left out, with its heading.
 pub struct Table<const COLUMNS: usize> {
     aligns: [Align; COLUMNS],
     rows: Vec<[String; COLUMNS]>,
@@ -33,6 +35,11 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     pub fn push(&mut self, cells: [&dyn fmt::Display; COLUMNS]) {
         self.rows.push(cells.map(|cell| printable(&cell.to_string())));
     }
+
+    fn shows(&self, column: usize) -> bool {
+        let body = &self.rows[1..];
+        body.is_empty() || body.iter().any(|row| !row[column].is_empty())
+    }
 }
 
 impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
@@ -40,15 +47,17 @@ impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
         let width = |cell: &str| cell.chars().count();
         let widths: [usize; COLUMNS] =
             from_fn(|column| self.rows.iter().map(|row| width(&row[column])).fold(0, usize::max));
+        let columns: Vec<_> = (0..COLUMNS).filter(|&column| self.shows(column)).collect();
         for row in &self.rows {
-            let cells: [String; COLUMNS] = from_fn(|column| {
+            let padded = |&column: &usize| {
                 let cell = &row[column];
                 let padding = " ".repeat(widths[column] - width(cell));
                 match self.aligns[column] {
                     Align::Left => format!("{cell}{padding}"),
                     Align::Right => format!("{padding}{cell}"),
                 }
-            });
+            };
+            let cells: Vec<_> = columns.iter().map(padded).collect();
             writeln!(f, "{}", cells.join(GAP).trim_end())?;
         }
         Ok(())
@@ -67,5 +76,13 @@ mod tests {
         table.push([&"a\nbc", &7, &"last"]);
         let expected = ["name     n  note", "é      100", r"a\nbc    7  last", ""];
         assert_eq!(table.to_string(), expected.join("\n"));
+    }
+
+    #[test]
+    fn a_column_of_empty_cells_is_left_out() {
+        let mut table = Table::new([("a", Left), ("b", Left), ("c", Left)]);
+        assert_eq!(table.to_string(), "a  b  c\n");
+        table.push([&1, &"", &3]);
+        assert_eq!(table.to_string(), "a  c\n1  3\n");
     }
 }

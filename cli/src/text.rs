@@ -1,5 +1,8 @@
 //! Names and numbers as people read them.
 
+use std::fmt::Display;
+use std::path::Path;
+
 /// `text` with escapes for the characters that would move a terminal's cursor or reorder its line.
 pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -20,6 +23,32 @@ pub fn shortened(text: &str, max_chars: usize) -> String {
         Some((cut, _)) => format!("{}...", &text[..cut]),
         None => text.to_owned(),
     }
+}
+
+/// A name from a file, cut short enough that one absurd name doesn't widen every row of a table.
+pub fn short_name(name: &str) -> String {
+    const LONGER_THAN_ANY_REAL_NAME: usize = 120;
+    shortened(name, LONGER_THAN_ANY_REAL_NAME)
+}
+
+/// How messages call a tensor.
+pub fn tensor_named(name: &str) -> String {
+    format!("tensor {:?}", short_name(name))
+}
+
+/// How a message about a tensor of `file` starts.
+pub fn tensor_in(file: &Path, name: &str) -> String {
+    format!("{}: {}", file.display(), tensor_named(name))
+}
+
+/// The items, with commas between them.
+pub fn listed(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// A count and its noun, such as `1 token` or `8 tokens`.
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 /// A size such as `87.5 MiB`.

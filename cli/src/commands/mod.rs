@@ -1,26 +1,54 @@
 //! The subcommands. Each module has a command's arguments, its work and its report.
 
+mod check;
+mod dequantize;
+mod devices;
 mod inspect;
+mod kernels;
+mod matmul;
+mod quantize;
+mod tour;
 
 use anyhow::Result;
 use clap::Subcommand;
 
 use crate::console::Console;
+use crate::device::DeviceChoice;
 
 /// What the program was asked to do.
 #[derive(Subcommand)]
 pub enum Command {
+    /// List the devices, and say which one `auto` picks
+    Devices,
+    /// List the kernels, and the types that each takes
+    Kernels,
     /// List a GGUF file's metadata and tensors
     ///
     /// Long strings and arrays are cut short; with --json they are given whole.
     Inspect(inspect::Args),
+    /// Quantize an .npy or .safetensors file to GGUF, with the bytes that llama.cpp writes
+    ///
+    /// Of a .safetensors file, the float tensors that have two dimensions or more and rows of whole
+    /// blocks are quantized. The others are kept as they are.
+    Quantize(quantize::Args),
+    /// Save one tensor of a GGUF file as an .npy file of float32
+    Dequantize(dequantize::Args),
+    /// Multiply activations with a matrix of a GGUF file: Y[..., N] = X[..., K] · W[N, K]ᵀ
+    Matmul(matmul::Args),
+    /// Check every matrix of a GGUF file against the reference, and time it on a GPU
+    Check(check::Args),
 }
 
-impl Command {
-    /// Does the work, and prints its result on `console`.
-    pub fn run(self, console: Console) -> Result<()> {
-        match self {
-            Self::Inspect(args) => inspect::run(&args, console),
-        }
+/// Does the work of `command`, or else the tour, and prints its result on `console`.
+pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> Result<()> {
+    match command {
+        None => tour::run(device, console),
+        Some(Command::Devices) => devices::run(console),
+        Some(Command::Kernels) => kernels::run(console),
+        Some(Command::Inspect(args)) => inspect::run(&args, console),
+        Some(Command::Quantize(args)) => quantize::run(&args, device, console),
+        Some(Command::Dequantize(args)) => dequantize::run(&args, device, console),
+        Some(Command::Matmul(args)) => matmul::run(&args, device, console),
+        Some(Command::Check(args)) => check::run(&args, device, console),
     }
 }

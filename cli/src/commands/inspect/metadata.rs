@@ -1,12 +1,11 @@
 //! A model's metadata: abbreviated in a table, or whole in JSON.
 
-use compat::gguf::{Array, Gguf, Value};
+use qgemm::gguf::{Array, Gguf, Value};
 use serde::{Serialize, Serializer};
 
-use super::MAX_NAME_CHARS;
 use crate::table::Align::Left;
 use crate::table::Table;
-use crate::text::shortened;
+use crate::text::{short_name, shortened};
 
 const SHOWN_ELEMENTS: usize = 4;
 const SHOWN_CHARS: usize = 60;
@@ -19,7 +18,7 @@ impl Metadata<'_> {
     pub fn table(&self) -> Table<3> {
         let mut table = Table::new([("key", Left), ("type", Left), ("value", Left)]);
         for (key, value) in self.0.metadata() {
-            table.push([&shortened(key, MAX_NAME_CHARS), &type_of(value), &preview(value)]);
+            table.push([&short_name(key), &type_of(value), &preview(value)]);
         }
         table
     }

@@ -7,18 +7,16 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use compat::DType;
-use compat::gguf::{Gguf, TensorView};
+use qgemm::DType;
+use qgemm::gguf::{Gguf, TensorView};
 use serde::Serialize;
 
 use self::metadata::Metadata;
 use crate::console::Console;
+use crate::summary::TensorSummary;
 use crate::table::Align::{Left, Right};
 use crate::table::Table;
-use crate::text::{binary_size, printable, shortened};
-
-/// Longer than any real name, but keeps one absurd name from widening every row.
-const MAX_NAME_CHARS: usize = 120;
+use crate::text::{binary_size, printable};
 
 /// The arguments of `qgemm inspect`.
 #[derive(clap::Args)]
@@ -38,18 +36,10 @@ struct Report<'a> {
     files: Vec<String>,
     version: u32,
     metadata: Metadata<'a>,
-    tensors: Vec<Tensor<'a>>,
+    tensors: Vec<TensorSummary<'a>>,
     /// The type with the most bytes comes first.
     types: Vec<TypeTotal>,
     total: Total,
-}
-
-#[derive(Serialize)]
-struct Tensor<'a> {
-    name: &'a str,
-    r#type: &'static str,
-    shape: Vec<usize>,
-    bytes: usize,
 }
 
 #[derive(Serialize)]
@@ -79,19 +69,10 @@ impl<'a> Report<'a> {
             files: model.paths().iter().map(|path| path.display().to_string()).collect(),
             version: model.version(),
             metadata: Metadata(model),
-            tensors: model.tensors().map(Tensor::of).collect(),
+            tensors: model.tensors().map(TensorSummary::of).collect(),
             types,
             total: Total::of(model.tensors()),
         }
-    }
-
-    fn tensor_table(&self) -> Table<4> {
-        let mut table =
-            Table::new([("tensor", Left), ("type", Left), ("shape", Left), ("bytes", Right)]);
-        for Tensor { name, r#type, shape, bytes } in &self.tensors {
-            table.push([&shortened(name, MAX_NAME_CHARS), r#type, &format!("{shape:?}"), bytes]);
-        }
-        table
     }
 
     fn totals_table(&self) -> Table<6> {
@@ -118,18 +99,8 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "{}", printable(file))?;
         }
         writeln!(f, "GGUF version {}; shapes list the slowest dimension first\n", self.version)?;
-        write!(f, "{}\n{}\n{}", self.metadata.table(), self.tensor_table(), self.totals_table())
-    }
-}
-
-impl<'a> Tensor<'a> {
-    fn of(tensor: TensorView<'a>) -> Self {
-        Self {
-            name: tensor.name(),
-            r#type: tensor.dtype().name(),
-            shape: tensor.shape().to_vec(),
-            bytes: tensor.data().len(),
-        }
+        let tensors = TensorSummary::table(&self.tensors);
+        write!(f, "{}\n{tensors}\n{}", self.metadata.table(), self.totals_table())
     }
 }
 

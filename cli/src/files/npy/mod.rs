@@ -8,8 +8,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use compat::f16;
 use npyz::WriterBuilder;
+use qgemm::f16;
 
 use self::header::{Float, Header};
 use super::map::map;

@@ -1,0 +1,56 @@
+//! `qgemm kernels`: what can run, and on which types.
+
+use std::fmt;
+
+use anyhow::Result;
+use qgemm::{DEQUANTIZABLE_TYPES, DType, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES};
+use serde::Serialize;
+
+use crate::console::Console;
+use crate::table::Align::Left;
+use crate::table::Table;
+use crate::text::listed;
+
+/// Lists the matmul kernels, and the types that can be quantized and dequantized.
+pub fn run(console: Console) -> Result<()> {
+    let describe = |&kernel: &MatmulKernel| Kernel {
+        name: kernel.name(),
+        types: names(WEIGHT_TYPES.iter().filter(|&&dtype| kernel.supports(dtype))),
+        idea: kernel.summary(),
+    };
+    console.print(&Report {
+        matmul: MatmulKernel::ALL.iter().map(describe).collect(),
+        quantize: names(QUANTIZABLE_TYPES),
+        dequantize: names(DEQUANTIZABLE_TYPES),
+    })
+}
+
+fn names<'a>(types: impl IntoIterator<Item = &'a DType>) -> Vec<&'static str> {
+    types.into_iter().map(|dtype| dtype.name()).collect()
+}
+
+#[derive(Serialize)]
+struct Report {
+    matmul: Vec<Kernel>,
+    quantize: Vec<&'static str>,
+    dequantize: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Kernel {
+    name: &'static str,
+    types: Vec<&'static str>,
+    idea: &'static str,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table = Table::new([("matmul", Left), ("weight types", Left), ("idea", Left)]);
+        for Kernel { name, types, idea } in &self.matmul {
+            table.push([name, &types.join(" "), idea]);
+        }
+        writeln!(f, "{table}")?;
+        writeln!(f, "quantize writes   {}", listed(&self.quantize))?;
+        writeln!(f, "dequantize reads  {}", listed(&self.dequantize))
+    }
+}

@@ -1,0 +1,109 @@
+//! `qgemm matmul`: activations from NumPy, times a matrix of a model.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use qgemm::MatmulKernel;
+use qgemm::gguf::{Gguf, TensorView};
+use serde::Serialize;
+
+use crate::compute;
+use crate::console::{Console, notice};
+use crate::device::DeviceChoice;
+use crate::files::npy;
+use crate::files::output::Output;
+use crate::finite::require_finite;
+use crate::text::{printable, tensor_in};
+
+/// The arguments of `qgemm matmul`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The model, or any shard of a split one
+    #[arg(value_name = "MODEL.gguf")]
+    model: PathBuf,
+
+    /// The matrix W, as `qgemm inspect` names it
+    #[arg(long, value_name = "NAME")]
+    tensor: String,
+
+    /// The activations, of any number of dimensions
+    #[arg(long, value_name = "X.npy")]
+    input: PathBuf,
+
+    /// Where to save the product
+    #[arg(short, long, value_name = "Y.npy")]
+    output: PathBuf,
+
+    /// One of those that `qgemm kernels` lists [default: the fastest]
+    #[arg(long, value_name = "NAME")]
+    kernel: Option<MatmulKernel>,
+}
+
+/// Saves `x · wᵀ`, and reports the kernel that computed it.
+pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
+    let model = Gguf::open(&args.model)?;
+    let w = model.tensor(&args.tensor)?;
+    let x = npy::read(&args.input)?;
+    let token_shape = args.token_shape(&x, w)?;
+    require_finite(&x.values, 0, &x.shape).with_context(|| args.input.display().to_string())?;
+    let inputs: Vec<_> = model.paths().iter().chain([&args.input]).collect();
+    let output = Output::new(&args.output, &inputs)?;
+
+    let device = device.open()?;
+    let w = device.upload_weight(w).with_context(|| args.in_tensor())?;
+    let tokens = token_shape.iter().product();
+    let x = device.upload(&x.values, &[tokens, w.columns()])?;
+    let y = compute::matmul(&x, &w, args.kernel).with_context(|| args.in_tensor())?;
+    let shape = [token_shape, &[w.rows()]].concat();
+    if let Err(overflow) = require_finite(&y, 0, &shape) {
+        notice(format_args!("warning: {}: {overflow}", args.output.display()));
+    }
+
+    output.write(|out| npy::write(out, &shape, &y))?;
+    console.print(&Report {
+        device: device.info().spec.to_string(),
+        output: args.output.display().to_string(),
+        kernel: args.kernel.or(device.matmul_kernel(tokens, &w)).map(MatmulKernel::name),
+        shape,
+    })
+}
+
+impl Args {
+    /// The shape of `x` without its last extent, if that is the one that `w` needs.
+    fn token_shape<'x>(&self, x: &'x npy::Array, w: TensorView<'_>) -> Result<&'x [usize]> {
+        let (x_shape, w_shape) = (&x.shape, w.shape());
+        let &[_, columns] = w_shape else {
+            bail!("{} has shape {w_shape:?}, which is not a matrix", self.in_tensor());
+        };
+        ensure!(
+            x_shape.ends_with(&[columns]),
+            "{} has shape {w_shape:?} and needs an input of [..., {columns}], but {} has shape {x_shape:?}",
+            self.in_tensor(),
+            self.input.display()
+        );
+        Ok(&x_shape[..x_shape.len() - 1])
+    }
+
+    fn in_tensor(&self) -> String {
+        tensor_in(&self.model, &self.tensor)
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    device: String,
+    output: String,
+    kernel: Option<&'static str>,
+    shape: Vec<usize>,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "wrote {}: float32 {:?}, by ", printable(&self.output), self.shape)?;
+        match self.kernel {
+            Some(kernel) => writeln!(f, "the kernel {kernel}"),
+            None => writeln!(f, "the reference"),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The tensors of an input file, and which of them are to be quantized.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytemuck::cast_slice;
+use qgemm::DType;
+use qgemm::gguf::{MAX_WRITTEN_TENSOR_NAME_BYTES, TensorView};
+use safetensors::Dtype;
+
+use crate::files::npy;
+use crate::files::safetensors::{self as hugging_face, Safetensors};
+use crate::text::tensor_named;
+
+/// A file of floats.
+pub enum Input {
+    Npy { name: String, array: npy::Array },
+    Safetensors(Safetensors),
+}
+
+/// A tensor of an [`Input`] whose name, type and shape GGUF can hold.
+pub struct Source<'a> {
+    pub tensor: TensorView<'a>,
+    /// Why it is to be copied rather than quantized, if it is.
+    pub kept_because: Option<String>,
+}
+
+impl Input {
+    /// Opens the kind of file that the extension says. `name` is for the tensor of an `.npy` file.
+    pub fn open(path: &Path, name: Option<&str>) -> Result<Self> {
+        let file = path.display();
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("npy") => {
+                let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+                let name = name.unwrap_or(&stem).to_owned();
+                Ok(Self::Npy { name, array: npy::read(path)? })
+            }
+            Some("safetensors") => {
+                ensure!(name.is_none(), "{file}: its tensors have names; --name is for .npy files");
+                Safetensors::open(path).map(Self::Safetensors)
+            }
+            _ => bail!("{file}: the input's name must end in .npy or .safetensors"),
+        }
+    }
+
+    /// Every tensor. What can be known without reading values fails here, before any long work.
+    pub fn sources(&self, target: DType) -> Result<Vec<Source<'_>>> {
+        match self {
+            Self::Npy { name, array } => Ok(vec![npy_source(name, array, target)?]),
+            Self::Safetensors(file) => {
+                ensure!(file.tensors().len() > 0, "it holds no tensors");
+                file.tensors().map(|tensor| safetensors_source(&tensor, target)).collect()
+            }
+        }
+    }
+}
+
+/// The one tensor that the user asked for is quantized or refused, never kept.
+fn npy_source<'a>(name: &'a str, array: &'a npy::Array, target: DType) -> Result<Source<'a>> {
+    if let Some(problem) = name_problem(name) {
+        bail!("{problem}; choose another with --name");
+    }
+    if let Some(problem) = row_problem(&array.shape, target) {
+        bail!("{}: {problem}", tensor_named(name));
+    }
+    let tensor = TensorView::new(name, DType::F32, &array.shape, cast_slice(&array.values))?;
+    Ok(Source { tensor, kept_because: None })
+}
+
+fn safetensors_source<'a>(tensor: &hugging_face::Tensor<'a>, target: DType) -> Result<Source<'a>> {
+    let &hugging_face::Tensor { name, dtype, shape, data } = tensor;
+    if let Some(problem) = name_problem(name) {
+        bail!(problem);
+    }
+    let dtype = ggml_type(dtype)
+        .with_context(|| format!("{}: GGUF has no type for {dtype}", tensor_named(name)))?;
+    let kept_because = if !matches!(dtype, DType::F64 | DType::F32 | DType::F16 | DType::BF16) {
+        Some("only F64, F32, F16 and BF16 are quantized".to_owned())
+    } else if shape.len() < 2 {
+        Some("it has fewer than 2 dimensions".to_owned())
+    } else {
+        row_problem(shape, target)
+    };
+    Ok(Source { tensor: TensorView::new(name, dtype, shape, data)?, kept_because })
+}
+
+/// The type that has the same bytes.
+fn ggml_type(dtype: Dtype) -> Option<DType> {
+    Some(match dtype {
+        Dtype::F64 => DType::F64,
+        Dtype::F32 => DType::F32,
+        Dtype::F16 => DType::F16,
+        Dtype::BF16 => DType::BF16,
+        Dtype::F8_E4M3 => DType::F8_E4M3,
+        Dtype::I64 => DType::I64,
+        Dtype::I32 => DType::I32,
+        Dtype::I16 => DType::I16,
+        Dtype::I8 => DType::I8,
+        _ => return None,
+    })
+}
+
+fn name_problem(name: &str) -> Option<String> {
+    let (bytes, most) = (name.len(), MAX_WRITTEN_TENSOR_NAME_BYTES);
+    (bytes > most).then(|| {
+        format!(
+            "{}: the name has {bytes} bytes, but llama.cpp loads at most {most}",
+            tensor_named(name)
+        )
+    })
+}
+
+fn row_problem(shape: &[usize], target: DType) -> Option<String> {
+    let (&columns, block) = (shape.last()?, target.block_values());
+    (!columns.is_multiple_of(block))
+        .then(|| format!("rows of {columns} values are not whole {target} blocks of {block}"))
+}

@@ -1,0 +1,26 @@
+//! The device that the user chose.
+
+use anyhow::Result;
+use qgemm::{Device, DeviceSpec};
+
+use crate::console::notice;
+
+/// The `--device` flag.
+#[derive(Clone, Copy, clap::Args)]
+pub struct DeviceChoice {
+    /// Where to compute: auto, gpu, gpu:N, sim or cpu [default: QGEMM_DEVICE, or else auto]
+    #[arg(long, global = true)]
+    device: Option<DeviceSpec>,
+}
+
+impl DeviceChoice {
+    /// Opens the device, and says on stderr which it is.
+    pub fn open(self) -> Result<Device> {
+        let device = Device::open(self.device.map_or_else(DeviceSpec::from_env, Ok)?)?;
+        if let Some(reason) = &device.info().fallback_reason {
+            notice(reason);
+        }
+        notice(format_args!("device: {}", device.info()));
+        Ok(device)
+    }
+}

@@ -1,0 +1,97 @@
+//! `qgemm check`.
+
+use bytemuck::cast_slice;
+use qgemm::DType;
+use qgemm::workload::{MATMUL_NMSE, real_weights};
+use serde_json::json;
+
+use crate::support::{Folder, Run, SAMPLE_SHAPE, assert_has_row, sample_folder};
+
+#[test]
+fn every_matrix_is_checked_at_every_batch_and_not_timed() {
+    let report = sample_folder().simulated("check sample.gguf --batch 1,9").json(0);
+    assert_eq!((&report["device"], &report["passed"]), (&json!("sim"), &json!(true)));
+    let results = report["results"].as_array().unwrap();
+    let rows: Vec<_> = results.iter().map(|row| json!([row["tensor"], row["batch"]])).collect();
+    let names = ["f16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"];
+    assert_eq!(rows, names.map(|name| [json!([name, 1]), json!([name, 9])]).concat());
+    for row in results {
+        assert_eq!(row["shape"], json!(SAMPLE_SHAPE));
+        assert!(row["nmse"].as_f64().unwrap() < MATMUL_NMSE, "{row}");
+        assert!(row["kernel"].is_string() && row["speed"].is_null(), "{row}");
+    }
+    let skipped = json!([{"tensor": "q8_1_bytes", "reason": "no kernel takes I8 weights"}]);
+    assert_eq!(report["skipped"], skipped);
+}
+
+#[test]
+fn few_rows_or_equal_rows_do_not_fail_by_chance() {
+    // Each length of row meets other activations. With one token each, many would fail.
+    for blocks in 1..=12 {
+        let (folder, columns) = (Folder::new(), 32 * blocks);
+        let row = real_weights(DType::Q4_0, [1, columns], 1).unwrap();
+        folder.write_gguf(
+            "m.gguf",
+            &[
+                ("one", DType::Q4_0, &[1, columns], &row),
+                ("equal", DType::Q4_0, &[256, columns], &row.repeat(256)),
+            ],
+        );
+        let text = folder.simulated("check m.gguf").text();
+        assert_has_row(&text, "2 passed, 0 failed, 0 skipped;");
+        assert!(!text.contains("µs"), "{text}");
+    }
+}
+
+#[test]
+fn a_failure_comes_after_the_report() {
+    let folder = Folder::new();
+    let [good, bad] = [[1.0, 2.0], [1.0, f32::NAN]];
+    folder.write_gguf(
+        "m.gguf",
+        &[
+            ("bad", DType::F32, &[1, 2], cast_slice(&bad)),
+            ("good", DType::F32, &[1, 2], cast_slice(&good)),
+        ],
+    );
+    let (text, stderr) = folder.simulated("check m.gguf").exits_with(1);
+    assert_has_row(&text, "bad F32 [1, 2] 1 float NaN NaN WRONG");
+    assert_has_row(&text, "worst NMSE: NaN");
+    assert_has_row(&text, "1 passed, 1 failed,");
+    assert_has_row(&stderr, "error: m.gguf: 1 of 2 checks failed");
+    assert_eq!(folder.simulated("check m.gguf").json(1)["passed"], false);
+}
+
+#[test]
+fn a_file_with_nothing_to_check_fails_and_says_why() {
+    let folder = Folder::new();
+    folder.write_gguf(
+        "m.gguf",
+        &[
+            ("bias", DType::F32, &[1], &[0; 4]),
+            ("experts", DType::Q4_0, &[2, 1, 32], &[0; 36]),
+            ("empty", DType::Q4_0, &[0, 32], &[]),
+            ("a\x1b[2J", DType::Q2_K, &[1, 256], &[0; 84]),
+        ],
+    );
+    let (text, stderr) = folder.simulated("check m.gguf").exits_with(1);
+    assert_has_row(&text, "experts its shape, [2, 1, 32], has more than 2 dimensions");
+    assert_has_row(&text, "empty its shape, [0, 32], is empty");
+    assert_has_row(&text, r"a\u{1b}[2J no kernel takes Q2_K weights");
+    assert_has_row(&text, "0 passed, 0 failed, 3 skipped; 1 vector left out");
+    assert_has_row(&stderr, "error: m.gguf: it has no matrix that can be checked");
+}
+
+#[test]
+fn the_cpu_says_that_it_checks_no_kernels() {
+    let (_, stderr) = sample_folder().qgemm("check sample.gguf --device cpu").exits_with(0);
+    assert_has_row(&stderr, "cpu runs no kernels,");
+}
+
+#[test]
+fn bad_input_is_refused() {
+    let folder = sample_folder();
+    folder.write("page.gguf", "<html>");
+    folder.simulated("check page.gguf").is_refused(&["page.gguf", "not a GGUF"]);
+    folder.simulated("check sample.gguf --batch 1,0").is_misuse("invalid value '0'");
+}

@@ -1,0 +1,13 @@
+//! The built program, run as a user runs it. The results are the same with a GPU and without.
+
+mod check;
+mod dequantize;
+mod devices;
+#[cfg(all(target_os = "linux", feature = "cuda"))]
+mod driver;
+mod inspect;
+mod kernels;
+mod matmul;
+mod quantize;
+mod support;
+mod tour;
