@@ -22,9 +22,8 @@ pub fn run(device: &Device, report: &mut Report) -> Result<()> {
     let (config, arguments) =
         (LaunchConfig::new(blocks as u32, THREADS), (words.global(), checksums.global_mut()));
     // SAFETY: there are words for each block and a checksum for each warp, and both outlive the graph.
-    let graph = device.capture(|device| {
-        (0..CALLS).try_for_each(|_| unsafe { device.launch(read(), config, arguments) })
-    })?;
+    let launch = |device: &Device| unsafe { device.launch(read(), config, arguments) };
+    let graph = device.capture(|device| (0..CALLS).try_for_each(|_| launch(device)))?;
     let time = median_time(|| graph.time())? / CALLS;
 
     let xor = |words: &[u32]| words.iter().fold(0, |checksum, word| checksum ^ word);

@@ -18,8 +18,8 @@ pub enum Direction {
 
 /// Converts whole groups of quantized rows, of `row_bytes` each.
 pub fn convert(direction: Direction, dtype: DType, row_bytes: usize, from: &[u8], to: &mut [u8]) {
-    let convert_group: Option<fn(Direction, &[u8], &mut [u8])> =
-        weight_formats!(dispatch!(dtype, F => convert_group::<F>));
+    type Converter = fn(Direction, &[u8], &mut [u8]);
+    let convert_group = weight_formats!(dispatch!(dtype, F => convert_group::<F> as Converter));
     let convert_group = convert_group.expect("only quantized weights are tiled");
     let groups = from.par_chunks(ROWS * row_bytes).zip(to.par_chunks_mut(ROWS * row_bytes));
     groups.for_each(|(from, to)| convert_group(direction, from, to));

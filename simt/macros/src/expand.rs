@@ -173,9 +173,7 @@ impl<'a> Kernel<'a> {
         let ItemFn { attrs, vis, sig, block } = function;
         let name = &sig.ident;
         let mut handle = sig.generics.clone();
-        for syn::TypeParam { ident, .. } in sig.generics.type_params() {
-            handle.make_where_clause().predicates.push(parse_quote!(#ident: 'static));
-        }
+        handle.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!('static)));
         let (declared, _, bounds) = handle.split_for_impl();
         let this = quote!(#name::<#(#generics),*>);
         // Each instance of a function has a type of its own, so these comparisons fold away.

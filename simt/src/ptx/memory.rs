@@ -101,7 +101,9 @@ pub fn store<T: Pod, S: Space>(start: Pointer, width: usize, value: T) {
 #[inline]
 pub fn prefetch(pointer: Pointer) {
     // SAFETY: a prefetch changes no memory.
-    unsafe { asm!("prefetch.global.L2 [{}];", in(reg64) pointer.start, options(nomem, nostack)) }
+    unsafe {
+        asm!("prefetch.global.L2 [{}];", in(reg64) pointer.address(), options(nomem, nostack))
+    }
 }
 
 #[inline]
