@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use qgemm::gguf::TensorView;
-use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{Rotation, gaussian, matmul_passes, real_weights};
+use qgemm::reference;
+use qgemm::workload::{Judge, Rotation, gaussian, real_weights};
 use qgemm::{DType, Device, MatmulKernel, MatmulOptions, WEIGHT_TYPES, Weight};
 
 use crate::llama_cpp::LlamaCpp;
@@ -97,14 +97,12 @@ fn measure(
         case.w.data(),
         [checked_tokens(m).count(), n, k],
     )?;
+    let judge = Judge::new(case.w)?;
     let mut record = |implementation, (time, y): (Duration, Vec<f32>)| {
         let (name, accuracy) =
-            (format!("{series} n={n} k={k}"), Accuracy::of(&some_tokens(&y, m), &expected)?);
-        let right = if implementation == PEER {
-            accuracy.nmse < PEER_NMSE
-        } else {
-            matmul_passes(accuracy)
-        };
+            (format!("{series} n={n} k={k}"), judge.error(&some_tokens(&y, m), &expected)?);
+        let right =
+            if implementation == PEER { accuracy.nmse < PEER_NMSE } else { accuracy.passes() };
         ensure!(
             right && y.iter().all(|y| y.is_finite()),
             "{implementation} is wrong on {name}: {accuracy:?}"

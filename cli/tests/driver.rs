@@ -83,7 +83,10 @@ fn a_library_that_cannot_be_loaded_is_named() {
     let damaged = Folder::new();
     damaged.write(LIBRARY, "not a library");
     let path = damaged.path("");
-    assert_unusable(&[("LD_LIBRARY_PATH", path.to_str().unwrap())], "libcuda.so.1 can't be loaded");
+    assert_unusable(
+        &[("LD_LIBRARY_PATH", path.to_str().unwrap())],
+        "driver is missing or can't be loaded",
+    );
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! `qgemm matmul`.
 
-use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{gaussian, matmul_passes};
+use qgemm::reference;
+use qgemm::workload::{Judge, gaussian};
 use qgemm::{DType, MatmulKernel};
 use serde_json::{Value, json};
 
-use crate::support::{Folder, Run, SAMPLE_SHAPE, sample_bytes, sample_folder};
+use crate::support::{Folder, Run, SAMPLE_SHAPE, sample_folder};
 
 const N: usize = SAMPLE_SHAPE[0];
 const K: usize = SAMPLE_SHAPE[1];
@@ -22,9 +22,11 @@ fn multiply(folder: &Folder, token_shape: &[usize], flags: &str) -> Value {
     let (shape, y) = folder.read_npy("y.npy");
     assert_eq!(shape, [token_shape, &[N]].concat());
     assert_eq!(report["shape"], json!(shape));
-    let expected = reference::matmul(&x, DType::Q4_0, &sample_bytes("q4_0"), [tokens, N, K]);
-    let accuracy = Accuracy::of(&y, &expected.unwrap()).unwrap();
-    assert!(matmul_passes(accuracy), "{accuracy:?}");
+    let sample = qgemm::gguf::sample();
+    let w = sample.tensor("q4_0").unwrap();
+    let expected = reference::matmul(&x, DType::Q4_0, w.data(), [tokens, N, K]).unwrap();
+    let error = Judge::new(w).unwrap().error(&y, &expected).unwrap();
+    assert!(error.passes(), "{error:?}");
     report
 }
 

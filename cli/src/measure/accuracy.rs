@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use qgemm::gguf::TensorView;
-use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{MATMUL_NMSE, matmul_passes};
+use qgemm::reference;
+use qgemm::workload::{Judge, MATMUL_NMSE, MatmulError};
 use qgemm::{Device, MatmulKernel, Weight};
 use serde::Serialize;
 
@@ -48,7 +48,7 @@ impl<'a> Trial<'a> {
         w: &Weight,
         kernel: Option<MatmulKernel>,
     ) -> Result<Score> {
-        let x_shape = [self.tokens, w.columns()];
+        let (x_shape, judge) = ([self.tokens, w.columns()], Judge::new(self.w)?);
         let (mut actual, mut tokens_drawn) = (Vec::new(), 0);
         loop {
             let x = activations(x_shape, tokens_drawn)?;
@@ -59,10 +59,10 @@ impl<'a> Trial<'a> {
                 self.expected.extend(reference::matmul(&x, w.dtype(), self.w.data(), shape)?);
             }
 
-            let accuracy = Accuracy::of(&actual, &self.expected[..actual.len()])?;
+            let accuracy = judge.error(&actual, &self.expected[..actual.len()])?;
             if tokens_drawn >= tokens_needed(accuracy, w.rows()) {
-                let Accuracy { nmse, relative_max_error, .. } = accuracy;
-                return Ok(Score { nmse, relative_max_error, passed: matmul_passes(accuracy) });
+                let MatmulError { nmse, relative_max_error } = accuracy;
+                return Ok(Score { nmse, relative_max_error, passed: accuracy.passes() });
             }
         }
     }
@@ -72,7 +72,7 @@ impl<'a> Trial<'a> {
 ///
 /// An NMSE is a ratio of two sums of squares, and is as noisy as they have few independent terms.
 /// Rows that are nearly parallel, as in many embeddings, give only one such term for each token.
-fn tokens_needed(accuracy: Accuracy, rows: usize) -> usize {
+fn tokens_needed(accuracy: MatmulError, rows: usize) -> usize {
     const OUTPUTS_FOR_A_PASS: usize = 256;
     /// A row that is all wrong still lands near the right output for about one token in eight.
     const TOKENS_FOR_A_PASS: usize = 4;
@@ -80,7 +80,7 @@ fn tokens_needed(accuracy: Accuracy, rows: usize) -> usize {
     /// limit is more than six standard deviations away.
     const TOKENS_FOR_A_NEAR_MISS: usize = 128;
     const TOKENS_FOR_A_WIDE_MISS: usize = 8;
-    if matmul_passes(accuracy) {
+    if accuracy.passes() {
         OUTPUTS_FOR_A_PASS.div_ceil(rows).max(TOKENS_FOR_A_PASS)
     } else if accuracy.nmse < 100.0 * MATMUL_NMSE {
         TOKENS_FOR_A_NEAR_MISS

@@ -5,6 +5,7 @@
 #![allow(non_snake_case, reason = "these are the driver's names")]
 
 use std::cell::Cell;
+use std::error::Error;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{LazyLock, OnceLock};
 
@@ -25,8 +26,10 @@ const FILE_NAME: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" 
 /// The driver, or why it can't be loaded.
 pub static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     // SAFETY: loading the driver runs only its own initialisers, as linking to it would.
-    unsafe { Library::new(FILE_NAME) }
-        .map_err(|_| format!("no NVIDIA driver is installed ({FILE_NAME} can't be loaded)"))
+    unsafe { Library::new(FILE_NAME) }.map_err(|error| {
+        let cause = error.source().unwrap_or(&error);
+        format!("the NVIDIA driver is missing or can't be loaded ({cause})")
+    })
 });
 
 thread_local! {

@@ -11,9 +11,6 @@ pub struct Accuracy {
     pub nmse: f64,
     /// The largest `|actual − expected|`.
     pub max_error: f64,
-    /// [`max_error`](Self::max_error), over the root mean square of the expected values. An average
-    /// hides one wrong corner, and this doesn't.
-    pub relative_max_error: f64,
 }
 
 impl Accuracy {
@@ -35,10 +32,8 @@ impl Accuracy {
         }
         let max_error = if squared_error.is_nan() { f64::NAN } else { max_error };
         // No error is a perfect score, even against zeros.
-        let ratio = |error: f64, size: f64| if error == 0.0 { 0.0 } else { error / size };
-        let root_mean_square = (squared_expected / expected.len() as f64).sqrt();
-        let nmse = ratio(squared_error, squared_expected);
-        Ok(Self { nmse, max_error, relative_max_error: ratio(max_error, root_mean_square) })
+        let nmse = if squared_error == 0.0 { 0.0 } else { squared_error / squared_expected };
+        Ok(Self { nmse, max_error })
     }
 }
 
@@ -49,21 +44,16 @@ mod tests {
     use super::Accuracy;
 
     #[test]
-    fn errors_are_relative_to_the_expected_values() {
+    fn errors_of_a_known_result() {
         let accuracy = Accuracy::of(&[2.0, -2.5, 2.0, 2.0], &[2.0, -2.0, 2.0, 2.0]).unwrap();
         assert_relative_eq!(accuracy.nmse, 0.25 / 16.0);
         assert_relative_eq!(accuracy.max_error, 0.5);
-        assert_relative_eq!(accuracy.relative_max_error, 0.25);
     }
 
     #[test]
     fn nan_never_passes_and_equal_zeros_do() {
         let with_nan = Accuracy::of(&[f32::NAN, 1.0], &[1.0, 1.0]).unwrap();
-        assert!(
-            with_nan.nmse.is_nan()
-                && with_nan.max_error.is_nan()
-                && with_nan.relative_max_error.is_nan()
-        );
+        assert!(with_nan.nmse.is_nan() && with_nan.max_error.is_nan());
         assert_eq!(Accuracy::of(&[0.0], &[0.0]).unwrap().nmse, 0.0);
         assert!(Accuracy::of(&[0.0], &[]).is_err());
     }

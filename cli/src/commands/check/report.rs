@@ -97,7 +97,7 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "worst NMSE: {nmse:.1e} (limit {MATMUL_NMSE:e})")?;
             writeln!(
                 f,
-                "worst max error: {max_error:.3} of the outputs' RMS (limit {MATMUL_MAX_ERROR})\n"
+                "worst max error: {max_error:.3} of its row's norm (limit {MATMUL_MAX_ERROR})\n"
             )?;
         }
         if !self.skipped.is_empty() {
