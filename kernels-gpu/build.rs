@@ -1,5 +1,5 @@
 //! Compiles this crate a second time, for the GPU.
 
 fn main() {
-    simt_builder::PtxBuilder::new().families(["limit", "matmul", "quant"]).build();
+    simt_builder::PtxBuilder::new().families(["limit", "matmul", "quant", "tensor"]).build();
 }

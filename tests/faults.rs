@@ -1,8 +1,11 @@
 //! Deliberately faulty kernels, each of which the simulator must catch at the line marked with its name.
 
+use simt::barrier::{MBarrier, NamedBarrier};
+use simt::pipeline::Ring;
 use simt::sim::{Fault, FaultKind, Stream};
+use simt::tensor::{Fragment, SwizzledTile};
 use simt::{Dim3, Global, GlobalMut, Kernel, LaunchConfig, Tier};
-use simt::{async_copy, dynamic_shared, grid, kernel, shared_array, thread, warp};
+use simt::{async_copy, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup};
 use test_kernels::PTX;
 
 type Faulty = Kernel<(Global<u32>, GlobalMut<u32>)>;
@@ -27,7 +30,7 @@ fn launch(
 }
 
 fn run(kernel: Faulty, config: LaunchConfig) -> Result<(), Box<Fault>> {
-    launch(&mut Stream::new(Tier::Sm80), kernel, config, &words(), &mut words())
+    launch(&mut Stream::new(Tier::Sm90a), kernel, config, &words(), &mut words())
 }
 
 fn line_of(mark: &str) -> u32 {
@@ -275,6 +278,111 @@ caught!(shared_array_in_a_loop, Limit, one_block(1), |_, _| {
     }
 });
 
+caught!(arriving_is_not_waiting, Race, one_block(64), |_, output| {
+    let shared = shared_array::<u32, 1>();
+    if own() == 0 {
+        shared.store(0_u32, 1);
+    }
+    NamedBarrier::new(1, 64).arrive();
+    output.store(own(), shared.load(0_u32)); // marks: arriving_is_not_waiting
+});
+
+caught!(
+    named_barrier_for_too_many,
+    Divergence,
+    one_block(64),
+    |_, _| {
+        NamedBarrier::new(1, 96).sync(); // marks: named_barrier_for_too_many
+    },
+    |fault| assert!(fault.detail.contains("64 of 96 arrivals"))
+);
+
+caught!(mbarrier_used_too_soon, Race, one_block(2), |_, _| {
+    let barrier = MBarrier::at(shared_array::<u64, 1>());
+    if own() == 0 {
+        barrier.init(2);
+    }
+    barrier.arrive(); // marks: mbarrier_used_too_soon
+});
+
+/// A barrier on which `copied` of `announced` bytes have been copied, and where they went.
+fn start_bulk_copy(
+    input: Global<u32>,
+    announced: u32,
+    copied: u32,
+) -> (MBarrier, simt::Shared<u32>) {
+    let (barrier, tile) = (MBarrier::at(shared_array::<u64, 1>()), shared_array::<u32, 8>());
+    barrier.init(1);
+    barrier.arrive_expecting(announced);
+    barrier.copy(tile, input, copied); // marks: bulk_copy_of_an_odd_size
+    (barrier, tile)
+}
+
+caught!(bulk_copy_not_waited_for, PendingCopy, one_block(1), |input, output| {
+    let (_, tile) = start_bulk_copy(input, 32, 32);
+    output.store(0_u32, tile.load(0_u32)); // marks: bulk_copy_not_waited_for
+});
+
+caught!(
+    fewer_bytes_than_announced,
+    Divergence,
+    one_block(1),
+    |input, _| {
+        start_bulk_copy(input, 32, 16).0.wait(0); // marks: fewer_bytes_than_announced
+    },
+    |fault| assert!(fault.detail.contains("lacks 16 bytes"))
+);
+
+caught!(bulk_copy_of_an_odd_size, Misaligned, one_block(1), |input, _| {
+    start_bulk_copy(input, 24, 24);
+});
+
+caught!(stage_released_before_it_is_read, Race, one_block(33).shared_bytes(16), |input, output| {
+    let mut ring = Ring::new(shared_array::<u64, 2>(), dynamic_shared(), 1, 16);
+    if own() < 32 {
+        ring.init(1);
+    }
+    thread::sync_threads();
+    for _ in 0..2 {
+        if own() == 32 {
+            let (stage, full) = ring.produce(16);
+            full.copy(stage.cast(), input, 16); // marks: stage_released_before_it_is_read
+        } else {
+            let stage = ring.wait();
+            ring.release();
+            output.store(own(), stage.cast().load(0_u32));
+        }
+    }
+});
+
+caught!(half_a_warpgroup, Divergence, one_block(128), |_, _| {
+    if own() < 64 {
+        warpgroup::release_registers::<24>(); // marks: half_a_warpgroup
+    }
+});
+
+caught!(tile_off_its_alignment, Misaligned, one_block(128).shared_bytes(2048), |_, _| {
+    dynamic_shared::<u32>().store_vector(4 * own(), [0; 4]);
+    thread::sync_threads();
+    let (a, tile) = (
+        [Fragment::new([0; 4]); 4],
+        SwizzledTile::<qgemm::f16>::new(dynamic_shared().offset(64_u32)),
+    );
+    warpgroup::mma(a, tile, &mut [[0.0; 4]]); // marks: tile_off_its_alignment
+});
+
+#[test]
+fn an_instruction_past_the_tier() {
+    #[kernel]
+    fn fencing(_input: Global<u32>, _output: GlobalMut<u32>) {
+        simt::barrier::fence_async(); // marks: the fence
+    }
+
+    let outcome =
+        launch(&mut Stream::new(Tier::Sm80), fencing(), one_block(1), &words(), &mut words());
+    assert_at(outcome, FaultKind::Limit, "the fence");
+}
+
 #[kernel(max_threads = 256)]
 fn copy(input: Global<u32>, output: GlobalMut<u32>) {
     let value = input.load(thread::index_1d()); // marks: the early read
@@ -289,7 +397,7 @@ fn launches_past_the_limits() {
         LaunchConfig::new((1, 65536), 32),
         LaunchConfig::new(1, (1, 1, 65)),
         LaunchConfig::new(1, (32, 9)),
-        one_block(32).shared_bytes(100 << 10),
+        one_block(32).shared_bytes(228 << 10),
     ];
     for config in too_much {
         assert_eq!(assert_at(run(copy(), config), FaultKind::Limit, "the launch").thread, None);

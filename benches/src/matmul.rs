@@ -1,5 +1,6 @@
 //! The `matmul` suite: quantized weights, f32 activations in and f32 out.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use qgemm::{DType, Device, MatmulKernel, MatmulOptions, WEIGHT_TYPES, Weight};
 use crate::llama_cpp::LlamaCpp;
 use crate::report::{Measurement, PEER, Report};
 
-/// N × K of the attention and feed-forward matrices of an 8B Llama, and the largest of a 70B one.
-const SHAPES: [[usize; 2]; 4] = [[4096, 4096], [14336, 4096], [4096, 14336], [28672, 8192]];
+/// The attention and feed-forward matrices of an 8B Llama, and the largest of a 70B one.
+const SHAPES: &str = "4096x4096,14336x4096,4096x14336,28672x8192";
 /// The limit of llama.cpp's own tests.
 const PEER_NMSE: f64 = 5e-4;
 
@@ -28,9 +29,22 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
     batch: Vec<u32>,
 
+    /// The weights' shapes, as NxK
+    #[arg(long, value_delimiter = ',', value_parser = parse_shape, default_value = SHAPES)]
+    shapes: Vec<[usize; 2]>,
+
+    /// Kernels to measure by name, beside the library's own choice
+    #[arg(long, value_delimiter = ',')]
+    kernels: Vec<MatmulKernel>,
+
     /// Where llama.cpp's libraries are; `benches/peers/llama-cpp` builds them
     #[arg(long, value_name = "DIR")]
     llama_cpp: Option<PathBuf>,
+}
+
+fn parse_shape(text: &str) -> Result<[usize; 2]> {
+    let (n, k) = text.split_once('x').context("a shape is written like 4096x14336")?;
+    Ok([n.parse::<NonZeroUsize>()?.get(), k.parse::<NonZeroUsize>()?.get()])
 }
 
 /// One matmul to measure.
@@ -48,7 +62,7 @@ pub fn run(device: &Device, options: &Options, report: &mut Report) -> Result<()
     for dtype in types {
         let default_batches: &[u32] = if dtype == DType::Q4_0 { &[1, 4, 8, 512] } else { &[1] };
         let batches = if options.batch.is_empty() { default_batches } else { &options.batch };
-        for shape @ [_, k] in SHAPES {
+        for &shape @ [_, k] in &options.shapes {
             let bytes = real_weights(dtype, shape, 1)?;
             let w = TensorView::new("w", dtype, &shape, &bytes)?;
             let copies = 0..Rotation::new(bytes.len(), 1).copies;
@@ -63,7 +77,7 @@ pub fn run(device: &Device, options: &Options, report: &mut Report) -> Result<()
                     tokens,
                     rotation: Rotation::new(bytes.len(), tokens),
                 };
-                measure(device, &case, [&repacked, &raw], peer.as_ref(), report)?;
+                measure(device, &case, &options.kernels, [&repacked, &raw], peer.as_ref(), report)?;
             }
         }
     }
@@ -85,6 +99,7 @@ fn load_peer(device: &Device, options: &Options) -> Result<Option<LlamaCpp>> {
 fn measure(
     device: &Device,
     case: &Case<'_>,
+    named: &[MatmulKernel],
     [repacked, raw]: [&[Weight]; 2],
     peer: Option<&LlamaCpp>,
     report: &mut Report,
@@ -122,12 +137,20 @@ fn measure(
     let x = device.upload(&case.x, &[m, k])?;
     let time = |weights, options| case.rotation.time_matmul(device, &x, weights, &options);
     record("qgemm", time(repacked, MatmulOptions::default())?)?;
-    record("qgemm-raw", time(raw, MatmulOptions::default())?)?;
-    if m > 8 && MatmulKernel::GemmDp4a.supports(dtype) {
+    // Past a few tokens, raw weights and dp4a are many times slower than tensor cores: one size shows it.
+    if dtype.is_quantized() && (m <= 8 || m == 512) {
+        record("qgemm-raw", time(raw, MatmulOptions::default())?)?;
+    }
+    if dtype.is_quantized() && m == 512 {
         record(
             "qgemm-dp4a",
             time(repacked, MatmulOptions::default().kernel(MatmulKernel::GemmDp4a))?,
         )?;
+    }
+    for kernel in
+        device.matmul_kernels(&repacked[0]).into_iter().filter(|kernel| named.contains(kernel))
+    {
+        record(kernel.name(), time(repacked, MatmulOptions::default().kernel(kernel))?)?;
     }
     peer.map_or(Ok(()), |peer| record(PEER, peer.time_matmul(case)?))
 }

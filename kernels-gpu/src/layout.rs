@@ -13,6 +13,7 @@
 //! ```
 //!
 //! Sixteen of anything are a multiple of 16 bytes, so every field is aligned, and no byte is added.
+//! F16 and BF16 weights are tiled too, as if their blocks were single fields of [`FLOAT_FIELD`] bytes.
 
 use core::array::from_fn;
 use core::marker::PhantomData;
@@ -21,10 +22,20 @@ use bytemuck::{bytes_of_mut, cast_slice_mut};
 use compat::f16;
 use simt::{Global, byte_perm};
 
-use crate::format::Format;
+use crate::format::{Fields, Format};
 
 /// The rows that [`Tiled`] interleaves.
 pub const GROUP_ROWS: u32 = 16;
+
+/// The bytes of a row of plain numbers that stay together in [`Tiled`].
+pub const FLOAT_FIELD: u32 = 16;
+
+/// The byte at which byte `offset` of `row` lies, in a matrix of plain numbers.
+pub fn float_offset<L: Layout>(row: u32, row_bytes: u64, offset: usize) -> usize {
+    let (row_in_tile, field) = ((row % L::ROWS) as usize, FLOAT_FIELD as usize);
+    let in_group = (offset / field * L::ROWS as usize + row_in_tile) * field + offset % field;
+    (row as usize - row_in_tile) * row_bytes as usize + in_group
+}
 
 /// An order of a matrix's bytes. Both orders take `row_bytes` for each row.
 pub trait Layout: Copy + 'static {
@@ -107,25 +118,6 @@ impl<F: Format, L: Layout> BlockRef<F, L> {
         ours.offset(self.rows_below as usize * row_step)
     }
 
-    /// Reads the f16 field at `offset`.
-    #[track_caller]
-    pub fn half(self, offset: u32) -> f16 {
-        self.field(offset, 2).cast::<f16>().load(0_u32)
-    }
-
-    /// Reads the field of `N` words at `offset`, as widely as its alignment allows.
-    #[track_caller]
-    pub fn words<const N: usize>(self, offset: u32) -> [u32; N] {
-        let field = self.field(offset, 4 * N as u32);
-        if L::ROWS == GROUP_ROWS || F::ALIGNMENT >= 4 * N {
-            field.cast::<u32>().load_vector(0_u32)
-        } else if F::ALIGNMENT >= 4 {
-            field.cast::<[u32; N]>().load(0_u32)
-        } else {
-            load_from_even_address(field)
-        }
-    }
-
     /// Reads the whole block as ggml's struct: simple, and slow.
     #[track_caller]
     pub fn read(self) -> F {
@@ -140,6 +132,40 @@ impl<F: Format, L: Layout> BlockRef<F, L> {
             offset += length;
         }
         block
+    }
+}
+
+impl<F: Format, L: Layout> Fields<4> for BlockRef<F, L> {
+    fn first_word(self) -> u32 {
+        0
+    }
+
+    #[track_caller]
+    fn codes(self, offset: u32) -> [u32; 4] {
+        self.words(offset)
+    }
+
+    /// Reads them as widely as their alignment allows.
+    #[track_caller]
+    fn words<const N: usize>(self, offset: u32) -> [u32; N] {
+        let field = self.field(offset, 4 * N as u32);
+        if L::ROWS == GROUP_ROWS || F::ALIGNMENT >= 4 * N {
+            field.cast::<u32>().load_vector(0_u32)
+        } else if F::ALIGNMENT >= 4 {
+            field.cast::<[u32; N]>().load(0_u32)
+        } else {
+            load_from_even_address(field)
+        }
+    }
+
+    #[track_caller]
+    fn half(self, offset: u32) -> f16 {
+        self.field(offset, 2).cast().load(0_u32)
+    }
+
+    #[track_caller]
+    fn byte(self, offset: u32, index: u32) -> i8 {
+        self.field(offset, 16).cast().load(index)
     }
 }
 

@@ -1,7 +1,7 @@
 //! qgemm's kernels: a folder for each family, and a file for each kernel.
 //!
 //! Two modules serve them all: [`layout`] knows where a block of weights lies in memory, and
-//! [`format`](mod@format) how to turn its bits into bytes that `dp4a` can multiply.
+//! [`format`](mod@format) how to turn its bits into signed bytes and scales.
 //!
 //! This crate is the inside of `qgemm`, and changes with it. Programs should call that library.
 #![no_std]
@@ -11,6 +11,7 @@
 
 pub mod format;
 pub mod layout;
+pub mod problem;
 
 #[cfg(feature = "limit")]
 pub mod limit;
@@ -18,6 +19,8 @@ pub mod limit;
 pub mod matmul;
 #[cfg(feature = "quant")]
 pub mod quant;
+#[cfg(feature = "tensor")]
+pub mod tensor;
 
 #[doc(hidden)]
 pub use compat;

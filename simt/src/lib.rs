@@ -26,17 +26,22 @@
 #![cfg_attr(target_arch = "nvptx64", no_std)]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(asm_experimental_arch, core_float_math, link_llvm_intrinsics, stdarch_nvptx),
+    feature(asm_experimental_arch, core_float_math, f16, link_llvm_intrinsics, stdarch_nvptx),
     allow(internal_features)
 )]
 
 pub mod async_copy;
+pub mod barrier;
 pub mod grid;
+mod half2;
 mod math;
 mod memory;
+pub mod pipeline;
+pub mod tensor;
 pub mod thread;
 mod tier;
 pub mod warp;
+pub mod warpgroup;
 
 #[cfg(target_arch = "nvptx64")]
 #[path = "ptx/mod.rs"]
@@ -51,6 +56,7 @@ pub use host::{Arguments, Dim3, Kernel, LaunchConfig, MissingPtx, Parameter, Ptx
 #[cfg(not(target_arch = "nvptx64"))]
 use sim::backend;
 
+pub use half2::Half2;
 pub use math::{byte_perm, dp4a, f16_to_f32, fma, lop3};
 pub use memory::{Global, GlobalMut, Index, Shared, View, dynamic_shared, shared_array, space};
 pub use tier::{Tier, tier};
@@ -65,6 +71,7 @@ pub use tier::{Tier, tier};
 /// |---|---|
 /// | `max_threads = EXPR` | The most threads in a block; 1024 by default. |
 /// | `min_blocks = EXPR` | How many such blocks must fit on a multiprocessor, which caps the registers. It may depend on [`tier()`]. |
+/// | `tier = Sm80` | The lowest [`Tier`] that has the kernel; by default, all do. |
 /// | `T in [A, B]` | The instances to compile, for each generic parameter. |
 /// | `T in list!` | The same, from a macro such that `list!(m!())` expands to `m! { [a: A, b: B] }`. |
 ///

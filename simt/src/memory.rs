@@ -175,7 +175,7 @@ pub fn shared_array<T: Pod, const N: usize>() -> Shared<T> {
     View::new(backend::shared_array::<T, N>())
 }
 
-/// The shared memory that the launch asked for, aligned to 128 bytes and not yet written.
+/// The shared memory that the launch asked for, aligned to 1024 bytes and not yet written.
 #[inline]
 pub fn dynamic_shared<T: Pod>() -> Shared<T> {
     View::new(backend::dynamic_shared())

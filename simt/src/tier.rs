@@ -10,7 +10,7 @@ pub enum Tier {
     Sm75,
     /// Ampere and everything newer: adds asynchronous copies.
     Sm80,
-    /// Hopper only: adds bulk copies, and launches that overlap the kernel before.
+    /// Hopper only: adds TMA, `wgmma`, and launches that overlap the kernel before.
     Sm90a,
 }
 

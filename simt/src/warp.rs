@@ -7,7 +7,8 @@ use core::ops::Add;
 
 use bytemuck::{Pod, cast};
 
-use crate::backend;
+use crate::tensor::{Accumulator, Element, FragmentA, FragmentB};
+use crate::{Shared, backend};
 
 /// The number of lanes in a warp.
 pub const SIZE: u32 = 32;
@@ -102,4 +103,19 @@ pub fn reduce<const LANES: u32, T: Pod>(mut value: T, combine: impl Fn(T, T) -> 
 #[track_caller]
 pub fn sum<T: Pod + Add<Output = T>>(value: T) -> T {
     reduce::<SIZE, T>(value, T::add)
+}
+
+/// Loads four matrices of 8 rows by 16 bytes (`ldmatrix`). Lane `8·m + r` says where row `r` of
+/// matrix `m` is, and lane `4·r + t` gets word `t` of row `r` of each.
+#[inline]
+#[track_caller]
+pub fn load_matrices<T: Pod>(row: Shared<T>) -> [u32; 4] {
+    backend::load_matrices(row.pointer)
+}
+
+/// `C += A · Bᵀ` on a tensor core (`mma.m16n8k16`). `bf16` needs `sm_80`.
+#[inline]
+#[track_caller]
+pub fn mma<T: Element>(a: FragmentA<T>, b: FragmentB<T>, c: &mut Accumulator) {
+    backend::warp_mma::<T>(a.words, b.words, c);
 }

@@ -1,5 +1,5 @@
 //! Compiles this crate a second time, for the GPU.
 
 fn main() {
-    simt_builder::PtxBuilder::new().families(["primitives", "printing"]).build();
+    simt_builder::PtxBuilder::new().families(["primitives", "printing", "tensor_cores"]).build();
 }

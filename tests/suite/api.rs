@@ -8,7 +8,7 @@ use qgemm::workload::gaussian;
 use qgemm::{DType, Device, DeviceSpec, Error, MatmulKernel, WEIGHT_TYPES, Weight, f16};
 use rayon::prelude::*;
 
-use crate::oracle::{Matrix, Oracle, kernels, multiply, options};
+use crate::oracle::{Matrix, Oracle, check_product, kernels, options};
 
 crate::cases! {
     Everywhere: weights_come_back_as_they_went, views_share_memory, bad_tensors_are_refused,
@@ -99,6 +99,10 @@ fn bad_matmuls_are_refused(device: &Device) -> Result<()> {
         device.matmul_with(&x, &w, &mut y, &options(Some(MatmulKernel::Float))),
         "`float`",
     );
+    assert_refused(
+        device.matmul_with(&x, &w, &mut y, &options(Some(MatmulKernel::GemmMma))),
+        "`gemm-mma`",
+    );
 
     let uneven = floats(&[2, 3, 64])?.narrow(1, 0..2)?;
     assert_refused(device.matmul(&uneven, &w, &mut floats(&[2, 2, 32])?), "not evenly spaced");
@@ -145,7 +149,8 @@ fn running_out_of_memory(device: &Device) -> Result<()> {
 
 fn graphs_keep_their_tensors(device: &Device) -> Result<()> {
     let matrix = Matrix::real(DType::Q5_0, [50, 64], 2)?;
-    for kernel in kernels(device, matrix.dtype) {
+    let twin = device.upload_weight(matrix.view()?)?;
+    for kernel in kernels(device, &twin) {
         let (mut x, mut y) =
             (device.upload(&[1.0_f32; 128], &[2, 64])?, device.zeros(DType::F32, &[2, 50])?);
         let mut escaped = None;
@@ -170,12 +175,7 @@ fn graphs_keep_their_tensors(device: &Device) -> Result<()> {
             let values = gaussian(128, seed)?;
             x.write(&values)?;
             graph.launch()?;
-            Oracle::new(&values, 2, &matrix)?.check(
-                &y.to_vec()?,
-                DType::F32,
-                matrix.dtype,
-                kernel,
-            )?;
+            Oracle::new(&values, 2, &matrix)?.check(&y.to_vec()?, &x, &twin, kernel)?;
         }
     }
     Ok(())
@@ -191,18 +191,17 @@ fn only_a_gpu_has_a_clock(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// The threads are rayon's, which the simulator and the reference use too. The plain kernel makes
+/// The threads are rayon's, which the simulator and the reference use too. Several kernels make
 /// them share the device's scratch memory.
 fn many_threads_share_a_device(device: &Device) -> Result<()> {
     let matrix = Matrix::real(DType::Q4_0, [48, 256], 5)?;
-    let (w, kernels) = (device.upload_weight(matrix.view()?)?, kernels(device, matrix.dtype));
+    let w = device.upload_weight(matrix.view()?)?;
+    let kernels = kernels(device, &w);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(8).build()?;
     pool.install(|| {
         (0..48).into_par_iter().try_for_each(|job| {
             let (m, kernel) = (1 + job % 5, kernels[job % kernels.len()]);
-            let values = gaussian(m * 256, job as u64)?;
-            let y = multiply(&device.upload(&values, &[m, 256])?, &w, kernel)?;
-            Oracle::new(&values, m, &matrix)?.check(&y, DType::F32, matrix.dtype, kernel)
+            check_product(device, &gaussian(m * 256, job as u64)?, &matrix, &w, kernel)
         })
     })
 }

@@ -40,12 +40,12 @@ fn the_last_rows_of_huge_weights(device: &Device) -> Result<()> {
         }
         for (w, kernel) in weights
             .iter()
-            .flat_map(|w| kernels(device, dtype).into_iter().map(move |kernel| (w, kernel)))
+            .flat_map(|w| kernels(device, w).into_iter().map(move |kernel| (w, kernel)))
         {
-            let y = multiply(&device.upload(&x, &[1, k])?, w, kernel)?;
+            let token = device.upload(&x, &[1, k])?;
+            let y = multiply(&token, w, kernel)?;
             assert!(y[..n - LAST].iter().all(|&y| y == 0.0));
-            let checked =
-                Oracle::new(&x, 1, &last)?.check(&y[n - LAST..], DType::F32, dtype, kernel);
+            let checked = Oracle::new(&x, 1, &last)?.check(&y[n - LAST..], &token, w, kernel);
             checked.with_context(|| format!("{kernel:?} on {w:?}"))?;
         }
     }
@@ -54,7 +54,7 @@ fn the_last_rows_of_huge_weights(device: &Device) -> Result<()> {
 
 fn the_last_tokens_of_a_huge_output(device: &Device) -> Result<()> {
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let [m, n, k] = [8450, 256_000, 32];
+    let [m, n, k] = [8450, 256_000, 64];
     assert!(m * n > 1 << 31);
     let values = gaussian(m * k, 3)?;
     let (x, mut y) = (device.upload(&values, &[m, k])?, device.zeros(DType::F32, &[m, n])?);
@@ -65,12 +65,10 @@ fn the_last_tokens_of_a_huge_output(device: &Device) -> Result<()> {
             device.upload_weight(matrix.view()?)?,
             Oracle::new(&values[(m - 1) * k..], 1, &matrix)?,
         );
-        for kernel in kernels(device, dtype) {
+        for kernel in kernels(device, &w) {
             last.write(&vec![f32::NAN; n])?;
             device.matmul_with(&x, &w, &mut y, &options(kernel))?;
-            oracle
-                .check(&last.to_vec()?, DType::F32, dtype, kernel)
-                .with_context(|| format!("{kernel:?}"))?;
+            oracle.check(&last.to_vec()?, &x, &w, kernel).with_context(|| format!("{kernel:?}"))?;
         }
     }
 
@@ -85,10 +83,10 @@ fn the_last_tokens_of_a_huge_output(device: &Device) -> Result<()> {
 
 fn more_tokens_than_a_grid_axis(device: &Device) -> Result<()> {
     let m = 8 * 65535 + 3;
-    let (values, matrix) = (gaussian(m * 32, 5)?, Matrix::real(DType::Q4_0, [2, 32], 6)?);
-    let (x, w) = (device.upload(&values, &[m, 32])?, device.upload_weight(matrix.view()?)?);
+    let (values, matrix) = (gaussian(m * 64, 5)?, Matrix::real(DType::Q4_0, [18, 64], 6)?);
+    let (x, w) = (device.upload(&values, &[m, 64])?, device.upload_weight(matrix.view()?)?);
     let oracle = Oracle::new(&values, m, &matrix)?;
-    kernels(device, w.dtype()).into_iter().try_for_each(|kernel| {
-        oracle.check(&multiply(&x, &w, kernel)?, DType::F32, w.dtype(), kernel)
-    })
+    kernels(device, &w)
+        .into_iter()
+        .try_for_each(|kernel| oracle.check(&multiply(&x, &w, kernel)?, &x, &w, kernel))
 }

@@ -9,6 +9,7 @@ mod matmul;
 mod oracle;
 mod primitives;
 mod quant;
+mod tensor_cores;
 
 use std::env;
 use std::process::ExitCode;
@@ -78,9 +79,16 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         .ok()
         .and_then(|device| device.info().gpu.as_ref())
         .map(|gpu| gpu.memory_bytes);
-    let all = [primitives::CASES, quant::CASES, matmul::CASES, api::CASES, huge::CASES]
-        .into_iter()
-        .flatten();
+    let all = [
+        primitives::CASES,
+        tensor_cores::CASES,
+        quant::CASES,
+        matmul::CASES,
+        api::CASES,
+        huge::CASES,
+    ]
+    .into_iter()
+    .flatten();
     let applies = |case: &&Case| match case.scope {
         Scope::Everywhere => true,
         Scope::Kernels => prefix != "cpu",

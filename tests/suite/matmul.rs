@@ -11,36 +11,53 @@ use qgemm::gguf::TensorView;
 use qgemm::workload::gaussian;
 use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES, Weight, f16, reference};
 
-use crate::oracle::{Matrix, Oracle, kernels, multiply, options, poisoned};
+use crate::oracle::{Matrix, Oracle, check_product, kernels, multiply, options, poisoned};
 
 crate::cases! {
     Everywhere: every_format, every_small_batch, tiles_that_hang_over, lengths_no_warp_divides,
         floats_of_any_length, empty_shapes, random_shapes, views_with_gaps, batch_dimensions,
         sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
-        chained_calls_see_each_other;
+        chained_calls_see_each_other, every_tile_of_tokens, whole_and_split_tiles, weights_past_f16;
 }
 
 fn quantized_types() -> impl Iterator<Item = DType> {
     WEIGHT_TYPES.iter().copied().filter(|dtype| dtype.is_quantized())
 }
 
-/// The kernels that promise to cope with any finite activations.
-fn tuned_kernels(device: &Device, dtype: DType) -> impl Iterator<Item = Option<MatmulKernel>> {
-    kernels(device, dtype).into_iter().filter(|&kernel| kernel != Some(MatmulKernel::Plain))
+/// Picks among the kernels that can multiply a weight.
+type Selection = fn(&Option<MatmulKernel>) -> bool;
+
+const ALL: Selection = |_| true;
+const CHOSEN: Selection = Option::is_none;
+/// These promise to cope with any finite activations.
+const TUNED: Selection = |&kernel| kernel != Some(MatmulKernel::Plain);
+const TENSOR_CORES: Selection =
+    |kernel| matches!(kernel, Some(MatmulKernel::GemmMma | MatmulKernel::GemmWgmma));
+
+fn tuned_kernels(
+    device: &Device,
+    w: &Weight,
+) -> impl Iterator<Item = Option<MatmulKernel>> + use<> {
+    kernels(device, w).into_iter().filter(TUNED)
 }
 
-/// Checks `kernels` on both layouts of `w`, for `x` as f32s and, where it can be, as Q8_1 blocks.
+/// Checks some kernels on both layouts of `w`, with `x` as each of `x_dtypes` that it can be.
 fn check_values(
     device: &Device,
     x: &[f32],
     m: usize,
     w: &Matrix,
-    kernels: &[Option<MatmulKernel>],
+    selection: Selection,
     x_dtypes: &[DType],
 ) -> Result<()> {
     let (k, weights) = (w.shape[1], w.upload(device)?);
-    for &x_dtype in x_dtypes.iter().filter(|dtype| dtype.bytes_for(k).is_some()) {
+    let runs_on = |weight| {
+        kernels(device, weight).into_iter().filter(selection).map(move |kernel| (weight, kernel))
+    };
+    let runs: Vec<_> = weights.iter().flat_map(runs_on).collect();
+    for &x_dtype in x_dtypes.iter().filter(|dtype| dtype.bytes_for(k).is_some() && !runs.is_empty())
+    {
         let bytes = if x_dtype == DType::F32 {
             pod_collect_to_vec(x)
         } else {
@@ -48,24 +65,21 @@ fn check_values(
         };
         let oracle = Oracle::new(&reference::dequantize(x_dtype, &bytes)?, m, w)?;
         let x = device.upload_tensor(TensorView::new("x", x_dtype, &[m, k], &bytes)?)?;
-        for (weight, &kernel) in
-            weights.iter().flat_map(|weight| kernels.iter().map(move |kernel| (weight, kernel)))
-        {
-            let checked = multiply(&x, weight, kernel)
-                .and_then(|y| oracle.check(&y, x_dtype, w.dtype, kernel));
+        for &(weight, kernel) in &runs {
+            let checked =
+                multiply(&x, weight, kernel).and_then(|y| oracle.check(&y, &x, weight, kernel));
             checked.with_context(|| format!("{kernel:?} on {x:?} and {weight:?}"))?;
         }
     }
     Ok(())
 }
 
-const BOTH: &[DType] = &[DType::F32, DType::Q8_1];
-
 fn check_with(
     device: &Device,
     dtype: DType,
     [m, n, k]: [usize; 3],
-    kernels: &[Option<MatmulKernel>],
+    selection: Selection,
+    x_dtypes: &[DType],
 ) -> Result<()> {
     let seed = (m + 1000 * n + 1_000_000 * k) as u64;
     check_values(
@@ -73,13 +87,16 @@ fn check_with(
         &gaussian(m * k, seed)?,
         m,
         &Matrix::real(dtype, [n, k], seed)?,
-        kernels,
-        BOTH,
+        selection,
+        x_dtypes,
     )
 }
 
+const F32: &[DType] = &[DType::F32];
+const BOTH: &[DType] = &[DType::F32, DType::Q8_1];
+
 fn check(device: &Device, dtype: DType, shape: [usize; 3]) -> Result<()> {
-    check_with(device, dtype, shape, &kernels(device, dtype))
+    check_with(device, dtype, shape, ALL, BOTH)
 }
 
 fn every_format(device: &Device) -> Result<()> {
@@ -88,7 +105,7 @@ fn every_format(device: &Device) -> Result<()> {
 
 fn every_small_batch(device: &Device) -> Result<()> {
     for dtype in quantized_types() {
-        (1..=9).try_for_each(|m| check_with(device, dtype, [m, 35, 512], &[None]))?;
+        (1..=9).try_for_each(|m| check_with(device, dtype, [m, 35, 512], CHOSEN, BOTH))?;
     }
     Ok(())
 }
@@ -107,7 +124,7 @@ fn lengths_no_warp_divides(device: &Device) -> Result<()> {
         };
         dtypes.iter().try_for_each(|&dtype| check(device, dtype, [1, 17, k]))?;
     }
-    check_with(device, DType::Q5_K, [2, 17, 17 * 256], &[None])
+    check_with(device, DType::Q5_K, [2, 17, 17 * 256], CHOSEN, BOTH)
 }
 
 fn floats_of_any_length(device: &Device) -> Result<()> {
@@ -148,12 +165,46 @@ fn random_shapes(device: &Device) -> Result<()> {
 fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
     for (dtype, m, shape) in [(DType::Q4_0, 1, [4500, 4352]), (DType::Q4_K, 8, [13000, 2048])] {
         let w = Matrix::real(dtype, shape, 3)?;
-        let x = gaussian(m * shape[1], 4)?;
-        let y =
-            multiply(&device.upload(&x, &[m, shape[1]])?, &device.upload_weight(w.view()?)?, None)?;
-        Oracle::new(&x, m, &w)?.check(&y, DType::F32, dtype, None)?;
+        check_product(
+            device,
+            &gaussian(m * shape[1], 4)?,
+            &w,
+            &device.upload_weight(w.view()?)?,
+            None,
+        )?;
     }
     Ok(())
+}
+
+/// Each number of tokens has a kernel of its own, for each format. K is long enough to go round the rings.
+fn every_tile_of_tokens(device: &Device) -> Result<()> {
+    for &dtype in WEIGHT_TYPES {
+        let k = 704_usize.next_multiple_of(dtype.block_values());
+        [9, 31, 50, 130]
+            .into_iter()
+            .try_for_each(|m| check_with(device, dtype, [m, 32, k], TENSOR_CORES, F32))?;
+    }
+    Ok(())
+}
+
+/// Stripes that cross from one tile to the next; more than eight to a tile; and after a wave of whole tiles.
+fn whole_and_split_tiles(device: &Device) -> Result<()> {
+    let cases = [
+        (DType::Q4_0, [20, 528, 1216]),
+        (DType::Q6_K, [70, 272, 2560]),
+        (DType::F16, [3, 48, 8384]),
+        (DType::Q4_1, [2, 34_320, 1088]),
+    ];
+    cases
+        .into_iter()
+        .try_for_each(|(dtype, shape)| check_with(device, dtype, shape, TENSOR_CORES, F32))
+}
+
+fn weights_past_f16(device: &Device) -> Result<()> {
+    let matrix = constant_weights(DType::Q4_0, 1e5, [16, 64])?;
+    let w = device.upload_weight(matrix.view()?)?;
+    assert!(!kernels(device, &w).iter().any(TENSOR_CORES));
+    check_product(device, &gaussian(40 * 64, 19)?, &matrix, &w, None)
 }
 
 /// All three matrices are windows of wider ones, and no row is aligned any better than it must be.
@@ -166,11 +217,15 @@ fn views_with_gaps(device: &Device) -> Result<()> {
         let mut w = poisoned(device, dtype, &[n, k + 3 * unit])?.narrow(1, unit..k + unit)?;
         x.write(&values)?;
         w.write_bytes(&matrix.bytes)?;
-        for kernel in kernels(device, dtype) {
+        let weights = [Weight::raw(w)?, device.upload_weight(matrix.view()?)?];
+        for (w, kernel) in weights
+            .iter()
+            .flat_map(|w| kernels(device, w).into_iter().map(move |kernel| (w, kernel)))
+        {
             let around = poisoned(device, DType::F32, &[m + 2, n + 5])?;
             let mut y = around.narrow(0, 1..m + 1)?.narrow(1, 2..n + 2)?;
-            device.matmul_with(&x, &Weight::raw(w.clone())?, &mut y, &options(kernel))?;
-            Oracle::new(&values, m, &matrix)?.check(&y.to_vec()?, DType::F32, dtype, kernel)?;
+            device.matmul_with(&x, w, &mut y, &options(kernel))?;
+            Oracle::new(&values, m, &matrix)?.check(&y.to_vec()?, &x, w, kernel)?;
             assert_eq!(
                 around.to_vec::<f32>()?.iter().filter(|value| !value.is_nan()).count(),
                 m * n
@@ -182,9 +237,9 @@ fn views_with_gaps(device: &Device) -> Result<()> {
 
 fn batch_dimensions(device: &Device) -> Result<()> {
     let (x, w) = (gaussian(64 * 32 * 32, 7)?, Matrix::real(DType::Q8_0, [16, 32], 8)?);
-    let y =
-        multiply(&device.upload(&x, &[64, 32, 1, 32])?, &device.upload_weight(w.view()?)?, None)?;
-    Oracle::new(&x, 64 * 32, &w)?.check(&y, DType::F32, w.dtype, None)
+    let oracle = Oracle::new(&x, 64 * 32, &w)?;
+    let (x, w) = (device.upload(&x, &[64, 32, 1, 32])?, device.upload_weight(w.view()?)?);
+    oracle.check(&multiply(&x, &w, None)?, &x, &w, None)
 }
 
 fn constant_weights(dtype: DType, value: f32, shape: [usize; 2]) -> Result<Matrix> {
@@ -203,7 +258,7 @@ fn sums_past_f16(device: &Device) -> Result<()> {
     assert!(blocks.to_vec::<BlockQ8_1>()?[0].s.is_infinite());
     for dtype in [DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1] {
         let w = device.upload_weight(constant_weights(dtype, 1.0, [1, 32])?.view()?)?;
-        for kernel in tuned_kernels(device, dtype) {
+        for kernel in tuned_kernels(device, &w) {
             assert_relative_eq!(multiply(&floats, &w, kernel)?[0], 131_072.0, max_relative = 1e-3);
             assert_relative_eq!(multiply(&blocks, &w, kernel)?[0], 131_072.0, max_relative = 1e-3);
         }
@@ -216,7 +271,7 @@ fn one_large_activation(device: &Device) -> Result<()> {
     for m in [1, 8, 9, 63, 64, 512] {
         let x: Vec<f32> =
             (0..m * 64).map(|i| if i % 64 == i / 64 % 64 { 1e5 } else { 0.0 }).collect();
-        for kernel in tuned_kernels(device, DType::Q4_0) {
+        for kernel in tuned_kernels(device, &w) {
             let y = multiply(&device.upload(&x, &[m, 64])?, &w, kernel)?;
             assert_relative_eq!(y[..], vec![1000.0; m * 16][..], max_relative = 1e-3);
         }
@@ -229,20 +284,19 @@ fn activations_near_the_ends_of_f32(device: &Device) -> Result<()> {
         quantized_types().flat_map(|dtype| [(dtype, 1e36), (dtype, 1e-30), (dtype, 0.0)])
     {
         let x: Vec<_> = gaussian(256, 9)?.iter().map(|value| value * factor).collect();
-        let kernels: Vec<_> = tuned_kernels(device, dtype).collect();
-        check_values(device, &x, 1, &Matrix::real(dtype, [16, 256], 10)?, &kernels, &[DType::F32])?;
+        check_values(device, &x, 1, &Matrix::real(dtype, [16, 256], 10)?, TUNED, F32)?;
     }
     Ok(())
 }
 
 fn nan_reaches_its_token_alone(device: &Device) -> Result<()> {
-    let mut x = gaussian(3 * 96, 11)?;
-    x[96 + 5] = f32::NAN;
+    let mut x = gaussian(3 * 192, 11)?;
+    x[192 + 5] = f32::NAN;
     let (x, w) = (
-        device.upload(&x, &[3, 96])?,
-        device.upload_weight(Matrix::real(DType::Q4_0, [16, 96], 12)?.view()?)?,
+        device.upload(&x, &[3, 192])?,
+        device.upload_weight(Matrix::real(DType::Q4_0, [16, 192], 12)?.view()?)?,
     );
-    for kernel in tuned_kernels(device, DType::Q4_0) {
+    for kernel in tuned_kernels(device, &w) {
         let is_nan: Vec<_> = multiply(&x, &w, kernel)?.iter().map(|value| value.is_nan()).collect();
         assert_eq!(is_nan, [[false; 16], [true; 16], [false; 16]].concat(), "{kernel:?}");
     }
@@ -264,7 +318,7 @@ fn sums_as_llama_cpp_stores_them(device: &Device) -> Result<()> {
     for dtype in quantized_types() {
         let matrix = Matrix::real(dtype, [n, k], 14)?;
         let w = device.upload_weight(matrix.view()?)?;
-        for kernel in kernels(device, dtype) {
+        for kernel in kernels(device, &w) {
             let y = multiply(&theirs, &w, kernel)?;
             if (kernel, dtype) == (Some(MatmulKernel::Plain), DType::Q4_0) {
                 // Only the compensation formula reads `s`. The codes' rounding errors are then weighted
@@ -282,7 +336,7 @@ fn sums_as_llama_cpp_stores_them(device: &Device) -> Result<()> {
 fn same_bits_every_time(device: &Device) -> Result<()> {
     let x = device.upload(&gaussian(2 * 4096, 15)?, &[2, 4096])?;
     let w = device.upload_weight(Matrix::real(DType::Q4_K, [64, 4096], 16)?.view()?)?;
-    for kernel in kernels(device, w.dtype()) {
+    for kernel in kernels(device, &w) {
         let first = multiply(&x, &w, kernel)?;
         for _ in 0..3 {
             assert_eq!(multiply(&x, &w, kernel)?, first, "{kernel:?}");
@@ -294,23 +348,29 @@ fn same_bits_every_time(device: &Device) -> Result<()> {
 /// Layers that overlap on the GPU, and reuse two buffers, must give what they give one at a time.
 fn chained_calls_see_each_other(device: &Device) -> Result<()> {
     let width = if device.info().gpu.is_some() { 4096 } else { 256 };
-    let weights = Matrix::real(DType::Q4_0, [width, width], 17)?.upload(device)?;
-    let layers = [MatmulKernel::GemvDp4a, MatmulKernel::GemvDp4a, MatmulKernel::GemmDp4a].repeat(3);
+    // Weights of this size keep the activations near 1 through any number of layers.
+    let values: Vec<_> =
+        gaussian(width * width, 17)?.iter().map(|value| value / (width as f32).sqrt()).collect();
+    let bytes = reference::quantize(DType::Q4_0, &values)?;
+    let weights = Matrix { dtype: DType::Q4_0, shape: [width, width], bytes }.upload(device)?;
+    // Every kernel follows every other, on both layouts.
+    let all: Vec<_> = weights
+        .iter()
+        .flat_map(|w| tuned_kernels(device, w).flatten().map(move |kernel| (w, kernel)))
+        .collect();
+    let layers: Vec<_> =
+        all.iter().flat_map(|&first| all.iter().flat_map(move |&second| [first, second])).collect();
     let start = gaussian(width, 18)?;
 
     let mut expected = start.clone();
-    for (layer, &kernel) in layers.iter().enumerate() {
-        expected = multiply(
-            &device.upload(&expected, &[1, width])?,
-            &weights[layer / 4 % 2],
-            Some(kernel),
-        )?;
+    for &(w, kernel) in &layers {
+        expected = multiply(&device.upload(&expected, &[1, width])?, w, Some(kernel))?;
     }
     let (mut x, mut y) =
         (device.upload(&start, &[1, width])?, poisoned(device, DType::F32, &[1, width])?);
     let graph = device.capture(|device| {
-        layers.iter().enumerate().try_for_each(|(layer, &kernel)| {
-            device.matmul_with(&x, &weights[layer / 4 % 2], &mut y, &options(Some(kernel)))?;
+        layers.iter().try_for_each(|&(w, kernel)| {
+            device.matmul_with(&x, w, &mut y, &options(Some(kernel)))?;
             std::mem::swap(&mut x, &mut y);
             Ok(())
         })

@@ -13,12 +13,9 @@ pub fn poisoned(device: &Device, dtype: DType, shape: &[usize]) -> Result<Tensor
     Ok(tensor)
 }
 
-/// The kernels that can multiply `dtype` on `device`, after `None` for the library's own choice.
-pub fn kernels(device: &Device, dtype: DType) -> Vec<Option<MatmulKernel>> {
-    let named = MatmulKernel::ALL
-        .iter()
-        .filter(|kernel| device.info().tier.is_some() && kernel.supports(dtype));
-    [None].into_iter().chain(named.copied().map(Some)).collect()
+/// The kernels that can multiply `w` on `device`, after `None` for the library's own choice.
+pub fn kernels(device: &Device, w: &Weight) -> Vec<Option<MatmulKernel>> {
+    [None].into_iter().chain(device.matmul_kernels(w).into_iter().map(Some)).collect()
 }
 
 pub fn options(kernel: Option<MatmulKernel>) -> MatmulOptions {
@@ -53,6 +50,19 @@ impl Matrix {
     pub fn upload(&self, device: &Device) -> Result<[Weight; 2]> {
         Ok([device.upload_weight(self.view()?)?, Weight::raw(device.upload_tensor(self.view()?)?)?])
     }
+}
+
+/// Multiplies `values` with `w`, the device's copy of `matrix`, and checks the result.
+pub fn check_product(
+    device: &Device,
+    values: &[f32],
+    matrix: &Matrix,
+    w: &Weight,
+    kernel: Option<MatmulKernel>,
+) -> Result<()> {
+    let tokens = values.len() / w.columns();
+    let x = device.upload(values, &[tokens, w.columns()])?;
+    Oracle::new(values, tokens, matrix)?.check(&multiply(&x, w, kernel)?, &x, w, kernel)
 }
 
 /// The right product, and how far from it each output may be.
@@ -95,20 +105,30 @@ impl Oracle {
         Ok(Self { expected, magnitudes, deviations })
     }
 
-    /// Checks what `kernel` made of activations in `x_dtype` and weights in `w_dtype`.
+    /// Checks what `kernel`, or else the library's choice, made of `x` and `w`.
     pub fn check(
         &self,
         y: &[f32],
-        x_dtype: DType,
-        w_dtype: DType,
+        x: &Tensor,
+        w: &Weight,
         kernel: Option<MatmulKernel>,
     ) -> Result<()> {
         /// With fewer outputs, an NMSE is too noisy to mean anything.
         const ENOUGH_OUTPUTS: usize = 100;
-        // The plain kernel works with Q8_1's f16 fields, and all others in f32.
-        let rounding = if kernel == Some(MatmulKernel::Plain) { 2_f64.powi(-10) } else { 1e-6 };
-        let allowed_deviations =
-            if x_dtype == DType::F32 && w_dtype.is_quantized() { 6.0 } else { 0.0 };
+        let tokens = x.shape().iter().rev().skip(1).product();
+        let kernel = kernel.or(x.device().matmul_kernel(tokens, w));
+        let on_tensor_cores =
+            matches!(kernel, Some(MatmulKernel::GemmMma | MatmulKernel::GemmWgmma));
+        // The plain kernel works with Q8_1's f16 fields, tensor cores in 16 bits, and all else in f32.
+        let rounding = match (on_tensor_cores, w.dtype()) {
+            (true, DType::BF16) => 2_f64.powi(-8),
+            _ if on_tensor_cores || kernel == Some(MatmulKernel::Plain) => 2_f64.powi(-10),
+            _ => 1e-6,
+        };
+        // Rows past the last whole group go through dp4a in any case.
+        let uses_dp4a =
+            w.dtype().is_quantized() && !(on_tensor_cores && w.rows().is_multiple_of(16));
+        let allowed_deviations = if uses_dp4a && x.dtype() == DType::F32 { 6.0 } else { 0.0 };
         let nmse = Accuracy::of(y, &self.expected)?.nmse;
         for (i, (&found, &expected)) in y.iter().zip(&self.expected).enumerate() {
             let bound = rounding * self.magnitudes[i] + allowed_deviations * self.deviations[i];

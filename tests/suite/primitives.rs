@@ -14,14 +14,14 @@ crate::cases! {
         asynchronous_copies, overlapping_launches, tier, printing;
 }
 
-fn upload<T: Pod>(device: &Device, data: &[T]) -> Result<Tensor> {
+pub fn upload<T: Pod>(device: &Device, data: &[T]) -> Result<Tensor> {
     let mut tensor = device.zeros(DType::I8, &[size_of_val(data)])?;
     tensor.write_bytes(cast_slice(data))?;
     Ok(tensor)
 }
 
 /// The `count` outputs of a kernel, which start out poisoned.
-fn outputs<T: Pod, A: simt::Arguments>(
+pub fn outputs<T: Pod, A: simt::Arguments>(
     device: &Device,
     count: usize,
     kernel: Kernel<A>,

@@ -147,13 +147,22 @@ impl Device {
 
     /// Memory for what one op passes between its kernels. All ops share it, since they never run
     /// together, and it is allocated only when it has to grow.
-    pub(crate) fn scratch(&self, bytes: usize) -> Result<Region> {
+    pub(crate) fn scratch<const N: usize>(&self, sizes: [usize; N]) -> Result<[Region; N]> {
+        /// Parts start on cache lines of their own.
+        const LINE: usize = 128;
+        let mut bytes = 0_usize;
+        let starts = sizes.map(|size| {
+            let start = bytes;
+            bytes = start.saturating_add(size.next_multiple_of(LINE));
+            start
+        });
         let mut scratch = lock(&self.shared.scratch);
         let region = match scratch.take().filter(|region| region.len() >= bytes) {
             Some(region) => region,
             None => self.allocate(bytes)?,
         };
-        Ok(scratch.insert(region).part(0, bytes))
+        let region = scratch.insert(region);
+        Ok(std::array::from_fn(|i| region.part(starts[i], sizes[i])))
     }
 
     /// A handle that runs ops at once, for a tensor to keep.

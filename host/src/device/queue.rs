@@ -29,7 +29,7 @@ impl Queue {
         match self {
             Self::Gpu(gpu) => {
                 let name = kernel.name();
-                if let Some(limit) = config.broken_limit(kernel.max_threads(), gpu.tier()) {
+                if let Some(limit) = kernel.broken_limit(&config, gpu.tier()) {
                     return Err(Error::Invalid(format!("can't launch `{name}`: {limit}")));
                 }
                 let entry = Entry {

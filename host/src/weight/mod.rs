@@ -1,11 +1,13 @@
 //! The matrices that activations are multiplied with.
 
+mod range;
 mod tiling;
 
 use std::fmt;
 
 use compat::DType;
 use compat::gguf::TensorView;
+use kernels::tensor::CHUNK;
 use tiling::Direction;
 
 use crate::error::ensure;
@@ -23,6 +25,8 @@ pub struct Weight {
     tensor: Tensor,
     /// These first rows are in the tiled order. The rest are in ggml's.
     tiled_rows: usize,
+    /// Whether a tiled row may hold a quantized value that is too large for an f16.
+    exceeds_f16: bool,
 }
 
 impl Device {
@@ -33,13 +37,18 @@ impl Device {
     pub fn upload_weight(&self, source: TensorView<'_>) -> Result<Weight> {
         let dtype = source.dtype();
         check_matrix(dtype, source.shape())?;
-        let mut weight = Weight { tensor: self.zeros(dtype, source.shape())?, tiled_rows: 0 };
-        if dtype.is_quantized() && weight.columns() > 0 && !self.is_reference() {
+        let mut weight = Weight {
+            tensor: self.zeros(dtype, source.shape())?,
+            tiled_rows: 0,
+            exceeds_f16: false,
+        };
+        if tiling::applies(dtype, weight.columns()) && !self.is_reference() {
             weight.tiled_rows = weight.rows() - weight.rows() % tiling::ROWS;
         }
 
         let [tiled, raw] = weight.parts(self)?;
         let (for_tiles, rest) = source.data().split_at(tiled.region.len());
+        weight.exceeds_f16 = range::may_exceed_f16(dtype, for_tiles);
         let chunk_bytes = STAGING_BYTES.next_multiple_of((tiling::ROWS * tiled.stride).max(1));
         let mut staging = host_buffer(chunk_bytes.min(for_tiles.len()))?;
         for (index, chunk) in for_tiles.chunks(chunk_bytes).enumerate() {
@@ -55,11 +64,11 @@ impl Device {
 impl Weight {
     /// Uses a matrix that is on the device already, in place and in ggml's own order.
     ///
-    /// Later writes to the tensor change the weight. Kernels are somewhat slower on it than on what
-    /// [`Device::upload_weight`] makes.
+    /// Later writes to the tensor change the weight. It can't use tensor cores, and other kernels are
+    /// somewhat slower on it than on what [`Device::upload_weight`] makes.
     pub fn raw(tensor: Tensor) -> Result<Self> {
         check_matrix(tensor.dtype(), tensor.shape())?;
-        Ok(Self { tensor, tiled_rows: 0 })
+        Ok(Self { tensor, tiled_rows: 0, exceeds_f16: false })
     }
 
     /// The type of its values.
@@ -89,6 +98,18 @@ impl Weight {
             }
         }
         Ok(bytes)
+    }
+
+    /// What keeps tensor cores from multiplying it, if anything.
+    pub(crate) fn why_not_on_tensor_cores(&self) -> Option<&'static str> {
+        if self.tiled_rows == 0 || !self.columns().is_multiple_of(CHUNK as usize) {
+            Some(
+                "tensor cores need a matrix from `upload_weight`, with 16 rows or more of a multiple of 64 values",
+            )
+        } else {
+            self.exceeds_f16
+                .then_some("its scales allow values past 65504, which tensor cores can't hold")
+        }
     }
 
     /// The tiled rows and the raw ones, for an op of `device`.

@@ -1,8 +1,8 @@
 //! Converting between ggml's order and the [tiled](kernels::layout::Tiled) one.
 
 use compat::DType;
-use kernels::format::Format;
-use kernels::layout::GROUP_ROWS;
+use kernels::format::{Format, SLICE};
+use kernels::layout::{FLOAT_FIELD, GROUP_ROWS};
 use kernels::weight_formats;
 use rayon::prelude::*;
 
@@ -16,20 +16,30 @@ pub enum Direction {
     Untile,
 }
 
-/// Converts whole groups of quantized rows, of `row_bytes` each.
+/// Whether matrices of this type and width have a tiled form.
+pub fn applies(dtype: DType, columns: usize) -> bool {
+    dtype != DType::F32 && columns > 0 && columns.is_multiple_of(SLICE as usize)
+}
+
+/// Converts whole groups of rows, of `row_bytes` each.
 pub fn convert(direction: Direction, dtype: DType, row_bytes: usize, from: &[u8], to: &mut [u8]) {
+    // Each instance has its fields' lengths as constants, which makes their copies cheap.
     type Converter = fn(Direction, &[u8], &mut [u8]);
-    let convert_group = weight_formats!(dispatch!(dtype, F => convert_group::<F> as Converter));
-    let convert_group = convert_group.expect("only quantized weights are tiled");
+    let for_floats: Converter =
+        |direction, from, to| convert_group(direction, &[FLOAT_FIELD], from, to);
+    let for_blocks: Option<Converter> = weight_formats!(
+        dispatch!(dtype, F => |direction, from, to| convert_group(direction, F::FIELDS, from, to))
+    );
+    let convert_group = for_blocks.unwrap_or(for_floats);
     let groups = from.par_chunks(ROWS * row_bytes).zip(to.par_chunks_mut(ROWS * row_bytes));
     groups.for_each(|(from, to)| convert_group(direction, from, to));
 }
 
-fn convert_group<F: Format>(direction: Direction, from: &[u8], to: &mut [u8]) {
-    let row_bytes = from.len() / ROWS;
-    for block in (0..row_bytes).step_by(F::BYTES) {
-        let mut field = block;
-        for length in F::FIELDS.iter().map(|&length| length as usize) {
+#[inline(always)]
+fn convert_group(direction: Direction, fields: &[u32], from: &[u8], to: &mut [u8]) {
+    let (row_bytes, mut field) = (from.len() / ROWS, 0);
+    while field < row_bytes {
+        for length in fields.iter().map(|&length| length as usize) {
             for row in 0..ROWS {
                 let (raw, tiled) = (row * row_bytes + field, ROWS * field + row * length);
                 let (source, target) = match direction {

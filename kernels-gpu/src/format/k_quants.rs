@@ -4,8 +4,7 @@ use core::array::from_fn;
 
 use compat::{BlockQ4K, BlockQ5K, BlockQ6K, f16};
 
-use super::{Float, Format, Run, centered, centered_scale, halves, nibbles, splat};
-use crate::layout::{BlockRef, Layout};
+use super::{Fields, Float, Format, Run, halves, nibbles, splat};
 
 /// In Q4_K and Q5_K, two slices hold two sub-blocks of 32: each has one half of both.
 fn halves_of_two_sub_blocks(slice: u32) -> [u32; 2] {
@@ -14,11 +13,11 @@ fn halves_of_two_sub_blocks(slice: u32) -> [u32; 2] {
 }
 
 /// The runs of a Q4_K or Q5_K slice, given the block's first 16 bytes and word `i` of each run's codes.
-fn runs_with_minimums(
+fn runs_with_minimums<const W: usize>(
     header: [u32; 4],
     slice: u32,
     word: impl Fn(usize, usize) -> u32,
-) -> [Run; 2] {
+) -> [Run<W>; 2] {
     let [d, dmin] = halves(header[0]);
     // The 6-bit scales (0) or minimums (1) of this slice's half of the block, one in each byte.
     let six_bits = |which: usize| {
@@ -40,15 +39,16 @@ fn runs_with_minimums(
 
 impl Format for BlockQ4K {
     const FIELDS: &[u32] = &[16; 9];
+    const BITS: u32 = 4;
     const HAS_MIN: bool = true;
-    type Packed = [[u32; 4]; 2];
+    type Packed<const W: usize> = ([u32; 4], [u32; W]);
 
-    fn fetch<L: Layout>(block: BlockRef<Self, L>, slice: u32) -> Self::Packed {
-        [block.words(0), block.words(16 + 16 * slice)]
+    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W> {
+        (block.words(0), block.codes(16 + 16 * slice))
     }
 
-    fn unpack([header, qs]: Self::Packed, slice: u32) -> [Run; 2] {
-        runs_with_minimums(header, slice, |run, i| nibbles(qs[i], run))
+    fn unpack<const W: usize>((header, qs): Self::Packed<W>, slice: u32) -> [Run<W>; 2] {
+        runs_with_minimums(header, slice, |_, i| qs[i])
     }
 
     fn runs(slice: u32) -> [u32; 2] {
@@ -58,14 +58,15 @@ impl Format for BlockQ4K {
 
 impl Format for BlockQ5K {
     const FIELDS: &[u32] = &[16; 11];
+    const BITS: u32 = 5;
     const HAS_MIN: bool = true;
-    type Packed = [[u32; 4]; 3];
+    type Packed<const W: usize> = ([u32; 4], [u32; W], [u32; W]);
 
-    fn fetch<L: Layout>(block: BlockRef<Self, L>, slice: u32) -> Self::Packed {
-        [block.words(0), block.words(16 + 16 * (slice % 2)), block.words(48 + 16 * slice)]
+    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W> {
+        (block.words(0), block.codes(16 + 16 * (slice % 2)), block.codes(48 + 16 * slice))
     }
 
-    fn unpack([header, qh, qs]: Self::Packed, slice: u32) -> [Run; 2] {
+    fn unpack<const W: usize>((header, qh, qs): Self::Packed<W>, slice: u32) -> [Run<W>; 2] {
         let first_sub_block = slice / 2 * 2;
         let fifth_bits = |run: usize, i: usize| qh[i] >> first_sub_block << (4 - run) & splat(0x10);
         runs_with_minimums(header, slice, |run, i| nibbles(qs[i], run) | fifth_bits(run, i))
@@ -78,21 +79,21 @@ impl Format for BlockQ5K {
 
 impl Format for BlockQ6K {
     const FIELDS: &[u32] = &[16, 16, 16, 16, 16, 16, 16, 16, 16, 16, 16, 16, 16, 2];
-    const HAS_MIN: bool = false;
+    const BITS: u32 = 6;
     const SCALE_VALUES: u32 = 16;
-    type Packed = ([u32; 4], [u32; 4], [i8; 2], f16);
+    type Packed<const W: usize> = ([u32; W], [u32; W], [i8; 2], f16);
 
-    fn fetch<L: Layout>(block: BlockRef<Self, L>, slice: u32) -> Self::Packed {
-        let qh = block.words(128 + 32 * (slice / 4) + 16 * (slice % 2));
-        let scales = Self::runs(slice).map(|run| block.field(192, 16).cast::<i8>().load(run));
-        (block.words(16 * slice), qh, scales, block.half(208))
+    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W> {
+        let qh = block.codes(128 + 32 * (slice / 4) + 16 * (slice % 2));
+        let scales = Self::runs(slice).map(|run| block.byte(192, run));
+        (block.codes(16 * slice), qh, scales, block.half(208))
     }
 
-    fn unpack((ql, qh, scales, d): Self::Packed, slice: u32) -> [Run; 2] {
+    fn unpack<const W: usize>((ql, qh, scales, d): Self::Packed<W>, slice: u32) -> [Run<W>; 2] {
         let top_bits = |run: usize, i: usize| qh[i] >> (slice & 2) << (4 - 4 * run) & splat(0x30);
         from_fn(|run| Run {
-            codes: from_fn(|i| centered(nibbles(ql[i], run) | top_bits(run, i), 6)),
-            scale: centered_scale(d.widen(), 6) * f32::from(scales[run]),
+            codes: from_fn(|i| nibbles(ql[i], run) | top_bits(run, i)),
+            scale: d.widen() * f32::from(scales[run]),
             min: 0.0,
         })
     }

@@ -31,6 +31,14 @@ macro_rules! decodable_formats {
     };
 }
 
+/// The formats that tensor cores multiply.
+#[macro_export]
+macro_rules! tensor_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::weight_formats! { $callback!$rest, f16: f16, bf16: bf16 }
+    };
+}
+
 /// The formats that floats can be quantized to.
 #[macro_export]
 macro_rules! encodable_formats {

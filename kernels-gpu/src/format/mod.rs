@@ -1,4 +1,4 @@
-//! Every block format, seen the same way: as signed bytes with a scale.
+//! Every block format, seen the same way: as a byte for each code, with a scale.
 //!
 //! A *run* is 16 neighbouring values, the most that share a scale in every format. A *slice* is the
 //! two runs that are stored together, such as the low and high nibbles of 16 bytes: the unit that one
@@ -11,10 +11,12 @@ mod k_quants;
 mod legacy;
 mod lists;
 
+use core::array::from_fn;
+
 use compat::{Block, Quantized};
 use simt::{f16_to_f32, lop3};
 
-use crate::layout::{BlockRef, Layout, Weights};
+use crate::layout::{Layout, Weights};
 
 /// The values in a run.
 pub const RUN: u32 = 16;
@@ -25,15 +27,30 @@ pub const SPAN: u32 = 256;
 /// The slices in a span.
 pub const SPAN_SLICES: u32 = SPAN / SLICE;
 
-/// Sixteen weights, each `scale · code + min`.
+/// `W` words of a run of weights, with their scale and minimum: by default, the whole run.
 #[derive(Clone, Copy, Debug)]
-pub struct Run {
-    /// Four signed bytes in each word, in the order of the values.
-    pub codes: [u32; 4],
+pub struct Run<const W: usize = 4> {
+    /// A byte for each code, in the order of the values.
+    pub codes: [u32; W],
     /// The step between codes.
     pub scale: f32,
     /// Zero unless the format [has minimums](Format::HAS_MIN).
     pub min: f32,
+}
+
+/// Reads one block, whose fields are named by their offsets in ggml's struct. Of each field of codes
+/// it takes `W` words: all four for `dp4a`, and one for a tensor core, whose lanes share a row.
+pub trait Fields<const W: usize>: Copy {
+    /// The first of the words that it takes.
+    fn first_word(self) -> u32;
+    /// Its words of a field of 16 bytes of codes.
+    fn codes(self, offset: u32) -> [u32; W];
+    /// A whole field of `N` words.
+    fn words<const N: usize>(self, offset: u32) -> [u32; N];
+    /// A field that is an f16.
+    fn half(self, offset: u32) -> compat::f16;
+    /// Byte `index` of a field of 16.
+    fn byte(self, offset: u32, index: u32) -> i8;
 }
 
 /// A block format that kernels can decode.
@@ -41,7 +58,9 @@ pub trait Format: Block + Quantized {
     /// The lengths of the pieces that the block is read in, from its first byte to its last.
     const FIELDS: &[u32];
     /// Whether values have a minimum added.
-    const HAS_MIN: bool;
+    const HAS_MIN: bool = false;
+    /// The bits of a code. Codes of 8 are signed, and all others count up from zero.
+    const BITS: u32;
     /// How many neighbouring values share a scale: 16 or 32.
     const SCALE_VALUES: u32 = 32;
     /// The slices in a block.
@@ -50,13 +69,20 @@ pub trait Format: Block + Quantized {
     const ALIGNMENT: usize = 1 << (Self::BYTES | 16).trailing_zeros();
 
     /// A slice as it comes from memory.
-    type Packed: Copy;
+    type Packed<const W: usize>: Copy;
 
     /// Loads slice `slice` of a block.
-    fn fetch<L: Layout>(block: BlockRef<Self, L>, slice: u32) -> Self::Packed;
+    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W>;
 
-    /// Decodes what [`fetch`](Self::fetch) gave for slice `slice` of a block.
-    fn unpack(packed: Self::Packed, slice: u32) -> [Run; 2];
+    /// Decodes what [`fetch`](Self::fetch) gave for slice `slice` of a block. Each value is
+    /// `scale · (code − ZERO) + min`. Its code starts at bit [`code_shift`](Self::code_shift) of its
+    /// byte, whose other bits mean nothing: the caller has to mask them anyway, and can do so for free.
+    fn unpack<const W: usize>(packed: Self::Packed<W>, slice: u32) -> [Run<W>; 2];
+
+    /// Where in its byte a code of the first (0) or second (1) run lies: nibbles stay where they are.
+    fn code_shift(run: usize) -> u32 {
+        if Self::BITS == 4 { 4 * run as u32 } else { 0 }
+    }
 
     /// Which runs of a row are in its slice `slice`. Four slices always make 128 neighbouring values.
     fn runs(slice: u32) -> [u32; 2] {
@@ -66,12 +92,12 @@ pub trait Format: Block + Quantized {
 
 impl<F: Format, L: Layout> Weights<F, L> {
     /// Loads slice `slice` of `row`.
-    pub fn fetch(self, row: u32, slice: u32) -> F::Packed {
+    pub fn fetch(self, row: u32, slice: u32) -> F::Packed<4> {
         self.fetch_below(row, 0, slice)
     }
 
     /// Loads slice `slice` of the row that is `rows` below `row`, in the same group.
-    pub fn fetch_below(self, row: u32, rows: u32, slice: u32) -> F::Packed {
+    pub fn fetch_below(self, row: u32, rows: u32, slice: u32) -> F::Packed<4> {
         F::fetch(self.block(row, slice / F::SLICES).below(rows), slice % F::SLICES)
     }
 
@@ -82,10 +108,29 @@ impl<F: Format, L: Layout> Weights<F, L> {
     }
 }
 
-/// Decodes what [`Weights::fetch`] gave for slice `slice` of a row.
-pub fn unpack<F: Format>(packed: F::Packed, slice: u32) -> [Run; 2] {
-    F::unpack(packed, slice % F::SLICES)
+/// Decodes what [`Weights::fetch`] gave for slice `slice` of a row, to codes that are signed bytes.
+pub fn unpack<F: Format>(packed: F::Packed<4>, slice: u32) -> [Run; 2] {
+    let runs = F::unpack(packed, slice % F::SLICES);
+    from_fn(|run| {
+        let (Run { codes, scale, min }, spare_bits) = (runs[run], 8 - F::BITS);
+        if F::ZERO == 0 {
+            return Run {
+                codes: codes.map(|word| word >> F::code_shift(run) & splat(0xFF >> spare_bits)),
+                scale,
+                min,
+            };
+        }
+        // No instruction subtracts ZERO from four bytes at once. But with a code at the top of its byte,
+        // flipping the top bit does that, and the scale can undo the shift without any loss.
+        let top = |word: u32| word << (spare_bits - F::code_shift(run));
+        let codes = codes
+            .map(|word| lop3::<MASK_THEN_FLIP>(top(word), splat(0xFF << spare_bits), splat(0x80)));
+        Run { codes, scale: scale * (1.0 / (1 << spare_bits) as f32), min }
+    })
 }
+
+/// The table of `lop3` for `a & b ^ c`.
+pub const MASK_THEN_FLIP: u8 = 0xF0 & 0xCC ^ 0xAA;
 
 /// A plain number that kernels can read.
 pub trait Float: compat::Float {
@@ -111,25 +156,6 @@ const fn splat(byte: u8) -> u32 {
 /// The low (0) or the high (1) nibble of each byte.
 fn nibbles(word: u32, which: usize) -> u32 {
     word >> (4 * which) & splat(0x0F)
-}
-
-/// Turns the unsigned code in the low `bits` bits of each byte into a signed byte around its midpoint.
-///
-/// No instruction subtracts from four bytes at once. But once a code is at the top of its byte,
-/// flipping the top bit does that, and [`centered_scale`] undoes the shift.
-fn centered(codes: u32, bits: u32) -> u32 {
-    centered_from_top(codes << (8 - bits), bits)
-}
-
-/// [`centered`], for codes that are at the top of their bytes already.
-fn centered_from_top(codes: u32, bits: u32) -> u32 {
-    const MASK_THEN_FLIP: u8 = 0xF0 & 0xCC ^ 0xAA;
-    lop3::<MASK_THEN_FLIP>(codes, splat(0xFF << (8 - bits)), splat(0x80))
-}
-
-/// The scale for [`centered`] codes. Dividing by a power of two loses nothing.
-fn centered_scale(scale: f32, bits: u32) -> f32 {
-    scale * (1.0 / (1 << (8 - bits)) as f32)
 }
 
 /// The two f16s of a word.

@@ -8,8 +8,8 @@ use core::array::from_fn;
 use compat::{Block, BlockQ8_1, f16};
 use simt::{Global, byte_perm, fma, warp};
 
-use super::{ActivationKind, Problem};
 use crate::format::Float;
+use crate::problem::{ActivationKind, Problem};
 
 /// The values in an octet.
 pub const OCTET: u32 = 8;

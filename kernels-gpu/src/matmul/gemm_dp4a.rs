@@ -16,11 +16,11 @@ use core::array::from_fn;
 
 use simt::{Global, GlobalMut, Shared, Tier, grid, kernel, shared_array, thread, warp};
 
-use super::Problem;
 use super::activations::{OCTET, load_octets};
 use super::dot::{ActivationRun, add_dot, sum_of};
 use crate::format::{Format, RUN, Run, SLICE, unpack};
 use crate::layout::{Layout, Raw, Tiled, Weights};
+use crate::problem::Problem;
 
 /// The threads of a block.
 pub const THREADS: u32 = 256;

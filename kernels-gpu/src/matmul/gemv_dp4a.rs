@@ -20,11 +20,11 @@ use core::array::from_fn;
 
 use simt::{Global, GlobalMut, Shared, dynamic_shared, grid, kernel, thread, warp};
 
-use super::Problem;
 use super::activations::{OCTET, load_octets};
 use super::dot::{ActivationRun, add_dot, sum_of};
 use crate::format::{Format, SLICE, SPAN, SPAN_SLICES, unpack};
 use crate::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
+use crate::problem::Problem;
 
 /// The lanes that share a slice of the activations.
 const ROW_LANES: u32 = warp::SIZE / SPAN_SLICES;
@@ -34,7 +34,7 @@ const MAX_WARPS: u32 = 16;
 
 /// The most warps whose tokens and patches all fit in a multiprocessor's registers.
 const fn max_warps<F: Format>(tokens: usize) -> u32 {
-    if 12 * tokens + size_of::<F::Packed>() <= 84 { MAX_WARPS } else { MAX_WARPS / 2 }
+    if 12 * tokens + size_of::<F::Packed<4>>() <= 84 { MAX_WARPS } else { MAX_WARPS / 2 }
 }
 
 /// How many blocks of the largest size fit in those registers: two, with one token of small slices.
@@ -48,7 +48,7 @@ const fn blocks_at_once(packed_bytes: usize, tokens: usize) -> u32 {
 /// the kernel before.
 #[kernel(
     max_threads = max_warps::<F>(TOKENS) * warp::SIZE,
-    min_blocks = blocks_at_once(size_of::<F::Packed>(), TOKENS),
+    min_blocks = blocks_at_once(size_of::<F::Packed<4>>(), TOKENS),
     F in crate::weight_formats!,
     L in [Raw, Tiled],
     TOKENS in [1, 2, 4, 8],
@@ -151,7 +151,7 @@ fn fetch<F: Format, L: Layout>(
     weights: Weights<F, L>,
     problem: Problem,
     patch: Patch,
-) -> [F::Packed; LANE_ROWS] {
+) -> [F::Packed<4>; LANE_ROWS] {
     let slice = slice_in_row::<F>(problem, patch);
     from_fn(|i| match L::ROWS {
         GROUP_ROWS => {
@@ -166,7 +166,7 @@ fn fetch_first_and_wait<F: Format, L: Layout>(
     weights: Weights<F, L>,
     problem: Problem,
     patch: Patch,
-) -> [F::Packed; LANE_ROWS] {
+) -> [F::Packed<4>; LANE_ROWS] {
     if L::IS_CONSTANT {
         let packed = fetch(weights, problem, patch);
         grid::wait_for_previous();

@@ -8,9 +8,9 @@ use compat::{BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1, BlockQ5K, Blo
 use compat::{BlockQ8_0, BlockQ8_1, Quantized};
 use simt::{Global, GlobalMut, kernel, thread};
 
-use super::Problem;
 use crate::format::{Float, Format, RUN};
 use crate::layout::{Layout, Raw, Tiled, Weights};
+use crate::problem::Problem;
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;

@@ -60,6 +60,7 @@ impl PtxBuilder {
     /// Compiles the PTX. If a kernel doesn't compile, this prints why and fails the build.
     pub fn build(self) {
         println!("cargo::rerun-if-changed=build.rs");
+        println!("cargo::rustc-check-cfg=cfg(simt_tier, values(any()))");
         // The build for the GPU runs this script too.
         if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "nvptx64") {
             return;

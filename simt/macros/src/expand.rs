@@ -6,6 +6,9 @@ use syn::{Error, FnArg, GenericParam, Ident, ItemFn, Path, ReturnType, Type, par
 
 use crate::options::{List, Options};
 
+/// The variants of `simt::Tier`, and the names that the builder passes as `simt_tier`.
+const TIERS: [(&str, &str); 3] = [("Sm75", "sm_75"), ("Sm80", "sm_80"), ("Sm90a", "sm_90a")];
+
 pub fn kernel(options: &Options, function: &ItemFn) -> syn::Result<TokenStream> {
     if let ReturnType::Type(_, returned) = &function.sig.output {
         let advice = "a kernel returns nothing: store its results through a `GlobalMut`";
@@ -34,6 +37,7 @@ struct Kernel<'a> {
     shared_list: Option<&'a Path>,
     max_threads: TokenStream,
     min_blocks: TokenStream,
+    tier: Ident,
 }
 
 impl<'a> Kernel<'a> {
@@ -58,6 +62,7 @@ impl<'a> Kernel<'a> {
             types: types.collect::<syn::Result<_>>()?,
             instances: vec![Instance { name: vec![quote!(#name)], arguments: vec![] }],
             shared_list: None,
+            tier: options.tier.clone().unwrap_or(format_ident!("Sm75")),
             max_threads: options
                 .max_threads
                 .as_ref()
@@ -121,6 +126,9 @@ impl<'a> Kernel<'a> {
     fn for_gpu(&self) -> TokenStream {
         let Self { function, parameters, types, max_threads, min_blocks, .. } = self;
         let name = &function.sig.ident;
+        let lacks_it =
+            TIERS.iter().take_while(|(variant, _)| self.tier != variant).map(|(_, name)| name);
+        let has_it = quote!(all(target_arch = "nvptx64", not(any(#(simt_tier = #lacks_it),*))));
         let generics = &function.sig.generics;
         let (declared, used, bounds) = generics.split_for_impl();
         let entries = self.for_each_instance(|entry, arguments| {
@@ -150,7 +158,7 @@ impl<'a> Kernel<'a> {
             #[inline(always)]
             #function
 
-            #[cfg(target_arch = "nvptx64")]
+            #[cfg(#has_it)]
             #[allow(dead_code)]
             const _: () = {
                 struct Instance #declared (::core::marker::PhantomData<(#(#type_parameters,)*)>) #bounds;
@@ -169,7 +177,8 @@ impl<'a> Kernel<'a> {
 
     /// A function of the same name that returns the handle, with the kernel's body inside.
     fn for_host(&self) -> TokenStream {
-        let Self { function, generics, parameters, types, max_threads, min_blocks, .. } = self;
+        let Self { function, generics, parameters, types, max_threads, min_blocks, tier, .. } =
+            self;
         let ItemFn { attrs, vis, sig, block } = function;
         let name = &sig.ident;
         let mut handle = sig.generics.clone();
@@ -180,7 +189,7 @@ impl<'a> Kernel<'a> {
         let find_entry = self.for_each_instance(|entry, arguments| {
             quote! {
                 if ::core::any::Any::type_id(&#this) == ::core::any::Any::type_id(&#name::#arguments) {
-                    return ::simt::Kernel::__new(#entry, module_path!(), &crate::PTX, #max_threads, run);
+                    return ::simt::Kernel::__new(#entry, module_path!(), &crate::PTX, #max_threads, ::simt::Tier::#tier, run);
                 }
             }
         });

@@ -8,6 +8,8 @@ use syn::{Expr, GenericArgument, Ident, Path, Token, bracketed, token};
 pub struct Options {
     pub max_threads: Option<Expr>,
     pub min_blocks: Option<Expr>,
+    /// A variant of `simt::Tier`.
+    pub tier: Option<Ident>,
     /// What each generic parameter ranges over.
     pub lists: Vec<(Ident, List)>,
 }
@@ -26,13 +28,16 @@ impl Parse for Options {
             let name: Ident = input.parse()?;
             if input.parse::<Option<Token![in]>>()?.is_some() {
                 options.lists.push((name, input.parse()?));
+            } else if name == "tier" {
+                input.parse::<Token![=]>()?;
+                options.tier = Some(input.parse()?);
             } else {
                 let bound = if name == "max_threads" {
                     &mut options.max_threads
                 } else if name == "min_blocks" {
                     &mut options.min_blocks
                 } else {
-                    let expected = "expected `max_threads = …`, `min_blocks = …` or `T in […]`";
+                    let expected = "expected `max_threads`, `min_blocks`, `tier` or `T in […]`";
                     return Err(syn::Error::new(name.span(), expected));
                 };
                 input.parse::<Token![=]>()?;

@@ -82,7 +82,7 @@ impl LaunchConfig {
     }
 
     /// The limit that this launch breaks, if any, for a kernel that allows `max_threads` in a block.
-    pub fn broken_limit(&self, max_threads: u32, tier: Tier) -> Option<String> {
+    pub(super) fn broken_limit(&self, max_threads: u32, tier: Tier) -> Option<String> {
         let Self { grid, block, shared_bytes, .. } = *self;
         let outside = |extent: Dim3, most: Dim3| {
             (0..3).any(|axis| !(1..=most.0[axis]).contains(&extent.0[axis]))

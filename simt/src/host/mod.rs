@@ -18,6 +18,7 @@ pub struct Kernel<A> {
     module_path: &'static str,
     ptx: &'static Ptx,
     max_threads: u32,
+    tier: Tier,
     pub(crate) run_thread: fn(A),
 }
 
@@ -28,9 +29,10 @@ impl<A> Kernel<A> {
         module_path: &'static str,
         ptx: &'static Ptx,
         max_threads: u32,
+        tier: Tier,
         run_thread: fn(A),
     ) -> Self {
-        Self { name, module_path, ptx, max_threads, run_thread }
+        Self { name, module_path, ptx, max_threads, tier, run_thread }
     }
 
     /// The name of its PTX entry point: the function's name, then its generic arguments.
@@ -46,6 +48,13 @@ impl<A> Kernel<A> {
     /// The most threads that a block of it may have.
     pub fn max_threads(&self) -> u32 {
         self.max_threads
+    }
+
+    /// Why it can't be launched like this on a card of `tier`, if it can't.
+    pub fn broken_limit(&self, config: &LaunchConfig, tier: Tier) -> Option<String> {
+        let too_old = (tier < self.tier)
+            .then(|| format!("the kernel needs {}, but the device is {tier}", self.tier));
+        too_old.or_else(|| config.broken_limit(self.max_threads, tier))
     }
 
     /// A PTX module with this kernel alone, so that a driver need not compile its whole family.

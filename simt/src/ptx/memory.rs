@@ -121,7 +121,7 @@ pub fn shared_array<T, const N: usize>() -> Pointer {
     Pointer::shared(address)
 }
 
-global_asm!(".extern .shared .align 128 .b8 dynamic_shared[];");
+global_asm!(".extern .shared .align 1024 .b8 dynamic_shared[];");
 
 #[inline]
 pub fn dynamic_shared() -> Pointer {

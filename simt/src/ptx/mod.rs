@@ -1,14 +1,17 @@
 //! The primitives as PTX instructions. `sim::backend` has the same functions for the simulator.
 
+mod barriers;
 mod memory;
 mod print;
+mod tensor;
 mod threads;
 
 use core::arch::asm;
 
-use half::f16;
+pub use barriers::*;
 pub use memory::*;
 pub use print::print_line;
+pub use tensor::*;
 pub use threads::*;
 
 use crate::Tier;
@@ -55,13 +58,8 @@ pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
 }
 
 #[inline]
-pub fn f16_to_f32(value: f16) -> f32 {
-    let widened;
-    // SAFETY: it touches only its registers.
-    unsafe {
-        asm!("cvt.f32.f16 {}, {};", out(reg32) widened, in(reg16) value.to_bits(), options(pure, nomem, nostack));
-    }
-    widened
+pub fn f16_to_f32(value: half::f16) -> f32 {
+    f16::from_bits(value.to_bits()) as f32
 }
 
 /// Leaves a comment that the builder moves to the kernel's header.

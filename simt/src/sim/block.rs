@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use super::Fault;
 use super::clock::Clock;
+use super::counters::Counter;
 use super::fault::Mistake;
 use super::launch::Launch;
 use super::memory::{Copies, SharedMemory};
-use super::rendezvous::{Barrier, Warp};
-use crate::{Dim3, warp};
+use super::rendezvous::{Scope, Team};
+use crate::Dim3;
 
 pub struct Block<'a> {
     pub launch: &'a Launch,
@@ -21,28 +22,25 @@ pub struct Block<'a> {
     pub runnable: VecDeque<usize>,
     pub clocks: Vec<Clock>,
     pub copies: Vec<Copies>,
-    pub barrier: Barrier,
-    pub warps: Vec<Warp>,
+    /// The teams of each [`Scope`].
+    pub teams: [Vec<Team>; 3],
+    pub counters: Vec<Counter>,
     pub shared: SharedMemory,
 }
 
 impl<'a> Block<'a> {
     pub fn new(launch: &'a Launch, number: u64) -> Self {
         let threads = launch.config.block.count() as usize;
-        let lanes = warp::SIZE as usize;
         Self {
             launch,
             number,
             place: launch.config.grid.place(number),
             current: 0,
             runnable: (0..threads).collect(),
-            clocks: vec![Clock::new(threads); threads],
+            clocks: vec![Clock::new(); threads],
             copies: vec![Copies::default(); threads],
-            barrier: Barrier::new(0..threads),
-            warps: (0..threads)
-                .step_by(lanes)
-                .map(|first| Warp::new(first..threads.min(first + lanes)))
-                .collect(),
+            teams: Scope::ALL.map(|scope| scope.teams(threads)),
+            counters: Vec::new(),
             shared: SharedMemory::new(launch.config.shared_bytes as usize),
         }
     }

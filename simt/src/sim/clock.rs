@@ -1,45 +1,93 @@
 //! Vector clocks: what each thread of a block knows to have happened.
+//!
+//! The *agents* of a block are its threads, followed by one for each `mbarrier`, which stands for the
+//! copies that complete on it. A thread's life is cut into epochs by its barriers, and an
+//! `mbarrier`'s by its phases.
 
 use std::rc::Rc;
 
-/// A thread's life is cut into epochs by the barriers that it passes.
+/// For each agent, its latest epoch that has happened. Whoever knows the same shares one copy.
+#[derive(Clone, Default)]
+pub struct Knowledge {
+    epochs: Rc<Vec<u32>>,
+    /// Whether the previous kernel has ended.
+    pub previous_kernel: bool,
+}
+
+impl Knowledge {
+    pub fn has(&self, agent: usize, epoch: u32) -> bool {
+        self.epochs.get(agent).is_some_and(|&latest| epoch <= latest)
+    }
+
+    pub fn add(&mut self, agent: usize, epoch: u32) {
+        let epochs = Rc::make_mut(&mut self.epochs);
+        epochs.resize(epochs.len().max(agent + 1), 0);
+        epochs[agent] = epoch;
+    }
+
+    fn join(&mut self, other: &Self) {
+        let epochs = Rc::make_mut(&mut self.epochs);
+        epochs.resize(epochs.len().max(other.epochs.len()), 0);
+        for (ours, &theirs) in epochs.iter_mut().zip(&*other.epochs) {
+            *ours = theirs.max(*ours);
+        }
+        self.previous_kernel |= other.previous_kernel;
+    }
+
+    fn is_copy_of(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.epochs, &other.epochs) && self.previous_kernel == other.previous_kernel
+    }
+}
+
 #[derive(Clone)]
 pub struct Clock {
     pub epoch: u32,
-    /// For each thread of the block, its latest epoch that happened before this thread's present.
-    /// Threads that leave a barrier together share one copy.
-    known: Rc<[u32]>,
-    /// Whether the previous kernel's end happened before this thread's present.
-    pub knows_previous_kernel: bool,
+    pub known: Knowledge,
 }
 
 impl Clock {
-    /// The clock with which each of a block's `threads` starts.
-    pub fn new(threads: usize) -> Self {
-        Self { epoch: 1, known: vec![0; threads].into(), knows_previous_kernel: false }
+    pub fn new() -> Self {
+        Self { epoch: 1, known: Knowledge::default() }
+    }
+}
+
+/// What the threads that arrive at a barrier leave for those that go on from it.
+#[derive(Default)]
+pub struct Handover {
+    pub knowledge: Knowledge,
+    /// The lanes of a warp mostly know the same, so each step remembers its latest work.
+    last_given: Knowledge,
+    last_taken: Option<(Knowledge, Knowledge)>,
+}
+
+impl Handover {
+    /// Adds all that `thread` knows and has done.
+    pub fn give(&mut self, thread: usize, clock: &mut Clock) {
+        if !clock.known.is_copy_of(&self.last_given) {
+            self.knowledge.join(&clock.known);
+            self.last_given = clock.known.clone();
+        }
+        self.knowledge.add(thread, clock.epoch);
+        clock.epoch += 1;
     }
 
-    /// Whether all that `thread` did in `epoch` happened before this thread's present.
-    pub fn knows(&self, thread: usize, epoch: u32) -> bool {
-        epoch <= self.known[thread]
+    /// Tells a thread all that was given. Nothing may be given after this.
+    pub fn take(&mut self, clock: &mut Clock) {
+        if !self.last_taken.as_ref().is_some_and(|(before, _)| before.is_copy_of(&clock.known)) {
+            let mut after = self.knowledge.clone();
+            after.join(&clock.known);
+            self.last_taken = Some((clock.known.clone(), after));
+        }
+        if let Some((_, after)) = &self.last_taken {
+            clock.known = after.clone();
+        }
     }
 
-    /// A barrier among `clocks`, which belong to the threads from `first` on: each learns all that
-    /// the others know and have done.
-    pub fn meet(clocks: &mut [Self], first: usize) {
-        let mut known = clocks[0].known.to_vec();
-        for pair in clocks.windows(2).filter(|pair| !Rc::ptr_eq(&pair[0].known, &pair[1].known)) {
-            for (ours, &theirs) in known.iter_mut().zip(&*pair[1].known) {
-                *ours = theirs.max(*ours);
-            }
-        }
-        for (epoch, clock) in known[first..].iter_mut().zip(&*clocks) {
-            *epoch = clock.epoch;
-        }
-        let known: Rc<[u32]> = known.into();
-        let knows_previous_kernel = clocks.iter().any(|clock| clock.knows_previous_kernel);
-        for clock in clocks {
-            *clock = Self { epoch: clock.epoch + 1, known: known.clone(), knows_previous_kernel };
-        }
+    /// A barrier among `clocks`, which belong to the threads from `first` on.
+    pub fn among(clocks: &mut [Clock], first: usize) {
+        let mut handover = Self::default();
+        (first..).zip(&mut *clocks).for_each(|(thread, clock)| handover.give(thread, clock));
+        // Each has given all that it knew, so there is nothing to join.
+        clocks.iter_mut().for_each(|clock| clock.known = handover.knowledge.clone());
     }
 }

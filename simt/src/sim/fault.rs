@@ -24,7 +24,7 @@ pub enum FaultKind {
     PreviousKernel,
     /// A barrier or a shuffle that some threads never reach.
     Divergence,
-    /// A launch, or a declaration of shared memory, past CUDA's limits.
+    /// A launch, a shared array or a barrier past CUDA's limits, or an instruction past the tier's.
     Limit,
     /// A Rust panic in the kernel, such as an overflow or a failed assertion.
     Panic,

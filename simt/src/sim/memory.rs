@@ -63,10 +63,10 @@ impl Request {
             );
             return mistake(FaultKind::OutOfBounds, self.site, detail);
         }
-        let excess = address & (width as u64 - 1);
+        let excess = (address | bytes as u64) & (width as u64 - 1);
         if excess != 0 {
             let detail = format_args!(
-                "it {verb} {width} bytes at an address that is {excess} past a multiple of {width}"
+                "it {verb} {bytes} bytes at offset {offset}, but address and size must be multiples of {width}"
             );
             return mistake(FaultKind::Misaligned, self.site, detail);
         }
@@ -118,6 +118,10 @@ impl SharedMemory {
         memory
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn dynamic(&self) -> Pointer {
         Pointer::new(0, self.dynamic_bytes)
     }
@@ -140,12 +144,22 @@ pub struct Copies {
 impl Block<'_> {
     /// Checks and records an access, and returns where its bytes are on the host.
     pub fn access(&mut self, request: &Request) -> Checked<*mut u8> {
+        self.access_as(request, self.current, self.clocks[self.current].epoch)
+    }
+
+    /// An access that the current thread starts, and that counts as done by `agent` in `epoch`.
+    pub fn access_as(&mut self, request: &Request, agent: usize, epoch: u32) -> Checked<*mut u8> {
         request.check_bounds()?;
-        if !request.shared && !self.clocks[self.current].knows_previous_kernel {
+        if !request.shared && !self.clocks[self.current].known.previous_kernel {
             self.check_previous_kernel(request)?;
         }
+        let Request { site, kind, .. } = *request;
         for (granule, bytes) in request.granules() {
-            self.record(request, granule, bytes)?;
+            self.record(
+                request,
+                granule,
+                Access { site, block: self.number, agent: agent as u16, epoch, bytes, kind },
+            )?;
         }
         let address = request.pointer.address as usize;
         if request.kind == Kind::PendingCopy {
@@ -172,13 +186,12 @@ impl Block<'_> {
         mistake(FaultKind::PreviousKernel, request.site, detail)
     }
 
-    fn record(&mut self, request: &Request, granule: u64, bytes: u16) -> Checked {
-        let Request { site, kind, .. } = *request;
-        let (block, thread, clock) = (self.number, self.current as u16, &self.clocks[self.current]);
-        let access = Access { site, block, thread, epoch: clock.epoch, bytes, kind };
+    fn record(&mut self, request: &Request, granule: u64, access: Access) -> Checked {
+        let Access { site, block, bytes, kind, .. } = access;
+        let (thread, known) = (self.current as u16, &self.clocks[self.current].known);
         let happened_before = |earlier: &Access| {
             earlier.block == block
-                && (earlier.thread == thread || clock.knows(earlier.thread.into(), earlier.epoch))
+                && (earlier.agent == thread || known.has(earlier.agent.into(), earlier.epoch))
         };
         let outcome = if request.shared {
             let history = &mut self.shared.histories[(granule / GRANULE) as usize];
@@ -200,10 +213,14 @@ impl Block<'_> {
     #[cold]
     fn conflict(&self, request: &Request, earlier: &Access) -> Checked {
         let (ours, theirs, there) = (verb(request.kind), verb(earlier.kind), Line(earlier.site));
-        let (block, thread) = (
-            self.launch.config.grid.place(earlier.block),
-            self.thread_place(earlier.thread.into()),
-        );
+        if usize::from(earlier.agent) >= self.clocks.len() {
+            let detail = format_args!(
+                "it {ours} what the copy at {there} writes, but has not waited for that barrier's phase"
+            );
+            return mistake(FaultKind::PendingCopy, request.site, detail);
+        }
+        let (block, thread) =
+            (self.launch.config.grid.place(earlier.block), self.thread_place(earlier.agent.into()));
         let memory = if request.shared { "shared" } else { "global" };
         let (kind, why) = match earlier.kind {
             Kind::PendingCopy => (FaultKind::PendingCopy, "and has not waited for"),

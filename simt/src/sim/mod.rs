@@ -10,6 +10,7 @@
 pub(crate) mod backend;
 mod block;
 mod clock;
+mod counters;
 mod fault;
 mod launch;
 mod memory;

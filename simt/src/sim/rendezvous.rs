@@ -1,122 +1,142 @@
-//! Where threads wait for each other: barriers, and the exchanges inside a warp.
+//! Where a fixed set of threads meets: a warp, a warpgroup or the whole block.
 
-use std::collections::VecDeque;
+use std::mem;
 use std::ops::Range;
 
 use super::block::Block;
-use super::clock::Clock;
+use super::clock::Handover;
 use super::fault::{Checked, Line, mistake};
 use super::{FaultKind, Site};
-use crate::warp;
-
-const LANES: usize = warp::SIZE as usize;
+use crate::{warp, warpgroup};
 
 /// Whether a thread goes on after arriving, or waits to be made runnable again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub enum Arrival {
-    Last,
-    Early,
+    GoesOn,
+    Waits,
 }
 
-/// A meeting point for a fixed set of threads.
-pub struct Barrier {
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Warp,
+    Warpgroup,
+    Block,
+}
+
+impl Scope {
+    pub const ALL: [Self; 3] = [Self::Warp, Self::Warpgroup, Self::Block];
+
+    /// The threads of a full team.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Warp => warp::SIZE as usize,
+            Self::Warpgroup => warpgroup::SIZE as usize,
+            Self::Block => 1024,
+        }
+    }
+
+    /// The teams of a block of `threads`.
+    pub fn teams(self, threads: usize) -> Vec<Team> {
+        let team =
+            |first| Team { members: first..threads.min(first + self.size()), ..Team::default() };
+        (0..threads).step_by(self.size()).map(team).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Team {
     members: Range<usize>,
     waiting: Vec<usize>,
     /// The call at which they wait.
     site: Option<Site>,
-}
-
-impl Barrier {
-    pub fn new(members: Range<usize>) -> Self {
-        Self { members, waiting: Vec::new(), site: None }
-    }
-
-    fn arrive(
-        &mut self,
-        thread: usize,
-        site: Site,
-        runnable: &mut VecDeque<usize>,
-    ) -> Checked<Arrival> {
-        let expected = *self.site.get_or_insert(site);
-        if !std::ptr::eq(expected, site) && expected != site {
-            let other = self.waiting[0];
-            let detail = format_args!("thread {other} waits at {} instead", Line(expected));
-            return mistake(FaultKind::Divergence, site, detail);
-        }
-        if self.waiting.len() + 1 < self.members.len() {
-            self.waiting.push(thread);
-            return Ok(Arrival::Early);
-        }
-        // Running them next keeps one warp's stacks in the CPU's cache.
-        self.waiting.drain(..).rev().for_each(|thread| runnable.push_front(thread));
-        self.site = None;
-        Ok(Arrival::Last)
-    }
-}
-
-pub struct Warp {
-    barrier: Barrier,
-    /// What the lanes put in, by turns: the last lane to arrive runs on to the next exchange
-    /// before the others have read this one.
-    values: [[u32; LANES]; 2],
-    turn: usize,
-}
-
-impl Warp {
-    pub fn new(threads: Range<usize>) -> Self {
-        Self { barrier: Barrier::new(threads), values: [[0; LANES]; 2], turn: 0 }
-    }
+    /// The words that each member has brought to this meeting, member after member.
+    brought: Vec<u32>,
+    /// What came of the last one. All have read it by the time that they have all arrived again.
+    outcome: Vec<u32>,
 }
 
 impl Block<'_> {
     pub fn lane(&self) -> usize {
-        self.current % LANES
+        self.current % Scope::Warp.size()
     }
 
-    pub fn arrive_at_block_barrier(&mut self, site: Site) -> Checked<Arrival> {
-        let arrival = self.barrier.arrive(self.current, site, &mut self.runnable)?;
-        if arrival == Arrival::Last {
-            Clock::meet(&mut self.clocks, 0);
+    fn team(&mut self, scope: Scope) -> &mut Team {
+        &mut self.teams[scope as usize][self.current / scope.size()]
+    }
+
+    fn arrive(&mut self, scope: Scope, site: Site) -> Checked<Arrival> {
+        let team = &mut self.teams[scope as usize][self.current / scope.size()];
+        let expected = *team.site.get_or_insert(site);
+        if !std::ptr::eq(expected, site) && expected != site {
+            let detail =
+                format_args!("thread {} waits at {} instead", team.waiting[0], Line(expected));
+            return mistake(FaultKind::Divergence, site, detail);
+        }
+        if team.waiting.len() + 1 < team.members.len() {
+            team.waiting.push(self.current);
+            return Ok(Arrival::Waits);
+        }
+        // Running them next keeps one warp's stacks in the CPU's cache.
+        team.waiting.drain(..).rev().for_each(|thread| self.runnable.push_front(thread));
+        team.site = None;
+        Ok(Arrival::GoesOn)
+    }
+
+    /// A meeting that orders memory.
+    pub fn arrive_at_barrier(&mut self, scope: Scope, site: Site) -> Checked<Arrival> {
+        let arrival = self.arrive(scope, site)?;
+        if arrival == Arrival::GoesOn {
+            let members = self.team(scope).members.clone();
+            Handover::among(&mut self.clocks[members.clone()], members.start);
         }
         Ok(arrival)
     }
 
-    pub fn arrive_at_warp_barrier(&mut self, site: Site) -> Checked<Arrival> {
-        let barrier = &mut self.warps[self.current / LANES].barrier;
-        let arrival = barrier.arrive(self.current, site, &mut self.runnable)?;
-        if arrival == Arrival::Last {
-            Clock::meet(&mut self.clocks[barrier.members.clone()], barrier.members.start);
+    /// A meeting that exchanges registers. The last to arrive runs `combine` on what all have brought,
+    /// and the shared memory; [`Self::outcome`] then has the result.
+    pub fn arrive_with(
+        &mut self,
+        scope: Scope,
+        site: Site,
+        words: &[u32],
+        combine: impl FnOnce(&mut Vec<u32>, &[u8]),
+    ) -> Checked<Arrival> {
+        let (arrival, member) = (self.arrive(scope, site)?, self.current % scope.size());
+        let team = &mut self.teams[scope as usize][self.current / scope.size()];
+        team.brought.resize(team.members.len() * words.len(), 0);
+        team.brought[member * words.len()..][..words.len()].copy_from_slice(words);
+        if arrival == Arrival::GoesOn {
+            combine(&mut team.brought, self.shared.bytes());
+            mem::swap(&mut team.brought, &mut team.outcome);
         }
         Ok(arrival)
     }
 
-    /// Puts `value` into an exchange. Once all have arrived, [`Self::exchanged`] has the values.
-    pub fn arrive_at_exchange(&mut self, value: u32, site: Site) -> Checked<Arrival> {
-        let warp = &mut self.warps[self.current / LANES];
-        warp.values[warp.turn][self.current % LANES] = value;
-        let arrival = warp.barrier.arrive(self.current, site, &mut self.runnable)?;
-        if arrival == Arrival::Last {
-            warp.turn ^= 1;
-        }
-        Ok(arrival)
+    /// What came of the exchange that the current thread has just left.
+    pub fn outcome(&mut self, scope: Scope) -> &[u32] {
+        &self.team(scope).outcome
     }
 
-    /// What each lane put into the exchange that the current thread has just left.
-    pub fn exchanged(&self) -> &[u32] {
-        let warp = &self.warps[self.current / LANES];
-        &warp.values[warp.turn ^ 1][..warp.barrier.members.len()]
+    /// Tensor cores have no meaning for a team that the end of the block cuts short.
+    pub fn check_team_is_whole(&mut self, scope: Scope, site: Site) -> Checked {
+        let (present, needed) = (self.team(scope).members.len(), scope.size());
+        if present == needed {
+            return Ok(());
+        }
+        mistake(
+            FaultKind::Divergence,
+            site,
+            format_args!("the block ends after {present} of the {needed} threads needed here"),
+        )
     }
 
     /// With no thread left to run, any that still waits does so for ever.
-    pub fn check_none_waits(&mut self) -> Checked {
-        let barriers = self.warps.iter().map(|warp| &warp.barrier).chain([&self.barrier]);
-        for Barrier { members, waiting, site } in barriers {
-            let (Some(site), Some(absent)) =
-                (site, members.clone().find(|thread| !waiting.contains(thread)))
-            else {
-                continue;
-            };
+    pub fn check_no_team_waits(&mut self) -> Checked {
+        for Team { members, waiting, site, .. } in self.teams.iter().flatten() {
+            let Some(site) = site else { continue };
+            let absent =
+                members.clone().find(|thread| !waiting.contains(thread)).unwrap_or_default();
             self.current = waiting[0];
             let (absent, present, all) = (self.thread_place(absent), waiting.len(), members.len());
             let detail =

@@ -47,7 +47,8 @@ fn take_turns(
 ) -> Checked {
     loop {
         let Some(next) = block.borrow_mut().runnable.pop_front() else {
-            return block.borrow_mut().check_none_waits();
+            let mut block = block.borrow_mut();
+            return block.check_no_counter_waits().and_then(|()| block.check_no_team_waits());
         };
         block.borrow_mut().current = next;
         let thread = threads[next].get_or_insert_with(|| spawn(body));
@@ -107,7 +108,7 @@ pub fn checked<R>(action: impl FnOnce(&mut Block<'_>) -> Checked<R>) -> R {
 
 /// Returns once all the threads that `arrive` names have arrived.
 pub fn meet(arrive: impl FnOnce(&mut Block<'_>) -> Checked<Arrival>) {
-    if checked(arrive) == Arrival::Early {
+    if checked(arrive) == Arrival::Waits {
         suspend(Ok(()));
     }
 }

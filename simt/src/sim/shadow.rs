@@ -19,7 +19,8 @@ pub enum Kind {
 pub struct Access {
     pub site: Site,
     pub block: u64,
-    pub thread: u16,
+    /// The thread, or from the block's size up, the barrier whose copy it is.
+    pub agent: u16,
     pub epoch: u32,
     /// A bit for each byte of the granule that it touches.
     pub bytes: u16,

@@ -44,7 +44,7 @@ impl Stream {
         config: &LaunchConfig,
         arguments: A,
     ) -> Result<(), Box<Fault>> {
-        if let Some(detail) = config.broken_limit(kernel.max_threads(), self.tier) {
+        if let Some(detail) = kernel.broken_limit(config, self.tier) {
             let (kind, location) = (FaultKind::Limit, Some(Location::caller()));
             return Err(Box::new(Fault {
                 kind,

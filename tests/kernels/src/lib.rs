@@ -7,5 +7,7 @@
 pub mod primitives;
 #[cfg(feature = "printing")]
 pub mod printing;
+#[cfg(feature = "tensor_cores")]
+pub mod tensor_cores;
 
 simt::include_ptx!();

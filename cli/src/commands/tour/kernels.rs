@@ -66,7 +66,7 @@ impl Kernels {
         let mut results = Vec::new();
         for batch in batches {
             let mut trial = Trial::new(matrix, batch);
-            for kernel in kernels() {
+            for kernel in device.matmul_kernels(&w) {
                 let score = trial.score(device, &w, Some(kernel))?;
                 let speed = stopwatch.as_ref().map(|watch| watch.speed(batch, Some(kernel)));
                 results.push(Run {
@@ -139,7 +139,7 @@ impl fmt::Display for Kernels {
              {matrix} {rows} × {columns} matrix:\n\n\
              {}\n\
              NMSE is the normalized mean squared error against an f64 reference. It comes from\n\
-             rounding x to 8 bits, as llama.cpp does, and must stay under {MATMUL_NMSE:e}.\n\n\
+             rounding x (to 8 bits for dp4a, to 16 for tensor cores), and must stay under {MATMUL_NMSE:e}.\n\n\
              {speed}",
             ideas_table(),
             self.results_table(),

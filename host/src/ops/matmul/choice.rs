@@ -3,12 +3,40 @@
 use compat::DType;
 use kernels::format::SPAN;
 use kernels::layout::GROUP_ROWS;
-use kernels::matmul::{Problem, gemm_dp4a, gemv_dp4a};
+use kernels::matmul::{gemm_dp4a, gemv_dp4a};
+use kernels::problem::Problem;
+use kernels::tensor::{OCTET, Schedule};
 use simt::{LaunchConfig, warp};
 
 use super::MatmulKernel;
+use crate::Result;
+use crate::ops::blocks_for;
 
-pub fn kernel(weights: DType, tokens: usize, rows: usize, multiprocessors: u32) -> MatmulKernel {
+/// The fastest kernel, given whether each one `can_run`.
+pub fn kernel(
+    weights: DType,
+    tokens: usize,
+    rows: usize,
+    multiprocessors: u32,
+    can_run: impl Fn(MatmulKernel) -> bool,
+) -> MatmulKernel {
+    // Up to here the GEMV keeps up with memory, and it is one launch instead of three.
+    let gemv_wins = weights.is_quantized() && tokens <= 8;
+    let on_tensor_cores = [MatmulKernel::GemmWgmma, MatmulKernel::GemmMma]
+        .into_iter()
+        .find(|&kernel| can_run(kernel));
+    on_tensor_cores
+        .filter(|_| !gemv_wins)
+        .unwrap_or_else(|| without_tensor_cores(weights, tokens, rows, multiprocessors))
+}
+
+/// The fastest of the kernels that take any weights on any card.
+pub fn without_tensor_cores(
+    weights: DType,
+    tokens: usize,
+    rows: usize,
+    multiprocessors: u32,
+) -> MatmulKernel {
     if !weights.is_quantized() {
         return MatmulKernel::Float;
     }
@@ -45,4 +73,48 @@ pub fn gemv_launch(problem: Problem, max_threads: u32, multiprocessors: u32) -> 
 
     let config = LaunchConfig::new((blocks, problem.m.div_ceil(tokens)), warps * warp::SIZE);
     config.shared_bytes(groups.div_ceil(blocks) * bytes_per_group).overlapping()
+}
+
+/// The octets of tokens in a tile on tensor cores: the fewest that hold them all, up to `most`.
+pub fn tile_octets(tokens: u32, most: u32) -> u32 {
+    tokens.div_ceil(OCTET).next_power_of_two().clamp(2, most)
+}
+
+/// What one block of a kernel on tensor cores multiplies at a time.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub groups: u32,
+    pub octets: u32,
+    /// The values along K in a step.
+    pub step: u32,
+}
+
+/// The schedule for a card that runs `at_once` blocks, and the blocks to launch for it.
+pub fn schedule(problem: Problem, tile: Tile, at_once: u32) -> Result<(Schedule, u32)> {
+    /// In values along K, what splitting has to save to pay for the reduction.
+    const REDUCTION_COST: u32 = 768;
+    /// And the least that is worth a block of its own.
+    const SHORTEST_STRIPE: u32 = 256;
+    let Tile { groups, octets, step } = tile;
+    let (token_tiles, steps) = (problem.m.div_ceil(octets * OCTET), problem.k.div_ceil(step));
+    let tiles =
+        blocks_for(problem.n.div_ceil(groups * GROUP_ROWS) as usize * token_tiles as usize, 1)?;
+
+    let left_over = tiles % at_once;
+    let even_share = (u64::from(left_over) * u64::from(steps)).div_ceil(at_once.into()) as u32;
+    let stripe = even_share.max(SHORTEST_STRIPE / step).min(steps);
+    // The kernels count the steps of all stripes in 32 bits.
+    let splits =
+        (steps - stripe) * step >= REDUCTION_COST && at_once.checked_mul(2 * steps).is_some();
+    let (split_tiles, stripe) = if splits { (left_over, stripe) } else { (0, 1) };
+    let schedule = Schedule {
+        groups,
+        octets,
+        token_tiles,
+        steps,
+        whole_tiles: tiles - split_tiles,
+        split_tiles,
+        stripe,
+    };
+    Ok((schedule, schedule.whole_tiles.min(at_once).max(schedule.stripes())))
 }

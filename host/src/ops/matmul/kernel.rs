@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use compat::DType;
 
-use crate::{Error, Result, WEIGHT_TYPES};
+use crate::{Error, Result, Tier, WEIGHT_TYPES};
 
 /// A matmul kernel. It parses from, and prints as, its [`name`](Self::name).
 ///
@@ -21,13 +21,18 @@ pub enum MatmulKernel {
     GemvDp4a,
     /// `gemm-dp4a`: quantized weights, many tokens.
     GemmDp4a,
+    /// `gemm-mma`: tensor cores from `sm_80` on, for repacked weights of any type but F32.
+    GemmMma,
+    /// `gemm-wgmma`: the same on `sm_90a`, with Hopper's own instructions.
+    GemmWgmma,
     /// `float`: F32, F16 and BF16 weights.
     Float,
 }
 
 impl MatmulKernel {
     /// Every kernel, simplest first.
-    pub const ALL: &[Self] = &[Self::Plain, Self::GemvDp4a, Self::GemmDp4a, Self::Float];
+    pub const ALL: &[Self] =
+        &[Self::Plain, Self::GemvDp4a, Self::GemmDp4a, Self::GemmMma, Self::GemmWgmma, Self::Float];
 
     /// What the command line calls it.
     pub fn name(self) -> &'static str {
@@ -35,6 +40,8 @@ impl MatmulKernel {
             Self::Plain => "plain",
             Self::GemvDp4a => "gemv-dp4a",
             Self::GemmDp4a => "gemm-dp4a",
+            Self::GemmMma => "gemm-mma",
+            Self::GemmWgmma => "gemm-wgmma",
             Self::Float => "float",
         }
     }
@@ -45,13 +52,35 @@ impl MatmulKernel {
             Self::Plain => "a thread per output, written as the formula reads",
             Self::GemvDp4a => "dp4a at the speed of memory, for 1 to 8 tokens at a time",
             Self::GemmDp4a => "dp4a on tiles in shared memory, for many tokens",
+            Self::GemmMma => {
+                "decode to f16 in registers, for tensor cores fed by asynchronous copies"
+            }
+            Self::GemmWgmma => "producer and consumer warps, with Hopper's TMA and wgmma",
             Self::Float => "a warp per row of unquantized weights",
         }
     }
 
     /// Whether it takes weights of this type.
     pub fn supports(self, weights: DType) -> bool {
-        WEIGHT_TYPES.contains(&weights) && weights.is_quantized() == (self != Self::Float)
+        WEIGHT_TYPES.contains(&weights)
+            && match self {
+                Self::Plain | Self::GemvDp4a | Self::GemmDp4a => weights.is_quantized(),
+                Self::GemmMma | Self::GemmWgmma => weights != DType::F32,
+                Self::Float => !weights.is_quantized(),
+            }
+    }
+
+    /// The lowest tier that has it.
+    pub fn tier(self) -> Tier {
+        match self {
+            Self::GemmMma => Tier::Sm80,
+            Self::GemmWgmma => Tier::Sm90a,
+            _ => Tier::Sm75,
+        }
+    }
+
+    pub(super) fn uses_tensor_cores(self) -> bool {
+        matches!(self, Self::GemmMma | Self::GemmWgmma)
     }
 
     /// The one type of activations that it reads, unless it reads both.
@@ -59,7 +88,7 @@ impl MatmulKernel {
         match self {
             Self::Plain => Some(DType::Q8_1),
             Self::Float => Some(DType::F32),
-            Self::GemvDp4a | Self::GemmDp4a => None,
+            _ => None,
         }
     }
 }

@@ -1,45 +1,100 @@
-//! Launching each matmul kernel.
+//! From a kernel's name to its launches.
 
 use compat::DType;
 use kernels::layout::{Layout, Raw, Tiled};
-use kernels::matmul::{ActivationKind, Problem, float, gemm_dp4a, gemv_dp4a, plain};
+use kernels::matmul::{float, gemm_dp4a, gemv_dp4a, plain};
+use kernels::problem::{ActivationKind, Problem};
 use kernels::{float_formats, weight_formats};
 use simt::{LaunchConfig, warp};
 
-use super::{MatmulKernel, choice};
-use crate::Result;
+use super::{MatmulKernel, choice, tensor_cores};
 use crate::device::Queue;
 use crate::formats::dispatch;
-use crate::ops::blocks_for;
+use crate::ops::{blocks_for, quant};
 use crate::tensor::Rows;
+use crate::{Device, Result};
 
-/// Matrices whose shapes fit together, and whose types the kernel takes.
-#[derive(Clone, Copy)]
-pub struct Operands<'a> {
-    pub x: &'a Rows,
-    pub w: &'a Rows,
+/// Matrices whose shapes fit together, with the weights all in one layout.
+#[derive(Clone)]
+pub struct Operands {
+    pub x: Rows,
+    pub w: Rows,
     pub is_tiled: bool,
-    pub y: &'a Rows,
+    pub y: Rows,
 }
 
-impl Operands<'_> {
-    pub fn multiply(
-        self,
+/// Operands with a kernel that takes them, and whatever else it needs.
+pub enum Job {
+    Single {
+        operands: Operands,
+        kernel: MatmulKernel,
+        multiprocessors: u32,
+        /// The caller's activations, if `operands` has a converted copy of them.
+        unconverted: Option<Rows>,
+    },
+    TensorCores(Operands, tensor_cores::Plan),
+}
+
+impl Job {
+    /// `None` if there are no outputs.
+    pub fn new(
+        device: &Device,
+        kernel: MatmulKernel,
+        mut operands: Operands,
+    ) -> Result<Option<Self>> {
+        if operands.y.is_empty() {
+            return Ok(None);
+        }
+        if kernel.uses_tensor_cores() {
+            let plan = tensor_cores::Plan::new(device, kernel, &operands)?;
+            return Ok(Some(Self::TensorCores(operands, plan)));
+        }
+        let (count, columns, mut unconverted) = (operands.x.count, operands.x.columns, None);
+        if let Some(dtype) = kernel.needed_activations().filter(|&dtype| dtype != operands.x.dtype)
+        {
+            let [region] =
+                device.scratch([count * (columns / dtype.block_values() * dtype.block_bytes())])?;
+            unconverted = Some(std::mem::replace(
+                &mut operands.x,
+                Rows::packed(region, dtype, count, columns),
+            ));
+        }
+        Ok(Some(Self::Single {
+            operands,
+            kernel,
+            multiprocessors: device.multiprocessors(),
+            unconverted,
+        }))
+    }
+
+    pub fn launch(&self, queue: &mut Queue) -> Result<()> {
+        match self {
+            Self::TensorCores(operands, plan) => plan.launch(queue, operands),
+            Self::Single { operands, kernel, multiprocessors, unconverted } => {
+                if let Some(x) = unconverted {
+                    quant::convert(queue, x, &operands.x)?;
+                }
+                operands.multiply(queue, *kernel, *multiprocessors)
+            }
+        }
+    }
+}
+
+impl Operands {
+    fn multiply(
+        &self,
         queue: &mut Queue,
         kernel: MatmulKernel,
         multiprocessors: u32,
     ) -> Result<()> {
         // The GEMV counts tokens along the grid's y axis, which is short.
         const MOST_TOKENS: usize = 8 * LaunchConfig::MAX_GRID.0[1] as usize;
-        if self.y.is_empty() {
-            return Ok(());
-        }
         for first in (0..self.x.count).step_by(MOST_TOKENS) {
             let tokens = MOST_TOKENS.min(self.x.count - first);
-            let part = Operands {
-                x: &self.x.some_rows(first, tokens),
-                y: &self.y.some_rows(first, tokens),
-                ..self
+            let part = Self {
+                x: self.x.some_rows(first, tokens),
+                y: self.y.some_rows(first, tokens),
+                ..self.clone()
             };
             if self.is_tiled {
                 part.launch::<Tiled>(queue, kernel, multiprocessors)?;
@@ -51,7 +106,7 @@ impl Operands<'_> {
     }
 
     fn launch<L: Layout>(
-        self,
+        &self,
         queue: &mut Queue,
         kernel: MatmulKernel,
         multiprocessors: u32,
@@ -91,9 +146,12 @@ impl Operands<'_> {
                     * n.div_ceil(gemm_dp4a::TILE_ROWS) as usize;
                 (kernel, LaunchConfig::new(blocks_for(tiles, 1)?, gemm_dp4a::THREADS).overlapping())
             }
+            MatmulKernel::GemmMma | MatmulKernel::GemmWgmma => {
+                unreachable!("these have a plan of their own")
+            }
             MatmulKernel::Float => {
                 let kernel =
-                    float_formats!(dispatch!(dtype, T => float::float::<T>())).expect(checked);
+                    float_formats!(dispatch!(dtype, T => float::float::<T, L>())).expect(checked);
                 let warps = m.div_ceil(float::TOKENS) as usize * n as usize;
                 (
                     kernel,
@@ -111,7 +169,7 @@ impl Operands<'_> {
         unsafe { queue.launch(kernel, config, arguments) }
     }
 
-    fn problem(self) -> Problem {
+    pub fn problem(&self) -> Problem {
         let Self { x, w, y, .. } = self;
         let x_kind = match x.dtype {
             DType::Q8_1 => ActivationKind::Q8_1,

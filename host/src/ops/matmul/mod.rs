@@ -3,18 +3,20 @@
 mod choice;
 mod kernel;
 mod launch;
+mod tensor_cores;
 
 use bytemuck::cast_slice;
 use compat::DType;
 pub use kernel::MatmulKernel;
+use launch::{Job, Operands};
 use simt::sim;
 
-use super::{check_apart, quant};
+use super::check_apart;
 use crate::device::Queue;
 use crate::error::ensure;
 use crate::formats::require;
 use crate::tensor::Rows;
-use crate::{Device, Result, Tensor, Weight, reference};
+use crate::{Device, Error, Result, Tensor, Weight, reference};
 
 /// Kernels count rows, tokens and columns in 32 bits, with room for a tile to hang over the edge.
 const MAX_EXTENT: usize = i32::MAX as usize;
@@ -36,9 +38,9 @@ impl MatmulOptions {
 impl Device {
     /// `y[…, N] = x[…, K] · w[N, K]ᵀ`, with the fastest kernel for the format, the shape and the card.
     ///
-    /// `x` holds f32s or Q8_1 blocks, and `y` f32s. For quantized weights, kernels quantize f32s to
-    /// 8 bits as llama.cpp does, which gives a normalized mean squared error of about 3e-5. The same
-    /// call gives the same bits each time.
+    /// `x` holds f32s or Q8_1 blocks, and `y` f32s. The dp4a kernels round activations to 8 bits as
+    /// llama.cpp does, which gives a normalized mean squared error of about 3e-5; tensor cores round
+    /// both sides to 16 bits, which gives less. The same call gives the same bits each time.
     pub fn matmul(&self, x: &Tensor, w: &Weight, y: &mut Tensor) -> Result<()> {
         self.matmul_with(x, w, y, &MatmulOptions::default())
     }
@@ -64,59 +66,62 @@ impl Device {
         check_apart(&y, &x, "x")?;
         check_apart(&y, &raw, "the weight")?;
 
-        let Some(kernel) = self.checked_kernel(options, x.count, w)? else {
+        if let Some(reason) = options.kernel.and_then(|named| self.why_not(named, w)) {
+            return Err(Error::Unsupported(reason));
+        }
+        let Some(kernel) = options.kernel.or_else(|| self.matmul_kernel(x.count, w)) else {
             return self.submit(move |queue| multiply_on_cpu(queue, &x, &raw, &y));
         };
-        if y.is_empty() {
-            return Ok(());
-        }
-        let converted = kernel.needed_activations().filter(|&dtype| dtype != x.dtype);
-        let converted =
-            converted.map(|dtype| self.scratch_rows(dtype, x.count, x.columns)).transpose()?;
-        let multiprocessors = self.multiprocessors();
-        self.submit(move |queue| {
-            if let Some(converted) = &converted {
-                quant::convert(queue, &x, converted)?;
-            }
-            let x = converted.as_ref().unwrap_or(&x);
-            for (w, is_tiled, first_row) in [(&tiled, true, 0), (&raw, false, tiled.count)] {
-                let y = &y.some_columns(first_row, w.count);
-                launch::Operands { x, w, is_tiled, y }.multiply(queue, kernel, multiprocessors)?;
-            }
-            Ok(())
-        })
+
+        // Rows that make no whole group are never tiled, which tensor cores need.
+        let for_raw_rows = if kernel.uses_tensor_cores() {
+            choice::without_tensor_cores(w.dtype(), x.count, raw.count, self.multiprocessors())
+        } else {
+            kernel
+        };
+        let job = |kernel, w: Rows, is_tiled, first_row| {
+            Job::new(
+                self,
+                kernel,
+                Operands { x: x.clone(), y: y.some_columns(first_row, w.count), w, is_tiled },
+            )
+        };
+        let jobs = [job(for_raw_rows, raw, false, tiled.count)?, job(kernel, tiled, true, 0)?];
+        self.submit(move |queue| jobs.iter().flatten().try_for_each(|job| job.launch(queue)))
     }
 
     /// The kernel that [`matmul`](Self::matmul) runs for this many `tokens`; none on the `cpu` device.
     pub fn matmul_kernel(&self, tokens: usize, w: &Weight) -> Option<MatmulKernel> {
+        let can_run = |kernel| self.limit_on(kernel, w).is_none();
         (!self.is_reference())
-            .then(|| choice::kernel(w.dtype(), tokens, w.rows(), self.multiprocessors()))
+            .then(|| choice::kernel(w.dtype(), tokens, w.rows(), self.multiprocessors(), can_run))
     }
 
-    fn checked_kernel(
-        &self,
-        options: &MatmulOptions,
-        tokens: usize,
-        w: &Weight,
-    ) -> Result<Option<MatmulKernel>> {
-        let Some(named) = options.kernel else { return Ok(self.matmul_kernel(tokens, w)) };
-        ensure!(
-            !self.is_reference(),
-            Unsupported,
-            "the cpu device runs no kernels; use sim or gpu for `{named}`"
-        );
-        ensure!(
-            named.supports(w.dtype()),
-            Unsupported,
-            "kernel `{named}` doesn't take {} weights",
-            w.dtype()
-        );
-        Ok(Some(named))
+    /// The kernels that can be [named](MatmulOptions::kernel) for `w` on this device.
+    pub fn matmul_kernels(&self, w: &Weight) -> Vec<MatmulKernel> {
+        MatmulKernel::ALL
+            .iter()
+            .copied()
+            .filter(|&kernel| self.limit_on(kernel, w).is_none())
+            .collect()
     }
 
-    fn scratch_rows(&self, dtype: DType, count: usize, columns: usize) -> Result<Rows> {
-        let bytes = count * (columns / dtype.block_values() * dtype.block_bytes());
-        Ok(Rows::packed(self.scratch(bytes)?, dtype, count, columns))
+    fn limit_on(&self, kernel: MatmulKernel, w: &Weight) -> Option<&'static str> {
+        match self.info().tier {
+            None => Some("the cpu device runs no kernels; use sim or gpu"),
+            Some(tier) if tier < kernel.tier() => Some("the device's tier is too low"),
+            _ if !kernel.supports(w.dtype()) => Some("it doesn't take that type"),
+            _ if kernel.uses_tensor_cores() => w.why_not_on_tensor_cores(),
+            _ => None,
+        }
+    }
+
+    fn why_not(&self, kernel: MatmulKernel, w: &Weight) -> Option<String> {
+        let (tier, dtype, device) = (kernel.tier(), w.dtype(), self.info());
+        let limit = self.limit_on(kernel, w)?;
+        Some(format!(
+            "kernel `{kernel}` (from {tier} on) can't multiply these {dtype} weights on {device}: {limit}"
+        ))
     }
 }
 

@@ -1,23 +1,43 @@
 //! The primitives on the simulator. `ptx` has the same functions for the GPU.
 
+mod barriers;
+mod tensor;
+
 use std::fmt;
 use std::panic::Location;
 
+pub use barriers::*;
 use bytemuck::Pod;
 use half::f16;
+pub use tensor::*;
 
-use super::FaultKind;
 use super::fault::mistake;
 pub use super::memory::Pointer;
 use super::memory::Request;
+use super::rendezvous::Scope;
 use super::scheduler::{checked, meet, with_block};
 use super::shadow::Kind;
+use super::{FaultKind, Site};
 use crate::Tier;
 use crate::space::{Input, Space};
 use crate::warp::{self, Shuffle};
 
 pub fn tier() -> Tier {
     with_block(|block| block.launch.tier)
+}
+
+/// Stops the kernel unless its tier is at least `needed`, and returns the caller's line.
+#[track_caller]
+fn require(needed: Tier) -> Site {
+    let site = Location::caller();
+    checked(|block| match block.launch.tier {
+        tier if tier >= needed => Ok(site),
+        tier => mistake(
+            FaultKind::Limit,
+            site,
+            format_args!("this needs {needed}, but the kernel runs as {tier}"),
+        ),
+    })
 }
 
 pub fn thread_idx() -> [u32; 3] {
@@ -43,19 +63,19 @@ pub fn lane_id() -> u32 {
 #[track_caller]
 pub fn sync_threads() {
     let site = Location::caller();
-    meet(|block| block.arrive_at_block_barrier(site));
+    meet(|block| block.arrive_at_barrier(Scope::Block, site));
 }
 
 #[track_caller]
 pub fn sync_warp() {
     let site = Location::caller();
-    meet(|block| block.arrive_at_warp_barrier(site));
+    meet(|block| block.arrive_at_barrier(Scope::Warp, site));
 }
 
 #[track_caller]
 pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
     let site = Location::caller();
-    meet(|block| block.arrive_at_exchange(value, site));
+    meet(|block| block.arrive_with(Scope::Warp, site, &[value], |_, _| ()));
     checked(|block| {
         let (lane, operand) = (block.lane(), (operand % warp::SIZE) as usize);
         let source = match mode {
@@ -65,7 +85,7 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
             Shuffle::Down => lane,
             Shuffle::Xor => lane ^ operand,
         };
-        match block.exchanged().get(source) {
+        match block.outcome(Scope::Warp).get(source) {
             Some(&value) => Ok(value),
             None => mistake(
                 FaultKind::Divergence,
@@ -79,12 +99,12 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
 #[track_caller]
 pub fn ballot(predicate: bool) -> u32 {
     let site = Location::caller();
-    meet(|block| block.arrive_at_exchange(predicate.into(), site));
-    with_block(|block| block.exchanged().iter().rev().fold(0, |bits, bit| bits << 1 | bit))
+    meet(|block| block.arrive_with(Scope::Warp, site, &[predicate.into()], |_, _| ()));
+    with_block(|block| block.outcome(Scope::Warp).iter().rev().fold(0, |bits, bit| bits << 1 | bit))
 }
 
 pub fn wait_for_previous() {
-    with_block(|block| block.clocks[block.current].knows_previous_kernel = true);
+    with_block(|block| block.clocks[block.current].known.previous_kernel = true);
 }
 
 /// The simulator assumes the worst: that an overlapping kernel starts at once, asked or not.

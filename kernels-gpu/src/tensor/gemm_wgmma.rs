@@ -1,0 +1,177 @@
+//! Tensor cores on Hopper: `wgmma`, fed by TMA.
+//!
+//! The idea is *warp specialization*. A block owns a tile of 256 rows by up to 128 tokens. Two threads
+//! do nothing but keep two rings of shared memory full, and sixteen warps do nothing but decode and
+//! multiply. While one warpgroup decodes, the other three keep the tensor cores busy.
+//!
+//! ```text
+//! warp 16 ── TMA ──> ring of weights, a step each ───> warps 0..16, a group each: decode ─ A ─┐
+//! warp 17 ── TMA ──> ring of activations, a chunk each ─────────────────────────────────── B ─┴─ wgmma
+//! ```
+//!
+//! With a ring of its own, the weights' producer needn't wait for the previous kernel: it has filled
+//! most of shared memory by the time that the activations exist.
+
+use simt::pipeline::Ring;
+use simt::tensor::{Accumulator, SwizzledTile, TILE_ROW_BYTES};
+use simt::{
+    Global, GlobalMut, Tier, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup,
+};
+
+use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
+use super::output::Outputs;
+use super::schedule::Piece;
+use super::{CHUNK, OCTET, Schedule, pack};
+use crate::problem::Problem;
+
+/// The groups of rows in a tile, each with a consumer warp.
+pub const GROUPS: u32 = 16;
+/// The threads of a block: the consumers, and a warpgroup that holds the two producers.
+pub const THREADS: u32 = GROUPS * warp::SIZE + warpgroup::SIZE;
+const MOST_STAGES: u32 = 8;
+
+/// The number and the size of a ring's stages.
+const fn activation_stages(octets: usize) -> (u32, u32) {
+    (if octets < 16 { MOST_STAGES } else { 5 }, octets as u32 * OCTET * TILE_ROW_BYTES)
+}
+
+/// The weights get all the memory that is left.
+const fn weight_stages<D: Decoder>(octets: usize) -> (u32, u32) {
+    const FOR_BARRIERS: u32 = 1024;
+    let (activations, bytes) = (activation_stages(octets), GROUPS * group_bytes::<D>(D::STEP));
+    let fitting =
+        (Tier::Sm90a.max_shared_bytes() - FOR_BARRIERS - activations.0 * activations.1) / bytes;
+    (if fitting < MOST_STAGES { fitting } else { MOST_STAGES }, bytes)
+}
+
+/// The dynamic shared memory that it needs.
+pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
+    let (activations, weights) = (activation_stages(octets), weight_stages::<D>(octets));
+    activations.0 * activations.1 + weights.0 * weights.1
+}
+
+// ANCHOR: kernel
+/// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
+/// the kernel before.
+#[kernel(tier = Sm90a, max_threads = THREADS, D in crate::tensor_formats!, OCTETS in [2, 4, 8, 16])]
+pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
+    x: Global<u8>,
+    factors: Global<f32>,
+    w: Global<u8>,
+    y: GlobalMut<f32>,
+    partials: GlobalMut<f32>,
+    problem: Problem,
+    schedule: Schedule,
+) {
+    grid::allow_next();
+    let warp = warp::warp_id();
+    let (mut activations, mut weights) = rings::<D, OCTETS>(warp);
+    // Only the largest tile needs more than an equal share. The others leave room for the next kernels.
+    let moves_registers = OCTETS == 16;
+
+    if warp >= GROUPS {
+        if moves_registers {
+            warpgroup::release_registers::<32>();
+        }
+        if warp::lane_id() == 0 && warp == GROUPS {
+            produce_weights::<D>(weights, w, problem, schedule);
+        } else if warp::lane_id() == 0 && warp == GROUPS + 1 {
+            grid::wait_for_previous();
+            produce_activations::<D, OCTETS>(activations, x, problem, schedule);
+        }
+    } else {
+        if moves_registers {
+            warpgroup::claim_registers::<112>();
+        }
+        grid::wait_for_previous();
+        for piece in schedule.pieces() {
+            let sums = consume::<D, OCTETS>(&mut activations, &mut weights, &piece, warp, problem);
+            Outputs { y, factors, problem, schedule, group: warp }
+                .store_piece(&piece, partials, &sums);
+        }
+    }
+}
+// ANCHOR_END: kernel
+
+fn rings<D: Decoder, const OCTETS: usize>(warp: u32) -> (Ring, Ring) {
+    let barriers = shared_array::<u64, { 4 * MOST_STAGES as usize }>();
+    let ((x_stages, x_bytes), (w_stages, w_bytes)) =
+        (activation_stages(OCTETS), weight_stages::<D>(OCTETS));
+    let activations = Ring::new(barriers, dynamic_shared(), x_stages, x_bytes);
+    let weights = Ring::new(
+        barriers.offset(2 * MOST_STAGES),
+        dynamic_shared().offset(x_stages * x_bytes),
+        w_stages,
+        w_bytes,
+    );
+    if warp == 0 {
+        activations.init(GROUPS);
+        weights.init(GROUPS);
+    }
+    thread::sync_threads();
+    (activations, weights)
+}
+
+fn produce_weights<D: Decoder>(
+    mut ring: Ring,
+    w: Global<u8>,
+    problem: Problem,
+    schedule: Schedule,
+) {
+    for piece in schedule.pieces() {
+        let first_group = schedule.first_group(piece.tile);
+        for step in piece.steps {
+            let bytes = group_bytes::<D>(step_values::<D>(problem, step));
+            let (stage, full) = ring.produce(GROUPS * bytes);
+            for group in 0..schedule.groups {
+                let source = step_source::<D>(w, problem, first_group + group, step);
+                full.copy(stage.offset(group * group_bytes::<D>(D::STEP)), source, bytes);
+            }
+        }
+    }
+}
+
+fn produce_activations<D: Decoder, const OCTETS: usize>(
+    mut ring: Ring,
+    x: Global<u8>,
+    problem: Problem,
+    schedule: Schedule,
+) {
+    let (bytes, chunks_in_step) = (activation_stages(OCTETS).1, D::STEP / CHUNK);
+    for Piece { tile, steps } in schedule.pieces() {
+        let tile = x.offset(
+            schedule.token_tile(tile) as usize * pack::tile_bytes(problem.k, OCTETS as u32 * OCTET),
+        );
+        for chunk in
+            steps.start * chunks_in_step..(problem.k / CHUNK).min(steps.end * chunks_in_step)
+        {
+            let (stage, full) = ring.produce(bytes);
+            full.copy(stage, tile.offset(chunk as usize * bytes as usize), bytes);
+        }
+    }
+}
+
+fn consume<D: Decoder, const OCTETS: usize>(
+    activations: &mut Ring,
+    weights: &mut Ring,
+    piece: &Piece,
+    group: u32,
+    problem: Problem,
+) -> [Accumulator; OCTETS] {
+    let mut sums = [[0.0; 4]; OCTETS];
+    for step in piece.steps.clone() {
+        let (own_weights, values) = (
+            weights.wait().offset(group * group_bytes::<D>(D::STEP)),
+            step_values::<D>(problem, step),
+        );
+        for chunk in 0..D::STEP / CHUNK {
+            if chunk == 0 || chunk * CHUNK < values {
+                let a = decode_chunk::<D>(own_weights, chunk);
+                warpgroup::mma(a, SwizzledTile::new(activations.wait().cast()), &mut sums);
+                activations.release();
+            }
+        }
+        weights.release();
+    }
+    sums
+}

@@ -1,0 +1,148 @@
+//! Narrows activations to 16 bits, and lays them out so that a tile comes into shared memory as one
+//! plain copy: `[tile of tokens][chunk][token][64 values, swizzled]`.
+//!
+//! An f16 ends at 65504, and activations don't. So each token is first scaled by the power of two that
+//! puts its largest value just under 32768, and the factor that undoes this goes to the epilogue.
+//!
+//! A block owns a token, and a thread every 512th run of it.
+
+use core::array::from_fn;
+
+use bytemuck::{Pod, Zeroable};
+use compat::{BlockQ8_1, bf16, f16};
+use simt::tensor::{Element, SwizzledTile, TILE_ROW_BYTES};
+use simt::{Global, GlobalMut, grid, kernel, shared_array, thread, warp};
+
+use super::CHUNK;
+use super::decode::Decoder;
+use crate::format::{Float, RUN, SPAN, SPAN_SLICES};
+use crate::problem::{ActivationKind, Problem};
+
+/// The threads of a block.
+pub const THREADS: u32 = 512;
+const WARPS: u32 = THREADS / warp::SIZE;
+const CHUNK_RUNS: u32 = CHUNK / RUN;
+const SPAN_RUNS: u32 = SPAN / RUN;
+
+/// The order in which a [`Decoder`] gives the values of a row.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Order {
+    /// Nibble `i` is the run of a span that comes `i`th.
+    runs: u64,
+    evens_first: u32,
+    /// The tokens of a tile.
+    tile_tokens: u32,
+}
+
+impl Order {
+    /// For weights in format `D`, and tiles of `tile_tokens`.
+    pub fn new<D: Decoder>(tile_tokens: u32) -> Self {
+        let runs = (0..SPAN_SLICES)
+            .flat_map(D::fragment_runs)
+            .rev()
+            .fold(0, |runs, run| runs << 4 | u64::from(run));
+        Self { runs, evens_first: D::EVENS_FIRST.into(), tile_tokens }
+    }
+
+    fn source_run(self, run: u32) -> u32 {
+        run - run % SPAN_RUNS + (self.runs >> (run % SPAN_RUNS * 4)) as u32 % SPAN_RUNS
+    }
+}
+
+/// The bytes of one tile of packed tokens.
+pub const fn tile_bytes(k: u32, tile_tokens: u32) -> usize {
+    (k / CHUNK) as usize * (tile_tokens * TILE_ROW_BYTES) as usize
+}
+
+/// `k` must be whole chunks. Launch a block for each token. It may overlap the kernel before.
+#[kernel(max_threads = THREADS, T in [f16, bf16])]
+pub fn pack<T: Element>(
+    x: Global<u8>,
+    packed: GlobalMut<u8>,
+    factors: GlobalMut<f32>,
+    problem: Problem,
+    order: Order,
+) {
+    grid::allow_next();
+    grid::wait_for_previous();
+    let (token, own) = (thread::block_idx_x(), thread::thread_idx_x());
+    let load = |run: u32| load_run(problem.token(x, token), problem, order.source_run(run));
+    let first = load(own);
+
+    // A bf16 has the range of an f32 already.
+    let shift = if T::IS_BF16 { 0 } else { largest_exponent(first, problem.k / RUN, load) - 14 };
+    if own == 0 {
+        factors.store(token, power_of_two(shift));
+    }
+
+    let tile = packed
+        .offset((token / order.tile_tokens) as usize * tile_bytes(problem.k, order.tile_tokens));
+    let mut run = own;
+    while run < problem.k / RUN {
+        let values =
+            if run == own { first } else { load(run) }.map(|value| value * power_of_two(-shift));
+        let chunk = tile
+            .offset((run / CHUNK_RUNS) as usize * (order.tile_tokens * TILE_ROW_BYTES) as usize);
+        for half in 0..2 {
+            let value = |i: usize| {
+                if order.evens_first != 0 { values[2 * i + half] } else { values[8 * half + i] }
+            };
+            let place = SwizzledTile::<T>::chunk_offset(
+                token % order.tile_tokens,
+                2 * (run % CHUNK_RUNS) + half as u32,
+            );
+            chunk
+                .offset(place)
+                .cast()
+                .store_vector::<4>(0_u32, from_fn(|i| T::pack(value(2 * i), value(2 * i + 1))));
+        }
+        run += THREADS;
+    }
+}
+
+type Values = [f32; RUN as usize];
+
+/// Run `run` of a token, or zeros for a thread that has none.
+fn load_run(token: Global<u8>, problem: Problem, run: u32) -> Values {
+    if run >= problem.k / RUN {
+        [0.0; _]
+    } else if problem.x_kind == ActivationKind::F32 {
+        token.cast::<f32>().load_vector(run * RUN)
+    } else if problem.x_kind == ActivationKind::F32_UNALIGNED {
+        token.cast().load(run)
+    } else {
+        let block = token.cast::<BlockQ8_1>().offset(run / 2);
+        let (d, codes) = (
+            block.cast::<f16>().load(0_u32).widen(),
+            block.cast::<u32>().offset(1_u32).cast::<[u32; 4]>().load(run % 2),
+        );
+        from_fn(|i| d * f32::from(codes[i / 4].to_le_bytes()[i % 4] as i8))
+    }
+}
+
+/// The exponent of the largest of the token's values, kept where both it and its opposite are normal.
+fn largest_exponent(first: Values, runs: u32, load: impl Fn(u32) -> Values) -> i32 {
+    let largest_of = |values: Values| {
+        values.iter().fold(0, |largest: u32, value| largest.max(value.abs().to_bits()))
+    };
+    let (per_warp, own) = (shared_array::<u32, { WARPS as usize }>(), thread::thread_idx_x());
+    let (mut largest, mut run) = (largest_of(first), own + THREADS);
+    while run < runs {
+        (largest, run) = (largest.max(largest_of(load(run))), run + THREADS);
+    }
+    largest = warp::reduce::<{ warp::SIZE }, _>(largest, u32::max);
+    if own.is_multiple_of(warp::SIZE) {
+        per_warp.store(own / warp::SIZE, largest);
+    }
+    thread::sync_threads();
+    let largest = per_warp
+        .load_vector::<{ WARPS as usize }>(0_u32)
+        .iter()
+        .fold(0, |all: u32, &warp| all.max(warp));
+    ((largest >> 23) as i32 - 127).clamp(-112, 127)
+}
+
+fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits(((127 + exponent) as u32) << 23)
+}

@@ -1,0 +1,100 @@
+//! Dealing tiles out to a fixed number of blocks, so that all finish together.
+//!
+//! Whole tiles go round the blocks for as long as there is one for each. The rest would leave most
+//! blocks idle, so their steps along K are laid end to end and cut into equal *stripes*:
+//!
+//! ```text
+//! tiles    |------ 8 ------|------ 9 ------|------ 10 -----|
+//! blocks   |---- 0 ----|---- 1 ----|---- 2 ----|---- 3 ----|
+//! slots          0       1     2      3     4        5
+//! ```
+//!
+//! Each piece leaves its f32 sums in a slot, for [`reduce`](super::reduce) to add in a fixed order.
+
+use core::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use simt::thread;
+
+use super::OCTET;
+use crate::layout::GROUP_ROWS;
+
+/// The tiles of one matmul, and who computes them.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Schedule {
+    /// The groups of rows in a tile.
+    pub groups: u32,
+    /// The octets of tokens in a tile.
+    pub octets: u32,
+    /// The tiles along the tokens, which count fastest: blocks that run together share their weights.
+    pub token_tiles: u32,
+    /// The steps of a tile.
+    pub steps: u32,
+    /// These first tiles are not split.
+    pub whole_tiles: u32,
+    /// These last tiles are.
+    pub split_tiles: u32,
+    /// The steps of a stripe: at least 1, and at most `steps`.
+    pub stripe: u32,
+}
+
+/// Some steps of one tile.
+pub struct Piece {
+    pub tile: u32,
+    pub steps: Range<u32>,
+}
+
+impl Schedule {
+    /// The blocks that have a stripe.
+    pub fn stripes(self) -> u32 {
+        (self.split_tiles * self.steps).div_ceil(self.stripe)
+    }
+
+    /// The f32s that all slots take.
+    pub fn partial_sums(self) -> usize {
+        (self.stripes() + self.split_tiles) as usize
+            * (self.groups * GROUP_ROWS * self.octets * OCTET) as usize
+    }
+
+    /// The slots of split tile `index`.
+    pub(super) fn slots(self, index: u32) -> Range<u32> {
+        let slot_of = |step: u32| step / self.stripe + index;
+        slot_of(index * self.steps)..slot_of((index + 1) * self.steps - 1) + 1
+    }
+
+    pub(super) fn first_group(self, tile: u32) -> u32 {
+        tile / self.token_tiles * self.groups
+    }
+
+    pub(super) fn token_tile(self, tile: u32) -> u32 {
+        tile % self.token_tiles
+    }
+
+    /// The calling block's work, in order.
+    pub(super) fn pieces(self) -> impl Iterator<Item = Piece> {
+        let block = thread::block_idx_x();
+        // All the state is the next tile, so that little has to stay in registers during one.
+        let first_split = self.whole_tiles + block * self.stripe / self.steps;
+        let or_first_split =
+            move |tile: u32| if tile < self.whole_tiles { tile } else { first_split };
+        let mut next = or_first_split(block);
+        core::iter::from_fn(move || {
+            let tile = next;
+            if tile < self.whole_tiles {
+                next = or_first_split(tile + thread::grid_dim_x());
+                return Some(Piece { tile, steps: 0..self.steps });
+            }
+            next += 1;
+            let (index, stripe_start) = (tile - self.whole_tiles, block * self.stripe);
+            let within = |step: u32| step.saturating_sub(index * self.steps).min(self.steps);
+            let steps = within(stripe_start)..within(stripe_start + self.stripe);
+            (index < self.split_tiles && !steps.is_empty()).then_some(Piece { tile, steps })
+        })
+    }
+
+    /// Where the calling block's sums for `tile` go, unless it is a whole one.
+    pub(super) fn own_slot(self, tile: u32) -> Option<u32> {
+        tile.checked_sub(self.whole_tiles).map(|index| thread::block_idx_x() + index)
+    }
+}

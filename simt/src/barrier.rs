@@ -1,0 +1,97 @@
+//! Barriers for a part of a block, at which arriving and waiting are separate steps.
+
+use bytemuck::Pod;
+
+use crate::backend::{self, Pointer};
+use crate::{Global, Shared};
+
+/// One of a block's hardware barriers, for `threads` threads that come as whole warps.
+#[derive(Clone, Copy, Debug)]
+pub struct NamedBarrier {
+    id: u32,
+    threads: u32,
+}
+
+impl NamedBarrier {
+    /// Barrier `id`, from 1 to 15; `sync_threads` has number 0.
+    #[inline]
+    pub const fn new(id: u32, threads: u32) -> Self {
+        Self { id, threads }
+    }
+
+    /// Counts this thread as here, and goes on. Those who wait will see what it has written.
+    #[inline]
+    #[track_caller]
+    pub fn arrive(self) {
+        backend::named_barrier(self.id, self.threads, false);
+    }
+
+    /// Counts this thread as here, and waits for the rest.
+    #[inline]
+    #[track_caller]
+    pub fn sync(self) {
+        backend::named_barrier(self.id, self.threads, true);
+    }
+}
+
+/// A barrier in shared memory that counts bytes as well as arrivals (`mbarrier`, on `sm_90a`).
+///
+/// A *phase* ends when all its arrivals have come and all the bytes that they announced have landed.
+/// The next one then begins.
+#[derive(Clone, Copy, Debug)]
+pub struct MBarrier(Pointer);
+
+impl MBarrier {
+    /// The barrier that lives in `word`.
+    #[inline]
+    pub fn at(word: Shared<u64>) -> Self {
+        Self(word.pointer)
+    }
+
+    /// Begins phase 0, with this many `arrivals` in each phase. One thread does this, and others use
+    /// the barrier only after a `sync_threads`.
+    #[inline]
+    #[track_caller]
+    pub fn init(self, arrivals: u32) {
+        backend::mbarrier_init(self.0, arrivals);
+        fence_async();
+    }
+
+    /// Arrives. Those who wait for the phase will see what this thread has written.
+    #[inline]
+    #[track_caller]
+    pub fn arrive(self) {
+        backend::mbarrier_arrive(self.0, None);
+    }
+
+    /// Arrives, and makes the phase also wait for `bytes` from [`copy`](Self::copy).
+    #[inline]
+    #[track_caller]
+    pub fn arrive_expecting(self, bytes: u32) {
+        backend::mbarrier_arrive(self.0, Some(bytes));
+    }
+
+    /// Has the tensor memory accelerator (TMA) copy `bytes`, and count them on this barrier.
+    /// Both addresses and the size are multiples of 16.
+    #[inline]
+    #[track_caller]
+    pub fn copy<T: Pod>(self, destination: Shared<T>, source: Global<T>, bytes: u32) {
+        backend::bulk_copy(destination.pointer, source.pointer, bytes, self.0);
+    }
+
+    /// Waits until the latest phase with this `parity` (0 or 1) has ended. On a new barrier, parity 1
+    /// stands for a phase that ended before it began, and doesn't wait.
+    #[inline]
+    #[track_caller]
+    pub fn wait(self, parity: u32) {
+        backend::mbarrier_wait(self.0, parity);
+    }
+}
+
+/// Makes this thread's ordinary stores to shared memory visible to TMA and `wgmma`, which reach it by
+/// a path of their own (`fence.proxy.async`, on `sm_90a`). The simulator doesn't notice its absence.
+#[inline]
+#[track_caller]
+pub fn fence_async() {
+    backend::fence_async();
+}

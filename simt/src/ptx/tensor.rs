@@ -1,0 +1,190 @@
+//! Half-precision arithmetic and tensor cores.
+
+use core::arch::asm;
+
+use seq_macro::seq;
+
+use super::Pointer;
+use crate::tensor::{Accumulator, Element};
+
+#[inline]
+pub fn fma_half2(a: u32, b: u32, c: u32) -> u32 {
+    let result;
+    // SAFETY: it touches only its registers.
+    unsafe {
+        asm!(
+            "fma.rn.f16x2 {}, {}, {}, {};",
+            out(reg32) result,
+            in(reg32) a,
+            in(reg32) b,
+            in(reg32) c,
+            options(pure, nomem, nostack),
+        );
+    }
+    result
+}
+
+/// As a cast rather than `asm!`, it folds for a constant, and cancels against `f16_to_f32`.
+#[inline]
+pub fn splat_half2(value: f32) -> u32 {
+    bytemuck::cast([(value as f16).to_bits(); 2])
+}
+
+#[inline]
+pub fn pack<T: Element>(low: f32, high: f32) -> u32 {
+    let pair;
+    macro_rules! convert {
+        ($code:literal) => {
+            // SAFETY: it touches only its registers.
+            unsafe { asm!($code, pair = out(reg32) pair, low = in(reg32) low, high = in(reg32) high, options(pure, nomem, nostack)) }
+        };
+    }
+    if T::IS_BF16 {
+        convert!("cvt.rn.bf16x2.f32 {pair}, {high}, {low};");
+    } else if cfg!(simt_tier = "sm_75") {
+        convert!(
+            "{{ .reg .b16 l, h; cvt.rn.f16.f32 l, {low}; cvt.rn.f16.f32 h, {high}; mov.b32 {pair}, {{l, h}}; }}"
+        );
+    } else {
+        convert!("cvt.rn.f16x2.f32 {pair}, {high}, {low};");
+    }
+    pair
+}
+
+#[inline]
+pub fn load_matrices(row: Pointer) -> [u32; 4] {
+    let (a, b, c, d);
+    // SAFETY: whoever launched the kernel vouched for its addresses, and that the whole warp is here.
+    unsafe {
+        asm!(
+            "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{{}, {}, {}, {}}}, [{}];",
+            out(reg32) a,
+            out(reg32) b,
+            out(reg32) c,
+            out(reg32) d,
+            in(reg32) row.address() as u32,
+            options(readonly, nostack),
+        );
+    }
+    [a, b, c, d]
+}
+
+#[inline]
+pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
+    macro_rules! multiply {
+        ($($code:literal),+) => {
+            // SAFETY: it touches only its registers, and the whole warp is here.
+            unsafe {
+                asm!(
+                    $($code),+,
+                    inout(reg32) c[0], inout(reg32) c[1], inout(reg32) c[2], inout(reg32) c[3],
+                    in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
+                    options(nomem, nostack),
+                )
+            }
+        };
+    }
+    if T::IS_BF16 {
+        multiply!(
+            "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};"
+        );
+    } else if cfg!(simt_tier = "sm_75") {
+        // Turing goes only 8 along K at a time, with the same layout for each half.
+        multiply!(
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{4},{5}}}, {{{8}}}, {{{0},{1},{2},{3}}};",
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{6},{7}}}, {{{9}}}, {{{0},{1},{2},{3}}};"
+        );
+    } else {
+        multiply!(
+            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};"
+        );
+    }
+}
+
+/// The upper half of a matrix descriptor: the 128-byte swizzle, with 1024 bytes to each eight rows.
+const TILE_LAYOUT: u32 = 1 << 30 | (1024 / 16);
+
+/// One `wgmma` of 16 values along K, which names each of its accumulators.
+macro_rules! wgmma {
+    ($type:literal, $rows:literal, $a:ident, $start:ident, $c:ident, $($i:literal)*) => {
+        // SAFETY: whoever launched the kernel vouched for the tile, and that the whole warpgroup is here.
+        unsafe {
+            asm!(
+                concat!(
+                    "{{ .reg .b64 descriptor; mov.b64 descriptor, {{{start}, {layout}}};",
+" wgmma.mma_async.sync.aligned.m64n", $rows, "k16.f32.", $type, ".", $type,
+                    " {{{0}", $(",{", $i, "}",)* "}}, {{{a0},{a1},{a2},{a3}}}, descriptor, 1, 1, 1, 0; }}"
+                ),
+                inout(reg32) $c[0], $(inout(reg32) $c[$i],)*
+                a0 = in(reg32) $a[0], a1 = in(reg32) $a[1], a2 = in(reg32) $a[2], a3 = in(reg32) $a[3],
+                start = in(reg32) $start, layout = const TILE_LAYOUT,
+                options(nostack),
+            )
+        }
+    };
+}
+
+#[inline]
+fn issue<T: Element, const OCTETS: usize>(a: [u32; 4], start: u32, c: &mut [Accumulator; OCTETS]) {
+    let c = c.as_flattened_mut();
+    macro_rules! shapes {
+        ($($rows:literal $sums:literal),*) => {$(
+            if 8 * OCTETS == $rows {
+                seq!(I in 1..$sums {
+                    if T::IS_BF16 {
+                        wgmma!("bf16", $rows, a, start, c, #(I)*);
+                    } else {
+                        wgmma!("f16", $rows, a, start, c, #(I)*);
+                    }
+                });
+            }
+        )*};
+    }
+    shapes!(8 4, 16 8, 32 16, 64 32, 128 64, 256 128);
+}
+
+/// Keeps the compiler from moving work on these registers past this point, in either direction.
+#[inline]
+fn pin<T: bytemuck::Pod>(registers: &mut [T]) {
+    for register in bytemuck::cast_slice_mut::<T, u32>(registers) {
+        // SAFETY: a comment does nothing.
+        unsafe { asm!("// {}", inout(reg32) * register, options(nomem, nostack)) }
+    }
+}
+
+#[inline]
+pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
+    mut a: [[u32; 4]; 4],
+    b: Pointer,
+    c: &mut [Accumulator; OCTETS],
+) {
+    // A descriptor counts in units of 16 bytes, so a step along K adds 2.
+    let start = b.address() as u32 / 16;
+    pin(&mut a);
+    pin(c);
+    // SAFETY: it only orders this warpgroup's use of registers.
+    unsafe { asm!("wgmma.fence.sync.aligned;", options(nostack)) }
+    for (step, &a) in a.iter().enumerate() {
+        issue::<T, OCTETS>(a, start + 2 * step as u32, c);
+    }
+    // SAFETY: it only waits.
+    unsafe {
+        asm!(
+            "wgmma.commit_group.sync.aligned;",
+            "wgmma.wait_group.sync.aligned 0;",
+            options(nostack)
+        )
+    }
+    pin(c);
+}
+
+#[inline]
+pub fn set_registers<const REGISTERS: u32, const MORE: bool>() {
+    if MORE {
+        // SAFETY: `ptxas` checks that the code that follows fits.
+        unsafe { asm!("setmaxnreg.inc.sync.aligned.u32 {};", const REGISTERS, options(nostack)) }
+    } else {
+        // SAFETY: as above.
+        unsafe { asm!("setmaxnreg.dec.sync.aligned.u32 {};", const REGISTERS, options(nostack)) }
+    }
+}

@@ -1,0 +1,203 @@
+//! Barriers that count arrivals, whoever makes them: named barriers and `mbarrier`s.
+
+use std::mem;
+
+use super::block::Block;
+use super::clock::Handover;
+use super::fault::{Checked, mistake};
+use super::memory::{Pointer, Request};
+use super::rendezvous::Arrival;
+use super::shadow::Kind;
+use super::{FaultKind, Site};
+use crate::warp;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Name {
+    Hardware(u32),
+    SharedAddress(u64),
+}
+
+pub struct Counter {
+    name: Name,
+    /// How many arrivals end a phase.
+    arrivals: u32,
+    arrived: u32,
+    /// Bytes that have been announced, less those that have landed.
+    missing_bytes: i64,
+    phase: u32,
+    this_phase: Handover,
+    last_phase: Handover,
+    waiting: Vec<(usize, Site)>,
+}
+
+impl Counter {
+    fn new(name: Name, arrivals: u32) -> Self {
+        let (this_phase, last_phase) = Default::default();
+        Self {
+            name,
+            arrivals,
+            arrived: 0,
+            missing_bytes: 0,
+            phase: 0,
+            this_phase,
+            last_phase,
+            waiting: Vec::new(),
+        }
+    }
+}
+
+impl Block<'_> {
+    fn find_counter(&self, name: Name) -> Option<usize> {
+        self.counters.iter().position(|counter| counter.name == name)
+    }
+
+    fn count_arrival(&mut self, index: usize, site: Site) -> Checked {
+        let counter = &mut self.counters[index];
+        if counter.arrived == counter.arrivals {
+            let detail = format_args!("this phase has had all its {} arrivals", counter.arrivals);
+            return mistake(FaultKind::Divergence, site, detail);
+        }
+        counter.arrived += 1;
+        counter.this_phase.give(self.current, &mut self.clocks[self.current]);
+        self.end_phase_if_complete(index);
+        Ok(())
+    }
+
+    fn end_phase_if_complete(&mut self, index: usize) {
+        let counter = &mut self.counters[index];
+        if counter.arrived < counter.arrivals || counter.missing_bytes != 0 {
+            return;
+        }
+        (counter.arrived, counter.phase) = (0, counter.phase + 1);
+        counter.last_phase = mem::take(&mut counter.this_phase);
+        counter.last_phase.knowledge.add(self.clocks.len() + index, counter.phase);
+        for (thread, _) in counter.waiting.drain(..) {
+            counter.last_phase.take(&mut self.clocks[thread]);
+            self.runnable.push_back(thread);
+        }
+    }
+
+    /// Goes on if the phase under way has another `parity`, and otherwise waits for its end.
+    fn wait_for_phase(&mut self, index: usize, parity: u32, site: Site) -> Arrival {
+        let counter = &mut self.counters[index];
+        if counter.phase % 2 == parity {
+            counter.waiting.push((self.current, site));
+            return Arrival::Waits;
+        }
+        counter.last_phase.take(&mut self.clocks[self.current]);
+        Arrival::GoesOn
+    }
+
+    pub fn arrive_at_named_barrier(
+        &mut self,
+        id: u32,
+        threads: u32,
+        waits: bool,
+        site: Site,
+    ) -> Checked<Arrival> {
+        if !(1..16).contains(&id) || threads == 0 || !threads.is_multiple_of(warp::SIZE) {
+            let detail = format_args!(
+                "barrier {id} for {threads} threads: ids go from 1 to 15, and count whole warps"
+            );
+            return mistake(FaultKind::Limit, site, detail);
+        }
+        let index = self.find_counter(Name::Hardware(id)).unwrap_or_else(|| {
+            self.counters.push(Counter::new(Name::Hardware(id), threads));
+            self.counters.len() - 1
+        });
+        let counter = &mut self.counters[index];
+        if counter.arrived > 0 && counter.arrivals != threads {
+            let detail = format_args!(
+                "others came to barrier {id} for {} threads, not {threads}",
+                counter.arrivals
+            );
+            return mistake(FaultKind::Divergence, site, detail);
+        }
+        counter.arrivals = threads;
+        let parity = counter.phase % 2;
+        self.count_arrival(index, site)?;
+        Ok(if waits { self.wait_for_phase(index, parity, site) } else { Arrival::GoesOn })
+    }
+
+    /// Treats the barrier's word as written by `init` and read by all else, which finds a use that
+    /// isn't ordered after the `init`.
+    fn touch_mbarrier(
+        &mut self,
+        pointer: Pointer,
+        kind: Kind,
+        site: Site,
+    ) -> Checked<Option<usize>> {
+        self.access(&Request { pointer, shared: true, bytes: 8, width: 8, kind, site })?;
+        Ok(self.find_counter(Name::SharedAddress(pointer.address())))
+    }
+
+    fn mbarrier(&mut self, pointer: Pointer, site: Site) -> Checked<usize> {
+        let index = self.touch_mbarrier(pointer, Kind::Read, site)?;
+        index.map_or_else(
+            || {
+                mistake(
+                    FaultKind::Unwritten,
+                    site,
+                    format_args!("no mbarrier was initialized here"),
+                )
+            },
+            Ok,
+        )
+    }
+
+    pub fn init_mbarrier(&mut self, pointer: Pointer, arrivals: u32, site: Site) -> Checked {
+        if self.touch_mbarrier(pointer, Kind::Write, site)?.is_some()
+            || !(1..1 << 20).contains(&arrivals)
+        {
+            let detail = format_args!("an mbarrier is initialized once, for 1 to 2²⁰ − 1 arrivals");
+            return mistake(FaultKind::Limit, site, detail);
+        }
+        self.counters.push(Counter::new(Name::SharedAddress(pointer.address()), arrivals));
+        Ok(())
+    }
+
+    pub fn arrive_at_mbarrier(
+        &mut self,
+        pointer: Pointer,
+        expected_bytes: u32,
+        site: Site,
+    ) -> Checked {
+        let index = self.mbarrier(pointer, site)?;
+        self.counters[index].missing_bytes += i64::from(expected_bytes);
+        self.count_arrival(index, site)
+    }
+
+    pub fn wait_at_mbarrier(
+        &mut self,
+        pointer: Pointer,
+        parity: u32,
+        site: Site,
+    ) -> Checked<Arrival> {
+        let index = self.mbarrier(pointer, site)?;
+        Ok(self.wait_for_phase(index, parity % 2, site))
+    }
+
+    /// Records `write` as done by the phase under way, and returns where its bytes are on the host.
+    pub fn land_copy(&mut self, write: &Request, barrier: Pointer) -> Checked<*mut u8> {
+        let index = self.mbarrier(barrier, write.site)?;
+        let bytes =
+            self.access_as(write, self.clocks.len() + index, self.counters[index].phase + 1)?;
+        self.counters[index].missing_bytes -= write.bytes as i64;
+        self.end_phase_if_complete(index);
+        Ok(bytes)
+    }
+
+    /// With no thread left to run, any that still waits does so for ever.
+    pub fn check_no_counter_waits(&mut self) -> Checked {
+        let Some(counter) = self.counters.iter().find(|counter| !counter.waiting.is_empty()) else {
+            return Ok(());
+        };
+        let Counter { phase, arrived, arrivals, missing_bytes, .. } = counter;
+        let site;
+        (self.current, site) = counter.waiting[0];
+        let detail = format_args!(
+            "phase {phase} never ends: it has {arrived} of {arrivals} arrivals, and lacks {missing_bytes} bytes"
+        );
+        mistake(FaultKind::Divergence, site, detail)
+    }
+}

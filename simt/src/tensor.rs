@@ -1,0 +1,108 @@
+//! The operands of tensor cores: fragments in registers, and tiles in shared memory.
+//!
+//! A tensor core computes `C += A · Bᵀ`, where the rows of both A and B run along K. A *fragment* is
+//! one lane's share of a matrix that a warp holds. Lane `4·g + t` has:
+//!
+//! ```text
+//! A, 16 rows × 16       B, 8 rows × 16        C, 16 × 8
+//! word 0: row g,     k = 2t, 2t+1    word 0: row g, k = 2t, 2t+1      0, 1: row g,     columns 2t, 2t+1
+//! word 1: row g + 8, k = 2t, 2t+1    word 1: row g, k = 2t+8, 2t+9    2, 3: row g + 8, columns 2t, 2t+1
+//! word 2: row g,     k = 2t+8, 2t+9
+//! word 3: row g + 8, k = 2t+8, 2t+9
+//! ```
+//!
+//! [`warp::mma`](crate::warp::mma) and [`warpgroup::mma`](crate::warpgroup::mma) multiply them.
+
+use core::marker::PhantomData;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use crate::{Shared, backend, warp};
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for half::f16 {}
+    impl Sealed for half::bf16 {}
+}
+
+/// A 16-bit type that tensor cores multiply.
+pub trait Element: sealed::Sealed + Pod {
+    /// Whether it is `bf16` rather than `f16`.
+    const IS_BF16: bool;
+
+    /// The nearest two values, in one word. `bf16` needs `sm_80`.
+    #[inline]
+    fn pack(low: f32, high: f32) -> u32 {
+        backend::pack::<Self>(low, high)
+    }
+}
+
+impl Element for f16 {
+    const IS_BF16: bool = false;
+}
+
+impl Element for bf16 {
+    const IS_BF16: bool = true;
+}
+
+/// A lane's words of a matrix of `T`s.
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment<T, const WORDS: usize> {
+    pub(crate) words: [u32; WORDS],
+    element: PhantomData<T>,
+}
+
+impl<T: Element, const WORDS: usize> Fragment<T, WORDS> {
+    /// The fragment with these words, each a pair of `T`s.
+    #[inline]
+    pub fn new(words: [u32; WORDS]) -> Self {
+        Self { words, element: PhantomData }
+    }
+}
+
+/// A lane's share of 16 rows by 16 values.
+pub type FragmentA<T> = Fragment<T, 4>;
+/// A lane's share of 8 rows by 16 values.
+pub type FragmentB<T> = Fragment<T, 2>;
+/// A lane's share of 16 by 8 sums.
+pub type Accumulator = [f32; 4];
+
+/// The values in a row of a [`SwizzledTile`].
+pub const TILE_COLUMNS: u32 = 64;
+/// The bytes in a row of a [`SwizzledTile`].
+pub const TILE_ROW_BYTES: u32 = 2 * TILE_COLUMNS;
+
+/// Rows of 64 values in shared memory, in the hardware's 128-byte swizzle.
+///
+/// Eight rows' first 16 bytes would all lie on the same four banks. So the 16-byte chunks of each row
+/// are permuted: chunk `c` of row `r` is stored at place `c ^ (r % 8)`.
+#[derive(Clone, Copy, Debug)]
+pub struct SwizzledTile<T> {
+    pub(crate) start: Shared<T>,
+}
+
+impl<T: Element> SwizzledTile<T> {
+    /// The tile at `start`, which must be aligned to 1024 bytes.
+    #[inline]
+    pub fn new(start: Shared<T>) -> Self {
+        Self { start }
+    }
+
+    /// The byte offset of values `8·chunk..8·chunk + 8` of `row`.
+    #[inline]
+    pub const fn chunk_offset(row: u32, chunk: u32) -> u32 {
+        row * TILE_ROW_BYTES + (chunk ^ (row % 8)) * 16
+    }
+
+    /// Loads rows `8·octet..8·octet + 8`, as B operands for the first or second `half` of the columns.
+    #[inline]
+    #[track_caller]
+    pub fn load_b(self, octet: u32, half: u32) -> [FragmentB<T>; 2] {
+        let lane = warp::lane_id();
+        let chunk =
+            self.start.cast::<u8>().offset(Self::chunk_offset(lane % 8, 4 * half + lane / 8));
+        let [a, b, c, d] = warp::load_matrices(chunk.offset(octet * 8 * TILE_ROW_BYTES));
+        [Fragment::new([a, b]), Fragment::new([c, d])]
+    }
+}

@@ -1,0 +1,138 @@
+//! Tensor cores, and the barriers and copies that feed them.
+
+use core::array::from_fn;
+
+use half::{bf16, f16};
+use simt::barrier::{NamedBarrier, fence_async};
+use simt::pipeline::Ring;
+use simt::tensor::{Accumulator, Element, Fragment, FragmentA, SwizzledTile};
+use simt::{
+    Global, GlobalMut, Half2, dynamic_shared, kernel, shared_array, thread, warp, warpgroup,
+};
+
+/// Each thread applies every operation on pairs of halves to its three words.
+#[kernel]
+pub fn half_arithmetic(input: Global<[Half2; 3]>, output: GlobalMut<[Half2; 5]>) {
+    let [a, b, c] = input.load(thread::index_1d());
+    let packed = Half2(f16::pack(f32::from_bits(a.0), f32::from_bits(b.0)));
+    output.store(thread::index_1d(), [a + b, a - b, a * b, a.fma(b, c), packed]);
+}
+
+/// This lane's share of 16 rows of a row-major matrix of 64 columns.
+fn load_a<T: Element>(a: Global<f32>, first_row: u32) -> [FragmentA<T>; 4] {
+    let (g, t) = (warp::lane_id() / 4, warp::lane_id() % 4);
+    from_fn(|step| {
+        Fragment::new(from_fn(|word| {
+            let (row, column) = (
+                first_row + g + 8 * (word as u32 % 2),
+                16 * step as u32 + 8 * (word as u32 / 2) + 2 * t,
+            );
+            let [low, high] = a.load_vector(64 * row + column);
+            T::pack(low, high)
+        }))
+    })
+}
+
+/// The block puts `rows` rows of a row-major matrix of 64 columns into a tile.
+fn stage_b<T: Element>(b: Global<f32>, rows: u32) -> SwizzledTile<T> {
+    for chunk in (thread::thread_idx_x()..8 * rows).step_by(thread::block_dim_x() as usize) {
+        let values = b.load_vector::<8>(8 * chunk);
+        let place =
+            dynamic_shared::<u8>().offset(SwizzledTile::<T>::chunk_offset(chunk / 8, chunk % 8));
+        place
+            .cast()
+            .store_vector::<4>(0_u32, from_fn(|i| T::pack(values[2 * i], values[2 * i + 1])));
+    }
+    SwizzledTile::new(dynamic_shared())
+}
+
+fn store_c(c: GlobalMut<f32>, first_row: u32, sums: &[Accumulator]) {
+    let (g, t) = (warp::lane_id() / 4, warp::lane_id() % 4);
+    for (i, &sum) in (0..).zip(sums.as_flattened()) {
+        c.store(
+            (first_row + g + 8 * (i / 2 % 2)) * 8 * sums.len() as u32 + 8 * (i / 4) + 2 * t + i % 2,
+            sum,
+        );
+    }
+}
+
+fn multiply_by_warps<T: Element>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    let (first_row, b) = (16 * warp::warp_id(), stage_b::<T>(b, 16));
+    thread::sync_threads();
+    let (a, mut sums) = (load_a::<T>(a, first_row), [[1.0; 4]; 2]);
+    for (octet, sums) in (0..).zip(&mut sums) {
+        for step in 0..4 {
+            warp::mma(a[step], b.load_b(octet, step as u32 / 2)[step % 2], sums);
+        }
+    }
+    store_c(c, first_row, &sums);
+}
+
+/// `c[64, 16] = 1 + a[64, 64] · b[16, 64]ᵀ`, with `mma` on f16s.
+#[kernel]
+pub fn mma_f16(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    multiply_by_warps::<f16>(a, b, c);
+}
+
+/// The same on bf16s.
+#[kernel(tier = Sm80)]
+pub fn mma_bf16(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    multiply_by_warps::<bf16>(a, b, c);
+}
+
+/// The same with `wgmma`, for `8 · OCTETS` rows of `b`.
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE, T in [f16, bf16], OCTETS in [1, 4, 32])]
+pub fn wgmma<T: Element, const OCTETS: usize>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    let (first_row, b) = (16 * warp::warp_id(), stage_b::<T>(b, 8 * OCTETS as u32));
+    fence_async();
+    thread::sync_threads();
+    let mut sums = [[1.0; 4]; OCTETS];
+    warpgroup::mma(load_a::<T>(a, first_row), b, &mut sums);
+    store_c(c, first_row, &sums);
+}
+
+/// Warp 0 hands warp 1 a value for each lane, five times over, while warp 2 has long gone.
+#[kernel]
+pub fn relay(output: GlobalMut<u32>) {
+    let (filled, emptied) = (NamedBarrier::new(1, 64), NamedBarrier::new(2, 64));
+    let (mailbox, lane, warp) = (shared_array::<u32, 32>(), warp::lane_id(), warp::warp_id());
+    for round in 0..5 {
+        if warp == 0 {
+            mailbox.store(lane, 100 * round + lane);
+            filled.arrive();
+            emptied.sync();
+        } else if warp == 1 {
+            filled.sync();
+            output.store(32 * round + lane, mailbox.load(31 - lane));
+            emptied.arrive();
+        }
+    }
+}
+
+/// One warpgroup streams `tiles` tiles of 256 words through a ring, and two add them up, back to front.
+#[kernel(tier = Sm90a, max_threads = 3 * warpgroup::SIZE)]
+pub fn stream_through_a_ring(input: Global<u32>, output: GlobalMut<u32>, tiles: u32) {
+    let (mut ring, own) =
+        (Ring::new(shared_array::<u64, 6>(), dynamic_shared(), 3, 1024), thread::thread_idx_x());
+    if warp::warp_id() == 0 {
+        ring.init(8);
+    }
+    thread::sync_threads();
+    if own < 256 {
+        warpgroup::claim_registers::<232>();
+        let mut sum = 0;
+        for _ in 0..tiles {
+            sum += ring.wait().cast::<u32>().load(255 - own);
+            ring.release();
+        }
+        output.store(own, sum);
+    } else {
+        warpgroup::release_registers::<40>();
+        for tile in 0..if own == 256 { tiles } else { 0 } {
+            let (stage, full) = ring.produce(1024);
+            for half in [0, 128] {
+                full.copy(stage.cast().offset(half), input.offset(256 * tile + half), 512);
+            }
+        }
+    }
+}
