@@ -1,5 +1,7 @@
 //! Compiles this crate a second time, for the GPU.
 
 fn main() {
-    simt_builder::PtxBuilder::new().families(["limit", "matmul", "quant", "tensor"]).build();
+    simt_builder::PtxBuilder::new()
+        .families(["limit", "matmul", "quant", "sgemm", "tensor"])
+        .build();
 }

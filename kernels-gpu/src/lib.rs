@@ -19,6 +19,8 @@ pub mod limit;
 pub mod matmul;
 #[cfg(feature = "quant")]
 pub mod quant;
+#[cfg(feature = "sgemm")]
+pub mod sgemm;
 #[cfg(feature = "tensor")]
 pub mod tensor;
 

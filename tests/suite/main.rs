@@ -9,6 +9,7 @@ mod matmul;
 mod oracle;
 mod primitives;
 mod quant;
+mod sgemm;
 mod tensor_cores;
 
 use std::env;
@@ -84,6 +85,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         tensor_cores::CASES,
         quant::CASES,
         matmul::CASES,
+        sgemm::CASES,
         api::CASES,
         huge::CASES,
     ]

@@ -8,7 +8,7 @@ use kernels::problem::Problem;
 use kernels::tensor::{OCTET, Schedule};
 use simt::{LaunchConfig, warp};
 
-use super::MatmulKernel;
+use super::{MatmulKernel, sgemm};
 use crate::Result;
 use crate::ops::blocks_for;
 
@@ -37,6 +37,9 @@ pub fn without_tensor_cores(
     rows: usize,
     multiprocessors: u32,
 ) -> MatmulKernel {
+    if weights == DType::F32 && sgemm::pays(tokens, rows, multiprocessors) {
+        return MatmulKernel::SgemmPipelined;
+    }
     if !weights.is_quantized() {
         return MatmulKernel::Float;
     }

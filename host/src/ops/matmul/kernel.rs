@@ -27,12 +27,33 @@ pub enum MatmulKernel {
     GemmWgmma,
     /// `float`: F32, F16 and BF16 weights.
     Float,
+    /// `sgemm-naive`: the first rung of the f32 ladder. Every rung takes F32 weights only.
+    SgemmNaive,
+    /// `sgemm-coalesced`: the second rung.
+    SgemmCoalesced,
+    /// `sgemm-tiled`: the third rung.
+    SgemmTiled,
+    /// `sgemm-registers`: the fourth rung.
+    SgemmRegisters,
+    /// `sgemm-pipelined`: the top rung, which is chosen for F32 weights and many tokens.
+    SgemmPipelined,
 }
 
 impl MatmulKernel {
     /// Every kernel, simplest first.
-    pub const ALL: &[Self] =
-        &[Self::Plain, Self::GemvDp4a, Self::GemmDp4a, Self::GemmMma, Self::GemmWgmma, Self::Float];
+    pub const ALL: &[Self] = &[
+        Self::Plain,
+        Self::GemvDp4a,
+        Self::GemmDp4a,
+        Self::GemmMma,
+        Self::GemmWgmma,
+        Self::Float,
+        Self::SgemmNaive,
+        Self::SgemmCoalesced,
+        Self::SgemmTiled,
+        Self::SgemmRegisters,
+        Self::SgemmPipelined,
+    ];
 
     /// What the command line calls it.
     pub fn name(self) -> &'static str {
@@ -43,6 +64,11 @@ impl MatmulKernel {
             Self::GemmMma => "gemm-mma",
             Self::GemmWgmma => "gemm-wgmma",
             Self::Float => "float",
+            Self::SgemmNaive => "sgemm-naive",
+            Self::SgemmCoalesced => "sgemm-coalesced",
+            Self::SgemmTiled => "sgemm-tiled",
+            Self::SgemmRegisters => "sgemm-registers",
+            Self::SgemmPipelined => "sgemm-pipelined",
         }
     }
 
@@ -57,6 +83,11 @@ impl MatmulKernel {
             }
             Self::GemmWgmma => "producer and consumer warps, with Hopper's TMA and wgmma",
             Self::Float => "a warp per row of unquantized weights",
+            Self::SgemmNaive => "f32 ladder: a thread per output",
+            Self::SgemmCoalesced => "f32 ladder: neighbouring lanes read neighbouring addresses",
+            Self::SgemmTiled => "f32 ladder: tiles in shared memory",
+            Self::SgemmRegisters => "f32 ladder: a tile of outputs in each thread's registers",
+            Self::SgemmPipelined => "f32 ladder: 16-byte loads, a step ahead of the arithmetic",
         }
     }
 
@@ -67,6 +98,11 @@ impl MatmulKernel {
                 Self::Plain | Self::GemvDp4a | Self::GemmDp4a => weights.is_quantized(),
                 Self::GemmMma | Self::GemmWgmma => weights != DType::F32,
                 Self::Float => !weights.is_quantized(),
+                Self::SgemmNaive
+                | Self::SgemmCoalesced
+                | Self::SgemmTiled
+                | Self::SgemmRegisters
+                | Self::SgemmPipelined => weights == DType::F32,
             }
     }
 
@@ -87,7 +123,12 @@ impl MatmulKernel {
     pub(super) fn needed_activations(self) -> Option<DType> {
         match self {
             Self::Plain => Some(DType::Q8_1),
-            Self::Float => Some(DType::F32),
+            Self::Float
+            | Self::SgemmNaive
+            | Self::SgemmCoalesced
+            | Self::SgemmTiled
+            | Self::SgemmRegisters
+            | Self::SgemmPipelined => Some(DType::F32),
             _ => None,
         }
     }

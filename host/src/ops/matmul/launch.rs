@@ -7,7 +7,7 @@ use kernels::problem::{ActivationKind, Problem};
 use kernels::{float_formats, weight_formats};
 use simt::{LaunchConfig, warp};
 
-use super::{MatmulKernel, choice, tensor_cores};
+use super::{MatmulKernel, choice, sgemm, tensor_cores};
 use crate::device::Queue;
 use crate::formats::dispatch;
 use crate::ops::{blocks_for, quant};
@@ -149,6 +149,11 @@ impl Operands {
             MatmulKernel::GemmMma | MatmulKernel::GemmWgmma => {
                 unreachable!("these have a plan of their own")
             }
+            MatmulKernel::SgemmNaive
+            | MatmulKernel::SgemmCoalesced
+            | MatmulKernel::SgemmTiled
+            | MatmulKernel::SgemmRegisters
+            | MatmulKernel::SgemmPipelined => sgemm::plan(kernel, problem)?,
             MatmulKernel::Float => {
                 let kernel =
                     float_formats!(dispatch!(dtype, T => float::float::<T, L>())).expect(checked);

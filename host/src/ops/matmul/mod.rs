@@ -3,6 +3,7 @@
 mod choice;
 mod kernel;
 mod launch;
+mod sgemm;
 mod tensor_cores;
 
 use bytemuck::cast_slice;

@@ -1,0 +1,38 @@
+//! The launches of the f32 ladder, and when its top rung pays.
+
+use kernels::problem::Problem;
+use kernels::sgemm::{coalesced, naive, pipelined, registers, tiled};
+use simt::{Global, GlobalMut, Kernel, LaunchConfig, warp};
+
+use super::MatmulKernel;
+use crate::Result;
+use crate::ops::blocks_for;
+
+type Rung = Kernel<(Global<u8>, Global<u8>, GlobalMut<f32>, Problem)>;
+
+/// The entry point of a rung, and its launch. F32 weights are never tiled, so there is one layout.
+pub fn plan(rung: MatmulKernel, problem: Problem) -> Result<(Rung, LaunchConfig)> {
+    let tiles = |side| problem.m.div_ceil(side) as usize * problem.n.div_ceil(side) as usize;
+    let (kernel, tasks, tasks_per_block) = match rung {
+        MatmulKernel::SgemmNaive => (naive::sgemm_naive(), tiles(1), naive::THREADS),
+        MatmulKernel::SgemmCoalesced => {
+            (coalesced::sgemm_coalesced(), tiles(1), coalesced::THREADS / warp::SIZE)
+        }
+        MatmulKernel::SgemmTiled => (tiled::sgemm_tiled(), tiles(tiled::TILE), 1),
+        MatmulKernel::SgemmRegisters => (registers::sgemm_registers(), tiles(registers::TILE), 1),
+        MatmulKernel::SgemmPipelined => (pipelined::sgemm_pipelined(), tiles(pipelined::TILE), 1),
+        _ => unreachable!("{rung} is no rung of the f32 ladder"),
+    };
+    Ok((kernel, LaunchConfig::new(blocks_for(tasks, tasks_per_block)?, kernel.max_threads())))
+}
+
+/// Whether the top rung beats the `float` kernel, which wastes no work and always fills the card.
+pub fn pays(tokens: usize, rows: usize, multiprocessors: u32) -> bool {
+    /// About how many times faster it is with full tiles on every multiprocessor.
+    const ADVANTAGE: usize = 8;
+    let side = pipelined::TILE as usize;
+    let fills_its_tiles = tokens.min(rows) > side / ADVANTAGE;
+    let fills_the_card =
+        tokens.saturating_mul(rows) >= multiprocessors as usize * side * side / ADVANTAGE;
+    fills_its_tiles && fills_the_card
+}
