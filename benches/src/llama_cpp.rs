@@ -1,18 +1,17 @@
 //! llama.cpp's CUDA `mul_mat`, called through ggml's C interface.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, c_char};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use libloading::Library;
-use qgemm::DType;
 use qgemm::workload::median_time;
+use qgemm::{DType, Device};
 
-use crate::matmul::Case;
-
-type Handle = *mut c_void;
+use crate::case::{Case, Outcome};
+use crate::ffi::{Handle, Owned, functions};
 
 #[repr(C)]
 struct InitParams {
@@ -21,22 +20,8 @@ struct InitParams {
     no_alloc: bool,
 }
 
-macro_rules! functions {
-    ($(fn $name:ident($($type:ty),*) $(-> $returned:ty)?;)*) => {
-        struct Ggml {
-            $($name: unsafe extern "C" fn($($type),*) $(-> $returned)?,)*
-        }
-
-        impl Ggml {
-            fn find_in(library: &'static Library) -> Result<Self> {
-                // SAFETY: these are the signatures in ggml's headers.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
-            }
-        }
-    };
-}
-
 functions! {
+    struct Ggml;
     fn ggml_log_set(extern "C" fn(i32, *const c_char, Handle), Handle);
     fn ggml_init(InitParams) -> Handle;
     fn ggml_free(Handle);
@@ -59,31 +44,27 @@ functions! {
     fn ggml_backend_synchronize(Handle);
 }
 
-/// One of ggml's objects, with the function that frees it.
-struct Owned(Handle, unsafe extern "C" fn(Handle));
-
-impl Owned {
-    fn new(handle: Handle, free: unsafe extern "C" fn(Handle)) -> Result<Self> {
-        ensure!(!handle.is_null(), "ggml ran out of memory");
-        Ok(Self(handle, free))
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // SAFETY: the handle is live, and this is its only owner.
-        unsafe { self.1(self.0) }
-    }
-}
-
 pub struct LlamaCpp {
     ggml: Ggml,
     device: Handle,
 }
 
 impl LlamaCpp {
+    /// From `folder`, or else from where it is built by default. `None`, with a notice, if it isn't.
+    pub fn load(device: &Device, folder: Option<&Path>) -> Result<Option<Self>> {
+        let default = Path::new("target/peers/llama.cpp/build/bin");
+        let Some(folder) = folder.or(default.exists().then_some(default)) else {
+            eprintln!("llama.cpp is left out: run benches/peers/llama-cpp to set it up");
+            return Ok(None);
+        };
+        let number = device.info().gpu.as_ref().context("no GPU")?.number;
+        Self::load_from(folder, number)
+            .map(Some)
+            .with_context(|| format!("can't load llama.cpp from {}", folder.display()))
+    }
+
     /// Loads the libraries in `folder`, to run on the GPU with this `number`.
-    pub fn load(folder: &Path, number: u32) -> Result<Self> {
+    fn load_from(folder: &Path, number: u32) -> Result<Self> {
         extern "C" fn print_errors(level: i32, text: *const c_char, _: Handle) {
             const ERROR: i32 = 4;
             if level == ERROR {
@@ -96,8 +77,7 @@ impl LlamaCpp {
             CString::new(folder.join("libggml-cuda.so").into_os_string().into_encoded_bytes())?;
         // SAFETY: the user built these libraries to be run, and they are never unloaded.
         unsafe {
-            let ggml =
-                Ggml::find_in(Box::leak(Box::new(Library::new(folder.join("libggml.so"))?)))?;
+            let ggml = Ggml::find_in(Library::new(folder.join("libggml.so"))?)?;
             (ggml.ggml_log_set)(print_errors, null_mut());
             let registry = (ggml.ggml_backend_load)(cuda.as_ptr());
             ensure!(!registry.is_null(), "its CUDA backend doesn't load");
@@ -106,11 +86,10 @@ impl LlamaCpp {
         }
     }
 
-    /// The median time of one call, and what the last of the timed calls wrote.
-    pub fn time_matmul(&self, case: &Case<'_>) -> Result<(Duration, Vec<f32>)> {
+    pub fn time_matmul(&self, case: &Case<'_>) -> Result<Outcome> {
         const USAGE_WEIGHTS: u32 = 1;
         let Self { ggml, device } = self;
-        let (m, n, k) = (case.tokens as i64, case.w.shape()[0] as i64, case.w.shape()[1] as i64);
+        let [m, n, k] = case.shape().map(|size| size as i64);
         let (copies, calls) = (case.rotation.copies, case.rotation.calls);
         // SAFETY: each call gets objects that the ones before it have made, and sizes that match them.
         unsafe {

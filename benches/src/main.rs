@@ -1,16 +1,25 @@
 //! qgemm's benchmarks. `cargo bench -- --help` lists the options, and the manual gives the method.
 
+mod case;
+mod chart;
+mod cublas;
+mod ffi;
+mod ladder;
 mod limit;
 mod llama_cpp;
 mod matmul;
 mod report;
+mod stream;
+mod sweep;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use qgemm::{Device, DeviceSpec};
 
+use crate::cublas::Cublas;
+use crate::llama_cpp::LlamaCpp;
 use crate::report::Report;
 
 /// Measures qgemm on a GPU, beside its peers and the card's limits.
@@ -24,7 +33,19 @@ struct Options {
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
 
-    #[command(flatten)]
+    /// Draw the sweep's results in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+
+    /// Measure nothing, and draw the chart from results that --csv saved
+    #[arg(long, value_name = "FILE", requires = "chart", conflicts_with_all = ["suites", "csv"])]
+    from_csv: Option<PathBuf>,
+
+    /// Where llama.cpp's libraries are; `benches/peers/llama-cpp` builds them
+    #[arg(long, value_name = "DIR")]
+    llama_cpp: Option<PathBuf>,
+
+    #[command(flatten, next_help_heading = "Options of the matmul suite")]
     matmul: matmul::Options,
 
     /// Passed by cargo
@@ -36,8 +57,12 @@ struct Options {
 enum Suite {
     /// The bandwidth of a kernel that only reads
     Limit,
-    /// Quantized matmul, f32 in and f32 out
+    /// Each format of weights, f32 in and f32 out
     Matmul,
+    /// Each rung of the f32 ladder at 4096³
+    Ladder,
+    /// One Q4_0 matrix at 1 to 512 tokens
+    Sweep,
 }
 
 fn main() -> Result<()> {
@@ -48,6 +73,17 @@ fn main() -> Result<()> {
         std::env::set_current_dir(typed_in)?;
     }
     let options = Options::parse();
+    let csv = match &options.from_csv {
+        Some(path) => std::fs::read_to_string(path)
+            .with_context(|| format!("can't read {}", path.display()))?,
+        None => measure(&options)?.csv().to_owned(),
+    };
+    options.chart.map_or(Ok(()), |path| chart::draw(&csv, &path))
+}
+
+fn measure(options: &Options) -> Result<Report> {
+    let wanted = |suite| options.suites.is_empty() || options.suites.contains(&suite);
+    ensure!(options.chart.is_none() || wanted(Suite::Sweep), "--chart needs the sweep suite");
     let spec = match DeviceSpec::from_env()? {
         DeviceSpec::Auto => DeviceSpec::Gpu(0),
         named => named,
@@ -56,14 +92,28 @@ fn main() -> Result<()> {
     ensure!(device.info().gpu.is_some(), "benchmarks need a real GPU, but QGEMM_DEVICE is {spec}");
     eprintln!("measuring on {}", device.info());
 
+    let (mut llama_cpp, mut cublas) = (None, None);
+    if wanted(Suite::Matmul) || wanted(Suite::Sweep) {
+        llama_cpp = LlamaCpp::load(&device, options.llama_cpp.as_deref())?;
+    }
+    if wanted(Suite::Matmul) || wanted(Suite::Ladder) {
+        cublas = Cublas::load(&device)?;
+    }
+    let (llama_cpp, cublas) = (llama_cpp.as_ref(), cublas.as_ref());
+
     let mut report = Report::new(&device, options.csv.as_deref())?;
-    let wanted = |suite| options.suites.is_empty() || options.suites.contains(&suite);
     if wanted(Suite::Limit) {
         limit::run(&device, &mut report)?;
     }
     if wanted(Suite::Matmul) {
-        matmul::run(&device, &options.matmul, &mut report)?;
+        matmul::run(&device, &options.matmul, llama_cpp, cublas, &mut report)?;
+    }
+    if wanted(Suite::Ladder) {
+        ladder::run(&device, cublas, &mut report)?;
+    }
+    if wanted(Suite::Sweep) {
+        sweep::run(&device, llama_cpp, &mut report)?;
     }
     report.print_summary();
-    Ok(())
+    Ok(report)
 }

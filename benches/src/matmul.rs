@@ -1,31 +1,30 @@
-//! The `matmul` suite: quantized weights, f32 activations in and f32 out.
+//! The `matmul` suite: each format of weights, f32 activations in and f32 out.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use qgemm::gguf::TensorView;
-use qgemm::reference;
-use qgemm::workload::{Judge, Rotation, gaussian, real_weights};
-use qgemm::{DType, Device, MatmulKernel, MatmulOptions, WEIGHT_TYPES, Weight};
+use qgemm::workload::real_weights;
+use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES};
 
+use crate::case::{Case, raw_copies, repacked_copies};
+use crate::cublas::Cublas;
 use crate::llama_cpp::LlamaCpp;
-use crate::report::{Measurement, PEER, Report};
+use crate::report::{CUBLAS_F16, LLAMA_CPP, Report};
 
 /// The attention and feed-forward matrices of an 8B Llama, and the largest of a 70B one.
 const SHAPES: &str = "4096x4096,14336x4096,4096x14336,28672x8192";
-/// The limit of llama.cpp's own tests.
-const PEER_NMSE: f64 = 5e-4;
+/// Past a few tokens, raw weights and dp4a are many times slower than tensor cores: one size shows it.
+const BATCH_WITHOUT_TENSOR_CORES: usize = 512;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// The weight formats [default: all the quantized ones]
+    /// The weight formats [default: all the quantized ones, and F16]
     #[arg(long, value_delimiter = ',')]
     types: Vec<DType>,
 
-    /// The numbers of tokens [default: 1, and for Q4_0 also 4, 8 and 512]
+    /// The numbers of tokens [default: 1, and more for the common formats]
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
     batch: Vec<u32>,
 
@@ -36,10 +35,6 @@ pub struct Options {
     /// Kernels to measure by name, beside the library's own choice
     #[arg(long, value_delimiter = ',')]
     kernels: Vec<MatmulKernel>,
-
-    /// Where llama.cpp's libraries are; `benches/peers/llama-cpp` builds them
-    #[arg(long, value_name = "DIR")]
-    llama_cpp: Option<PathBuf>,
 }
 
 fn parse_shape(text: &str) -> Result<[usize; 2]> {
@@ -47,121 +42,63 @@ fn parse_shape(text: &str) -> Result<[usize; 2]> {
     Ok([n.parse::<NonZeroUsize>()?.get(), k.parse::<NonZeroUsize>()?.get()])
 }
 
-/// One matmul to measure.
-pub struct Case<'a> {
-    pub w: TensorView<'a>,
-    pub x: Vec<f32>,
-    pub tokens: usize,
-    pub rotation: Rotation,
+fn default_batches(dtype: DType) -> &'static [u32] {
+    match dtype {
+        DType::Q4_0 => &[1, 4, 16, 64, 512, 4096],
+        DType::Q8_0 | DType::Q4_K | DType::Q6_K => &[1, 4, 16, 64, 512],
+        DType::F16 => &[1, 16, 512],
+        _ => &[1],
+    }
 }
 
-pub fn run(device: &Device, options: &Options, report: &mut Report) -> Result<()> {
-    let peer = load_peer(device, options)?;
+pub fn run(
+    device: &Device,
+    options: &Options,
+    llama_cpp: Option<&LlamaCpp>,
+    cublas: Option<&Cublas>,
+    report: &mut Report,
+) -> Result<()> {
     let quantized = WEIGHT_TYPES.iter().copied().filter(|dtype| dtype.is_quantized());
-    let types = if options.types.is_empty() { quantized.collect() } else { options.types.clone() };
-    for dtype in types {
-        let default_batches: &[u32] = if dtype == DType::Q4_0 { &[1, 4, 8, 512] } else { &[1] };
-        let batches = if options.batch.is_empty() { default_batches } else { &options.batch };
-        for &shape @ [_, k] in &options.shapes {
+    let default_types: Vec<_> = quantized.chain([DType::F16]).collect();
+    for &dtype in if options.types.is_empty() { &default_types } else { &options.types } {
+        let batches =
+            if options.batch.is_empty() { default_batches(dtype) } else { &options.batch };
+        let batches = || batches.iter().map(|&tokens| tokens as usize);
+        let measures_dp4a = |tokens| dtype.is_quantized() && tokens == BATCH_WITHOUT_TENSOR_CORES;
+        let measures_raw = |tokens| dtype.is_quantized() && tokens <= 8 || measures_dp4a(tokens);
+        for &shape in &options.shapes {
             let bytes = real_weights(dtype, shape, 1)?;
             let w = TensorView::new("w", dtype, &shape, &bytes)?;
-            let copies = 0..Rotation::new(bytes.len(), 1).copies;
-            let repacked: Vec<_> =
-                copies.clone().map(|_| device.upload_weight(w)).collect::<Result<_, _>>()?;
-            let raw: Vec<_> =
-                copies.map(|_| Weight::raw(device.upload_tensor(w)?)).collect::<Result<_, _>>()?;
-            for tokens in batches.iter().map(|&tokens| tokens as usize) {
-                let case = Case {
-                    w,
-                    x: gaussian(tokens * k, 2)?,
-                    tokens,
-                    rotation: Rotation::new(bytes.len(), tokens),
-                };
-                measure(device, &case, &options.kernels, [&repacked, &raw], peer.as_ref(), report)?;
+            let repacked = repacked_copies(device, w)?;
+            let raw = if batches().any(measures_raw) { raw_copies(device, w)? } else { Vec::new() };
+            let mut named = device.matmul_kernels(&repacked[0]);
+            named.retain(|kernel| options.kernels.contains(kernel));
+
+            for tokens in batches() {
+                let case = Case::new("matmul", w, tokens)?;
+                let time = |copies, kernel| case.time_qgemm(device, copies, kernel);
+                case.record(report, "qgemm", time(&repacked, None)?)?;
+                if measures_raw(tokens) {
+                    case.record(report, "qgemm-raw", time(&raw, None)?)?;
+                }
+                if measures_dp4a(tokens) {
+                    case.record(
+                        report,
+                        "qgemm-dp4a",
+                        time(&repacked, Some(MatmulKernel::GemmDp4a))?,
+                    )?;
+                }
+                for &kernel in &named {
+                    case.record(report, kernel.name(), time(&repacked, Some(kernel))?)?;
+                }
+                if let Some(llama_cpp) = llama_cpp {
+                    case.record(report, LLAMA_CPP, llama_cpp.time_matmul(&case)?)?;
+                }
+                if let (Some(cublas), DType::F16) = (cublas, dtype) {
+                    case.record(report, CUBLAS_F16, cublas.time_matmul(&case)?)?;
+                }
             }
         }
     }
     Ok(())
-}
-
-fn load_peer(device: &Device, options: &Options) -> Result<Option<LlamaCpp>> {
-    let default = PathBuf::from("target/peers/llama.cpp/build/bin");
-    let Some(folder) = options.llama_cpp.as_ref().or(default.exists().then_some(&default)) else {
-        eprintln!("llama.cpp is left out: run benches/peers/llama-cpp to set it up");
-        return Ok(None);
-    };
-    let number = device.info().gpu.as_ref().context("no GPU")?.number;
-    LlamaCpp::load(folder, number)
-        .map(Some)
-        .with_context(|| format!("can't load llama.cpp from {}", folder.display()))
-}
-
-fn measure(
-    device: &Device,
-    case: &Case<'_>,
-    named: &[MatmulKernel],
-    [repacked, raw]: [&[Weight]; 2],
-    peer: Option<&LlamaCpp>,
-    report: &mut Report,
-) -> Result<()> {
-    let (dtype, m, n, k) = (case.w.dtype(), case.tokens, repacked[0].rows(), repacked[0].columns());
-    let series = format!("{} m={m}", dtype.name().to_lowercase());
-    let expected = reference::matmul(
-        &some_tokens(&case.x, m),
-        dtype,
-        case.w.data(),
-        [checked_tokens(m).count(), n, k],
-    )?;
-    let judge = Judge::new(case.w)?;
-    let mut record = |implementation, (time, y): (Duration, Vec<f32>)| {
-        let (name, accuracy) =
-            (format!("{series} n={n} k={k}"), judge.error(&some_tokens(&y, m), &expected)?);
-        let right =
-            if implementation == PEER { accuracy.nmse < PEER_NMSE } else { accuracy.passes() };
-        ensure!(
-            right && y.iter().all(|y| y.is_finite()),
-            "{implementation} is wrong on {name}: {accuracy:?}"
-        );
-        let (bytes, flops) = (case.w.data().len() + size_of::<f32>() * m * (k + n), 2 * m * n * k);
-        report.add(Measurement {
-            suite: "matmul",
-            series: series.clone(),
-            case: name,
-            implementation,
-            time,
-            bytes,
-            flops,
-        })
-    };
-
-    let x = device.upload(&case.x, &[m, k])?;
-    let time = |weights, options| case.rotation.time_matmul(device, &x, weights, &options);
-    record("qgemm", time(repacked, MatmulOptions::default())?)?;
-    // Past a few tokens, raw weights and dp4a are many times slower than tensor cores: one size shows it.
-    if dtype.is_quantized() && (m <= 8 || m == 512) {
-        record("qgemm-raw", time(raw, MatmulOptions::default())?)?;
-    }
-    if dtype.is_quantized() && m == 512 {
-        record(
-            "qgemm-dp4a",
-            time(repacked, MatmulOptions::default().kernel(MatmulKernel::GemmDp4a))?,
-        )?;
-    }
-    for kernel in
-        device.matmul_kernels(&repacked[0]).into_iter().filter(|kernel| named.contains(kernel))
-    {
-        record(kernel.name(), time(repacked, MatmulOptions::default().kernel(kernel))?)?;
-    }
-    peer.map_or(Ok(()), |peer| record(PEER, peer.time_matmul(case)?))
-}
-
-/// The reference would take minutes over a large batch, so it checks at most nine tokens of one.
-/// An odd step reaches different places in the kernels' tiles.
-fn checked_tokens(tokens: usize) -> impl Iterator<Item = usize> {
-    (0..tokens).rev().step_by((tokens / 8) | 1).take(9)
-}
-
-fn some_tokens(matrix: &[f32], tokens: usize) -> Vec<f32> {
-    let width = matrix.len() / tokens;
-    checked_tokens(tokens).flat_map(|token| &matrix[token * width..][..width]).copied().collect()
 }

@@ -8,8 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use qgemm::Device;
 
-/// The implementation that others are compared with.
-pub const PEER: &str = "llama.cpp";
+pub const LLAMA_CPP: &str = "llama.cpp";
+pub const CUBLAS_F16: &str = "cublas-f16";
+pub const CUBLAS_F32: &str = "cublas-f32";
+/// The implementations that ours are compared with.
+const PEERS: [&str; 3] = [LLAMA_CPP, CUBLAS_F16, CUBLAS_F32];
 
 pub struct Measurement {
     pub suite: &'static str,
@@ -31,7 +34,9 @@ impl Measurement {
 
 pub struct Report {
     gpu: String,
-    csv: Option<File>,
+    file: Option<File>,
+    /// The rows of the file, whether or not there is one.
+    csv: String,
     measurements: Vec<Measurement>,
 }
 
@@ -44,7 +49,12 @@ impl Report {
             file.with_context(|| format!("can't write {}", path.display()))
         };
         let gpu = device.info().gpu.as_ref().context("no GPU")?.name.replace(',', " ");
-        Ok(Self { gpu, csv: csv.map(create).transpose()?, measurements: Vec::new() })
+        Ok(Self {
+            gpu,
+            file: csv.map(create).transpose()?,
+            csv: String::new(),
+            measurements: Vec::new(),
+        })
     }
 
     pub fn add(&mut self, measurement: Measurement) -> Result<()> {
@@ -55,27 +65,31 @@ impl Report {
         let share =
             limit.map(|limit| format!("{:.1}%", 100.0 * bandwidth / limit.per_second(limit.bytes)));
         println!(
-            "{suite:<6} {case:<26} {implementation:<10} {micros:>9.2} us {:>6.0} GB/s {:>6} {:>6.1} TOP/s",
+            "{suite:<6} {case:<28} {implementation:<10} {micros:>9.2} us {:>6.0} GB/s {:>6} {:>6.1} TOP/s",
             bandwidth / 1e9,
             share.unwrap_or_default(),
             rate / 1e12,
         );
-        if let Some(csv) = &mut self.csv {
-            writeln!(
-                csv,
-                "{},{suite},{case},{implementation},{micros:.3},{bytes},{flops}",
-                self.gpu
-            )?;
+        let row =
+            format!("{},{suite},{case},{implementation},{micros:.3},{bytes},{flops}\n", self.gpu);
+        if let Some(file) = &mut self.file {
+            file.write_all(row.as_bytes())?;
         }
+        self.csv += &row;
         self.measurements.push(measurement);
         Ok(())
+    }
+
+    pub fn csv(&self) -> &str {
+        &self.csv
     }
 
     pub fn print_summary(&self) {
         let mut series: Vec<Vec<&Measurement>> = Vec::new();
         for measurement in self.measurements.iter().filter(|measurement| measurement.flops > 0) {
             let is_ours = |first: &Measurement| {
-                first.series == measurement.series
+                first.suite == measurement.suite
+                    && first.series == measurement.series
                     && first.implementation == measurement.implementation
             };
             match series.iter_mut().find(|members| is_ours(members[0])) {
@@ -93,21 +107,22 @@ impl Report {
             };
             let rate =
                 mean(&|member| Some(member.per_second(member.flops) / 1e12)).unwrap_or_default();
-            let speedup =
-                mean(&|member| self.speedup(member)).map(|ratio| format!("  {ratio:.3}x {PEER}"));
-            let Measurement { series, implementation, .. } = members[0];
+            let speedups = PEERS.map(|peer| {
+                let ratio = mean(&|member| self.speedup(member, peer));
+                ratio.map(|ratio| format!("  {ratio:.3}x {peer}")).unwrap_or_default()
+            });
+            let Measurement { suite, series, implementation, .. } = members[0];
             println!(
-                "{series:<12} {implementation:<10} {rate:>7.2} TOP/s{}",
-                speedup.unwrap_or_default()
+                "{suite:<6} {series:<12} {implementation:<10} {rate:>7.2} TOP/s{}",
+                speedups.concat()
             );
         }
     }
 
-    fn speedup(&self, ours: &Measurement) -> Option<f64> {
-        let is_peer =
-            |other: &&Measurement| other.case == ours.case && other.implementation == PEER;
-        let peer =
-            self.measurements.iter().find(is_peer).filter(|_| ours.implementation != PEER)?;
-        Some(peer.time.div_duration_f64(ours.time))
+    fn speedup(&self, ours: &Measurement, peer: &str) -> Option<f64> {
+        let theirs = self.measurements.iter().find(|other| {
+            other.suite == ours.suite && other.case == ours.case && other.implementation == peer
+        })?;
+        (!PEERS.contains(&ours.implementation)).then(|| theirs.time.div_duration_f64(ours.time))
     }
 }

@@ -1,0 +1,114 @@
+//! One matmul to measure, and the check of what each implementation makes of it.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use qgemm::gguf::TensorView;
+use qgemm::workload::{Judge, Rotation, gaussian};
+use qgemm::{Device, MatmulKernel, MatmulOptions, Weight, reference};
+
+use crate::report::{LLAMA_CPP, Measurement, Report};
+
+/// The limit of llama.cpp's own tests.
+const LLAMA_CPP_NMSE: f64 = 5e-4;
+
+/// The median time of one call, and what the last of the timed calls wrote.
+pub type Outcome = (Duration, Vec<f32>);
+
+pub struct Case<'a> {
+    suite: &'static str,
+    pub w: TensorView<'a>,
+    pub x: Vec<f32>,
+    tokens: usize,
+    pub rotation: Rotation,
+    judge: Judge,
+    /// The outputs of the [`checked_tokens`].
+    expected: Vec<f32>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(suite: &'static str, w: TensorView<'a>, tokens: usize) -> Result<Self> {
+        let (n, k) = (w.shape()[0], w.shape()[1]);
+        let x = gaussian(tokens * k, 2)?;
+        let checked = [checked_tokens(tokens).count(), n, k];
+        let expected = reference::matmul(&some_tokens(&x, tokens), w.dtype(), w.data(), checked)?;
+        let rotation = Rotation::new(w.data().len(), tokens);
+        Ok(Self { suite, w, x, tokens, rotation, judge: Judge::new(w)?, expected })
+    }
+
+    /// M, N and K.
+    pub fn shape(&self) -> [usize; 3] {
+        [self.tokens, self.w.shape()[0], self.w.shape()[1]]
+    }
+
+    /// Times `kernel`, or else the library's choice.
+    pub fn time_qgemm(
+        &self,
+        device: &Device,
+        copies: &[Weight],
+        kernel: Option<MatmulKernel>,
+    ) -> Result<Outcome> {
+        let [m, _, k] = self.shape();
+        let options = kernel.into_iter().fold(MatmulOptions::default(), MatmulOptions::kernel);
+        Ok(self.rotation.time_matmul(
+            device,
+            &device.upload(&self.x, &[m, k])?,
+            copies,
+            &options,
+        )?)
+    }
+
+    /// Reports the time if the product is right, and fails if it isn't.
+    pub fn record(
+        &self,
+        report: &mut Report,
+        implementation: &'static str,
+        (time, y): Outcome,
+    ) -> Result<()> {
+        let [m, n, k] = self.shape();
+        let series = format!("{} m={m}", self.w.dtype().name().to_lowercase());
+        let case = format!("{series} n={n} k={k}");
+        let error = self.judge.error(&some_tokens(&y, m), &self.expected)?;
+        let right =
+            if implementation == LLAMA_CPP { error.nmse < LLAMA_CPP_NMSE } else { error.passes() };
+        ensure!(
+            right && y.iter().all(|y| y.is_finite()),
+            "{implementation} is wrong on {case}: {error:?}"
+        );
+        let (bytes, flops) = (self.w.data().len() + size_of::<f32>() * m * (k + n), 2 * m * n * k);
+        report.add(Measurement {
+            suite: self.suite,
+            series,
+            case,
+            implementation,
+            time,
+            bytes,
+            flops,
+        })
+    }
+}
+
+/// As many repacked copies of `w` as a rotation goes round.
+pub fn repacked_copies(device: &Device, w: TensorView<'_>) -> Result<Vec<Weight>> {
+    copies(w, || device.upload_weight(w))
+}
+
+/// The same in ggml's order.
+pub fn raw_copies(device: &Device, w: TensorView<'_>) -> Result<Vec<Weight>> {
+    copies(w, || Weight::raw(device.upload_tensor(w)?))
+}
+
+fn copies(w: TensorView<'_>, upload: impl Fn() -> qgemm::Result<Weight>) -> Result<Vec<Weight>> {
+    (0..Rotation::new(w.data().len(), 1).copies).map(|_| Ok(upload()?)).collect()
+}
+
+/// The reference would take minutes over a large batch, so it checks at most nine tokens of one.
+/// An odd step reaches different places in the kernels' tiles.
+fn checked_tokens(tokens: usize) -> impl Iterator<Item = usize> {
+    (0..tokens).rev().step_by((tokens / 8) | 1).take(9)
+}
+
+fn some_tokens(matrix: &[f32], tokens: usize) -> Vec<f32> {
+    let width = matrix.len() / tokens;
+    checked_tokens(tokens).flat_map(|token| &matrix[token * width..][..width]).copied().collect()
+}
