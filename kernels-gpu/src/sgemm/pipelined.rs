@@ -82,6 +82,10 @@ pub fn sgemm_pipelined(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
 
     for t in 0..OWN {
         let token = first_token + own_token + own_line::<TOKEN_LANES>(t);
+        // With no way out here, the assembler works out all 64 addresses first, and spills.
+        if token >= problem.m {
+            return;
+        }
         for r in 0..OWN {
             problem.store(y, token, first_row + own_row + own_line::<ROW_LANES>(r), sums[t][r]);
         }

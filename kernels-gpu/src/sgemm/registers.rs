@@ -53,10 +53,13 @@ pub fn sgemm_registers(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
         thread::sync_threads();
     }
 
-    let (token, row) = (first_token + own_token, first_row + own_row);
     for t in 0..OWN {
+        let token = first_token + own_token + t as u32 * SIDE;
+        if token >= problem.m {
+            return;
+        }
         for r in 0..OWN {
-            problem.store(y, token + t as u32 * SIDE, row + r as u32 * SIDE, sums[t][r]);
+            problem.store(y, token, first_row + own_row + r as u32 * SIDE, sums[t][r]);
         }
     }
 }
