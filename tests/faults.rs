@@ -1,7 +1,7 @@
 //! Deliberately faulty kernels, each of which the simulator must catch at the line marked with its name.
 
 use simt::barrier::{MBarrier, NamedBarrier};
-use simt::pipeline::Ring;
+use simt::pipeline::{Release, Ring};
 use simt::sim::{Fault, FaultKind, Stream};
 use simt::tensor::{Fragment, SwizzledTile};
 use simt::{Dim3, Global, GlobalMut, Kernel, LaunchConfig, Tier};
@@ -338,7 +338,7 @@ caught!(bulk_copy_of_an_odd_size, Misaligned, one_block(1), |input, _| {
 });
 
 caught!(stage_released_before_it_is_read, Race, one_block(33).shared_bytes(16), |input, output| {
-    let mut ring = Ring::new(shared_array::<u64, 2>(), dynamic_shared(), 1, 16);
+    let mut ring = Ring::new(shared_array::<u64, 2>(), dynamic_shared(), 1, 16, Release::ByWarp);
     if own() < 32 {
         ring.init(1);
     }

@@ -6,6 +6,17 @@
 use crate::barrier::MBarrier;
 use crate::{Shared, warp};
 
+/// Who hands a stage back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Release {
+    /// One lane for its whole warp, which is cheaper. NVIDIA's racecheck can't follow this for data
+    /// that the other lanes have loaded, so keep it for data that only `wgmma` reads.
+    ByWarp,
+    /// Each lane for itself.
+    ByLane,
+}
+
 /// One thread's place in a ring (`sm_90a`).
 #[derive(Clone, Copy, Debug)]
 pub struct Ring {
@@ -13,26 +24,34 @@ pub struct Ring {
     buffers: Shared<u8>,
     stages: u32,
     stage_bytes: u32,
-    stage: u32,
-    /// How often this thread has gone round, modulo 2.
-    lap: u32,
+    release: Release,
+    /// The stages that this thread has been through.
+    turns: u32,
 }
 
 impl Ring {
     /// A ring of `stages` buffers of `stage_bytes` each, which needs two `barriers` for each stage.
     #[inline]
-    pub fn new(barriers: Shared<u64>, buffers: Shared<u8>, stages: u32, stage_bytes: u32) -> Self {
-        Self { barriers, buffers, stages, stage_bytes, stage: 0, lap: 0 }
+    pub fn new(
+        barriers: Shared<u64>,
+        buffers: Shared<u8>,
+        stages: u32,
+        stage_bytes: u32,
+        release: Release,
+    ) -> Self {
+        Self { barriers, buffers, stages, stage_bytes, release, turns: 0 }
     }
 
     /// Sets the barriers up. Every lane of one warp does this, before a `sync_threads`.
     #[inline]
     #[track_caller]
     pub fn init(self, consumer_warps: u32) {
-        let ours = Self { stage: warp::lane_id(), ..self };
-        if ours.stage < self.stages {
+        let ours = Self { turns: warp::lane_id(), ..self };
+        if ours.turns < self.stages {
             ours.full().init(1);
-            ours.empty().init(consumer_warps);
+            ours.empty().init(
+                consumer_warps * if self.release == Release::ByLane { warp::SIZE } else { 1 },
+            );
         }
     }
 
@@ -42,9 +61,9 @@ impl Ring {
     #[track_caller]
     pub fn produce(&mut self, bytes: u32) -> (Shared<u8>, MBarrier) {
         let (buffer, full) = (self.buffer(), self.full());
-        self.empty().wait(self.lap ^ 1);
+        self.empty().wait(self.lap() ^ 1);
         full.arrive_expecting(bytes);
-        self.advance();
+        self.turns += 1;
         (buffer, full)
     }
 
@@ -52,7 +71,7 @@ impl Ring {
     #[inline]
     #[track_caller]
     pub fn wait(&self) -> Shared<u8> {
-        self.full().wait(self.lap);
+        self.full().wait(self.lap());
         self.buffer()
     }
 
@@ -60,33 +79,38 @@ impl Ring {
     #[inline]
     #[track_caller]
     pub fn release(&mut self) {
-        warp::sync_warp();
-        if warp::lane_id() == 0 {
+        if self.release == Release::ByWarp {
+            warp::sync_warp();
+        }
+        if self.release == Release::ByLane || warp::lane_id() == 0 {
             self.empty().arrive();
         }
-        self.advance();
+        self.turns += 1;
     }
 
     #[inline]
     fn buffer(&self) -> Shared<u8> {
-        self.buffers.offset(self.stage * self.stage_bytes)
+        self.buffers.offset(self.stage() * self.stage_bytes)
     }
 
     #[inline]
     fn full(&self) -> MBarrier {
-        MBarrier::at(self.barriers.offset(self.stage))
+        MBarrier::at(self.barriers.offset(self.stage()))
     }
 
     #[inline]
     fn empty(&self) -> MBarrier {
-        MBarrier::at(self.barriers.offset(self.stage).offset(self.stages))
+        MBarrier::at(self.barriers.offset(self.stage()).offset(self.stages))
     }
 
     #[inline]
-    fn advance(&mut self) {
-        self.stage += 1;
-        if self.stage == self.stages {
-            (self.stage, self.lap) = (0, self.lap ^ 1);
-        }
+    fn stage(&self) -> u32 {
+        self.turns % self.stages
+    }
+
+    /// How often this thread has gone round, modulo 2.
+    #[inline]
+    fn lap(&self) -> u32 {
+        self.turns / self.stages % 2
     }
 }

@@ -83,7 +83,7 @@ pub struct SwizzledTile<T> {
 }
 
 impl<T: Element> SwizzledTile<T> {
-    /// The tile at `start`, which must be aligned to 1024 bytes.
+    /// The tile at `start`, which must be aligned to 128 bytes, and to 1024 for `wgmma`.
     #[inline]
     pub fn new(start: Shared<T>) -> Self {
         Self { start }

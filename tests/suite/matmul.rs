@@ -347,7 +347,7 @@ fn same_bits_every_time(device: &Device) -> Result<()> {
 
 /// Layers that overlap on the GPU, and reuse two buffers, must give what they give one at a time.
 fn chained_calls_see_each_other(device: &Device) -> Result<()> {
-    let width = if device.info().gpu.is_some() { 4096 } else { 256 };
+    let width = if device.info().gpu.is_some() { 1024 } else { 256 };
     // Weights of this size keep the activations near 1 through any number of layers.
     let values: Vec<_> =
         gaussian(width * width, 17)?.iter().map(|value| value / (width as f32).sqrt()).collect();

@@ -4,7 +4,7 @@ use core::array::from_fn;
 
 use compat::{BlockQ4K, BlockQ5K, BlockQ6K, f16};
 
-use super::{Fields, Float, Format, Run, halves, nibbles, splat};
+use super::{Fields, Format, Run, Scale, halves, nibbles, splat};
 
 /// In Q4_K and Q5_K, two slices hold two sub-blocks of 32: each has one half of both.
 fn halves_of_two_sub_blocks(slice: u32) -> [u32; 2] {
@@ -13,11 +13,11 @@ fn halves_of_two_sub_blocks(slice: u32) -> [u32; 2] {
 }
 
 /// The runs of a Q4_K or Q5_K slice, given the block's first 16 bytes and word `i` of each run's codes.
-fn runs_with_minimums<const W: usize>(
+fn runs_with_minimums<const W: usize, S: Scale>(
     header: [u32; 4],
     slice: u32,
     word: impl Fn(usize, usize) -> u32,
-) -> [Run<W>; 2] {
+) -> [Run<W, S>; 2] {
     let [d, dmin] = halves(header[0]);
     // The 6-bit scales (0) or minimums (1) of this slice's half of the block, one in each byte.
     let six_bits = |which: usize| {
@@ -28,12 +28,11 @@ fn runs_with_minimums<const W: usize>(
             nibbles(header[3], which) | first_half >> 2 & splat(0x30)
         }
     };
-    let [scales, mins] =
-        [0, 1].map(|which| (six_bits(which) >> (slice / 2 % 2 * 16)).to_le_bytes());
+    let byte = |run: usize| slice / 2 % 2 * 2 + run as u32;
     from_fn(|run| Run {
         codes: from_fn(|i| word(run, i)),
-        scale: d * f32::from(scales[run]),
-        min: -(dmin * f32::from(mins[run])),
+        scale: S::stored(d).times_byte(six_bits(0), byte(run)),
+        min: S::stored(-dmin).times_byte(six_bits(1), byte(run)),
     })
 }
 
@@ -47,7 +46,10 @@ impl Format for BlockQ4K {
         (block.words(0), block.codes(16 + 16 * slice))
     }
 
-    fn unpack<const W: usize>((header, qs): Self::Packed<W>, slice: u32) -> [Run<W>; 2] {
+    fn unpack<const W: usize, S: Scale>(
+        (header, qs): Self::Packed<W>,
+        slice: u32,
+    ) -> [Run<W, S>; 2] {
         runs_with_minimums(header, slice, |_, i| qs[i])
     }
 
@@ -66,7 +68,10 @@ impl Format for BlockQ5K {
         (block.words(0), block.codes(16 + 16 * (slice % 2)), block.codes(48 + 16 * slice))
     }
 
-    fn unpack<const W: usize>((header, qh, qs): Self::Packed<W>, slice: u32) -> [Run<W>; 2] {
+    fn unpack<const W: usize, S: Scale>(
+        (header, qh, qs): Self::Packed<W>,
+        slice: u32,
+    ) -> [Run<W, S>; 2] {
         let first_sub_block = slice / 2 * 2;
         let fifth_bits = |run: usize, i: usize| qh[i] >> first_sub_block << (4 - run) & splat(0x10);
         runs_with_minimums(header, slice, |run, i| nibbles(qs[i], run) | fifth_bits(run, i))
@@ -89,12 +94,15 @@ impl Format for BlockQ6K {
         (block.codes(16 * slice), qh, scales, block.half(208))
     }
 
-    fn unpack<const W: usize>((ql, qh, scales, d): Self::Packed<W>, slice: u32) -> [Run<W>; 2] {
+    fn unpack<const W: usize, S: Scale>(
+        (ql, qh, scales, d): Self::Packed<W>,
+        slice: u32,
+    ) -> [Run<W, S>; 2] {
         let top_bits = |run: usize, i: usize| qh[i] >> (slice & 2) << (4 - 4 * run) & splat(0x30);
         from_fn(|run| Run {
             codes: from_fn(|i| nibbles(ql[i], run) | top_bits(run, i)),
-            scale: d.widen() * f32::from(scales[run]),
-            min: 0.0,
+            scale: S::stored(d).times_signed(scales[run]),
+            min: S::none(),
         })
     }
 

@@ -4,10 +4,14 @@ use core::array::from_fn;
 
 use compat::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1, f16};
 
-use super::{Fields, Float, Format, Run, halves, nibbles, splat};
+use super::{Fields, Format, Run, Scale, halves, nibbles, splat};
 
 /// Both runs of a block, given word `i` of the codes of each.
-fn runs<const W: usize>(scale: f32, min: f32, word: impl Fn(usize, usize) -> u32) -> [Run<W>; 2] {
+fn runs<const W: usize, S: Scale>(
+    scale: S,
+    min: S,
+    word: impl Fn(usize, usize) -> u32,
+) -> [Run<W, S>; 2] {
     from_fn(|run| Run { codes: from_fn(|i| word(run, i)), scale, min })
 }
 
@@ -29,8 +33,8 @@ impl Format for BlockQ4_0 {
         (block.half(0), block.codes(2))
     }
 
-    fn unpack<const W: usize>((d, qs): Self::Packed<W>, _: u32) -> [Run<W>; 2] {
-        runs(d.widen(), 0.0, |_, i| qs[i])
+    fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
+        runs(S::stored(d), S::none(), |_, i| qs[i])
     }
 }
 // ANCHOR_END: q4_0
@@ -45,8 +49,8 @@ impl Format for BlockQ4_1 {
         (block.words(0), block.codes(4))
     }
 
-    fn unpack<const W: usize>(([dm], qs): Self::Packed<W>, _: u32) -> [Run<W>; 2] {
-        let [d, m] = halves(dm);
+    fn unpack<const W: usize, S: Scale>(([dm], qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
+        let [d, m] = halves(dm).map(S::stored);
         runs(d, m, |_, i| qs[i])
     }
 }
@@ -61,8 +65,8 @@ impl Format for BlockQ5_0 {
         (block.half(0), qh >> (4 * block.first_word()), block.codes(6))
     }
 
-    fn unpack<const W: usize>((d, qh, qs): Self::Packed<W>, _: u32) -> [Run<W>; 2] {
-        runs(d.widen(), 0.0, |run, i| five_bits(&qs, qh, run, i))
+    fn unpack<const W: usize, S: Scale>((d, qh, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
+        runs(S::stored(d), S::none(), |run, i| five_bits(&qs, qh, run, i))
     }
 }
 
@@ -77,8 +81,8 @@ impl Format for BlockQ5_1 {
         (dm, qh >> (4 * block.first_word()), block.codes(8))
     }
 
-    fn unpack<const W: usize>((dm, qh, qs): Self::Packed<W>, _: u32) -> [Run<W>; 2] {
-        let [d, m] = halves(dm);
+    fn unpack<const W: usize, S: Scale>((dm, qh, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
+        let [d, m] = halves(dm).map(S::stored);
         runs(d, m, |run, i| five_bits(&qs, qh, run, i))
     }
 }
@@ -92,8 +96,8 @@ impl Format for BlockQ8_0 {
         (block.half(0), [block.codes(2), block.codes(18)])
     }
 
-    fn unpack<const W: usize>((d, qs): Self::Packed<W>, _: u32) -> [Run<W>; 2] {
-        runs(d.widen(), 0.0, |run, i| qs[run][i])
+    fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
+        runs(S::stored(d), S::none(), |run, i| qs[run][i])
     }
 }
 
@@ -106,7 +110,7 @@ impl Format for BlockQ8_1 {
         (block.half(0), [block.codes(4), block.codes(20)])
     }
 
-    fn unpack<const W: usize>(packed: Self::Packed<W>, slice: u32) -> [Run<W>; 2] {
+    fn unpack<const W: usize, S: Scale>(packed: Self::Packed<W>, slice: u32) -> [Run<W, S>; 2] {
         BlockQ8_0::unpack(packed, slice)
     }
 }

@@ -10,10 +10,12 @@
 mod k_quants;
 mod legacy;
 mod lists;
+mod scale;
 
 use core::array::from_fn;
 
 use compat::{Block, Quantized};
+pub use scale::Scale;
 use simt::{f16_to_f32, lop3};
 
 use crate::layout::{Layout, Weights};
@@ -29,13 +31,13 @@ pub const SPAN_SLICES: u32 = SPAN / SLICE;
 
 /// `W` words of a run of weights, with their scale and minimum: by default, the whole run.
 #[derive(Clone, Copy, Debug)]
-pub struct Run<const W: usize = 4> {
+pub struct Run<const W: usize = 4, S = f32> {
     /// A byte for each code, in the order of the values.
     pub codes: [u32; W],
     /// The step between codes.
-    pub scale: f32,
+    pub scale: S,
     /// Zero unless the format [has minimums](Format::HAS_MIN).
-    pub min: f32,
+    pub min: S,
 }
 
 /// Reads one block, whose fields are named by their offsets in ggml's struct. Of each field of codes
@@ -77,7 +79,7 @@ pub trait Format: Block + Quantized {
     /// Decodes what [`fetch`](Self::fetch) gave for slice `slice` of a block. Each value is
     /// `scale · (code − ZERO) + min`. Its code starts at bit [`code_shift`](Self::code_shift) of its
     /// byte, whose other bits mean nothing: the caller has to mask them anyway, and can do so for free.
-    fn unpack<const W: usize>(packed: Self::Packed<W>, slice: u32) -> [Run<W>; 2];
+    fn unpack<const W: usize, S: Scale>(packed: Self::Packed<W>, slice: u32) -> [Run<W, S>; 2];
 
     /// Where in its byte a code of the first (0) or second (1) run lies: nibbles stay where they are.
     fn code_shift(run: usize) -> u32 {
@@ -110,7 +112,7 @@ impl<F: Format, L: Layout> Weights<F, L> {
 
 /// Decodes what [`Weights::fetch`] gave for slice `slice` of a row, to codes that are signed bytes.
 pub fn unpack<F: Format>(packed: F::Packed<4>, slice: u32) -> [Run; 2] {
-    let runs = F::unpack(packed, slice % F::SLICES);
+    let runs: [Run; 2] = F::unpack(packed, slice % F::SLICES);
     from_fn(|run| {
         let (Run { codes, scale, min }, spare_bits) = (runs[run], 8 - F::BITS);
         if F::ZERO == 0 {
@@ -159,6 +161,6 @@ fn nibbles(word: u32, which: usize) -> u32 {
 }
 
 /// The two f16s of a word.
-fn halves(word: u32) -> [f32; 2] {
-    [word as u16, (word >> 16) as u16].map(|bits| f16_to_f32(compat::f16::from_bits(bits)))
+fn halves(word: u32) -> [compat::f16; 2] {
+    [word as u16, (word >> 16) as u16].map(compat::f16::from_bits)
 }

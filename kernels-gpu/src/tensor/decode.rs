@@ -83,19 +83,20 @@ impl<F: Format> Decoder for F {
 
 /// The even and the odd values of a word of codes, which start at bit `shift` of their bytes.
 ///
-/// From 1024 to 2048, an f16 counts in ones. So a byte that is put in the low bits of 1024 has been
-/// converted, and one `lop3` does that to two of them. An exact `fma` then takes away the 1024, the
-/// shift and the format's zero, and a second one scales.
-fn to_halves<F: Format>(Run { codes: [codes], scale, min }: Run<1>, shift: u32) -> [Half2; 2] {
+/// One `lop3` puts two codes in the low bits of 1024, which [converts](crate::format::Scale) them. An
+/// exact `fma` then takes away the 1024, the shift and the format's zero, and a second one scales.
+fn to_halves<F: Format>(
+    Run { codes: [codes], scale, min }: Run<1, Half2>,
+    shift: u32,
+) -> [Half2; 2] {
     // Flipping a signed byte's top bit adds 128 to it.
     let flip = if F::BITS == 8 { 128.0 } else { 0.0 };
     let (mask, unit) = ((((1 << F::BITS) - 1) << shift) * 0x0001_0001, 1.0 / (1 << shift) as f32);
-    let min = Half2::splat(if F::HAS_MIN { min } else { -0.0 });
     [codes, codes >> 8].map(|codes| {
         let biased = Half2(lop3::<MASK_THEN_FLIP>(codes, mask, Half2::splat(1024.0 + flip).0));
         let exact =
             biased.fma(Half2::splat(unit), Half2::splat(-(1024.0 + flip) * unit - F::ZERO as f32));
-        exact.fma(Half2::splat(scale), min)
+        exact.fma(scale, min)
     })
 }
 

@@ -1,12 +1,12 @@
 //! Tensor cores on Ampere: `mma`, fed by a pipeline of asynchronous copies.
 //!
 //! A block owns a tile of 128 rows by up to 64 tokens, and each of its eight warps one group of rows.
-//! The idea is to *compute one step while the next few are on their way*: shared memory has up to four
+//! The idea is to *compute one step while the next few are on their way*: shared memory has up to six
 //! stages, each with a step of the weights as they are stored, and of the packed activations.
 
 use simt::tensor::{SwizzledTile, TILE_ROW_BYTES};
 use simt::{
-    Global, GlobalMut, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, warp,
+    Global, GlobalMut, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp,
 };
 
 use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
@@ -18,6 +18,7 @@ use crate::problem::Problem;
 pub const GROUPS: u32 = 8;
 /// The threads of a block.
 pub const THREADS: u32 = GROUPS * warp::SIZE;
+const MOST_STAGES: u32 = 6;
 
 const fn chunk_bytes(octets: usize) -> u32 {
     octets as u32 * OCTET * TILE_ROW_BYTES
@@ -28,26 +29,33 @@ const fn activation_bytes<D: Decoder>(octets: usize) -> u32 {
 }
 
 const fn stage_bytes<D: Decoder>(octets: usize) -> u32 {
-    (activation_bytes::<D>(octets) + GROUPS * group_bytes::<D>(D::STEP)).next_multiple_of(1024)
+    activation_bytes::<D>(octets) + GROUPS * group_bytes::<D>(D::STEP)
 }
 
-const fn stages<D: Decoder>(octets: usize) -> u32 {
-    match Tier::Sm80.max_shared_bytes() / stage_bytes::<D>(octets) {
-        ..=2 => 2,
-        3 => 3,
-        _ => 4,
-    }
+/// The dynamic shared memory that a block takes: on Hopper, just under half a multiprocessor's.
+///
+/// It takes this much even if its stages need less. Blocks of an overlapping launch start wherever
+/// there is room, and if a third fitted, some multiprocessors would get three while others got one.
+pub const fn shared_bytes(tier: Tier) -> u32 {
+    if matches!(tier, Tier::Sm90a) { 108 << 10 } else { Tier::Sm80.max_shared_bytes() }
 }
 
-/// The dynamic shared memory that it needs. With K-quants and 64 tokens that is too much for `sm_80`.
-pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
-    stages::<D>(octets) * stage_bytes::<D>(octets)
+/// How many stages fit. It needs two, which K-quants with 64 tokens may not get.
+pub fn stages<D: Decoder>(octets: usize, tier: Tier) -> u32 {
+    (shared_bytes(tier) / stage_bytes::<D>(octets)).min(MOST_STAGES)
 }
 
 // ANCHOR: kernel
 /// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
 /// the kernel before.
-#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, D in crate::tensor_formats!, OCTETS in [2, 4, 8])]
+#[kernel(
+    tier = Sm80,
+    max_threads = THREADS,
+    // With few tokens, two blocks run side by side, and leave registers for the kernels that follow.
+    min_blocks = if OCTETS == 2 { 3 } else { 1 },
+    D in crate::tensor_formats!,
+    OCTETS in [2, 4, 8],
+)]
 pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
     x: Global<u8>,
     factors: Global<f32>,
@@ -58,7 +66,7 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
     schedule: Schedule,
 ) {
     grid::allow_next();
-    let (group, ahead) = (warp::warp_id(), stages::<D>(OCTETS) - 1);
+    let (group, ahead) = (warp::warp_id(), stages::<D>(OCTETS, tier()).max(2) - 1);
     for piece in schedule.pieces() {
         let x = x.offset(
             schedule.token_tile(piece.tile) as usize
@@ -101,7 +109,9 @@ fn wait_for_oldest(groups_under_way: u32) {
     match groups_under_way {
         1 => async_copy::wait::<0>(),
         2 => async_copy::wait::<1>(),
-        _ => async_copy::wait::<2>(),
+        3 => async_copy::wait::<2>(),
+        4 => async_copy::wait::<3>(),
+        _ => async_copy::wait::<4>(),
     }
 }
 
@@ -116,8 +126,8 @@ struct Stage<D, const OCTETS: usize> {
 
 impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
     fn of(step: u32, end: u32, group: u32, problem: Problem) -> Self {
-        let activations =
-            dynamic_shared::<u8>().offset(step % stages::<D>(OCTETS) * stage_bytes::<D>(OCTETS));
+        let activations = dynamic_shared::<u8>()
+            .offset(step % stages::<D>(OCTETS, tier()) * stage_bytes::<D>(OCTETS));
         let weights = activations
             .offset(activation_bytes::<D>(OCTETS) + group * group_bytes::<D>(D::STEP))
             .cast();

@@ -12,7 +12,9 @@
 //! With a ring of its own, the weights' producer needn't wait for the previous kernel: it has filled
 //! most of shared memory by the time that the activations exist.
 
-use simt::pipeline::Ring;
+use core::ops::Range;
+
+use simt::pipeline::{Release, Ring};
 use simt::tensor::{Accumulator, SwizzledTile, TILE_ROW_BYTES};
 use simt::{
     Global, GlobalMut, Tier, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup,
@@ -97,12 +99,13 @@ fn rings<D: Decoder, const OCTETS: usize>(warp: u32) -> (Ring, Ring) {
     let barriers = shared_array::<u64, { 4 * MOST_STAGES as usize }>();
     let ((x_stages, x_bytes), (w_stages, w_bytes)) =
         (activation_stages(OCTETS), weight_stages::<D>(OCTETS));
-    let activations = Ring::new(barriers, dynamic_shared(), x_stages, x_bytes);
+    let activations = Ring::new(barriers, dynamic_shared(), x_stages, x_bytes, Release::ByWarp);
     let weights = Ring::new(
         barriers.offset(2 * MOST_STAGES),
         dynamic_shared().offset(x_stages * x_bytes),
         w_stages,
         w_bytes,
+        Release::ByLane,
     );
     if warp == 0 {
         activations.init(GROUPS);
@@ -137,14 +140,13 @@ fn produce_activations<D: Decoder, const OCTETS: usize>(
     problem: Problem,
     schedule: Schedule,
 ) {
-    let (bytes, chunks_in_step) = (activation_stages(OCTETS).1, D::STEP / CHUNK);
-    for Piece { tile, steps } in schedule.pieces() {
+    let bytes = activation_stages(OCTETS).1;
+    for piece in schedule.pieces() {
         let tile = x.offset(
-            schedule.token_tile(tile) as usize * pack::tile_bytes(problem.k, OCTETS as u32 * OCTET),
+            schedule.token_tile(piece.tile) as usize
+                * pack::tile_bytes(problem.k, OCTETS as u32 * OCTET),
         );
-        for chunk in
-            steps.start * chunks_in_step..(problem.k / CHUNK).min(steps.end * chunks_in_step)
-        {
+        for chunk in chunks::<D>(&piece, problem) {
             let (stage, full) = ring.produce(bytes);
             full.copy(stage, tile.offset(chunk as usize * bytes as usize), bytes);
         }
@@ -159,19 +161,23 @@ fn consume<D: Decoder, const OCTETS: usize>(
     problem: Problem,
 ) -> [Accumulator; OCTETS] {
     let mut sums = [[0.0; 4]; OCTETS];
-    for step in piece.steps.clone() {
-        let (own_weights, values) = (
-            weights.wait().offset(group * group_bytes::<D>(D::STEP)),
-            step_values::<D>(problem, step),
-        );
+    let mut chunks_left = chunks::<D>(piece, problem).len() as u32;
+    while chunks_left > 0 {
+        let own_weights = weights.wait().offset(group * group_bytes::<D>(D::STEP));
         for chunk in 0..D::STEP / CHUNK {
-            if chunk == 0 || chunk * CHUNK < values {
+            if chunk < chunks_left {
                 let a = decode_chunk::<D>(own_weights, chunk);
                 warpgroup::mma(a, SwizzledTile::new(activations.wait().cast()), &mut sums);
                 activations.release();
             }
         }
         weights.release();
+        chunks_left = chunks_left.saturating_sub(D::STEP / CHUNK);
     }
     sums
+}
+
+fn chunks<D: Decoder>(Piece { steps, .. }: &Piece, problem: Problem) -> Range<u32> {
+    let in_step = D::STEP / CHUNK;
+    steps.start * in_step..(steps.end * in_step).min(problem.k / CHUNK)
 }

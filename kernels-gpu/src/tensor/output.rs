@@ -43,7 +43,7 @@ impl Outputs {
         sums: &[Accumulator; OCTETS],
     ) {
         let Some(slot) = self.schedule.own_slot(piece.tile) else {
-            return self.store(piece.tile, 0, sums);
+            return self.store(piece.tile, 0, sums, |octet| self.factors(piece.tile, octet));
         };
         let ours = partials.offset(self.partial_index(slot, 0));
         for octet in 0..OCTETS {
@@ -53,12 +53,21 @@ impl Outputs {
         }
     }
 
-    /// Stores finished sums from `first_octet` of `tile` on, and undoes the scaling of their tokens.
+    /// What undoes the scaling of this lane's two tokens in `octet`. There is room for every token of
+    /// a tile, so the load need not wait for a test.
+    pub fn factors(self, tile: u32, octet: u32) -> [f32; 2] {
+        self.factors
+            .offset(self.first_token(tile) + warp::lane_id() % 4 * 2)
+            .load_vector(octet * OCTET)
+    }
+
+    /// Stores finished sums from `first_octet` of `tile` on, each times its `factors`.
     pub fn store<const OCTETS: usize>(
         self,
         tile: u32,
         first_octet: u32,
         sums: &[Accumulator; OCTETS],
+        factors: impl Fn(u32) -> [f32; 2],
     ) {
         let Self { problem, .. } = self;
         let row = self.first_row(tile) + warp::lane_id() / 4;
@@ -67,10 +76,8 @@ impl Outputs {
             return;
         }
         let mut y = self.y.offset(token as usize * problem.y_stride as usize + row as usize);
-        // There is room for a factor for every token of a tile, so these loads need not wait for a test.
-        let factors = self.factors.offset(token);
         let scaled: [Accumulator; OCTETS] = from_fn(|octet| {
-            let factors = factors.load_vector::<2>(octet as u32 * OCTET);
+            let factors = factors(octet as u32);
             from_fn(|i| sums[octet][i] * factors[i % 2])
         });
         let stride = problem.y_stride as usize;

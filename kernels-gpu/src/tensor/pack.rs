@@ -4,7 +4,7 @@
 //! An f16 ends at 65504, and activations don't. So each token is first scaled by the power of two that
 //! puts its largest value just under 32768, and the factor that undoes this goes to the epilogue.
 //!
-//! A block owns a token, and a thread every 512th run of it.
+//! A block owns a token, and its threads take the runs in turn.
 
 use core::array::from_fn;
 
@@ -55,8 +55,8 @@ pub const fn tile_bytes(k: u32, tile_tokens: u32) -> usize {
     (k / CHUNK) as usize * (tile_tokens * TILE_ROW_BYTES) as usize
 }
 
-/// `k` must be whole chunks. Launch a block for each token. It may overlap the kernel before.
-#[kernel(max_threads = THREADS, T in [f16, bf16])]
+/// `k` must be whole chunks. Launch a block of whole warps for each token. It may overlap the kernel before.
+#[kernel(max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
 pub fn pack<T: Element>(
     x: Global<u8>,
     packed: GlobalMut<u8>,
@@ -97,7 +97,7 @@ pub fn pack<T: Element>(
                 .cast()
                 .store_vector::<4>(0_u32, from_fn(|i| T::pack(value(2 * i), value(2 * i + 1))));
         }
-        run += THREADS;
+        run += thread::block_dim_x();
     }
 }
 
@@ -127,19 +127,17 @@ fn largest_exponent(first: Values, runs: u32, load: impl Fn(u32) -> Values) -> i
         values.iter().fold(0, |largest: u32, value| largest.max(value.abs().to_bits()))
     };
     let (per_warp, own) = (shared_array::<u32, { WARPS as usize }>(), thread::thread_idx_x());
-    let (mut largest, mut run) = (largest_of(first), own + THREADS);
+    let (mut largest, mut run) = (largest_of(first), own + thread::block_dim_x());
     while run < runs {
-        (largest, run) = (largest.max(largest_of(load(run))), run + THREADS);
+        (largest, run) = (largest.max(largest_of(load(run))), run + thread::block_dim_x());
     }
     largest = warp::reduce::<{ warp::SIZE }, _>(largest, u32::max);
     if own.is_multiple_of(warp::SIZE) {
         per_warp.store(own / warp::SIZE, largest);
     }
     thread::sync_threads();
-    let largest = per_warp
-        .load_vector::<{ WARPS as usize }>(0_u32)
-        .iter()
-        .fold(0, |all: u32, &warp| all.max(warp));
+    let largest = per_warp.load((own % warp::SIZE).min(thread::block_dim_x() / warp::SIZE - 1));
+    let largest = warp::reduce::<{ warp::SIZE }, _>(largest, u32::max);
     ((largest >> 23) as i32 - 127).clamp(-112, 127)
 }
 

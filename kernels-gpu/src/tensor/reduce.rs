@@ -4,6 +4,7 @@
 //! A warp owns one accumulator of a tile: a group of rows by an octet of tokens.
 
 use core::array::from_fn;
+use core::ops::Range;
 
 use simt::tensor::Accumulator;
 use simt::{Global, GlobalMut, grid, kernel, thread, warp};
@@ -19,7 +20,8 @@ const BATCH: usize = 8;
 
 /// Launch a block for each eight groups along x, octet along y and split tile along z. It may overlap
 /// the kernel before.
-#[kernel(max_threads = THREADS)]
+// Few registers let its blocks wait beside that kernel's, rather than start after them.
+#[kernel(max_threads = THREADS, min_blocks = 5)]
 pub fn reduce(
     partials: Global<f32>,
     factors: Global<f32>,
@@ -32,24 +34,22 @@ pub fn reduce(
         (thread::index_1d() as u32 / warp::SIZE, thread::block_idx_y(), thread::block_idx_z());
     let (outputs, tile) =
         (Outputs { y, factors, problem, schedule, group }, schedule.whole_tiles + index);
-    let mut slots = schedule.slots(index);
+    let (exist, slots) = (outputs.exist(tile, octet), schedule.slots(index));
     grid::wait_for_previous();
-    if !outputs.exist(tile, octet) {
-        return;
+    if exist {
+        let factors = outputs.factors(tile, octet);
+        let total = add_up(slots, |slot| partials.load_vector(outputs.partial_index(slot, octet)));
+        outputs.store(tile, octet, &[total], |_| factors);
     }
+}
 
+fn add_up(mut slots: Range<u32>, load: impl Fn(u32) -> Accumulator) -> Accumulator {
     let mut total = [0.0; 4];
     while !slots.is_empty() {
-        let load = |slot: u32| {
-            if slot < slots.end {
-                partials.load_vector(outputs.partial_index(slot, octet))
-            } else {
-                [0.0; 4]
-            }
-        };
+        let load = |slot: u32| if slot < slots.end { load(slot) } else { [0.0; 4] };
         let pieces: [Accumulator; BATCH] = from_fn(|i| load(slots.start + i as u32));
         total = pieces.iter().fold(total, |total, piece| from_fn(|i| total[i] + piece[i]));
         slots.start += BATCH as u32;
     }
-    outputs.store(tile, octet, &[total]);
+    total
 }

@@ -73,20 +73,21 @@ impl Schedule {
 
     /// The calling block's work, in order.
     pub(super) fn pieces(self) -> impl Iterator<Item = Piece> {
-        let block = thread::block_idx_x();
-        // All the state is the next tile, so that little has to stay in registers during one.
-        let first_split = self.whole_tiles + block * self.stripe / self.steps;
-        let or_first_split =
-            move |tile: u32| if tile < self.whole_tiles { tile } else { first_split };
-        let mut next = or_first_split(block);
+        let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
+        let stripe_start = block * self.stripe;
+        // The tile is all the state, so that nothing more has to stay in registers during one. It
+        // starts a round before the block's first, as a negative number.
+        let mut tile = block.wrapping_sub(blocks);
         core::iter::from_fn(move || {
-            let tile = next;
-            if tile < self.whole_tiles {
-                next = or_first_split(tile + thread::grid_dim_x());
+            if tile.cast_signed() >= self.whole_tiles.cast_signed() {
+                tile += 1;
+            } else if tile.wrapping_add(blocks) < self.whole_tiles {
+                tile = tile.wrapping_add(blocks);
                 return Some(Piece { tile, steps: 0..self.steps });
+            } else {
+                tile = self.whole_tiles + stripe_start / self.steps;
             }
-            next += 1;
-            let (index, stripe_start) = (tile - self.whole_tiles, block * self.stripe);
+            let index = tile - self.whole_tiles;
             let within = |step: u32| step.saturating_sub(index * self.steps).min(self.steps);
             let steps = within(stripe_start)..within(stripe_start + self.stripe);
             (index < self.split_tiles && !steps.is_empty()).then_some(Piece { tile, steps })

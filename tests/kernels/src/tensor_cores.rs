@@ -4,7 +4,7 @@ use core::array::from_fn;
 
 use half::{bf16, f16};
 use simt::barrier::{NamedBarrier, fence_async};
-use simt::pipeline::Ring;
+use simt::pipeline::{Release, Ring};
 use simt::tensor::{Accumulator, Element, Fragment, FragmentA, SwizzledTile};
 use simt::{
     Global, GlobalMut, Half2, dynamic_shared, kernel, shared_array, thread, warp, warpgroup,
@@ -61,8 +61,8 @@ fn multiply_by_warps<T: Element>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f3
     thread::sync_threads();
     let (a, mut sums) = (load_a::<T>(a, first_row), [[1.0; 4]; 2]);
     for (octet, sums) in (0..).zip(&mut sums) {
-        for step in 0..4 {
-            warp::mma(a[step], b.load_b(octet, step as u32 / 2)[step % 2], sums);
+        for (step, &a) in (0..).zip(&a) {
+            warp::mma(a, b.load_b(octet, step / 2)[step as usize % 2], sums);
         }
     }
     store_c(c, first_row, &sums);
@@ -104,7 +104,8 @@ pub fn relay(output: GlobalMut<u32>) {
         } else if warp == 1 {
             filled.sync();
             output.store(32 * round + lane, mailbox.load(31 - lane));
-            emptied.arrive();
+            // Arriving would do here too, but racecheck doesn't order reads before an arrival.
+            emptied.sync();
         }
     }
 }
@@ -112,8 +113,10 @@ pub fn relay(output: GlobalMut<u32>) {
 /// One warpgroup streams `tiles` tiles of 256 words through a ring, and two add them up, back to front.
 #[kernel(tier = Sm90a, max_threads = 3 * warpgroup::SIZE)]
 pub fn stream_through_a_ring(input: Global<u32>, output: GlobalMut<u32>, tiles: u32) {
-    let (mut ring, own) =
-        (Ring::new(shared_array::<u64, 6>(), dynamic_shared(), 3, 1024), thread::thread_idx_x());
+    let (mut ring, own) = (
+        Ring::new(shared_array::<u64, 6>(), dynamic_shared(), 3, 1024, Release::ByLane),
+        thread::thread_idx_x(),
+    );
     if warp::warp_id() == 0 {
         ring.init(8);
     }

@@ -9,25 +9,29 @@ use kernels::tensor::{OCTET, Schedule};
 use simt::{LaunchConfig, warp};
 
 use super::{MatmulKernel, sgemm};
-use crate::Result;
 use crate::ops::blocks_for;
+use crate::{Result, Weight};
 
-/// The fastest kernel, given whether each one `can_run`.
+/// The fastest kernel for `w`, given whether each one `can_run`.
 pub fn kernel(
-    weights: DType,
+    w: &Weight,
     tokens: usize,
-    rows: usize,
     multiprocessors: u32,
     can_run: impl Fn(MatmulKernel) -> bool,
 ) -> MatmulKernel {
-    // Up to here the GEMV keeps up with memory, and it is one launch instead of three.
-    let gemv_wins = weights.is_quantized() && tokens <= 8;
-    let on_tensor_cores = [MatmulKernel::GemmWgmma, MatmulKernel::GemmMma]
-        .into_iter()
-        .find(|&kernel| can_run(kernel));
-    on_tensor_cores
-        .filter(|_| !gemv_wins)
-        .unwrap_or_else(|| without_tensor_cores(weights, tokens, rows, multiprocessors))
+    use MatmulKernel::{GemmMma, GemmWgmma};
+    /// Below this many weights, a matmul's time is mostly that of its launches.
+    const SMALL: usize = 1 << 24;
+    // The GEMV is one launch instead of three, and keeps up with memory for four tokens.
+    let gemv_tokens = if w.rows() * w.columns() < SMALL { 8 } else { 4 };
+    let preferred = match tokens {
+        _ if w.dtype().is_quantized() && tokens <= gemv_tokens => &[][..],
+        // With so little to multiply, `wgmma` spends more on its waits than it saves.
+        ..=16 => &[GemmMma],
+        _ => &[GemmWgmma, GemmMma],
+    };
+    let fallback = without_tensor_cores(w.dtype(), tokens, w.rows(), multiprocessors);
+    preferred.iter().copied().find(|&kernel| can_run(kernel)).unwrap_or(fallback)
 }
 
 /// The fastest of the kernels that take any weights on any card.

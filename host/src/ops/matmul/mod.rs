@@ -94,8 +94,7 @@ impl Device {
     /// The kernel that [`matmul`](Self::matmul) runs for this many `tokens`; none on the `cpu` device.
     pub fn matmul_kernel(&self, tokens: usize, w: &Weight) -> Option<MatmulKernel> {
         let can_run = |kernel| self.limit_on(kernel, w).is_none();
-        (!self.is_reference())
-            .then(|| choice::kernel(w.dtype(), tokens, w.rows(), self.multiprocessors(), can_run))
+        (!self.is_reference()).then(|| choice::kernel(w, tokens, self.multiprocessors(), can_run))
     }
 
     /// The kernels that can be [named](MatmulOptions::kernel) for `w` on this device.

@@ -1,6 +1,7 @@
 //! Planning and launching the three kernels of a matmul on tensor cores.
 
 use compat::{DType, bf16, f16};
+use kernels::format::RUN;
 use kernels::problem::Problem;
 use kernels::tensor::decode::Decoder;
 use kernels::tensor::pack::{self, Order};
@@ -61,15 +62,19 @@ impl Plan {
             (groups, shared_bytes, blocks_at_once) =
                 (gemm_wgmma::GROUPS, gemm_wgmma::shared_bytes::<D>(octets as usize), 1);
         } else {
-            let widest_fits = gemm_mma::shared_bytes::<D>(8) <= Tier::Sm80.max_shared_bytes();
+            let tier = device.info().tier.unwrap_or(Tier::Sm80);
+            let widest_fits = gemm_mma::stages::<D>(8, tier) >= 2;
             octets = choice::tile_octets(problem.m, if widest_fits { 8 } else { 4 });
             gemm = match octets {
                 2 => gemm_mma::gemm_mma::<D, 2>(),
                 4 => gemm_mma::gemm_mma::<D, 4>(),
                 _ => gemm_mma::gemm_mma::<D, 8>(),
             };
-            (groups, shared_bytes, blocks_at_once) =
-                (gemm_mma::GROUPS, gemm_mma::shared_bytes::<D>(octets as usize), 2);
+            (groups, shared_bytes, blocks_at_once) = (
+                gemm_mma::GROUPS,
+                gemm_mma::shared_bytes(tier),
+                if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 },
+            );
         }
 
         let tile = choice::Tile { groups, octets, step: D::STEP };
@@ -101,7 +106,11 @@ impl Plan {
         let pack = if w.dtype == DType::BF16 { pack::pack::<bf16>() } else { pack::pack::<f16>() };
         let y = y.region.global_mut();
 
-        let config = LaunchConfig::new(problem.m, pack::THREADS).overlapping();
+        let config = LaunchConfig::new(
+            problem.m,
+            (problem.k / RUN).next_multiple_of(warp::SIZE).min(pack::THREADS),
+        )
+        .overlapping();
         // SAFETY: `problem` describes the three matrices, and the scratch memory was sized for it and
         // for `schedule`. The launches have the shapes that the kernels document.
         unsafe {
