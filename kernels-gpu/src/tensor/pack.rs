@@ -56,7 +56,7 @@ pub const fn tile_bytes(k: u32, tile_tokens: u32) -> usize {
 }
 
 /// `k` must be whole chunks. Launch a block of whole warps for each token. It may overlap the kernel before.
-#[kernel(max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
+#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
 pub fn pack<T: Element>(
     x: Global<u8>,
     packed: GlobalMut<u8>,

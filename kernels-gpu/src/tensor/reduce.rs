@@ -21,7 +21,7 @@ const BATCH: usize = 8;
 /// Launch a block for each eight groups along x, octet along y and split tile along z. It may overlap
 /// the kernel before.
 // Few registers let its blocks wait beside that kernel's, rather than start after them.
-#[kernel(max_threads = THREADS, min_blocks = 5)]
+#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 5)]
 pub fn reduce(
     partials: Global<f32>,
     factors: Global<f32>,

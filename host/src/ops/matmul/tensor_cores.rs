@@ -70,11 +70,8 @@ impl Plan {
                 4 => gemm_mma::gemm_mma::<D, 4>(),
                 _ => gemm_mma::gemm_mma::<D, 8>(),
             };
-            (groups, shared_bytes, blocks_at_once) = (
-                gemm_mma::GROUPS,
-                gemm_mma::shared_bytes(tier),
-                if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 },
-            );
+            (groups, shared_bytes) = (gemm_mma::GROUPS, gemm_mma::shared_bytes(tier));
+            blocks_at_once = if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 };
         }
 
         let tile = choice::Tile { groups, octets, step: D::STEP };
@@ -104,43 +101,24 @@ impl Plan {
         let Self { schedule, packed, factors, partials, .. } = self;
         let (Operands { x, w, y, .. }, problem) = (operands, operands.problem());
         let pack = if w.dtype == DType::BF16 { pack::pack::<bf16>() } else { pack::pack::<f16>() };
-        let y = y.region.global_mut();
+        let (x, w, y) = (x.region.global(), w.region.global(), y.region.global_mut());
+        let threads = (problem.k / RUN).next_multiple_of(warp::SIZE).min(pack::THREADS);
+        let pack_config = LaunchConfig::new(problem.m, threads).overlapping();
+        let reduce_blocks = schedule.groups * warp::SIZE / reduce::THREADS;
+        let reduce_grid = (reduce_blocks, schedule.octets, schedule.split_tiles);
+        let reduce_config = LaunchConfig::new(reduce_grid, reduce::THREADS).overlapping();
 
-        let config = LaunchConfig::new(
-            problem.m,
-            (problem.k / RUN).next_multiple_of(warp::SIZE).min(pack::THREADS),
-        )
-        .overlapping();
+        let to_pack = (x, packed.global_mut(), factors.global_mut(), problem, self.order);
+        let (factors, sums) = (factors.global(), partials.global_mut());
+        let to_multiply = (packed.global(), factors, w, y, sums, problem, *schedule);
+        let to_reduce = (partials.global(), factors, y, problem, *schedule);
         // SAFETY: `problem` describes the three matrices, and the scratch memory was sized for it and
         // for `schedule`. The launches have the shapes that the kernels document.
         unsafe {
-            queue.launch(
-                pack,
-                config,
-                (x.region.global(), packed.global_mut(), factors.global_mut(), problem, self.order),
-            )?;
-            let arguments = (
-                packed.global(),
-                factors.global(),
-                w.region.global(),
-                y,
-                partials.global_mut(),
-                problem,
-                *schedule,
-            );
-            queue.launch(self.gemm, self.config, arguments)?;
+            queue.launch(pack, pack_config, to_pack)?;
+            queue.launch(self.gemm, self.config, to_multiply)?;
             if schedule.split_tiles > 0 {
-                let grid = (
-                    schedule.groups * warp::SIZE / reduce::THREADS,
-                    schedule.octets,
-                    schedule.split_tiles,
-                );
-                let config = LaunchConfig::new(grid, reduce::THREADS).overlapping();
-                queue.launch(
-                    reduce::reduce(),
-                    config,
-                    (partials.global(), factors.global(), y, problem, *schedule),
-                )?;
+                queue.launch(reduce::reduce(), reduce_config, to_reduce)?;
             }
         }
         Ok(())
