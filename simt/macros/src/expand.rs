@@ -128,7 +128,8 @@ impl<'a> Kernel<'a> {
         let name = &function.sig.ident;
         let lacks_it =
             TIERS.iter().take_while(|(variant, _)| self.tier != variant).map(|(_, name)| name);
-        let has_it = quote!(all(target_arch = "nvptx64", not(any(#(simt_tier = #lacks_it),*))));
+        // On other tiers the entry points are still checked, but nothing exports or compiles them.
+        let has_it = quote!(not(any(#(simt_tier = #lacks_it),*)));
         let generics = &function.sig.generics;
         let (declared, used, bounds) = generics.split_for_impl();
         let entries = self.for_each_instance(|entry, arguments| {
@@ -142,7 +143,7 @@ impl<'a> Kernel<'a> {
             quote! {
                 const _: () = {
                     #(#aliases)*
-                    #[unsafe(export_name = #entry)]
+                    #[cfg_attr(#has_it, unsafe(export_name = #entry))]
                     #[allow(improper_ctypes_definitions, clippy::too_many_arguments)]
                     extern "ptx-kernel" fn entry(#(#parameters: #types),*) {
                         ::simt::__declare_launch_bounds::<Instance #arguments>();
@@ -158,7 +159,7 @@ impl<'a> Kernel<'a> {
             #[inline(always)]
             #function
 
-            #[cfg(#has_it)]
+            #[cfg(target_arch = "nvptx64")]
             #[allow(dead_code)]
             const _: () = {
                 struct Instance #declared (::core::marker::PhantomData<(#(#type_parameters,)*)>) #bounds;
