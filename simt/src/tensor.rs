@@ -11,7 +11,7 @@
 //! word 3: row g + 8, k = 2t+8, 2t+9
 //! ```
 //!
-//! [`warp::mma`](crate::warp::mma) and [`warpgroup::mma`](crate::warpgroup::mma) multiply them.
+//! [`warp::mma`] and [`warpgroup::mma`](crate::warpgroup::mma) multiply them.
 
 use core::marker::PhantomData;
 
