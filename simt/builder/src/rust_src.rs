@@ -18,7 +18,10 @@ pub fn find_or_fetch() -> Result<Option<PathBuf>> {
     let ask_rustc = |question| stdout(Command::new(&rustc).arg(question)).ok_or("can't run rustc");
     let sysroot = PathBuf::from(ask_rustc("--print=sysroot")?);
     let version = ask_rustc("--version")?.split(' ').nth(1).unwrap_or_default().to_owned();
-    let cargo_home = env::var_os("CARGO_HOME").map_or(variable("OUT_DIR")?.into(), PathBuf::from);
+    let cargo_home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let cargo_home = cargo_home.unwrap_or(variable("OUT_DIR")?.into());
     let cache = cargo_home.join("simt").join(format!("rust-src-{version}"));
 
     let find = || {

@@ -10,7 +10,7 @@ use bytemuck::cast_slice;
 use compat::DType;
 pub use kernel::MatmulKernel;
 use launch::{Job, Operands};
-use simt::sim;
+use simt::{Tier, sim};
 
 use super::check_apart;
 use crate::device::Queue;
@@ -67,8 +67,10 @@ impl Device {
         check_apart(&y, &x, "x")?;
         check_apart(&y, &raw, "the weight")?;
 
-        if let Some(reason) = options.kernel.and_then(|named| self.why_not(named, w)) {
-            return Err(Error::Unsupported(reason));
+        if let Some(named) = options.kernel
+            && let Some(limit) = self.limit_on(named, w)
+        {
+            return Err(Error::Unsupported(format!("kernel `{named}` {limit}")));
         }
         let Some(kernel) = options.kernel.or_else(|| self.matmul_kernel(x.count, w)) else {
             return self.submit(move |queue| multiply_on_cpu(queue, &x, &raw, &y));
@@ -106,23 +108,30 @@ impl Device {
             .collect()
     }
 
-    fn limit_on(&self, kernel: MatmulKernel, w: &Weight) -> Option<&'static str> {
+    fn limit_on(&self, kernel: MatmulKernel, w: &Weight) -> Option<Limit> {
         match self.info().tier {
-            None => Some("the cpu device runs no kernels; use sim or gpu"),
-            Some(tier) if tier < kernel.tier() => Some("the device's tier is too low"),
-            _ if !kernel.supports(w.dtype()) => Some("it doesn't take that type"),
-            _ if kernel.uses_tensor_cores() => w.why_not_on_tensor_cores(),
+            None => Some(Limit::NoKernels),
+            _ if !kernel.supports(w.dtype()) => Some(Limit::Type(w.dtype())),
+            Some(found) if found < kernel.tier() => {
+                Some(Limit::Tier { found, needed: kernel.tier() })
+            }
+            _ if kernel.uses_tensor_cores() => w.why_not_on_tensor_cores().map(Limit::Weight),
             _ => None,
         }
     }
+}
 
-    fn why_not(&self, kernel: MatmulKernel, w: &Weight) -> Option<String> {
-        let (tier, dtype, device) = (kernel.tier(), w.dtype(), self.info());
-        let limit = self.limit_on(kernel, w)?;
-        Some(format!(
-            "kernel `{kernel}` (from {tier} on) can't multiply these {dtype} weights on {device}: {limit}"
-        ))
-    }
+/// What keeps a kernel from multiplying a weight. It prints as the rest of a sentence about the kernel.
+#[derive(Debug, thiserror::Error)]
+enum Limit {
+    #[error("can't run: the cpu device runs no kernels; use sim or gpu")]
+    NoKernels,
+    #[error("doesn't take {0} weights")]
+    Type(DType),
+    #[error("needs {needed}, but the device is {found}")]
+    Tier { found: Tier, needed: Tier },
+    #[error("can't take this weight: {0}")]
+    Weight(&'static str),
 }
 
 fn check_shapes(x: &[usize], w @ [n, k]: [usize; 2], y: &[usize]) -> Result<()> {
