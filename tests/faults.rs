@@ -106,6 +106,22 @@ caught!(
     |fault| assert!(fault.detail.contains("offset -4"))
 );
 
+caught!(count_from_other_than_zero, Race, LaunchConfig::new(9, 32), |_, output| {
+    grid::is_last_to_arrive(output, 9); // marks: count_from_other_than_zero
+});
+
+#[test]
+fn write_after_handing_over() {
+    #[kernel]
+    fn faulty(_: Global<u32>, output: GlobalMut<u32>) {
+        let is_last = grid::is_last_to_arrive(output, 2);
+        output.store(1_u32, is_last.into()); // marks: write_after_handing_over
+    }
+    let (stream, config) = (&mut Stream::new(Tier::Sm75), LaunchConfig::new(2, 1));
+    let outcome = launch(stream, faulty(), config, &words(), &mut Words([0; 64]));
+    assert_at(outcome, FaultKind::Race, "write_after_handing_over");
+}
+
 caught!(run_into_the_next_shared_array, OutOfBounds, one_block(33), |_, _| {
     let first = shared_array::<u32, 32>();
     let _second = shared_array::<u32, 32>();

@@ -83,3 +83,20 @@ macro_rules! float {
 float!(f32, F32, core::convert::identity);
 float!(f16, F16, f16::from_f32);
 float!(bf16, BF16, bf16::from_f32);
+
+/// Indices and positions.
+macro_rules! integer {
+    ($integer:ty, $dtype:ident) => {
+        impl Block for $integer {
+            const DTYPE: DType = DType::$dtype;
+
+            #[inline]
+            fn value(&self, _index: usize) -> f32 {
+                *self as f32
+            }
+        }
+    };
+}
+
+integer!(i32, I32);
+integer!(i64, I64);

@@ -24,6 +24,7 @@
 //!
 //! Weights from a file go through [`gguf::Gguf`] and [`Device::upload_weight`].
 
+mod activation;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;
@@ -44,6 +45,7 @@ pub mod blocks {
     pub use compat::{BlockQ4K, BlockQ5K, BlockQ6K};
 }
 
+pub use activation::Activation;
 pub use compat::{DType, bf16, f16, gguf};
 pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph};
 use error::host_buffer;

@@ -9,6 +9,7 @@
 // Arrays here are registers: an index shared by several of them reads better than zipped iterators.
 #![allow(clippy::needless_range_loop)]
 
+pub mod activation;
 pub mod format;
 pub mod layout;
 pub mod problem;

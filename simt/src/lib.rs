@@ -30,6 +30,7 @@
     allow(internal_features)
 )]
 
+pub mod approx;
 pub mod async_copy;
 pub mod barrier;
 pub mod grid;
@@ -52,12 +53,15 @@ mod host;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod sim;
 #[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+pub use host::Encoded as __Encoded;
+#[cfg(not(target_arch = "nvptx64"))]
 pub use host::{Arguments, Dim3, Kernel, LaunchConfig, MissingPtx, Parameter, Ptx};
 #[cfg(not(target_arch = "nvptx64"))]
 use sim::backend;
 
 pub use half2::Half2;
-pub use math::{byte_perm, dp4a, f16_to_f32, fma, lop3};
+pub use math::{byte_perm, dp4a, f16_to_f32, f32_to_bf16, f32_to_f16, fma, lop3};
 pub use memory::{Global, GlobalMut, Index, Shared, View, dynamic_shared, shared_array, space};
 pub use tier::{Tier, tier};
 
@@ -75,8 +79,8 @@ pub use tier::{Tier, tier};
 /// | `T in [A, B]` | The instances to compile, for each generic parameter. |
 /// | `T in list!` | The same, from a macro such that `list!(m!())` expands to `m! { [a: A, b: B] }`. |
 ///
-/// Parameters are views and plain data ([`bytemuck::Pod`]). The crate needs [`include_ptx!`] at its
-/// root. Arguments of the wrong types don't compile:
+/// Parameters are views, plain data ([`bytemuck::Pod`]) and [structs of those](macro@Parameter). The
+/// crate needs [`include_ptx!`] at its root. Arguments of the wrong types don't compile:
 ///
 /// ```compile_fail,E0308
 /// # use simt::*;
@@ -91,6 +95,9 @@ pub use tier::{Tier, tier};
 /// # }
 /// ```
 pub use simt_macros::kernel;
+
+/// Lets a `repr(C)` struct of views and plain data be a kernel's parameter.
+pub use simt_macros::Parameter;
 
 /// Embeds what the crate's build script compiled, as `PTX`. Call it once, at the crate's root.
 #[macro_export]

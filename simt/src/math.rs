@@ -1,6 +1,6 @@
 //! Arithmetic that is one instruction on a GPU, but that plain Rust wouldn't compile to it.
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::backend;
 
@@ -35,4 +35,16 @@ pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
 #[inline]
 pub fn f16_to_f32(value: f16) -> f32 {
     backend::f16_to_f32(value)
+}
+
+/// The nearest f16 to `value`, ties to even.
+#[inline]
+pub fn f32_to_f16(value: f32) -> f16 {
+    backend::f32_to_f16(value)
+}
+
+/// The nearest bf16 to `value`, ties to even.
+#[inline]
+pub fn f32_to_bf16(value: f32) -> bf16 {
+    backend::f32_to_bf16(value)
 }

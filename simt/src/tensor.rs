@@ -31,7 +31,7 @@ pub trait Element: sealed::Sealed + Pod {
     /// Whether it is `bf16` rather than `f16`.
     const IS_BF16: bool;
 
-    /// The nearest two values, in one word. `bf16` needs `sm_80`.
+    /// The nearest two values, in one word.
     #[inline]
     fn pack(low: f32, high: f32) -> u32 {
         backend::pack::<Self>(low, high)

@@ -36,3 +36,10 @@ pub fn index_1d() -> usize {
 pub fn sync_threads() {
     backend::sync_threads();
 }
+
+/// [`sync_threads`], which also tells whether any thread's `predicate` holds.
+#[inline]
+#[track_caller]
+pub fn sync_threads_or(predicate: bool) -> bool {
+    backend::sync_threads_or(predicate)
+}

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use crate::oracle::{Matrix, Oracle, check_product, kernels, options};
 
 crate::cases! {
-    Everywhere: weights_come_back_as_they_went, views_share_memory, bad_tensors_are_refused,
+    Everywhere: transposed_views, weights_come_back_as_they_went, views_share_memory, bad_tensors_are_refused,
         bad_matmuls_are_refused, bad_conversions_are_refused, running_out_of_memory, graphs_keep_their_tensors,
         only_a_gpu_has_a_clock, many_threads_share_a_device;
 }
@@ -67,6 +67,8 @@ fn bad_tensors_are_refused(device: &Device) -> Result<()> {
     assert_refused(blocks.narrow(1, 16..48), "not whole Q4_0 blocks");
     assert_refused(blocks.reshape(&[96]), "can't reshape [2, 64] to [96]");
     assert_refused(blocks.narrow(1, 0..32)?.reshape(&[64]), "gaps");
+    assert_refused(blocks.transpose(0, 1), "can't transpose the rows of Q4_0 blocks");
+    assert_refused(blocks.transpose(2, 0), "has no dimension 2");
     assert_refused(Weight::raw(blocks.reshape(&[128])?), "must be a matrix");
     assert_refused(
         device.upload_weight(TensorView::new("w", DType::Q2_K, &[1, 256], &[0; 84])?),
@@ -204,4 +206,17 @@ fn many_threads_share_a_device(device: &Device) -> Result<()> {
             check_product(device, &gaussian(m * 256, job as u64)?, &matrix, &w, kernel)
         })
     })
+}
+
+fn transposed_views(device: &Device) -> Result<()> {
+    let whole = device.upload(&(0..12).collect::<Vec<i32>>(), &[2, 3, 2])?;
+    assert_eq!(whole.transpose(0, 1)?.to_vec::<i32>()?, [0, 1, 6, 7, 2, 3, 8, 9, 4, 5, 10, 11]);
+    assert_eq!(whole.transpose(1, 2)?.to_vec::<i32>()?, [0, 2, 4, 1, 3, 5, 6, 8, 10, 7, 9, 11]);
+    assert_refused(whole.transpose(0, 1)?.reshape(&[12]), "transposed");
+    whole.transpose(0, 2)?.narrow(0, 1..2)?.write(&[-1, -2, -3, -4, -5, -6])?;
+    assert_eq!(whole.to_vec::<i32>()?, [0, -1, 2, -3, 4, -5, 6, -2, 8, -4, 10, -6]);
+
+    let (x, mut y) = (device.zeros(DType::F32, &[32, 32])?, device.zeros(DType::Q8_0, &[32, 32])?);
+    assert_refused(device.quantize(&x.transpose(0, 1)?, &mut y), "is transposed; copy it first");
+    Ok(())
 }

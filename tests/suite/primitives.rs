@@ -4,13 +4,15 @@ use std::env;
 use std::process::Command;
 
 use anyhow::Result;
+use approx::assert_relative_eq;
 use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use qgemm::{DType, Device, Tensor, Tier};
 use simt::{Global, GlobalMut, Kernel, LaunchConfig};
 use test_kernels::{primitives as kernels, printing::greet};
 
 crate::cases! {
-    Kernels: coordinates, exchanges, arithmetic, accesses_of_every_width, shared_arrays_are_apart,
+    Kernels: coordinates, exchanges, arithmetic, approximate_functions, narrowing, last_block_to_arrive,
+        accesses_of_every_width, shared_arrays_are_apart,
         asynchronous_copies, overlapping_launches, tier, printing;
 }
 
@@ -87,6 +89,71 @@ fn arithmetic(device: &Device) -> Result<()> {
     );
     assert_eq!(f32::from_bits(found[5][4]), 2_f32.powi(-11) + 2_f32.powi(-24), "fma rounds once");
     assert_eq!(f32::from_bits(found[5][5]), 2_f32.powi(-11), "a · b + c rounds twice");
+    Ok(())
+}
+
+fn approximate_functions(device: &Device) -> Result<()> {
+    let inputs: Vec<f32> = (0..1024).map(|i| (i as f32 / 512.0 - 0.9995).powi(3) * 9.0).collect();
+    let (input, config) = (upload(device, &inputs)?, LaunchConfig::new(4, 256));
+    let found =
+        outputs(device, 1024, kernels::functions(), config, |output| (input.global(), output))?;
+    for (x, found) in inputs.into_iter().map(f64::from).zip(found) {
+        let [found @ .., logarithm] = found.map(f64::from);
+        let sigmoid = 1.0 / (1.0 + (-x).exp());
+        let exact =
+            [x.exp2(), x.exp(), x.recip(), x.abs().powf(-0.5), sigmoid, x.tanh(), libm::erfc(x)];
+        // An exponential magnifies the rounding of its argument, which for `erfc` is x².
+        let bits = 2_f64.powi(-23) * (16.0 + x * x);
+        assert_relative_eq!(found[..], exact[..], epsilon = 0.0, max_relative = bits);
+        assert_relative_eq!(logarithm, x.abs().log2(), epsilon = 1e-6, max_relative = 1e-6);
+    }
+    Ok(())
+}
+
+fn narrowing(device: &Device) -> Result<()> {
+    let tie = |bits: i32, odd: f32| 1.0 + odd * 2_f32.powi(-bits);
+    let input = upload(
+        device,
+        &[tie(11, 1.0), tie(11, 3.0), tie(8, 1.0), tie(8, 3.0), -65520.0, 2_f32.powi(-24)],
+    )?;
+    let found = outputs(device, 6, kernels::narrow(), LaunchConfig::new(1, 6), |output| {
+        (input.global(), output)
+    })?;
+    let expected = [
+        [0x3C00, 0x3F80],
+        [0x3C02, 0x3F80],
+        [0x3C04, 0x3F80],
+        [0x3C0C, 0x3F82],
+        [0xFC00, 0xC780],
+        [0x0001, 0x3380],
+    ];
+    assert_eq!(found, expected);
+    Ok(())
+}
+
+fn last_block_to_arrive(device: &Device) -> Result<()> {
+    const TEAMS: u32 = 60;
+    let (mut mail, mut counters) = (
+        upload(device, &[0_u32; TEAMS as usize * 5 * 64])?,
+        upload(device, &[0_u32; TEAMS as usize])?,
+    );
+    // The second launch finds the counters at zero again.
+    for addend in [7, 1000] {
+        let relay = kernels::Relay {
+            team: 5,
+            mail: mail.global_mut(),
+            counters: counters.global_mut(),
+            addend,
+        };
+        let config = LaunchConfig::new(TEAMS * 5, 64);
+        let found = outputs(device, TEAMS as usize * 64, kernels::relay(), config, |output| {
+            (relay, 3, output)
+        })?;
+        let expected = |i: u32| {
+            (0..5).map(|block| 3 * ((i / 64 * 5 + block) * 64 + 63 - i % 64 + addend)).sum()
+        };
+        assert_eq!(found, (0..TEAMS * 64).map(expected).collect::<Vec<u32>>());
+    }
     Ok(())
 }
 

@@ -2,9 +2,11 @@
 //! device runs. It works on packed host slices, whose bytes need no alignment.
 
 mod accuracy;
+mod activation;
 mod matmul;
 mod quant;
 
 pub use accuracy::Accuracy;
+pub use activation::activate;
 pub use matmul::matmul;
 pub use quant::{dequantize, quantize};

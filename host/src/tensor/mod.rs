@@ -1,6 +1,7 @@
 //! Arrays in a device's memory.
 
 mod rows;
+mod strided;
 mod transfer;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use compat::DType;
 pub(crate) use rows::Rows;
 use simt::{Global, GlobalMut};
 use smallvec::SmallVec;
+pub(crate) use strided::Strided;
 
 use crate::device::Region;
 use crate::error::ensure;
@@ -24,7 +26,7 @@ type Extents = SmallVec<[usize; MAX_RANK]>;
 /// An array of up to four dimensions on a [`Device`], in ggml's bytes.
 ///
 /// Shapes list the slowest dimension first, as NumPy's do. The last dimension is a *row*, which is
-/// packed and made of whole blocks; the others may have gaps.
+/// made of whole blocks. Views may have gaps between rows, and dimensions in any order.
 ///
 /// A tensor is a handle: its clones and views share its memory, which lives as long as any of them.
 #[derive(Clone)]
@@ -95,7 +97,20 @@ impl Tensor {
         Ok(view)
     }
 
-    /// A view of the same values in another shape. The tensor must have no gaps.
+    /// A view in which two dimensions have changed places. Ops want the values of a row side by side,
+    /// so a view whose last dimension has moved is good only for copying.
+    pub fn transpose(&self, first: usize, second: usize) -> Result<Self> {
+        let (shape, last) = (self.shape(), first.max(second));
+        ensure!(last < shape.len(), Shape, "a tensor of shape {shape:?} has no dimension {last}");
+        let splits_blocks = first != second && self.unit(last) > 1;
+        ensure!(!splits_blocks, Shape, "can't transpose the rows of {} blocks", self.dtype);
+        let mut view = self.clone();
+        view.shape.swap(first, second);
+        view.strides.swap(first, second);
+        Ok(view)
+    }
+
+    /// A view of the same values in another shape. The tensor must have no gaps, and not be transposed.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         let (strides, bytes) = packed_strides(self.dtype, shape)?;
         ensure!(
@@ -104,7 +119,7 @@ impl Tensor {
             "can't reshape {:?} to {shape:?}",
             self.shape()
         );
-        ensure!(self.is_packed(), Shape, "can't reshape a view that has gaps");
+        ensure!(self.is_packed(), Shape, "can't reshape a view that has gaps or is transposed");
         Ok(Self { shape: shape.into(), strides, ..self.clone() })
     }
 
@@ -120,22 +135,26 @@ impl Tensor {
 
     /// The tensor as a matrix for an op of `device`, whose errors call it `what`.
     pub(crate) fn rows(&self, device: &Device, what: &str) -> Result<Rows> {
+        let rows = self.strided(device, what)?.as_rows();
+        rows.ok_or_else(|| Error::Shape(format!("the rows of {what} are not evenly spaced")))
+    }
+
+    /// The same, for an op that takes rows at any distances.
+    pub(crate) fn strided(&self, device: &Device, what: &str) -> Result<Strided> {
         device.check_owns(what, &self.device)?;
-        let (&columns, outer) = self.shape.split_last().unwrap_or((&1, &[]));
-        let mut rows =
-            Rows { region: self.region.clone(), dtype: self.dtype, count: 1, columns, stride: 0 };
-        rows.stride = rows.row_bytes();
-        for (&extent, &stride) in
-            outer.iter().zip(&self.strides).rev().filter(|&(&extent, _)| extent != 1)
-        {
-            if rows.count == 1 {
-                rows.stride = stride;
-            }
-            let evenly_spaced = self.is_empty() || stride == rows.count * rows.stride;
-            ensure!(evenly_spaced, Shape, "the rows of {what} are not evenly spaced");
-            rows.count *= extent;
-        }
-        Ok(rows)
+        let strided = self.layout();
+        let is_usable = strided.has_packed_rows() || strided.is_empty();
+        ensure!(is_usable, Shape, "the last dimension of {what} is transposed; copy it first");
+        Ok(strided)
+    }
+
+    /// Where its blocks lie, whatever their order.
+    pub(crate) fn layout(&self) -> Strided {
+        let (mut shape, mut strides) = ([1; MAX_RANK], [self.dtype.block_bytes(); MAX_RANK]);
+        let first = MAX_RANK - self.shape.len();
+        shape[first..].copy_from_slice(&self.shape);
+        strides[first..].copy_from_slice(&self.strides);
+        Strided { region: self.region.clone(), dtype: self.dtype, shape, strides }
     }
 
     /// The values that one stride of `dimension` steps over.
@@ -152,7 +171,8 @@ impl Tensor {
     }
 
     fn is_packed(&self) -> bool {
-        self.region.len() == self.packed_bytes()
+        let is_in_order = |rows: Rows| rows.stride == rows.row_bytes();
+        self.is_empty() || self.layout().as_rows().is_some_and(is_in_order)
     }
 }
 

@@ -62,9 +62,7 @@ impl Tensor {
         // Two large copies are much faster than one for each row.
         let mut with_gaps = host_buffer(self.region.len())?;
         queue.read(&self.region, &mut with_gaps)?;
-        for (row, offset) in bytes.chunks(self.row_bytes()).zip(self.row_offsets()) {
-            with_gaps[offset..][..row.len()].copy_from_slice(row);
-        }
+        self.layout().scatter(bytes, &mut with_gaps);
         queue.write(&self.region, &with_gaps)
     }
 
@@ -74,9 +72,7 @@ impl Tensor {
         }
         let mut with_gaps = host_buffer(self.region.len())?;
         self.device.queue().read(&self.region, &mut with_gaps)?;
-        for (row, offset) in bytes.chunks_mut(self.row_bytes()).zip(self.row_offsets()) {
-            row.copy_from_slice(&with_gaps[offset..][..row.len()]);
-        }
+        self.layout().gather(&with_gaps, bytes);
         Ok(())
     }
 
@@ -89,20 +85,5 @@ impl Tensor {
             T::DTYPE
         );
         Ok(())
-    }
-
-    fn row_bytes(&self) -> usize {
-        self.shape.last().map_or(1, |columns| columns / self.dtype.block_values())
-            * self.dtype.block_bytes()
-    }
-
-    /// Where each row starts in the region.
-    fn row_offsets(&self) -> impl Iterator<Item = usize> {
-        let outer = &self.shape[..self.shape.len().saturating_sub(1)];
-        (0..outer.iter().product()).map(move |row: usize| {
-            let step =
-                |(rest, offset), (extent, stride)| (rest / extent, offset + rest % extent * stride);
-            outer.iter().zip(&self.strides).rev().fold((row, 0), step).1
-        })
     }
 }

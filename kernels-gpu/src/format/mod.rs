@@ -13,10 +13,11 @@ mod lists;
 mod scale;
 
 use core::array::from_fn;
+use core::convert::identity;
 
-use compat::{Block, Quantized};
+use compat::{Block, Quantized, bf16, f16};
 pub use scale::Scale;
-use simt::{f16_to_f32, lop3};
+use simt::{f16_to_f32, f32_to_bf16, f32_to_f16, lop3};
 
 use crate::layout::{Layout, Weights};
 
@@ -50,7 +51,7 @@ pub trait Fields<const W: usize>: Copy {
     /// A whole field of `N` words.
     fn words<const N: usize>(self, offset: u32) -> [u32; N];
     /// A field that is an f16.
-    fn half(self, offset: u32) -> compat::f16;
+    fn half(self, offset: u32) -> f16;
     /// Byte `index` of a field of 16.
     fn byte(self, offset: u32, index: u32) -> i8;
 }
@@ -134,21 +135,33 @@ pub fn unpack<F: Format>(packed: F::Packed<4>, slice: u32) -> [Run; 2] {
 /// The table of `lop3` for `a & b ^ c`.
 pub const MASK_THEN_FLIP: u8 = 0xF0 & 0xCC ^ 0xAA;
 
-/// A plain number that kernels can read.
+/// A plain number that kernels can read and write.
 pub trait Float: compat::Float {
     /// The same number, as an f32.
-    fn widen(self) -> f32 {
-        self.value(0)
-    }
+    fn widen(self) -> f32;
+    /// The nearest number to `value`.
+    fn narrow(value: f32) -> Self;
 }
 
-impl Float for f32 {}
-impl Float for compat::bf16 {}
-impl Float for compat::f16 {
-    fn widen(self) -> f32 {
-        f16_to_f32(self)
-    }
+macro_rules! float {
+    ($float:ty, $widen:expr, $narrow:expr) => {
+        impl Float for $float {
+            #[inline]
+            fn widen(self) -> f32 {
+                $widen(self)
+            }
+
+            #[inline]
+            fn narrow(value: f32) -> Self {
+                $narrow(value)
+            }
+        }
+    };
 }
+
+float!(f32, identity, identity);
+float!(f16, f16_to_f32, f32_to_f16);
+float!(bf16, |value: bf16| f32::from_bits(u32::from(value.to_bits()) << 16), f32_to_bf16);
 
 /// `byte` in each byte of a word.
 const fn splat(byte: u8) -> u32 {
@@ -161,6 +174,6 @@ fn nibbles(word: u32, which: usize) -> u32 {
 }
 
 /// The two f16s of a word.
-fn halves(word: u32) -> [compat::f16; 2] {
-    [word as u16, (word >> 16) as u16].map(compat::f16::from_bits)
+fn halves(word: u32) -> [f16; 2] {
+    [word as u16, (word >> 16) as u16].map(f16::from_bits)
 }

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use crate::backend::Pointer;
 use crate::space::{Input, Output, Space};
@@ -16,31 +17,60 @@ pub struct Buffer {
     pub writable: bool,
 }
 
-mod sealed {
-    pub trait Parameter {
-        fn buffer(&self) -> Option<super::Buffer> {
-            None
-        }
-    }
+/// Arguments as a GPU lays them out, and the memory that they point to.
+#[derive(Default)]
+pub struct Encoded {
+    bytes: SmallVec<[u8; 512]>,
+    pub(crate) buffers: SmallVec<[Buffer; 8]>,
+}
 
-    pub trait Arguments {
-        fn buffers(&self) -> Vec<super::Buffer>;
+impl Encoded {
+    /// Appends `value` as a field of a `repr(C)` struct, and returns its offset.
+    pub fn push<T: Parameter>(&mut self, value: &T) -> usize {
+        let pad =
+            |bytes: &mut SmallVec<_>| bytes.resize(bytes.len().next_multiple_of(T::ALIGNMENT), 0);
+        pad(&mut self.bytes);
+        let offset = self.bytes.len();
+        value.encode(self);
+        pad(&mut self.bytes);
+        offset
     }
 }
 
-/// What a kernel's parameter can be: plain data, or a view of global memory.
-pub trait Parameter: sealed::Parameter + Copy + Send + Sync + 'static {}
+/// What a kernel's parameter can be: plain data, a view of global memory, or a struct of those that
+/// [derives](macro@crate::Parameter) this.
+pub trait Parameter: Copy + Send + Sync + 'static {
+    /// On the GPU.
+    #[doc(hidden)]
+    const ALIGNMENT: usize;
 
-impl<T: Pod + Send + Sync> Parameter for T {}
-impl<T: Pod + Send + Sync> sealed::Parameter for T {}
+    #[doc(hidden)]
+    fn encode(&self, encoded: &mut Encoded);
+}
+
+impl<T: Pod + Send + Sync> Parameter for T {
+    const ALIGNMENT: usize = align_of::<T>();
+
+    fn encode(&self, encoded: &mut Encoded) {
+        encoded.bytes.extend_from_slice(bytemuck::bytes_of(self));
+    }
+}
 
 macro_rules! global_view {
     ($($space:ty),*) => {$(
-        impl<T: Pod + Send + Sync> Parameter for View<T, $space> {}
+        impl<T: Pod + Send + Sync> Parameter for View<T, $space> {
+            const ALIGNMENT: usize = align_of::<u64>();
 
-        impl<T: Pod> sealed::Parameter for View<T, $space> {
-            fn buffer(&self) -> Option<Buffer> {
-                Some(Buffer { addresses: self.pointer.bounds(), writable: <$space>::WRITABLE })
+            fn encode(&self, encoded: &mut Encoded) {
+                self.pointer.address().encode(encoded);
+                encoded.buffers.push(Buffer { addresses: self.pointer.bounds(), writable: <$space>::WRITABLE });
+            }
+        }
+
+        /// A view of no memory, for an operand that is absent.
+        impl<T: Pod> Default for View<T, $space> {
+            fn default() -> Self {
+                Self::from_raw_parts(0, 0)
             }
         }
 
@@ -70,31 +100,35 @@ impl<T: Pod> GlobalMut<T> {
     }
 }
 
+mod sealed {
+    pub trait Arguments {
+        /// Also gives each argument's offset.
+        fn encode(&self) -> (super::Encoded, smallvec::SmallVec<[usize; 12]>);
+    }
+}
+
 /// A tuple of up to twelve [`Parameter`]s.
 pub trait Arguments: sealed::Arguments + Copy + Send + Sync + 'static {
     /// Calls `launch` with a pointer to each argument, which is how CUDA's driver takes them.
-    fn with_pointers<R>(&self, launch: impl FnOnce(&[*mut c_void]) -> R) -> R;
+    fn with_pointers<R>(&self, launch: impl FnOnce(&[*mut c_void]) -> R) -> R {
+        let (encoded, offsets) = self.encode();
+        let pointer = |&offset: &usize| encoded.bytes[offset..].as_ptr().cast_mut().cast();
+        launch(&offsets.iter().map(pointer).collect::<SmallVec<[_; 12]>>())
+    }
 }
 
 macro_rules! tuples {
     () => { tuples!(@one); };
     ($first:ident $($rest:ident)*) => { tuples!(@one $first $($rest)*); tuples!($($rest)*); };
     (@one $($name:ident)*) => {
-        #[allow(non_snake_case, reason = "each element is named after its type")]
-        impl<$($name: Parameter),*> Arguments for ($($name,)*) {
-            fn with_pointers<R>(&self, launch: impl FnOnce(&[*mut c_void]) -> R) -> R {
-                // A view starts with its address, which is all that the driver reads of it.
-                let ($($name,)*) = self;
-                launch(&[$(std::ptr::from_ref($name).cast_mut().cast()),*])
-            }
-        }
+        impl<$($name: Parameter),*> Arguments for ($($name,)*) {}
 
-        #[allow(non_snake_case, reason = "each element is named after its type")]
+        #[allow(non_snake_case, unused_mut, reason = "each element is named after its type, and there may be none")]
         impl<$($name: Parameter),*> sealed::Arguments for ($($name,)*) {
-            fn buffers(&self) -> Vec<Buffer> {
-                let ($($name,)*) = self;
-                let buffers: &[Option<Buffer>] = &[$($name.buffer()),*];
-                buffers.iter().flatten().cloned().collect()
+            fn encode(&self) -> (Encoded, SmallVec<[usize; 12]>) {
+                let (($($name,)*), mut encoded) = (self, Encoded::default());
+                let offsets = SmallVec::from_slice(&[$(encoded.push($name)),*]);
+                (encoded, offsets)
             }
         }
     };

@@ -5,7 +5,7 @@ mod config;
 mod ptx;
 
 pub(crate) use arguments::Buffer;
-pub use arguments::{Arguments, Parameter};
+pub use arguments::{Arguments, Encoded, Parameter};
 pub use config::{Dim3, LaunchConfig};
 pub use ptx::{MissingPtx, Ptx};
 

@@ -15,6 +15,7 @@ pub use tensor::*;
 pub use threads::*;
 
 use crate::Tier;
+use crate::approx::Special;
 
 unsafe extern "C" {
     #[link_name = "llvm.nvvm.idp4a.s.s"]
@@ -60,6 +61,36 @@ pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
 #[inline]
 pub fn f16_to_f32(value: half::f16) -> f32 {
     f16::from_bits(value.to_bits()) as f32
+}
+
+#[inline]
+pub fn f32_to_f16(value: f32) -> half::f16 {
+    half::f16::from_bits((value as f16).to_bits())
+}
+
+#[inline]
+pub fn f32_to_bf16(value: f32) -> half::bf16 {
+    half::bf16::from_bits(pack::<half::bf16>(value, value) as u16)
+}
+
+#[inline]
+pub fn special(function: Special, x: f32) -> f32 {
+    let result;
+    macro_rules! evaluate {
+        ($name:literal) => {
+            // SAFETY: it touches only its registers.
+            unsafe {
+                asm!(concat!($name, ".approx.ftz.f32 {}, {};"), out(reg32) result, in(reg32) x, options(pure, nomem, nostack))
+            }
+        };
+    }
+    match function {
+        Special::Exp2 => evaluate!("ex2"),
+        Special::Log2 => evaluate!("lg2"),
+        Special::Reciprocal => evaluate!("rcp"),
+        Special::Rsqrt => evaluate!("rsqrt"),
+    }
+    result
 }
 
 /// Leaves a comment that the builder moves to the kernel's header.

@@ -39,7 +39,9 @@ pub fn pack<T: Element>(low: f32, high: f32) -> u32 {
             unsafe { asm!($code, pair = out(reg32) pair, low = in(reg32) low, high = in(reg32) high, options(pure, nomem, nostack)) }
         };
     }
-    if T::IS_BF16 {
+    if T::IS_BF16 && cfg!(simt_tier = "sm_75") {
+        pair = bytemuck::cast([low, high].map(half::bf16::from_f32));
+    } else if T::IS_BF16 {
         convert!("cvt.rn.bf16x2.f32 {pair}, {high}, {low};");
     } else if cfg!(simt_tier = "sm_75") {
         convert!(

@@ -5,6 +5,7 @@
 
 use core::arch::{asm, nvptx};
 
+use super::Pointer;
 use crate::warp::Shuffle;
 
 const ALL_LANES: u32 = u32::MAX;
@@ -14,6 +15,8 @@ unsafe extern "C" {
     pub safe fn lane_id() -> u32;
     #[link_name = "llvm.nvvm.bar.warp.sync"]
     safe fn bar_warp_sync(lanes: u32);
+    #[link_name = "llvm.nvvm.barrier.cta.red.or.aligned.all"]
+    safe fn barrier_or(id: u32, predicate: bool) -> bool;
     #[link_name = "llvm.nvvm.vote.ballot.sync"]
     safe fn vote_ballot(lanes: u32, predicate: bool) -> u32;
     #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
@@ -47,6 +50,29 @@ coordinates! {
 pub fn sync_threads() {
     // SAFETY: whoever launched the kernel vouched that all threads reach its barriers.
     unsafe { nvptx::_syncthreads() }
+}
+
+#[inline]
+pub fn sync_threads_or(predicate: bool) -> bool {
+    barrier_or(0, predicate)
+}
+
+/// The count before this block's, which wraps to zero after `blocks`.
+#[inline]
+pub fn count_block(counter: Pointer, blocks: u32) -> u32 {
+    let before;
+    // SAFETY: whoever launched the kernel vouched for the counter. As a release and an acquire, the
+    // instruction also covers what a barrier has ordered before and after it in other threads.
+    unsafe {
+        asm!(
+            "atom.acq_rel.gpu.global.inc.u32 {}, [{}], {};",
+            out(reg32) before,
+            in(reg64) counter.address(),
+            in(reg32) blocks - 1,
+            options(nostack),
+        );
+    }
+    before
 }
 
 #[inline]

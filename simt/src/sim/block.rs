@@ -7,6 +7,7 @@ use super::clock::Clock;
 use super::counters::Counter;
 use super::fault::Mistake;
 use super::launch::Launch;
+use super::meetings::HandedOver;
 use super::memory::{Copies, SharedMemory};
 use super::rendezvous::{Scope, Team};
 use crate::Dim3;
@@ -26,6 +27,8 @@ pub struct Block<'a> {
     pub teams: [Vec<Team>; 3],
     pub counters: Vec<Counter>,
     pub shared: SharedMemory,
+    /// What other blocks are known to have done.
+    pub handed_over: HandedOver,
 }
 
 impl<'a> Block<'a> {
@@ -42,6 +45,7 @@ impl<'a> Block<'a> {
             teams: Scope::ALL.map(|scope| scope.teams(threads)),
             counters: Vec::new(),
             shared: SharedMemory::new(launch.config.shared_bytes as usize),
+            handed_over: HandedOver::default(),
         }
     }
 

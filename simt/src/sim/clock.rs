@@ -19,6 +19,10 @@ impl Knowledge {
         self.epochs.get(agent).is_some_and(|&latest| epoch <= latest)
     }
 
+    pub fn epochs(&self) -> &[u32] {
+        &self.epochs
+    }
+
     pub fn add(&mut self, agent: usize, epoch: u32) {
         let epochs = Rc::make_mut(&mut self.epochs);
         epochs.resize(epochs.len().max(agent + 1), 0);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use super::meetings::Meetings;
 use super::shadow::{GRANULE, History};
 use crate::host::Buffer;
 use crate::{LaunchConfig, Tier};
@@ -12,6 +13,7 @@ pub struct Launch {
     pub kernel: &'static str,
     pub config: LaunchConfig,
     pub tier: Tier,
+    pub meetings: Meetings,
     /// Memory that no argument can write has no races, so only these have a history.
     writable: Vec<GlobalShadow>,
     /// What earlier kernels may still be using, among this one's buffers.
@@ -33,6 +35,7 @@ impl Launch {
             kernel,
             config,
             tier,
+            meetings: Meetings::default(),
             writable,
             in_flight: in_flight.iter().filter(concerns_us).cloned().collect(),
         }

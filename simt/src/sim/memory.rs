@@ -189,9 +189,12 @@ impl Block<'_> {
     fn record(&mut self, request: &Request, granule: u64, access: Access) -> Checked {
         let Access { site, block, bytes, kind, .. } = access;
         let (thread, known) = (self.current as u16, &self.clocks[self.current].known);
+        let handed_over = &self.handed_over;
         let happened_before = |earlier: &Access| {
-            earlier.block == block
-                && (earlier.agent == thread || known.has(earlier.agent.into(), earlier.epoch))
+            if earlier.block != block {
+                return handed_over.has(earlier);
+            }
+            earlier.agent == thread || known.has(earlier.agent.into(), earlier.epoch)
         };
         let outcome = if request.shared {
             let history = &mut self.shared.histories[(granule / GRANULE) as usize];

@@ -13,6 +13,7 @@ mod clock;
 mod counters;
 mod fault;
 mod launch;
+mod meetings;
 mod memory;
 mod rendezvous;
 mod scheduler;

@@ -57,7 +57,7 @@ impl Stream {
         if !config.overlaps_previous {
             self.synchronize();
         }
-        let buffers = arguments.buffers();
+        let buffers = arguments.encode().0.buffers;
         let launch = Launch::new(kernel.name(), *config, self.tier, &buffers, &self.in_flight);
         self.in_flight.extend(buffers);
         run_grid(&launch, &|| (kernel.run_thread)(arguments)).map_or(Ok(()), Err)

@@ -3,7 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 use simt::{
-    Global, GlobalMut, async_copy, dynamic_shared, grid, kernel, shared_array, thread, warp,
+    Global, GlobalMut, Parameter, approx, async_copy, dynamic_shared, grid, kernel, shared_array,
+    thread, warp,
 };
 
 /// Each thread writes its place, its block's, both extents and its lane, in the order of the threads.
@@ -49,6 +50,58 @@ pub fn arithmetic(input: Global<[u32; 3]>, output: GlobalMut<[u32; 6]>) {
         (x * y + z).to_bits(),
     ];
     output.store(thread::index_1d(), results);
+}
+
+/// Each thread applies every approximate function to its value.
+#[kernel]
+pub fn functions(input: Global<f32>, output: GlobalMut<[f32; 8]>) {
+    use approx::{erfc, exp, exp2, log2, reciprocal, rsqrt, sigmoid, tanh};
+    let x = input.load(thread::index_1d());
+    let results = [
+        exp2(x),
+        exp(x),
+        reciprocal(x),
+        rsqrt(x.abs()),
+        sigmoid(x),
+        tanh(x),
+        erfc(x),
+        log2(x.abs()),
+    ];
+    output.store(thread::index_1d(), results);
+}
+
+/// Each thread narrows its value to an f16 and to a bf16.
+#[kernel]
+pub fn narrow(input: Global<f32>, output: GlobalMut<[u16; 2]>) {
+    let x = input.load(thread::index_1d());
+    output
+        .store(thread::index_1d(), [simt::f32_to_f16(x).to_bits(), simt::f32_to_bf16(x).to_bits()]);
+}
+
+/// Views and plain data in one parameter, with padding inside and at the end.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Relay {
+    /// The blocks that meet at each counter.
+    pub team: u16,
+    /// A word for each thread of the grid.
+    pub mail: GlobalMut<u32>,
+    /// A zero for each team.
+    pub counters: GlobalMut<u32>,
+    /// What each thread adds to its index.
+    pub addend: u32,
+}
+
+/// Each thread posts a word. The last block of a team adds up the team's, thread by thread.
+#[kernel]
+pub fn relay(relay: Relay, factor: u32, output: GlobalMut<u32>) {
+    let (threads, blocks) = (thread::block_dim_x(), u32::from(relay.team));
+    let (team, own) = (thread::block_idx_x() / blocks, thread::thread_idx_x());
+    relay.mail.store(thread::index_1d(), thread::index_1d() as u32 + relay.addend);
+    if grid::is_last_to_arrive(relay.counters.offset(team), blocks) {
+        let posted = |block| relay.mail.load((team * blocks + block) * threads + threads - 1 - own);
+        output.store(team * threads + own, factor * (0..blocks).map(posted).sum::<u32>());
+    }
 }
 
 /// Reverses 64 vectors of `N` elements by way of shared memory.

@@ -8,7 +8,7 @@ use std::panic::Location;
 
 pub use barriers::*;
 use bytemuck::Pod;
-use half::f16;
+use half::{bf16, f16};
 pub use tensor::*;
 
 use super::fault::mistake;
@@ -19,6 +19,7 @@ use super::scheduler::{checked, meet, with_block};
 use super::shadow::Kind;
 use super::{FaultKind, Site};
 use crate::Tier;
+use crate::approx::Special;
 use crate::space::{Input, Space};
 use crate::warp::{self, Shuffle};
 
@@ -64,6 +65,24 @@ pub fn lane_id() -> u32 {
 pub fn sync_threads() {
     let site = Location::caller();
     meet(|block| block.arrive_at_barrier(Scope::Block, site));
+}
+
+#[track_caller]
+pub fn sync_threads_or(predicate: bool) -> bool {
+    let site = Location::caller();
+    let any = |words: &mut Vec<u32>, _: &[u8]| *words = vec![words.contains(&1).into()];
+    meet(|block| block.arrive_with(Scope::Block, site, &[predicate.into()], any));
+    sync_threads();
+    with_block(|block| block.outcome(Scope::Block) == [1])
+}
+
+#[track_caller]
+pub fn count_block(counter: Pointer, blocks: u32) -> u32 {
+    let site = Location::caller();
+    // As a read, it conflicts with an ordinary store to the counter, but not with another count.
+    let count = access(counter, false, 4, 4, Kind::Read).cast::<u32>();
+    // SAFETY: the counter lies in memory that the launch vouched for, and only counts write it.
+    checked(|block| unsafe { block.count_at(count, blocks, site) })
 }
 
 #[track_caller]
@@ -204,6 +223,28 @@ pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
 #[inline]
 pub fn f16_to_f32(value: f16) -> f32 {
     value.to_f32()
+}
+
+#[inline]
+pub fn f32_to_f16(value: f32) -> f16 {
+    f16::from_f32(value)
+}
+
+#[inline]
+pub fn f32_to_bf16(value: f32) -> bf16 {
+    bf16::from_f32(value)
+}
+
+#[inline]
+pub fn special(function: Special, x: f32) -> f32 {
+    let flush = |x: f32| if x.is_subnormal() { 0_f32.copysign(x) } else { x };
+    let x = f64::from(flush(x));
+    flush(match function {
+        Special::Exp2 => x.exp2(),
+        Special::Log2 => x.log2(),
+        Special::Reciprocal => x.recip(),
+        Special::Rsqrt => x.sqrt().recip(),
+    } as f32)
 }
 
 /// The body of [`println!`](crate::println).

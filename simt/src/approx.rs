@@ -1,0 +1,85 @@
+//! The functions that `core` lacks on a GPU, built on its special-function unit.
+//!
+//! That unit is good to about 22 bits, runs at an eighth of the rate of an `fma`, and takes subnormal
+//! numbers for zeros. The simulator rounds correctly instead, so the last bits differ between the two.
+
+use core::f32::consts::LOG2_E;
+
+use crate::{backend, fma};
+
+/// What the special-function unit computes.
+#[derive(Clone, Copy)]
+pub(crate) enum Special {
+    Exp2,
+    Log2,
+    Reciprocal,
+    Rsqrt,
+}
+
+/// `2ˣ`.
+#[inline]
+pub fn exp2(x: f32) -> f32 {
+    backend::special(Special::Exp2, x)
+}
+
+/// `log₂ x`. Near 1 its error is absolute: about 2⁻²².
+#[inline]
+pub fn log2(x: f32) -> f32 {
+    backend::special(Special::Log2, x)
+}
+
+/// `1 / x` in one instruction, where a division takes about ten.
+#[inline]
+pub fn reciprocal(x: f32) -> f32 {
+    backend::special(Special::Reciprocal, x)
+}
+
+/// `1 / √x`.
+#[inline]
+pub fn rsqrt(x: f32) -> f32 {
+    backend::special(Special::Rsqrt, x)
+}
+
+/// `eˣ`, with a relative error of about `(4 + |x|) · 2⁻²⁴`.
+#[inline]
+pub fn exp(x: f32) -> f32 {
+    exp2(x * LOG2_E)
+}
+
+/// `1 / (1 + e⁻ˣ)`.
+#[inline]
+pub fn sigmoid(x: f32) -> f32 {
+    reciprocal(1.0 + exp(-x))
+}
+
+/// The hyperbolic tangent, to about 20 bits. The unit's own has 11.
+#[inline]
+pub fn tanh(x: f32) -> f32 {
+    // Near zero the subtraction would cancel, and there Taylor's series is short.
+    let series = x * polynomial(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0]);
+    if x.abs() < 0.35 { series } else { fma(2.0, sigmoid(2.0 * x), -1.0) }
+}
+
+/// `1 − erf x`, to about 20 bits. Unlike that difference, it keeps its precision where it is small.
+#[inline]
+pub fn erfc(x: f32) -> f32 {
+    /// A minimax fit of `erfc(t) · exp(t²) / u` for `t` from 0 to 10, where `u = 1 / (1 + 0.375·t)`.
+    const FIT: [f32; 7] = [
+        0.211_339_47,
+        0.215_688_9,
+        0.166_666_06,
+        0.283_057_6,
+        -0.129_591_7,
+        0.387_933_76,
+        -0.135_094_73,
+    ];
+    let u = reciprocal(fma(0.375, x.abs(), 1.0));
+    let tail = exp(-x * x) * u * polynomial(u, FIT);
+    if x < 0.0 { 2.0 - tail } else { tail }
+}
+
+/// The polynomial with these coefficients, from the constant one up, by Horner's rule.
+#[inline]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    (0..N - 1).rev().fold(coefficients[N - 1], |sum, i| fma(sum, x, coefficients[i]))
+}
