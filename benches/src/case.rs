@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use qgemm::gguf::TensorView;
-use qgemm::workload::{Judge, Rotation, gaussian};
-use qgemm::{Device, MatmulKernel, MatmulOptions, Weight, reference};
+use qgemm::workload::{Judge, Rotation, Source, gaussian, upload_as};
+use qgemm::{Device, MatmulKernel, MatmulOptions, Weight};
 
 use crate::report::{LLAMA_CPP, Measurement, Report};
 
@@ -17,7 +16,7 @@ pub type Outcome = (Duration, Vec<f32>);
 
 pub struct Case<'a> {
     suite: &'static str,
-    pub w: TensorView<'a>,
+    pub w: Source<'a>,
     pub x: Vec<f32>,
     tokens: usize,
     pub rotation: Rotation,
@@ -27,13 +26,11 @@ pub struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub fn new(suite: &'static str, w: TensorView<'a>, tokens: usize) -> Result<Self> {
-        let (n, k) = (w.shape()[0], w.shape()[1]);
-        let x = gaussian(tokens * k, 2)?;
-        let checked = [checked_tokens(tokens).count(), n, k];
-        let expected = reference::matmul(&some_tokens(&x, tokens), w.dtype(), w.data(), checked)?;
-        let rotation = Rotation::new(w.data().len(), tokens);
-        Ok(Self { suite, w, x, tokens, rotation, judge: Judge::new(w)?, expected })
+    pub fn new(suite: &'static str, w: Source<'a>, tokens: usize) -> Result<Self> {
+        let x = gaussian(tokens * w.shape()[1], 2)?;
+        let expected = w.multiply(&some_tokens(&x, tokens))?;
+        let rotation = Rotation::new(w.bytes(), tokens);
+        Ok(Self { suite, w, x, tokens, rotation, judge: Judge::new(w.view)?, expected })
     }
 
     /// M, N and K.
@@ -52,7 +49,7 @@ impl<'a> Case<'a> {
         let options = kernel.into_iter().fold(MatmulOptions::default(), MatmulOptions::kernel);
         Ok(self.rotation.time_matmul(
             device,
-            &device.upload(&self.x, &[m, k])?,
+            &upload_as(device, self.w.float_type(), &self.x, &[m, k])?,
             copies,
             &options,
         )?)
@@ -66,7 +63,7 @@ impl<'a> Case<'a> {
         (time, y): Outcome,
     ) -> Result<()> {
         let [m, n, k] = self.shape();
-        let series = format!("{} m={m}", self.w.dtype().name().to_lowercase());
+        let series = format!("{} m={m}", self.w.label());
         let case = format!("{series} n={n} k={k}");
         let error = self.judge.error(&some_tokens(&y, m), &self.expected)?;
         let right =
@@ -75,7 +72,8 @@ impl<'a> Case<'a> {
             right && y.iter().all(|y| y.is_finite()),
             "{implementation} is wrong on {case}: {error:?}"
         );
-        let (bytes, flops) = (self.w.data().len() + size_of::<f32>() * m * (k + n), 2 * m * n * k);
+        let (bytes, flops) =
+            (self.w.bytes() + self.w.float_type().block_bytes() * m * (k + n), 2 * m * n * k);
         report.add(Measurement {
             suite: self.suite,
             series,
@@ -88,18 +86,22 @@ impl<'a> Case<'a> {
     }
 }
 
-/// As many repacked copies of `w` as a rotation goes round.
-pub fn repacked_copies(device: &Device, w: TensorView<'_>) -> Result<Vec<Weight>> {
-    copies(w, || device.upload_weight(w))
+/// As many copies of `w` as a rotation goes round, in the layout that `kernel` reads or else the fastest.
+pub fn repacked_copies(
+    device: &Device,
+    w: Source<'_>,
+    kernel: Option<MatmulKernel>,
+) -> Result<Vec<Weight>> {
+    copies(w, || w.upload(device, kernel))
 }
 
 /// The same in ggml's order.
-pub fn raw_copies(device: &Device, w: TensorView<'_>) -> Result<Vec<Weight>> {
-    copies(w, || Weight::raw(device.upload_tensor(w)?))
+pub fn raw_copies(device: &Device, w: Source<'_>) -> Result<Vec<Weight>> {
+    copies(w, || Weight::raw(device.upload_tensor(w.view)?))
 }
 
-fn copies(w: TensorView<'_>, upload: impl Fn() -> qgemm::Result<Weight>) -> Result<Vec<Weight>> {
-    (0..Rotation::new(w.data().len(), 1).copies).map(|_| Ok(upload()?)).collect()
+fn copies(w: Source<'_>, upload: impl Fn() -> qgemm::Result<Weight>) -> Result<Vec<Weight>> {
+    (0..Rotation::new(w.bytes(), 1).copies).map(|_| Ok(upload()?)).collect()
 }
 
 /// The reference would take minutes over a large batch, so it checks at most nine tokens of one.

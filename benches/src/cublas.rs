@@ -1,12 +1,14 @@
 //! cuBLAS's GEMM, with activations and outputs in the type of the weights, and sums in f32.
 
 use anyhow::{Result, bail};
-use bytemuck::cast_slice;
+
 use libloading::Library;
-use qgemm::{DType, Device, Tensor, f16, reference};
+use qgemm::gguf::TensorView;
+use qgemm::workload::{Rotation, download, poisoned_output, upload_as};
+use qgemm::{DType, Device, Tensor, reference};
 
 use crate::case::{Case, Outcome};
-use crate::ffi::{Handle, Owned, call, functions};
+use crate::ffi::{Address, Handle, Owned, address, call, functions};
 use crate::stream::Stream;
 
 /// Newest first.
@@ -21,9 +23,6 @@ const REAL_F16: i32 = 2;
 /// `CUBLAS_COMPUTE_32F`, which doesn't allow TF32.
 const COMPUTE_F32: i32 = 68;
 const DEFAULT_ALGORITHM: i32 = -1;
-
-/// An address in the GPU's memory.
-type Address = usize;
 
 functions! {
     struct Api;
@@ -70,23 +69,24 @@ impl Cublas {
         }
     }
 
-    /// For F32 and F16 weights.
+    /// For F32 and F16 weights, and for the values of Marlin's format as F16s.
     pub fn time_matmul(&self, case: &Case<'_>) -> Result<Outcome> {
-        let (device, dtype, [m, n, k]) = (self.workspace.device(), case.w.dtype(), case.shape());
-        let poison = vec![f32::NAN; m * n];
-        let (element, [x, y]) = match dtype {
-            DType::F32 => (REAL_F32, [&case.x, &poison].map(|values| cast_slice(values).to_vec())),
-            DType::F16 => (REAL_F16, [&case.x, &poison].map(|values| to_f16_bytes(values))),
-            _ => bail!("cuBLAS isn't measured on {dtype} weights"),
+        let (device, [m, n, k]) = (self.workspace.device(), case.shape());
+        let (dtype, element) = match (case.w.marlin, case.w.view.dtype()) {
+            (Some(_), _) | (_, DType::F16) => (DType::F16, REAL_F16),
+            (_, DType::F32) => (DType::F32, REAL_F32),
+            (_, dtype) => bail!("cuBLAS isn't measured on {dtype} weights"),
         };
-        let upload = |bytes: &[u8], shape: [usize; 2]| {
-            let mut tensor = device.zeros(dtype, &shape)?;
-            tensor.write_bytes(bytes).map(|()| tensor)
-        };
-        let (x, y) = (upload(&x, [m, k])?, upload(&y, [m, n])?);
-        let copies: Vec<_> = (0..case.rotation.copies)
-            .map(|_| device.upload_tensor(case.w))
-            .collect::<Result<_, _>>()?;
+        let x = upload_as(device, dtype, &case.x, &[m, k])?;
+        let y = poisoned_output(&x, n)?;
+        let bytes = reference::narrow(
+            dtype,
+            &reference::dequantize(case.w.view.dtype(), case.w.view.data())?,
+        )?;
+        let (w, rotation) =
+            (TensorView::new("w", dtype, &[n, k], &bytes)?, Rotation::new(bytes.len(), m));
+        let copies: Vec<_> =
+            (0..rotation.copies).map(|_| device.upload_tensor(w)).collect::<Result<_, _>>()?;
         // The uploads are on another stream.
         device.synchronize()?;
 
@@ -102,16 +102,8 @@ impl Cublas {
                 COMPUTE_F32, DEFAULT_ALGORITHM,
             ) }
         };
-        let calls = case.rotation.calls;
+        let calls = rotation.calls;
         let time = self.stream.time(|| copies.iter().cycle().take(calls).try_for_each(multiply))?;
-        Ok((time / calls as u32, reference::dequantize(dtype, &y.to_bytes()?)?))
+        Ok((time / calls as u32, download(&y)?))
     }
-}
-
-fn address(tensor: &Tensor) -> Address {
-    tensor.global::<u8>().address()
-}
-
-fn to_f16_bytes(values: &[f32]) -> Vec<u8> {
-    values.iter().flat_map(|&value| f16::from_f32(value).to_le_bytes()).collect()
 }

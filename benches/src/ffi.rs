@@ -5,6 +5,12 @@ use std::ffi::c_void;
 use anyhow::{Result, ensure};
 
 pub type Handle = *mut c_void;
+/// An address in the GPU's memory.
+pub type Address = usize;
+
+pub fn address(tensor: &qgemm::Tensor) -> Address {
+    tensor.global::<u8>().address()
+}
 
 /// Declares a struct of pointers to functions, which its `find_in` looks up by their names.
 macro_rules! functions {

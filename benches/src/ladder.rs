@@ -1,8 +1,9 @@
-//! The `ladder` suite: each rung of the f32 ladder, and cuBLAS, on one large product.
+//! The `ladder` suite: each step of the 4-bit ladder with one token, and each rung of the f32 ladder
+//! on one large product.
 
 use anyhow::Result;
 use qgemm::gguf::TensorView;
-use qgemm::workload::{Rotation, real_weights};
+use qgemm::workload::{Marlin128, Rotation, real_weights};
 use qgemm::{DType, Device, MatmulKernel};
 
 use crate::case::{Case, repacked_copies};
@@ -20,10 +21,25 @@ const LOWER_RUNGS: [(&str, MatmulKernel); 4] = [
     ("registers", MatmulKernel::SgemmRegisters),
 ];
 
-pub fn run(device: &Device, cublas: Option<&Cublas>, report: &mut Report) -> Result<()> {
+pub fn run_4_bit(device: &Device, shapes: &[[usize; 2]], report: &mut Report) -> Result<()> {
+    use MatmulKernel::{Step1, Step2, Step3, Step4, Step5, Step6, Step7};
+    for &shape in shapes {
+        let matrix = Marlin128::real(shape, 1)?;
+        let case = Case::new("ladder", matrix.source()?, 1)?;
+        for same_layout in [&[Step1, Step2, Step3, Step4, Step5][..], &[Step6, Step7]] {
+            let copies = repacked_copies(device, case.w, Some(same_layout[0]))?;
+            for &step in same_layout.iter().filter(|step| Some(step.tier()) <= device.info().tier) {
+                case.record(report, step.name(), case.time_qgemm(device, &copies, Some(step))?)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn run_f32(device: &Device, cublas: Option<&Cublas>, report: &mut Report) -> Result<()> {
     let bytes = real_weights(DType::F32, [SIZE; 2], 1)?;
-    let w = TensorView::new("w", DType::F32, &[SIZE; 2], &bytes)?;
-    let (mut case, copies) = (Case::new("ladder", w, SIZE)?, repacked_copies(device, w)?);
+    let w = TensorView::new("w", DType::F32, &[SIZE; 2], &bytes)?.into();
+    let (mut case, copies) = (Case::new("ladder", w, SIZE)?, repacked_copies(device, w, None)?);
 
     // These are so slow that neither the start of a graph nor a warm cache shows in a single call.
     let usual = std::mem::replace(&mut case.rotation, Rotation { copies: 1, calls: 1 });

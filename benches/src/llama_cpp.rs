@@ -111,7 +111,7 @@ impl LlamaCpp {
             let (for_weights, for_rest) = (context()?, context()?);
 
             let weights: Vec<_> = (0..copies)
-                .map(|_| (ggml.ggml_new_tensor_2d)(for_weights.0, case.w.dtype().id(), k, n))
+                .map(|_| (ggml.ggml_new_tensor_2d)(for_weights.0, case.w.view.dtype().id(), k, n))
                 .collect();
             // Neighbouring calls read different tensors, so that none can reuse another's quantized input.
             let inputs =
@@ -134,7 +134,7 @@ impl LlamaCpp {
             let fill = |tensor, bytes: &[u8]| {
                 (ggml.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len())
             };
-            weights.iter().for_each(|&tensor| fill(tensor, case.w.data()));
+            weights.iter().for_each(|&tensor| fill(tensor, case.w.view.data()));
             inputs.iter().for_each(|&tensor| fill(tensor, bytemuck::cast_slice(&case.x)));
 
             let time = median_time(|| self.time_graph(backend.0, graph))? / calls as u32;

@@ -7,6 +7,7 @@ mod ffi;
 mod ladder;
 mod limit;
 mod llama_cpp;
+mod marlin;
 mod matmul;
 mod report;
 mod stream;
@@ -20,6 +21,7 @@ use qgemm::{Device, DeviceSpec};
 
 use crate::cublas::Cublas;
 use crate::llama_cpp::LlamaCpp;
+use crate::marlin::Marlin;
 use crate::report::Report;
 
 /// Measures qgemm on a GPU, beside its peers and the card's limits.
@@ -45,6 +47,10 @@ struct Options {
     #[arg(long, value_name = "DIR")]
     llama_cpp: Option<PathBuf>,
 
+    /// The original Marlin's library; `benches/peers/marlin` builds it
+    #[arg(long, value_name = "FILE")]
+    marlin: Option<PathBuf>,
+
     #[command(flatten, next_help_heading = "Options of the matmul suite")]
     matmul: matmul::Options,
 
@@ -57,12 +63,20 @@ struct Options {
 enum Suite {
     /// The bandwidth of a kernel that only reads
     Limit,
-    /// Each format of weights, f32 in and f32 out
+    /// Each format of weights
     Matmul,
-    /// Each rung of the f32 ladder at 4096³
+    /// Each step of the 4-bit ladder with one token, and each rung of the f32 ladder at 4096³
     Ladder,
     /// One Q4_0 matrix at 1 to 512 tokens
     Sweep,
+}
+
+/// Those that are wanted, and were found.
+#[derive(Default)]
+struct Peers {
+    llama_cpp: Option<LlamaCpp>,
+    marlin: Option<Marlin>,
+    cublas: Option<Cublas>,
 }
 
 fn main() -> Result<()> {
@@ -92,27 +106,30 @@ fn measure(options: &Options) -> Result<Report> {
     ensure!(device.info().gpu.is_some(), "benchmarks need a real GPU, but QGEMM_DEVICE is {spec}");
     eprintln!("measuring on {}", device.info());
 
-    let (mut llama_cpp, mut cublas) = (None, None);
+    let mut peers = Peers::default();
+    if wanted(Suite::Matmul) {
+        peers.marlin = Marlin::load(&device, options.marlin.as_deref())?;
+    }
     if wanted(Suite::Matmul) || wanted(Suite::Sweep) {
-        llama_cpp = LlamaCpp::load(&device, options.llama_cpp.as_deref())?;
+        peers.llama_cpp = LlamaCpp::load(&device, options.llama_cpp.as_deref())?;
     }
     if wanted(Suite::Matmul) || wanted(Suite::Ladder) {
-        cublas = Cublas::load(&device)?;
+        peers.cublas = Cublas::load(&device)?;
     }
-    let (llama_cpp, cublas) = (llama_cpp.as_ref(), cublas.as_ref());
 
     let mut report = Report::new(&device, options.csv.as_deref())?;
     if wanted(Suite::Limit) {
         limit::run(&device, &mut report)?;
     }
     if wanted(Suite::Matmul) {
-        matmul::run(&device, &options.matmul, llama_cpp, cublas, &mut report)?;
+        matmul::run(&device, &options.matmul, &peers, &mut report)?;
     }
     if wanted(Suite::Ladder) {
-        ladder::run(&device, cublas, &mut report)?;
+        ladder::run_4_bit(&device, &options.matmul.shapes, &mut report)?;
+        ladder::run_f32(&device, peers.cublas.as_ref(), &mut report)?;
     }
     if wanted(Suite::Sweep) {
-        sweep::run(&device, llama_cpp, &mut report)?;
+        sweep::run(&device, peers.llama_cpp.as_ref(), &mut report)?;
     }
     report.print_summary();
     Ok(report)

@@ -11,8 +11,9 @@ use qgemm::Device;
 pub const LLAMA_CPP: &str = "llama.cpp";
 pub const CUBLAS_F16: &str = "cublas-f16";
 pub const CUBLAS_F32: &str = "cublas-f32";
+pub const MARLIN: &str = "marlin";
 /// The implementations that ours are compared with.
-const PEERS: [&str; 3] = [LLAMA_CPP, CUBLAS_F16, CUBLAS_F32];
+const PEERS: [&str; 5] = [LLAMA_CPP, MARLIN, CUBLAS_F16, CUBLAS_F32, "step2"];
 
 pub struct Measurement {
     pub suite: &'static str,
@@ -113,7 +114,7 @@ impl Report {
             });
             let Measurement { suite, series, implementation, .. } = members[0];
             println!(
-                "{suite:<6} {series:<12} {implementation:<10} {rate:>7.2} TOP/s{}",
+                "{suite:<6} {series:<14} {implementation:<10} {rate:>7.2} TOP/s{}",
                 speedups.concat()
             );
         }

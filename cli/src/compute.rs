@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use qgemm::gguf::TensorView;
+use qgemm::workload::{download, poisoned_output};
 use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight};
 
 /// How many values are converted at a time, which bounds the device's memory. Blocks don't depend
@@ -35,16 +36,9 @@ pub fn dequantize(device: &Device, bytes: &[u8], dtype: DType) -> Result<Vec<f32
 
 /// `x · wᵀ` for a matrix `x`, by `kernel` or else by the one that the library chooses.
 pub fn matmul(x: &Tensor, w: &Weight, kernel: Option<MatmulKernel>) -> Result<Vec<f32>> {
-    let mut y = poisoned_output(x, w)?;
+    let mut y = poisoned_output(x, w.rows())?;
     x.device().matmul_with(x, w, &mut y, &matmul_options(kernel))?;
-    Ok(y.to_vec()?)
-}
-
-/// Room for `x · wᵀ`. It is full of NaN, so that an output which a kernel misses can't look right.
-pub fn poisoned_output(x: &Tensor, w: &Weight) -> Result<Tensor> {
-    let mut y = x.device().zeros(DType::F32, &[x.shape()[0], w.rows()])?;
-    y.write(&vec![f32::NAN; y.shape().iter().product()])?;
-    Ok(y)
+    Ok(download(&y)?)
 }
 
 /// Options that ask for `kernel`, or leave the choice to the library.

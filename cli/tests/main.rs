@@ -7,6 +7,7 @@ mod devices;
 mod driver;
 mod inspect;
 mod kernels;
+mod marlin;
 mod matmul;
 mod quantize;
 mod support;

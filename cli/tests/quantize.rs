@@ -14,13 +14,6 @@ use crate::support::{
 /// More values than the program converts at a time.
 const LARGE_SHAPE: [usize; 2] = [1100, 960];
 
-fn write_safetensors(folder: &Folder, file: &str, tensors: &[(&str, Dtype, &[usize], &[u8])]) {
-    let views = tensors.iter().map(|&(name, dtype, shape, data)| {
-        (name, safetensors::tensor::TensorView::new(dtype, shape.to_vec(), data).unwrap())
-    });
-    folder.write(file, safetensors::serialize(views, None).unwrap());
-}
-
 #[track_caller]
 fn assert_holds(folder: &Folder, name: &str, dtype: DType, shape: &[usize], data: &[u8]) {
     let expected = TensorView::new(name, dtype, shape, data).unwrap();
@@ -72,7 +65,7 @@ fn each_float_type_of_safetensors_is_quantized() {
         ("f16", Dtype::F16, &SAMPLE_SHAPE, &f16s),
         ("bf16", Dtype::BF16, &SAMPLE_SHAPE, cast_slice(&bf16s)),
     ];
-    write_safetensors(&folder, "m.safetensors", &tensors);
+    folder.write_safetensors("m.safetensors", &tensors);
     folder.simulated("quantize m.safetensors --type q4_0 -o out.gguf").text();
     for (name, _, shape, _) in tensors {
         assert_holds(&folder, name, DType::Q4_0, shape, &sample_bytes("q4_0"));
@@ -89,7 +82,7 @@ fn other_tensors_are_kept_with_a_notice() {
         ("fp8", Dtype::F8_E4M3, DType::F8_E4M3, &[4, 32], "only"),
     ];
     let tensors = kept.map(|(name, dtype, _, shape, _)| (name, dtype, shape, data));
-    write_safetensors(&folder, "m.safetensors", &tensors);
+    folder.write_safetensors("m.safetensors", &tensors);
     let (_, stderr) =
         folder.simulated("quantize m.safetensors --type q4_0 -o out.gguf").exits_with(0);
     for (name, _, dtype, shape, reason) in kept {
@@ -138,10 +131,10 @@ fn safetensors_that_gguf_cannot_hold_are_refused() {
         (&long, Dtype::F16, &[1], &[0; 2], "64 bytes"),
     ];
     for (name, dtype, shape, data, cause) in cases {
-        write_safetensors(&folder, "m.safetensors", &[(name, dtype, shape, data)]);
+        folder.write_safetensors("m.safetensors", &[(name, dtype, shape, data)]);
         assert_refused(&folder, "m.safetensors", &[&format!("tensor {name:?}"), cause]);
     }
-    write_safetensors(&folder, "m.safetensors", &[]);
+    folder.write_safetensors("m.safetensors", &[]);
     assert_refused(&folder, "m.safetensors", &["no tensors"]);
 }
 

@@ -19,6 +19,7 @@ fn the_simulator_shows_every_kernel_and_no_speed() {
     assert!(text.contains("SmolLM2-135M-Instruct (by Hugging Face, Apache-2.0)"), "{text}");
     assert_has_row(&text, "Q4_0 0.56 3.6× less 8.9% the same bytes as llama.cpp's");
     q4_0_kernels().for_each(|kernel| assert_has_row(&text, kernel));
+    (1..=7).for_each(|step| assert_has_row(&text, &format!("step{step}")));
     assert!(["µs", "GB/s", "TOP/s", "WRONG"].iter().all(|word| !text.contains(word)), "{text}");
     assert_has_row(&text, "qgemm check MODEL.gguf");
 }
@@ -39,7 +40,14 @@ fn json_has_the_figures() {
     let results = report["matmul"]["results"].as_array().unwrap();
     let ran: Vec<_> = results.iter().map(|result| result["kernel"].as_str().unwrap()).collect();
     assert_eq!(ran, q4_0_kernels().chain(q4_0_kernels()).collect::<Vec<_>>());
-    for result in results {
+    let steps = report["ladder"]["results"].as_array().unwrap();
+    assert!(
+        steps
+            .iter()
+            .map(|step| step["kernel"].clone())
+            .eq((1..=7).map(|step| json!(format!("step{step}"))))
+    );
+    for result in results.iter().chain(steps) {
         let nmse = result["nmse"].as_f64().unwrap();
         assert!(0.0 < nmse && nmse < MATMUL_NMSE && result["speed"].is_null(), "{result}");
     }

@@ -56,6 +56,15 @@ pub enum Error {
     /// The simulator caught a mistake in a kernel.
     #[error(transparent)]
     Fault(#[from] Box<simt::sim::Fault>),
+    /// A file that isn't GGUF is unreadable, or lacks what was asked for.
+    #[error("{}: {reason}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// Which file.
+        path: std::path::PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
     /// A GGUF file is unreadable, or lacks a tensor.
     #[error(transparent)]
     Gguf(#[from] compat::gguf::Error),
@@ -81,4 +90,10 @@ pub(crate) fn host_buffer<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>>
     let bytes = count.saturating_mul(size_of::<T>());
     let out_of_memory = |()| Error::OutOfMemory { device: "the host".into(), bytes, free: None };
     bytemuck::allocation::try_zeroed_vec(count).map_err(out_of_memory)
+}
+
+impl Error {
+    pub(crate) fn in_file(path: &std::path::Path, reason: impl std::fmt::Display) -> Self {
+        Self::File { path: path.into(), reason: reason.to_string() }
+    }
 }

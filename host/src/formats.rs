@@ -20,15 +20,29 @@ macro_rules! dispatch {
 
 pub(crate) use dispatch;
 
+/// The same by an [`Encoding`](kernels::tensor::decode::Encoding), for lists of decoders.
+macro_rules! dispatch_decoder {
+    ([$($label:ident: $decoder:ty),*] $encoding:expr, $alias:ident => $code:expr) => {
+        $(if $encoding == <$decoder as kernels::tensor::decode::Decoder>::ENCODING {
+            type $alias = $decoder;
+            Some($code)
+        } else)* {
+            None
+        }
+    };
+}
+
+pub(crate) use dispatch_decoder;
+
 macro_rules! dtypes {
     ([$($label:ident: $block:ty),*] $($others:expr),*) => {
         [$(<$block>::DTYPE,)* $($others),*]
     };
 }
 
-const FLOATS: [DType; 3] = float_formats!(dtypes!());
+pub(crate) const FLOATS: [DType; 3] = float_formats!(dtypes!());
 
-/// The types that a [`Weight`](crate::Weight) can have.
+/// Those of ggml's types that a [`Weight`](crate::Weight) can have.
 pub const WEIGHT_TYPES: &[DType] = &weight_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));
 
 /// The types that [`Device::quantize`](crate::Device::quantize) can write.

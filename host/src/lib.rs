@@ -22,7 +22,8 @@
 //! # Ok::<(), qgemm::Error>(())
 //! ```
 //!
-//! Weights from a file go through [`gguf::Gguf`] and [`Device::upload_weight`].
+//! Weights from a file go through [`gguf::Gguf`] and [`Device::upload_weight`], or through
+//! [`marlin`] if they are GPTQ's.
 
 mod activation;
 #[cfg(feature = "cuda")]
@@ -30,8 +31,11 @@ mod cuda;
 mod device;
 mod error;
 mod formats;
+pub mod marlin;
 mod ops;
 pub mod reference;
+#[doc(hidden)]
+pub mod safetensors;
 mod tensor;
 mod weight;
 #[cfg(feature = "sample")]
@@ -55,4 +59,4 @@ pub use ops::matmul::{MatmulKernel, MatmulOptions};
 pub use simt;
 pub use simt::Tier;
 pub use tensor::Tensor;
-pub use weight::Weight;
+pub use weight::{Weight, WeightFormat};

@@ -1,7 +1,7 @@
 //! qgemm's kernels: a folder for each family, and a file for each kernel.
 //!
-//! Two modules serve them all: [`layout`] knows where a block of weights lies in memory, and
-//! [`format`](mod@format) how to turn its bits into signed bytes and scales.
+//! The files beside this one serve several families. Above all, [`layout`] knows where a block of
+//! weights lies in memory, and [`format`](mod@format) how to turn its bits into signed bytes and scales.
 //!
 //! This crate is the inside of `qgemm`, and changes with it. Programs should call that library.
 #![no_std]
@@ -11,9 +11,15 @@
 
 pub mod activation;
 pub mod format;
+pub mod kind;
 pub mod layout;
+pub mod marlin;
+pub mod output;
+pub mod patch;
 pub mod problem;
 
+#[cfg(feature = "ladder")]
+pub mod ladder;
 #[cfg(feature = "limit")]
 pub mod limit;
 #[cfg(feature = "matmul")]
@@ -22,10 +28,17 @@ pub mod matmul;
 pub mod quant;
 #[cfg(feature = "sgemm")]
 pub mod sgemm;
-#[cfg(feature = "tensor")]
+#[cfg(any(feature = "tensor", feature = "ladder"))]
 pub mod tensor;
 
+/// The types that the lists of formats name.
 #[doc(hidden)]
-pub use compat;
+pub mod listed {
+    pub use compat::*;
+
+    pub type Marlin32 = crate::marlin::Interleaved<32>;
+    pub type Marlin64 = crate::marlin::Interleaved<64>;
+    pub type Marlin128 = crate::marlin::Interleaved<128>;
+}
 
 simt::include_ptx!();

@@ -59,6 +59,12 @@ impl<T: Element, const WORDS: usize> Fragment<T, WORDS> {
     pub fn new(words: [u32; WORDS]) -> Self {
         Self { words, element: PhantomData }
     }
+
+    /// Its words.
+    #[inline]
+    pub fn words(self) -> [u32; WORDS] {
+        self.words
+    }
 }
 
 /// A lane's share of 16 rows by 16 values.

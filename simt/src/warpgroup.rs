@@ -10,7 +10,7 @@ pub const SIZE: u32 = 128;
 ///
 /// Each warp brings its own 16 rows of A, as four steps along K, and gets those rows of C. The tensor
 /// cores read B straight from shared memory; if ordinary stores put it there, their threads need
-/// [`fence_async`](crate::barrier::fence_async) before the barrier. `OCTETS` is 1, 2, 4, 8, 16 or 32.
+/// [`fence_async`](crate::barrier::fence_async) before the barrier. `OCTETS` is 1, 2, 4, 8, 12, 16 or 32.
 ///
 /// This waits for the result, so it takes several warpgroups to keep the tensor cores busy.
 #[inline]
@@ -22,8 +22,8 @@ pub fn mma<T: Element, const OCTETS: usize>(
 ) {
     const {
         assert!(
-            OCTETS.is_power_of_two() && OCTETS <= 32,
-            "B must have 8, 16, 32, 64, 128 or 256 rows"
+            matches!(OCTETS, 1 | 2 | 4 | 8 | 12 | 16 | 32),
+            "B must have 8, 16, 32, 64, 96, 128 or 256 rows"
         )
     };
     backend::warpgroup_mma::<T, OCTETS>(a.map(|fragment| fragment.words), b.start.pointer, c);

@@ -17,7 +17,7 @@ crate::cases! {
 }
 
 #[track_caller]
-fn assert_refused<T: Debug>(outcome: qgemm::Result<T>, cause: &str) {
+pub fn assert_refused<T: Debug>(outcome: qgemm::Result<T>, cause: &str) {
     let message = outcome.expect_err(cause).to_string();
     assert!(message.contains(cause), "{message:?} should say {cause:?}");
 }
@@ -46,7 +46,7 @@ fn views_share_memory(device: &Device) -> Result<()> {
     let expected: Vec<_> =
         (0..24).map(|i| if [6, 10, 18, 22].contains(&i) { -1.0 } else { i as f32 }).collect();
     assert_eq!(whole.to_vec::<f32>()?, expected);
-    assert_eq!(view.narrow(0, 2..2)?.to_bytes()?, []);
+    assert!(view.narrow(0, 2..2)?.to_bytes()?.is_empty());
     assert_eq!(device.upload(&[5.0_f32], &[])?.to_vec::<f32>()?, [5.0]);
     Ok(())
 }
@@ -89,8 +89,8 @@ fn bad_matmuls_are_refused(device: &Device) -> Result<()> {
         "activations in Q8_0",
     );
     assert_refused(
-        device.matmul(&x, &w, &mut device.zeros(DType::F16, &[2, 32])?),
-        "product as F16",
+        device.matmul(&x, &w, &mut device.zeros(DType::Q8_0, &[2, 32])?),
+        "product as Q8_0",
     );
     assert_refused(device.matmul(&x, &w, &mut x.narrow(1, 0..32)?), "overlaps x");
     assert_refused(
@@ -106,8 +106,6 @@ fn bad_matmuls_are_refused(device: &Device) -> Result<()> {
         "`gemm-mma`",
     );
 
-    let uneven = floats(&[2, 3, 64])?.narrow(1, 0..2)?;
-    assert_refused(device.matmul(&uneven, &w, &mut floats(&[2, 2, 32])?), "not evenly spaced");
     let endless = Weight::raw(floats(&[0, 1 << 31])?)?;
     assert_refused(
         device.matmul(&floats(&[0, 1 << 31])?, &endless, &mut floats(&[0, 0])?),

@@ -4,7 +4,11 @@
 //! to one tier. Cases are named `DEVICE::TIER::MODULE::CASE`, so `-- gpu::` picks the GPU's.
 
 mod api;
+mod batched;
+mod fused;
+mod gptq;
 mod huge;
+mod marlin;
 mod matmul;
 mod oracle;
 mod primitives;
@@ -85,6 +89,10 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         tensor_cores::CASES,
         quant::CASES,
         matmul::CASES,
+        fused::CASES,
+        batched::CASES,
+        marlin::CASES,
+        gptq::CASES,
         sgemm::CASES,
         api::CASES,
         huge::CASES,

@@ -11,10 +11,12 @@ use qgemm::gguf::TensorView;
 use qgemm::workload::gaussian;
 use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES, Weight, f16, reference};
 
-use crate::oracle::{Matrix, Oracle, check_product, kernels, multiply, options, poisoned};
+use crate::oracle::{
+    Matrix, Oracle, check_product, kernels, multiply, options, poisoned, uses_tensor_cores,
+};
 
 crate::cases! {
-    Everywhere: every_format, every_small_batch, tiles_that_hang_over, lengths_no_warp_divides,
+    Everywhere: every_format, sixteen_bit_activations, every_small_batch, tiles_that_hang_over, lengths_no_warp_divides,
         floats_of_any_length, empty_shapes, random_shapes, views_with_gaps, batch_dimensions,
         sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
@@ -32,8 +34,9 @@ const ALL: Selection = |_| true;
 const CHOSEN: Selection = Option::is_none;
 /// These promise to cope with any finite activations.
 const TUNED: Selection = |&kernel| kernel != Some(MatmulKernel::Plain);
-const TENSOR_CORES: Selection =
-    |kernel| matches!(kernel, Some(MatmulKernel::GemmMma | MatmulKernel::GemmWgmma));
+const TENSOR_CORES: Selection = uses_tensor_cores;
+const TENSOR_GEMV: Selection = |&kernel| kernel == Some(MatmulKernel::GemvMma);
+const TENSOR_GEMMS: Selection = |kernel| TENSOR_CORES(kernel) && !TENSOR_GEMV(kernel);
 
 fn tuned_kernels(
     device: &Device,
@@ -58,11 +61,11 @@ fn check_values(
     let runs: Vec<_> = weights.iter().flat_map(runs_on).collect();
     for &x_dtype in x_dtypes.iter().filter(|dtype| dtype.bytes_for(k).is_some() && !runs.is_empty())
     {
-        let bytes = if x_dtype == DType::F32 {
-            pod_collect_to_vec(x)
+        let bytes = if x_dtype.is_quantized() {
+            reference::quantize(x_dtype, x)
         } else {
-            reference::quantize(x_dtype, x)?
-        };
+            reference::narrow(x_dtype, x)
+        }?;
         let oracle = Oracle::new(&reference::dequantize(x_dtype, &bytes)?, m, w)?;
         let x = device.upload_tensor(TensorView::new("x", x_dtype, &[m, k], &bytes)?)?;
         for &(weight, kernel) in &runs {
@@ -101,6 +104,13 @@ fn check(device: &Device, dtype: DType, shape: [usize; 3]) -> Result<()> {
 
 fn every_format(device: &Device) -> Result<()> {
     WEIGHT_TYPES.iter().try_for_each(|&dtype| check(device, dtype, [3, 37, 512]))
+}
+
+fn sixteen_bit_activations(device: &Device) -> Result<()> {
+    for dtype in [DType::Q4_0, DType::Q6_K, DType::F16] {
+        check_with(device, dtype, [3, 19, 256], ALL, &[DType::F16, DType::BF16])?;
+    }
+    check_with(device, DType::F32, [2, 5, 37], CHOSEN, &[DType::F16, DType::BF16])
 }
 
 fn every_small_batch(device: &Device) -> Result<()> {
@@ -161,16 +171,22 @@ fn random_shapes(device: &Device) -> Result<()> {
     Ok(outcome?)
 }
 
-/// Each block of the GEMV then has several groups of rows, and some warps several spans.
+/// Each block of a GEMV then has several groups of rows, and some warps several spans.
 fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
-    for (dtype, m, shape) in [(DType::Q4_0, 1, [4500, 4352]), (DType::Q4_K, 8, [13000, 2048])] {
+    use MatmulKernel::{GemvDp4a, GemvMma};
+    let cases = [
+        (GemvDp4a, DType::Q4_0, 1, [4500, 4352]),
+        (GemvDp4a, DType::Q4_K, 8, [13000, 2048]),
+        (GemvMma, DType::Q5_0, 5, [4400, 4160]),
+    ];
+    for (kernel, dtype, m, shape) in cases {
         let w = Matrix::real(dtype, shape, 3)?;
         check_product(
             device,
             &gaussian(m * shape[1], 4)?,
             &w,
             &device.upload_weight(w.view()?)?,
-            None,
+            Some(kernel),
         )?;
     }
     Ok(())
@@ -180,24 +196,34 @@ fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
 fn every_tile_of_tokens(device: &Device) -> Result<()> {
     for &dtype in WEIGHT_TYPES {
         let k = 704_usize.next_multiple_of(dtype.block_values());
-        [9, 31, 50, 130]
-            .into_iter()
-            .try_for_each(|m| check_with(device, dtype, [m, 32, k], TENSOR_CORES, F32))?;
+        for (m, selection) in [
+            (7, TENSOR_GEMV),
+            (9, TENSOR_CORES),
+            (31, TENSOR_GEMMS),
+            (50, TENSOR_GEMMS),
+            (70, TENSOR_GEMMS),
+            (100, TENSOR_GEMMS),
+        ] {
+            check_with(device, dtype, [m, 32, k], selection, F32)?;
+        }
     }
     Ok(())
 }
 
-/// Stripes that cross from one tile to the next; more than eight to a tile; and after a wave of whole tiles.
+/// Stripes that cross from one tile to the next; more than eight to a tile; after a wave of whole tiles;
+/// and in two and three bands.
 fn whole_and_split_tiles(device: &Device) -> Result<()> {
     let cases = [
         (DType::Q4_0, [20, 528, 1216]),
         (DType::Q6_K, [70, 272, 2560]),
         (DType::F16, [3, 48, 8384]),
         (DType::Q4_1, [2, 34_320, 1088]),
+        (DType::Q8_0, [130, 32, 1088]),
+        (DType::BF16, [260, 16, 1088]),
     ];
     cases
         .into_iter()
-        .try_for_each(|(dtype, shape)| check_with(device, dtype, shape, TENSOR_CORES, F32))
+        .try_for_each(|(dtype, shape)| check_with(device, dtype, shape, TENSOR_GEMMS, F32))
 }
 
 fn weights_past_f16(device: &Device) -> Result<()> {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use qgemm::gguf::TensorView;
 use qgemm::reference::{self, Accuracy};
 use qgemm::workload::{MATMUL_NMSE, real_weights};
-use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight};
+use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight, WeightFormat};
 
 /// A tensor of 0xFF bytes, which are NaNs, so that an output that was never written can't pass.
 pub fn poisoned(device: &Device, dtype: DType, shape: &[usize]) -> Result<Tensor> {
@@ -16,6 +16,10 @@ pub fn poisoned(device: &Device, dtype: DType, shape: &[usize]) -> Result<Tensor
 /// The kernels that can multiply `w` on `device`, after `None` for the library's own choice.
 pub fn kernels(device: &Device, w: &Weight) -> Vec<Option<MatmulKernel>> {
     [None].into_iter().chain(device.matmul_kernels(w).into_iter().map(Some)).collect()
+}
+
+pub fn uses_tensor_cores(kernel: &Option<MatmulKernel>) -> bool {
+    matches!(kernel, Some(MatmulKernel::GemvMma | MatmulKernel::GemmMma | MatmulKernel::GemmWgmma))
 }
 
 pub fn options(kernel: Option<MatmulKernel>) -> MatmulOptions {
@@ -117,18 +121,19 @@ impl Oracle {
         const ENOUGH_OUTPUTS: usize = 100;
         let tokens = x.shape().iter().rev().skip(1).product();
         let kernel = kernel.or(x.device().matmul_kernel(tokens, w));
-        let on_tensor_cores =
-            matches!(kernel, Some(MatmulKernel::GemmMma | MatmulKernel::GemmWgmma));
-        // The plain kernel works with Q8_1's f16 fields, tensor cores in 16 bits, and all else in f32.
-        let rounding = match (on_tensor_cores, w.dtype()) {
-            (true, DType::BF16) => 2_f64.powi(-8),
+        let on_tensor_cores = uses_tensor_cores(&kernel);
+        // The plain kernel works with Q8_1's f16 fields, and tensor cores in 16 bits. So does Marlin's
+        // format, which may also round its scales. All else is in f32.
+        let rounding = match (on_tensor_cores, w.format()) {
+            (true, WeightFormat::Ggml(DType::BF16)) => 2_f64.powi(-8),
+            (_, WeightFormat::Marlin) if kernel.is_some() => 3.0 * 2_f64.powi(-11),
             _ if on_tensor_cores || kernel == Some(MatmulKernel::Plain) => 2_f64.powi(-10),
             _ => 1e-6,
         };
         // Rows past the last whole group go through dp4a in any case.
-        let uses_dp4a =
-            w.dtype().is_quantized() && !(on_tensor_cores && w.rows().is_multiple_of(16));
-        let allowed_deviations = if uses_dp4a && x.dtype() == DType::F32 { 6.0 } else { 0.0 };
+        let uses_dp4a = matches!(w.format(), WeightFormat::Ggml(dtype) if dtype.is_quantized())
+            && !(on_tensor_cores && w.rows().is_multiple_of(16));
+        let allowed_deviations = if uses_dp4a && x.dtype() != DType::Q8_1 { 6.0 } else { 0.0 };
         let nmse = Accuracy::of(y, &self.expected)?.nmse;
         for (i, (&found, &expected)) in y.iter().zip(&self.expected).enumerate() {
             let bound = rounding * self.magnitudes[i] + allowed_deviations * self.deviations[i];

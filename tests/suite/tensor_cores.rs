@@ -60,6 +60,7 @@ fn fragment_layouts(device: &Device) -> Result<()> {
     check(kernels::mma_bf16(), 16, Tier::Sm80)?;
     check(kernels::wgmma::<f16, 1>(), 8, Tier::Sm90a)?;
     check(kernels::wgmma::<bf16, 4>(), 32, Tier::Sm90a)?;
+    check(kernels::wgmma::<f16, 12>(), 96, Tier::Sm90a)?;
     check(kernels::wgmma::<f16, 32>(), 256, Tier::Sm90a)
 }
 

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use anyhow::Result;
-use qgemm::{DEQUANTIZABLE_TYPES, DType, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES};
+use qgemm::{
+    DEQUANTIZABLE_TYPES, DType, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES, WeightFormat,
+};
 use serde::Serialize;
 
 use crate::console::Console;
@@ -13,9 +15,13 @@ use crate::text::listed;
 
 /// Lists the matmul kernels, and the types that can be quantized and dequantized.
 pub fn run(console: Console) -> Result<()> {
+    let formats = || WEIGHT_TYPES.iter().map(|&dtype| dtype.into()).chain([WeightFormat::Marlin]);
     let describe = |&kernel: &MatmulKernel| Kernel {
         name: kernel.name(),
-        types: names(WEIGHT_TYPES.iter().filter(|&&dtype| kernel.supports(dtype))),
+        types: formats()
+            .filter(|&format| kernel.supports(format))
+            .map(WeightFormat::name)
+            .collect(),
         idea: kernel.summary(),
     };
     console.print(&Report {
@@ -25,8 +31,8 @@ pub fn run(console: Console) -> Result<()> {
     })
 }
 
-fn names<'a>(types: impl IntoIterator<Item = &'a DType>) -> Vec<&'static str> {
-    types.into_iter().map(|dtype| dtype.name()).collect()
+fn names(types: &[DType]) -> Vec<&'static str> {
+    types.iter().map(|dtype| dtype.name()).collect()
 }
 
 #[derive(Serialize)]

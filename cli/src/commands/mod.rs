@@ -33,7 +33,7 @@ pub enum Command {
     Quantize(quantize::Args),
     /// Save one tensor of a GGUF file as an .npy file of float32
     Dequantize(dequantize::Args),
-    /// Multiply activations with a matrix of a GGUF file: Y[..., N] = X[..., K] · W[N, K]ᵀ
+    /// Multiply activations with a matrix of a GGUF or safetensors file: Y[..., N] = X[..., K] · W[N, K]ᵀ
     Matmul(matmul::Args),
     /// Check every matrix of a GGUF file against the reference, and time it on a GPU
     Check(check::Args),

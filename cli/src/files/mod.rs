@@ -1,6 +1,4 @@
-//! The files that commands read and write, other than GGUF. Every error names its file.
+//! The files that commands read and write, other than models. Every error names its file.
 
-mod map;
 pub mod npy;
 pub mod output;
-pub mod safetensors;

@@ -1,9 +1,8 @@
 //! Judging a matmul against the reference, with enough activations that chance doesn't decide.
 
 use anyhow::Result;
-use qgemm::gguf::TensorView;
-use qgemm::reference;
-use qgemm::workload::{Judge, MATMUL_NMSE, MatmulError};
+
+use qgemm::workload::{Judge, MATMUL_NMSE, MatmulError, Source, upload_as};
 use qgemm::{Device, MatmulKernel, Weight};
 use serde::Serialize;
 
@@ -28,7 +27,7 @@ impl Score {
 /// Products of one matrix at one batch size. Kernels that take the same trial share its reference
 /// results, which are the slow part beside a GPU.
 pub struct Trial<'a> {
-    w: TensorView<'a>,
+    w: Source<'a>,
     tokens: usize,
     /// The reference's outputs for the batches that have been drawn so far, back to back.
     expected: Vec<f32>,
@@ -36,7 +35,7 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     /// `w` must be a matrix that isn't empty, and `tokens` at least 1.
-    pub fn new(w: TensorView<'a>, tokens: usize) -> Self {
+    pub fn new(w: Source<'a>, tokens: usize) -> Self {
         Self { w, tokens, expected: Vec::new() }
     }
 
@@ -48,15 +47,18 @@ impl<'a> Trial<'a> {
         w: &Weight,
         kernel: Option<MatmulKernel>,
     ) -> Result<Score> {
-        let (x_shape, judge) = ([self.tokens, w.columns()], Judge::new(self.w)?);
+        let (x_shape, judge) = ([self.tokens, w.columns()], Judge::new(self.w.view)?);
         let (mut actual, mut tokens_drawn) = (Vec::new(), 0);
         loop {
             let x = activations(x_shape, tokens_drawn)?;
             tokens_drawn += self.tokens;
-            actual.extend(compute::matmul(&device.upload(&x, &x_shape)?, w, kernel)?);
+            actual.extend(compute::matmul(
+                &upload_as(device, self.w.float_type(), &x, &x_shape)?,
+                w,
+                kernel,
+            )?);
             if self.expected.len() < actual.len() {
-                let shape = [self.tokens, w.rows(), w.columns()];
-                self.expected.extend(reference::matmul(&x, w.dtype(), self.w.data(), shape)?);
+                self.expected.extend(self.w.multiply(&x)?);
             }
 
             let accuracy = judge.error(&actual, &self.expected[..actual.len()])?;
@@ -92,6 +94,7 @@ fn tokens_needed(accuracy: MatmulError, rows: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use bytemuck::cast_slice;
+    use qgemm::gguf::TensorView;
     use qgemm::{DType, DeviceSpec};
 
     use super::*;
@@ -106,7 +109,7 @@ mod tests {
         damage(&mut damaged);
         let w = Weight::raw(device.upload(&damaged, &SHAPE).unwrap()).unwrap();
         let right = TensorView::new("w", DType::F32, &SHAPE, cast_slice(&right)).unwrap();
-        Trial::new(right, 1).score(&device, &w, None).unwrap()
+        Trial::new(right.into(), 1).score(&device, &w, None).unwrap()
     }
 
     #[test]

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytemuck::cast_slice;
-use qgemm::gguf::TensorView;
-use qgemm::workload::Rotation;
-use qgemm::{Device, MatmulKernel, Weight};
+use qgemm::workload::{Rotation, Source, download, poisoned_output, upload_as};
+use qgemm::{DType, Device, MatmulKernel, Weight};
 use serde::Serialize;
 
 use super::activations;
-use crate::compute::{matmul_options, poisoned_output};
+use crate::compute::matmul_options;
 
 /// A call that takes this long is timed by itself: the cost of starting it is lost in it, and a
 /// whole rotation of such calls would take seconds.
@@ -19,7 +18,7 @@ const SLOW_CALL: Duration = Duration::from_millis(2);
 /// How fast one call is.
 #[derive(Clone, Copy, Serialize)]
 pub struct Speed {
-    microseconds: f64,
+    pub microseconds: f64,
     /// Of weights alone, counted once however many tokens there are.
     gb_per_s: f64,
     /// A multiply and its add count as two operations.
@@ -39,18 +38,29 @@ impl Speed {
 pub struct Stopwatch<'a> {
     device: &'a Device,
     bytes: usize,
+    float_type: DType,
     copies: Vec<Weight>,
 }
 
 impl<'a> Stopwatch<'a> {
     /// `None` unless `device` is a real GPU, since no other's time says anything about a kernel.
-    pub fn new(device: &'a Device, w: TensorView<'_>) -> Result<Option<Self>> {
+    /// The copies are in the layout that `kernel` reads.
+    pub fn new(
+        device: &'a Device,
+        w: Source<'_>,
+        kernel: Option<MatmulKernel>,
+    ) -> Result<Option<Self>> {
         if device.info().gpu.is_none() {
             return Ok(None);
         }
-        let bytes = w.data().len();
-        let copies = (0..Rotation::new(bytes, 1).copies).map(|_| device.upload_weight(w));
-        Ok(Some(Self { device, bytes, copies: copies.collect::<Result<_, _>>()? }))
+        let bytes = w.bytes();
+        let copies = (0..Rotation::new(bytes, 1).copies).map(|_| w.upload(device, kernel));
+        Ok(Some(Self {
+            device,
+            bytes,
+            float_type: w.float_type(),
+            copies: copies.collect::<Result<_, _>>()?,
+        }))
     }
 
     /// Times `kernel`, or else the one that the library chooses.
@@ -68,8 +78,8 @@ impl<'a> Stopwatch<'a> {
     fn time(&self, tokens: usize, kernel: Option<MatmulKernel>) -> Result<Duration> {
         let (device, w, options) = (self.device, &self.copies[0], matmul_options(kernel));
         let x_shape = [tokens, w.columns()];
-        let x = device.upload(&activations(x_shape, 0)?, &x_shape)?;
-        let mut y = poisoned_output(&x, w)?;
+        let x = upload_as(device, self.float_type, &activations(x_shape, 0)?, &x_shape)?;
+        let mut y = poisoned_output(&x, w.rows())?;
 
         let one_call = device.capture(|device| device.matmul_with(&x, w, &mut y, &options))?;
         // The first launch of a graph also pays for sending it to the GPU.
@@ -81,7 +91,7 @@ impl<'a> Stopwatch<'a> {
 
         let rotation = Rotation::new(self.bytes, tokens);
         let (time, timed_y) = rotation.time_matmul(device, &x, &self.copies, &options)?;
-        let same_bits = y.to_bytes()? == cast_slice::<f32, u8>(&timed_y);
+        let same_bits = cast_slice::<f32, u32>(&download(&y)?) == cast_slice::<f32, u32>(&timed_y);
         ensure!(same_bits, "the timed calls gave another result than the same call by itself");
         Ok(time)
     }

@@ -7,6 +7,7 @@ use std::process::Command;
 use npyz::{NpyFile, WriteOptions, WriterBuilder};
 use qgemm::DType;
 use qgemm::gguf::{self, Gguf, TensorView, Writer};
+use safetensors::Dtype;
 use tempfile::TempDir;
 
 pub struct Folder(TempDir);
@@ -58,6 +59,13 @@ impl Folder {
             writer.add_tensor(TensorView::new(name, dtype, shape, data).unwrap()).unwrap();
         }
         self.save(file, &writer);
+    }
+
+    pub fn write_safetensors(&self, file: &str, tensors: &[(&str, Dtype, &[usize], &[u8])]) {
+        let views = tensors.iter().map(|&(name, dtype, shape, data)| {
+            (name, safetensors::tensor::TensorView::new(dtype, shape.to_vec(), data).unwrap())
+        });
+        self.write(file, safetensors::serialize(views, None).unwrap());
     }
 
     pub fn read_gguf(&self, file: &str) -> Gguf {

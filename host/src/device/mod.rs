@@ -3,6 +3,7 @@
 pub(crate) mod gpu;
 mod graph;
 mod memory;
+mod plan;
 mod queue;
 mod spec;
 
@@ -13,12 +14,16 @@ use gpu::SharedGpu;
 pub use graph::Graph;
 use graph::Recording;
 pub(crate) use memory::Region;
+pub(crate) use plan::Plan;
 pub(crate) use queue::Queue;
 use simt::{Arguments, Kernel, LaunchConfig, Tier, sim};
 pub use spec::{DeviceInfo, DeviceSpec, GpuInfo};
 
 use crate::error::ensure;
 use crate::{Error, Result};
+
+/// The parts of scratch memory start on cache lines of their own.
+const SCRATCH_ALIGNMENT: usize = 128;
 
 /// Where tensors live and ops run: a GPU, the simulator or the CPU reference.
 ///
@@ -39,6 +44,7 @@ struct Shared {
     gpu: Option<SharedGpu>,
     queue: Mutex<Queue>,
     scratch: Mutex<Option<Region>>,
+    counters: Mutex<Option<Region>>,
 }
 
 impl Device {
@@ -83,7 +89,13 @@ impl Device {
             gpu: gpu.as_ref().map(|gpu| gpu.info().clone()),
             fallback_reason,
         };
-        let shared = Shared { info, gpu, queue: Mutex::new(queue), scratch: Mutex::new(None) };
+        let shared = Shared {
+            info,
+            gpu,
+            queue: Mutex::new(queue),
+            scratch: Mutex::new(None),
+            counters: Mutex::new(None),
+        };
         Ok(Self { shared: Arc::new(shared), recording: None })
     }
 
@@ -148,21 +160,30 @@ impl Device {
     /// Memory for what one op passes between its kernels. All ops share it, since they never run
     /// together, and it is allocated only when it has to grow.
     pub(crate) fn scratch<const N: usize>(&self, sizes: [usize; N]) -> Result<[Region; N]> {
-        /// Parts start on cache lines of their own.
-        const LINE: usize = 128;
         let mut bytes = 0_usize;
         let starts = sizes.map(|size| {
             let start = bytes;
-            bytes = start.saturating_add(size.next_multiple_of(LINE));
+            bytes = start.saturating_add(size.next_multiple_of(SCRATCH_ALIGNMENT));
             start
         });
-        let mut scratch = lock(&self.shared.scratch);
-        let region = match scratch.take().filter(|region| region.len() >= bytes) {
+        let region = self.at_least(bytes, &self.shared.scratch)?;
+        Ok(std::array::from_fn(|i| region.part(starts[i], sizes[i])))
+    }
+
+    /// Zeros for [`simt::grid::is_last_to_arrive`]. All ops share them, since each leaves zeros behind.
+    pub(crate) fn counters(&self, count: usize) -> Result<Region> {
+        let bytes = count.saturating_mul(size_of::<u32>());
+        Ok(self.at_least(bytes, &self.shared.counters)?.part(0, bytes))
+    }
+
+    /// The region that is `kept`, or a new one in its place if it is too small.
+    fn at_least(&self, bytes: usize, kept: &Mutex<Option<Region>>) -> Result<Region> {
+        let mut kept = lock(kept);
+        let region = match kept.take().filter(|region| region.len() >= bytes) {
             Some(region) => region,
             None => self.allocate(bytes)?,
         };
-        let region = scratch.insert(region);
-        Ok(std::array::from_fn(|i| region.part(starts[i], sizes[i])))
+        Ok(kept.insert(region).clone())
     }
 
     /// A handle that runs ops at once, for a tensor to keep.

@@ -9,4 +9,4 @@ mod quant;
 pub use accuracy::Accuracy;
 pub use activation::activate;
 pub use matmul::matmul;
-pub use quant::{dequantize, quantize};
+pub use quant::{dequantize, narrow, quantize};

@@ -1,12 +1,12 @@
 //! Quantizing and dequantizing, a block at a time.
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use compat::{Block, DType, Quantize};
+use compat::{Block, DType, Float, Quantize};
 use kernels::{decodable_formats, encodable_formats, float_formats};
 use rayon::prelude::*;
 
 use crate::error::ensure;
-use crate::formats::{dispatch, unsupported};
+use crate::formats::{FLOATS, dispatch, unsupported};
 use crate::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, Result, host_buffer};
 
 /// The bytes of `values` as `dtype`, one of [`QUANTIZABLE_TYPES`].
@@ -27,6 +27,20 @@ fn quantize_as<Q: Quantize>(values: &[f32]) -> Result<Vec<u8>> {
     let mut bytes = host_buffer(blocks.len() * Q::BYTES)?;
     let pairs = blocks.par_iter().zip(bytes.par_chunks_mut(Q::BYTES));
     pairs.for_each(|(values, bytes)| bytes.copy_from_slice(bytes_of(&Q::quantize(values))));
+    Ok(bytes)
+}
+
+/// The bytes of `values`, each rounded to the nearest F32, F16 or BF16.
+pub fn narrow(dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
+    let bytes = float_formats!(dispatch!(dtype, T => narrow_to::<T>(values)));
+    bytes.ok_or_else(|| unsupported("round to", dtype, &FLOATS))?
+}
+
+fn narrow_to<T: Float>(values: &[f32]) -> Result<Vec<u8>> {
+    let mut bytes = host_buffer(values.len() * T::BYTES)?;
+    for (&value, bytes) in values.iter().zip(bytes.chunks_exact_mut(T::BYTES)) {
+        bytes.copy_from_slice(bytes_of(&T::from_f32(value)));
+    }
     Ok(bytes)
 }
 

@@ -21,7 +21,7 @@ use crate::{Device, Error, Result};
 /// As many dimensions as ggml has.
 const MAX_RANK: usize = 4;
 
-type Extents = SmallVec<[usize; MAX_RANK]>;
+pub(crate) type Extents = SmallVec<[usize; MAX_RANK]>;
 
 /// An array of up to four dimensions on a [`Device`], in ggml's bytes.
 ///

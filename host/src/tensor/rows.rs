@@ -46,7 +46,8 @@ impl Rows {
         )
     }
 
-    fn window(&self, offset: usize, count: usize, columns: usize) -> Self {
+    /// `count` rows of `columns` values, from byte `offset` on.
+    pub fn window(&self, offset: usize, count: usize, columns: usize) -> Self {
         let mut window = Self { count, columns, ..self.clone() };
         let bytes =
             if window.is_empty() { 0 } else { (count - 1) * self.stride + window.row_bytes() };

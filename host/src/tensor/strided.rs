@@ -30,6 +30,14 @@ impl Strided {
         self.shape[3] <= self.dtype.block_values() || self.strides[3] == self.dtype.block_bytes()
     }
 
+    /// Whether both have each value in the same place, so that an op can work in place.
+    pub fn is_same_view(&self, other: &Self) -> bool {
+        let same_step = |d: usize| self.shape[d] == 1 || self.strides[d] == other.strides[d];
+        (self.region.address(), self.dtype, self.shape)
+            == (other.region.address(), other.dtype, other.shape)
+            && (0..MAX_RANK).all(same_step)
+    }
+
     /// All its rows as one matrix, if they are packed and evenly spaced.
     pub fn as_rows(&self) -> Option<Rows> {
         let (region, dtype, columns) = (self.region.clone(), self.dtype, self.shape[3]);
@@ -43,6 +51,14 @@ impl Strided {
             rows.count *= self.shape[d];
         }
         (is_even || self.is_empty()).then_some(rows)
+    }
+
+    /// The matrix at `index` in the first two dimensions. Its rows must be packed.
+    pub fn matrix(&self, index: [usize; 2]) -> Rows {
+        let [_, _, count, columns] = self.shape;
+        let stride = if count > 1 { self.strides[2] } else { self.row_bytes() };
+        let rows = Rows { region: self.region.clone(), dtype: self.dtype, count, columns, stride };
+        rows.window(index[0] * self.strides[0] + index[1] * self.strides[1], count, columns)
     }
 
     /// Its blocks back to back, given the bytes of `region`.

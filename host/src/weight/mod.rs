@@ -1,54 +1,69 @@
 //! The matrices that activations are multiplied with.
 
+mod format;
+mod marlin;
 mod range;
+mod resident;
 mod tiling;
 
 use std::fmt;
 
 use compat::DType;
 use compat::gguf::TensorView;
+pub use format::WeightFormat;
 use kernels::tensor::CHUNK;
+pub(crate) use resident::Resident;
 use tiling::Direction;
 
 use crate::error::ensure;
 use crate::formats::require;
-use crate::tensor::Rows;
-use crate::{Device, Result, Tensor, WEIGHT_TYPES, host_buffer};
+use crate::tensor::{Extents, Rows};
+use crate::{Device, Error, Result, Tensor, WEIGHT_TYPES, host_buffer};
 
 /// How much is repacked at a time, which bounds the host memory that an upload needs.
 const STAGING_BYTES: usize = 16 << 20;
 
-/// A matrix of `rows` outputs by `columns` inputs on a [`Device`], ready for
-/// [`matmul`](Device::matmul). Clones share its memory.
+/// A matrix of `rows` outputs by `columns` inputs on a [`Device`], or a batch of such matrices, ready
+/// for [`matmul`](Device::matmul). Clones share its memory.
 #[derive(Clone)]
 pub struct Weight {
     tensor: Tensor,
-    /// These first rows are in the tiled order. The rest are in ggml's.
-    tiled_rows: usize,
-    /// Whether a tiled row may hold a quantized value that is too large for an f16.
-    exceeds_f16: bool,
+    shape: Extents,
+    storage: Storage,
+}
+
+#[derive(Clone)]
+enum Storage {
+    Ggml {
+        /// Whether whole groups of rows are in the tiled order. Any rows after them are in ggml's, and in a
+        /// batch there are none.
+        is_tiled: bool,
+        /// Whether a tiled row may hold a quantized value that is too large for an f16.
+        exceeds_f16: bool,
+    },
+    Marlin(Resident),
+    /// Marlin's format on the `cpu` device, which holds it as f32s.
+    Dequantized,
 }
 
 impl Device {
-    /// Uploads a matrix, and repacks it into the order that kernels read fastest.
+    /// Uploads a matrix `[N, K]` or a batch of them, and repacks it into the order that kernels read fastest.
     ///
     /// It takes exactly as many bytes as in the file. For bytes that come from elsewhere, make the
     /// view with [`TensorView::new`].
     pub fn upload_weight(&self, source: TensorView<'_>) -> Result<Weight> {
         let dtype = source.dtype();
-        check_matrix(dtype, source.shape())?;
-        let mut weight = Weight {
-            tensor: self.zeros(dtype, source.shape())?,
-            tiled_rows: 0,
-            exceeds_f16: false,
-        };
-        if tiling::applies(dtype, weight.columns()) && !self.is_reference() {
-            weight.tiled_rows = weight.rows() - weight.rows() % tiling::ROWS;
+        check_matrices(dtype, source.shape())?;
+        let mut weight = Weight::raw(self.zeros(dtype, source.shape())?)?;
+        let has_groups = weight.rows() >= tiling::ROWS
+            && (!weight.is_batch() || weight.rows().is_multiple_of(tiling::ROWS));
+        if has_groups && tiling::applies(dtype, weight.columns()) && !self.is_reference() {
+            let exceeds_f16 = range::may_exceed_f16(dtype, source.data());
+            weight.storage = Storage::Ggml { is_tiled: true, exceeds_f16 };
         }
 
         let [tiled, raw] = weight.parts(self)?;
         let (for_tiles, rest) = source.data().split_at(tiled.region.len());
-        weight.exceeds_f16 = range::may_exceed_f16(dtype, for_tiles);
         let chunk_bytes = STAGING_BYTES.next_multiple_of((tiling::ROWS * tiled.stride).max(1));
         let mut staging = host_buffer(chunk_bytes.min(for_tiles.len()))?;
         for (index, chunk) in for_tiles.chunks(chunk_bytes).enumerate() {
@@ -62,80 +77,139 @@ impl Device {
 }
 
 impl Weight {
-    /// Uses a matrix that is on the device already, in place and in ggml's own order.
+    /// Uses a matrix or a batch that is on the device already, in place and in ggml's own order.
     ///
     /// Later writes to the tensor change the weight. It can't use tensor cores, and other kernels are
     /// somewhat slower on it than on what [`Device::upload_weight`] makes.
     pub fn raw(tensor: Tensor) -> Result<Self> {
-        check_matrix(tensor.dtype(), tensor.shape())?;
-        Ok(Self { tensor, tiled_rows: 0, exceeds_f16: false })
+        check_matrices(tensor.dtype(), tensor.shape())?;
+        let storage = Storage::Ggml { is_tiled: false, exceeds_f16: false };
+        Ok(Self { shape: tensor.shape().into(), tensor, storage })
     }
 
-    /// The type of its values.
-    pub fn dtype(&self) -> DType {
-        self.tensor.dtype()
+    /// What it is made of.
+    pub fn format(&self) -> WeightFormat {
+        match self.storage {
+            Storage::Ggml { .. } => self.tensor.dtype().into(),
+            Storage::Marlin(_) | Storage::Dequantized => WeightFormat::Marlin,
+        }
+    }
+
+    /// `[N, K]`, after the one or two dimensions of a batch.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
     }
 
     /// N: the outputs that it gives for each token.
     pub fn rows(&self) -> usize {
-        self.tensor.shape()[0]
+        self.shape[self.shape.len() - 2]
     }
 
     /// K: the values that it takes from each token.
     pub fn columns(&self) -> usize {
-        self.tensor.shape()[1]
+        self.shape[self.shape.len() - 1]
     }
 
-    /// Its bytes in ggml's order, exactly as they were uploaded.
+    /// Its bytes in ggml's order, exactly as they were uploaded. Marlin's format has none such.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = self.tensor.to_bytes()?;
-        if self.tiled_rows > 0 {
-            let row_bytes = bytes.len() / self.rows();
-            let chunk_bytes = STAGING_BYTES.next_multiple_of(tiling::ROWS * row_bytes);
-            for chunk in bytes[..self.tiled_rows * row_bytes].chunks_mut(chunk_bytes) {
-                let tiled = chunk.to_vec();
-                tiling::convert(Direction::Untile, self.dtype(), row_bytes, &tiled, chunk);
+        let (dtype, mut bytes) = (self.ggml_type()?, self.tensor.to_bytes()?);
+        if self.is_tiled() {
+            let [tiled, _] = self.parts(self.tensor.device())?;
+            let chunk_bytes = STAGING_BYTES.next_multiple_of(tiling::ROWS * tiled.row_bytes());
+            for chunk in bytes[..tiled.region.len()].chunks_mut(chunk_bytes) {
+                tiling::convert(Direction::Untile, dtype, tiled.stride, &chunk.to_vec(), chunk);
             }
         }
         Ok(bytes)
     }
 
+    /// Its type, for what can't be done with Marlin's format.
+    pub(crate) fn ggml_type(&self) -> Result<DType> {
+        match self.format() {
+            WeightFormat::Ggml(dtype) => Ok(dtype),
+            format => Err(Error::Unsupported(format!(
+                "a weight in {format}'s format can only be multiplied"
+            ))),
+        }
+    }
+
+    /// Whether any of it is tiled or interleaved.
+    pub(crate) fn is_tiled(&self) -> bool {
+        match &self.storage {
+            Storage::Ggml { is_tiled, .. } => *is_tiled,
+            Storage::Marlin(resident) => resident.is_tiled,
+            Storage::Dequantized => false,
+        }
+    }
+
+    pub(crate) fn is_batch(&self) -> bool {
+        self.shape.iter().rev().skip(2).any(|&extent| extent != 1)
+    }
+
     /// What keeps tensor cores from multiplying it, if anything.
     pub(crate) fn why_not_on_tensor_cores(&self) -> Option<&'static str> {
-        if self.tiled_rows == 0 || !self.columns().is_multiple_of(CHUNK as usize) {
+        let Storage::Ggml { is_tiled, exceeds_f16 } = self.storage else { return None };
+        if !is_tiled || !self.columns().is_multiple_of(CHUNK as usize) {
             Some(
                 "tensor cores need a matrix from `upload_weight`, with 16 rows or more of a multiple of 64 values",
             )
         } else {
-            self.exceeds_f16
+            exceeds_f16
                 .then_some("its scales allow values past 65504, which tensor cores can't hold")
         }
     }
 
-    /// The tiled rows and the raw ones, for an op of `device`.
+    /// What holds its bytes.
+    pub(crate) fn tensor(&self) -> &Tensor {
+        &self.tensor
+    }
+
+    /// The tiled rows and the raw ones of all its matrices together, for an op of `device`.
     pub(crate) fn parts(&self, device: &Device) -> Result<[Rows; 2]> {
-        let rows = self.tensor.rows(device, "the weight")?;
-        Ok([
-            rows.some_rows(0, self.tiled_rows),
-            rows.some_rows(self.tiled_rows, rows.count - self.tiled_rows),
-        ])
+        self.ggml_type()?;
+        Ok(self.split(&self.tensor.rows(device, "the weight")?))
+    }
+
+    /// The pieces of the matrix at `index` in the batch, each with the number of its first row.
+    pub(crate) fn pieces(&self, index: [usize; 2]) -> Vec<(usize, Resident)> {
+        if let Storage::Marlin(resident) = &self.storage {
+            return vec![(0, resident.clone())];
+        }
+        let [tiled, raw] = self.split(&self.tensor.layout().matrix(index));
+        vec![(tiled.count, Resident::ggml(raw, false)), (0, Resident::ggml(tiled, true))]
+    }
+
+    fn split(&self, rows: &Rows) -> [Rows; 2] {
+        let raw_rows = if self.is_tiled() { self.rows() % tiling::ROWS } else { rows.count };
+        let tiled_rows = rows.count - raw_rows;
+        [rows.some_rows(0, tiled_rows), rows.some_rows(tiled_rows, raw_rows)]
     }
 }
 
-fn check_matrix(dtype: DType, shape: &[usize]) -> Result<()> {
+fn check_matrices(dtype: DType, shape: &[usize]) -> Result<()> {
     ensure!(
-        shape.len() == 2,
+        shape.len() >= 2,
         Shape,
-        "a weight must be a matrix [N, K], but its shape is {shape:?}"
+        "a weight must be a matrix [N, K] or a batch of them, but its shape is {shape:?}"
     );
     require("multiply with weights in", dtype, WEIGHT_TYPES)
 }
 
+/// Kernels count rows, tokens and columns in 32 bits, with room for a tile to hang over the edge.
+pub(crate) fn check_extent(extent: usize) -> Result<()> {
+    const MOST: usize = i32::MAX as usize;
+    ensure!(extent <= MOST, Shape, "M, N and K can be at most {MOST}, but one is {extent}");
+    Ok(())
+}
+
 impl fmt::Debug for Weight {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Weight")
-            .field("tensor", &self.tensor)
-            .field("repacked", &(self.tiled_rows > 0))
-            .finish()
+        let (format, shape, device) =
+            (self.format(), self.shape(), self.tensor.device().info().spec);
+        write!(
+            f,
+            "Weight({format} {shape:?} on {device}, {})",
+            if self.is_tiled() { "repacked" } else { "raw" }
+        )
     }
 }

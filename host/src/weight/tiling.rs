@@ -1,8 +1,9 @@
 //! Converting between ggml's order and the [tiled](kernels::layout::Tiled) one.
 
 use compat::DType;
-use kernels::format::{Format, SLICE};
+use kernels::format::Format;
 use kernels::layout::{FLOAT_FIELD, GROUP_ROWS};
+use kernels::tensor::CHUNK;
 use kernels::weight_formats;
 use rayon::prelude::*;
 
@@ -18,7 +19,10 @@ pub enum Direction {
 
 /// Whether matrices of this type and width have a tiled form.
 pub fn applies(dtype: DType, columns: usize) -> bool {
-    dtype != DType::F32 && columns > 0 && columns.is_multiple_of(SLICE as usize)
+    // Only tensor cores gain from tiled floats, and they take whole chunks.
+    let pays =
+        dtype.is_quantized() || dtype != DType::F32 && columns.is_multiple_of(CHUNK as usize);
+    pays && columns > 0
 }
 
 /// Converts whole groups of rows, of `row_bytes` each.

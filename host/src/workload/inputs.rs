@@ -2,8 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use bytemuck::cast_slice;
-use compat::{DType, Float, bf16, gguf};
+use compat::{DType, gguf};
 use fastrand::Rng;
 use rayon::prelude::*;
 
@@ -44,14 +43,10 @@ pub fn real_weights(dtype: DType, shape: [usize; 2], seed: u64) -> Result<Vec<u8
 }
 
 fn sample_bytes(dtype: DType) -> Result<Vec<u8>> {
-    fn narrowed<T: Float>(values: &[f32]) -> Vec<u8> {
-        cast_slice(&values.iter().map(|&value| T::from_f32(value)).collect::<Vec<_>>()).to_vec()
-    }
     let sample = gguf::sample();
     let floats = || reference::dequantize(DType::F16, sample.tensor("f16")?.data());
     Ok(match dtype {
-        DType::F32 => narrowed::<f32>(&floats()?),
-        DType::BF16 => narrowed::<bf16>(&floats()?),
+        DType::F32 | DType::BF16 => reference::narrow(dtype, &floats()?)?,
         _ => sample.tensor(&dtype.name().to_lowercase())?.data().to_vec(),
     })
 }

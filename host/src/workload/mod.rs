@@ -4,8 +4,10 @@
 
 mod inputs;
 mod judge;
+mod source;
 mod timing;
 
 pub use inputs::{gaussian, real_weights};
 pub use judge::{Judge, MATMUL_MAX_ERROR, MATMUL_NMSE, MatmulError};
+pub use source::{Marlin128, Source, download, poisoned_output, upload_as};
 pub use timing::{Rotation, median_time};

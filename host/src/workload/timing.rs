@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use compat::DType;
+use super::{download, poisoned_output};
 
 use crate::{Device, MatmulOptions, Result, Tensor, Weight};
 
@@ -47,8 +47,7 @@ impl Rotation {
         copies: &[Weight],
         options: &MatmulOptions,
     ) -> Result<(Duration, Vec<f32>)> {
-        let mut y = device.zeros(DType::F32, &[x.shape()[0], copies[0].rows()])?;
-        y.write(&vec![f32::NAN; y.shape().iter().product()])?;
+        let mut y = poisoned_output(x, copies[0].rows())?;
         let graph = device.capture(|device| {
             copies
                 .iter()
@@ -56,6 +55,6 @@ impl Rotation {
                 .take(self.calls)
                 .try_for_each(|w| device.matmul_with(x, w, &mut y, options))
         })?;
-        Ok((median_time(|| graph.time())? / self.calls as u32, y.to_vec()?))
+        Ok((median_time(|| graph.time())? / self.calls as u32, download(&y)?))
     }
 }

@@ -7,7 +7,7 @@
 #[macro_export]
 macro_rules! format_list {
     ($callback:ident!($($rest:tt)*), $($label:ident: $block:ident),*) => {
-        $callback! { [$($label: $crate::compat::$block),*] $($rest)* }
+        $callback! { [$($label: $crate::listed::$block),*] $($rest)* }
     };
 }
 
@@ -31,11 +31,29 @@ macro_rules! decodable_formats {
     };
 }
 
+/// Marlin's format, with each size of group.
+#[macro_export]
+macro_rules! marlin_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::format_list! { $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128 }
+    };
+}
+
+/// The formats that are decoded for tensor cores, and any others that follow the callback.
+#[macro_export]
+macro_rules! decoded_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::weight_formats! {
+            $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128 $($others)*
+        }
+    };
+}
+
 /// The formats that tensor cores multiply.
 #[macro_export]
 macro_rules! tensor_formats {
     ($callback:ident!$rest:tt) => {
-        $crate::weight_formats! { $callback!$rest, f16: f16, bf16: bf16 }
+        $crate::decoded_formats! { $callback!$rest, f16: f16, bf16: bf16 }
     };
 }
 
@@ -55,6 +73,6 @@ macro_rules! encodable_formats {
 #[macro_export]
 macro_rules! float_formats {
     ($callback:ident!($($rest:tt)*)) => {
-        $callback! { [f32: f32, f16: $crate::compat::f16, bf16: $crate::compat::bf16] $($rest)* }
+        $callback! { [f32: f32, f16: $crate::listed::f16, bf16: $crate::listed::bf16] $($rest)* }
     };
 }

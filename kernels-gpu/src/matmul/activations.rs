@@ -5,11 +5,11 @@
 
 use core::array::from_fn;
 
-use compat::{Block, BlockQ8_1, f16};
+use compat::{Block, BlockQ8_1, DType, f16};
 use simt::{Global, byte_perm, fma, warp};
 
 use crate::format::Float;
-use crate::problem::{ActivationKind, Problem};
+use crate::problem::Problem;
 
 /// The values in an octet.
 pub const OCTET: u32 = 8;
@@ -24,23 +24,21 @@ pub struct Octet {
 
 /// Loads the octet at `column` of each of `tokens`. The whole warp must call it.
 ///
-/// Past the end of a token the values are zeros. Past the last token they are of no account.
+/// Tokens of floats must be aligned to 16 bytes. Past the end of a token the values are zeros, and past
+/// the last token they are of no account.
 pub fn load_octets<const N: usize>(
     x: Global<u8>,
     problem: Problem,
     tokens: [u32; N],
     column: u32,
 ) -> [Octet; N] {
-    let rows = tokens.map(|token| problem.token::<u8>(x, token.min(problem.m - 1)));
+    let tokens = tokens.map(|token| token.min(problem.m - 1));
     let inside = column < problem.k;
     let column = if inside { column } else { 0 };
-    let floats = rows.map(|row| row.cast::<f32>().offset(column));
-    let octets = if problem.x_kind == ActivationKind::Q8_1 {
-        rows.map(|row| from_q8_1(row.cast(), column))
-    } else if problem.x_kind == ActivationKind::F32 {
-        floats.map(|values| values.load_vector(0_u32)).map(quantize)
+    let octets = if problem.x_kind.is(DType::Q8_1) {
+        tokens.map(|token| from_q8_1(problem.token(x, token), column))
     } else {
-        floats.map(|values| values.cast().load(0_u32)).map(quantize)
+        problem.load_floats(x, |i| (tokens[i], column)).map(quantize)
     };
     octets.map(|octet| Octet { scale: if inside { octet.scale } else { 0.0 }, ..octet })
 }

@@ -4,33 +4,33 @@
 //! every warp always has a whole patch of weights on its way, from before the previous kernel has
 //! ended until the last one.
 //!
-//! A *patch* is a group of 16 rows by a span of 256 columns. Blocks deal out the groups, and a block's
-//! warps deal out the spans. So a warp meets the same 256 activations in patch after patch: it
-//! quantizes them itself, keeps them in registers, and needs no barrier until the end.
+//! A warp [meets the same 256 activations](crate::patch) in patch after patch: it quantizes them itself,
+//! keeps them in registers, and needs no barrier until the end. Its lanes share a patch like this:
 //!
 //! ```text
-//!            span 0   span 1  ..  span 16          one patch:   slice 0    slice 1  ..  slice 7
-//! group 0    warp 0   warp 1      warp 0   block 0    row 0     lane 0     lane 4       lane 28
-//! group 1    warp 0   warp 1      warp 0   block 1    row 1     lane 1     lane 5       lane 29
-//!   ..                                                  ..
-//! group 132  warp 0   warp 1      warp 0   block 0    row 4     lane 0     lane 4       lane 28
+//!          slice 0   slice 1  ..  slice 7
+//! row 0    lane 0    lane 4       lane 28
+//! row 1    lane 1    lane 5       lane 29
+//!   ..
+//! row 4    lane 0    lane 4       lane 28
 //! ```
 
 use core::array::from_fn;
 
-use simt::{Global, GlobalMut, Shared, dynamic_shared, grid, kernel, thread, warp};
+use simt::{Global, Shared, dynamic_shared, grid, kernel, thread, warp};
 
 use super::activations::{OCTET, load_octets};
 use super::dot::{ActivationRun, add_dot, sum_of};
 use crate::format::{Format, SLICE, SPAN, SPAN_SLICES, unpack};
 use crate::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
+use crate::output::Output;
+use crate::patch::{MAX_WARPS, Patch, Walk};
 use crate::problem::Problem;
 
 /// The lanes that share a slice of the activations.
 const ROW_LANES: u32 = warp::SIZE / SPAN_SLICES;
 /// The rows of a patch that one lane multiplies.
 const LANE_ROWS: usize = (GROUP_ROWS / ROW_LANES) as usize;
-const MAX_WARPS: u32 = 16;
 
 /// The most warps whose tokens and patches all fit in a multiprocessor's registers.
 const fn max_warps<F: Format>(tokens: usize) -> u32 {
@@ -56,7 +56,7 @@ const fn blocks_at_once(packed_bytes: usize, tokens: usize) -> u32 {
 pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(
     x: Global<u8>,
     w: Global<u8>,
-    y: GlobalMut<f32>,
+    y: Output,
     problem: Problem,
 ) {
     grid::allow_next();
@@ -82,7 +82,7 @@ pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(
     }
 
     thread::sync_threads();
-    partials.store_totals(y, problem, first_token);
+    partials.store_totals(y, first_token);
 }
 // ANCHOR_END: kernel
 
@@ -94,44 +94,6 @@ fn own_slice() -> u32 {
 /// The `i`th row of a group that this lane owns.
 fn own_row(i: u32) -> u32 {
     i * ROW_LANES + thread::thread_idx_x() % ROW_LANES
-}
-
-#[derive(Clone, Copy)]
-struct Patch {
-    group: u32,
-    span: u32,
-}
-
-/// The order in which a warp visits its patches: down all its block's groups, then on to its next span.
-#[derive(Clone, Copy)]
-struct Walk {
-    groups: u32,
-    own_groups: u32,
-    spans: u32,
-    warps: u32,
-}
-
-impl Walk {
-    fn new(problem: Problem) -> Self {
-        let groups = problem.n.div_ceil(GROUP_ROWS);
-        Self {
-            groups,
-            own_groups: (groups - thread::block_idx_x()).div_ceil(thread::grid_dim_x()),
-            spans: problem.k.div_ceil(SPAN),
-            warps: thread::block_dim_x() / warp::SIZE,
-        }
-    }
-
-    fn first(self) -> Patch {
-        Patch { group: thread::block_idx_x(), span: warp::warp_id() }
-    }
-
-    fn after(self, Patch { group, span }: Patch) -> Patch {
-        match group + thread::grid_dim_x() {
-            group if group < self.groups => Patch { group, span },
-            _ => Patch { group: thread::block_idx_x(), span: span + self.warps },
-        }
-    }
 }
 
 /// The slice of each row that this lane takes from `patch`. Past the end of the rows any slice will
@@ -241,16 +203,16 @@ impl<const TOKENS: usize> Partials<TOKENS> {
     }
 
     /// Adds up the warps' shares, always in the same order, and writes the outputs.
-    fn store_totals(self, y: GlobalMut<f32>, problem: Problem, first_token: u32) {
+    fn store_totals(self, y: Output, first_token: u32) {
         let mut output = thread::thread_idx_x();
         while output < self.outputs {
             let share = |warp: u32| {
                 if warp < self.warps { self.sums.load(warp * self.outputs + output) } else { 0.0 }
             };
             let (line, row) = (output / GROUP_ROWS, output % GROUP_ROWS);
-            let group = thread::block_idx_x() + line / TOKENS as u32 * thread::grid_dim_x();
+            let (slot, token) = (line / TOKENS as u32, line % TOKENS as u32);
             let total = (0..MAX_WARPS).map(share).sum();
-            problem.store(y, first_token + line % TOKENS as u32, group * GROUP_ROWS + row, total);
+            y.store(first_token + token, Walk::first_row(slot) + row, total);
             output += thread::block_dim_x();
         }
     }

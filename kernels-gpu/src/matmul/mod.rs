@@ -6,9 +6,13 @@
 //! | [`gemv_dp4a`] | quantized | Few tokens: read each weight once, at the speed of memory. |
 //! | [`gemm_dp4a`] | quantized | Many tokens: reuse tiles of both operands from shared memory. |
 //! | [`float`] | f32, f16, bf16 | A warp per row. |
+//!
+//! Where a kernel needs it, [`arrange`] comes before and [`finish`] after.
 
 mod activations;
+pub mod arrange;
 mod dot;
+pub mod finish;
 pub mod float;
 pub mod gemm_dp4a;
 pub mod gemv_dp4a;

@@ -1,22 +1,48 @@
 //! From a group's weights in shared memory to the A operands of a tensor core.
 //!
-//! Of each run of 16 codes, lane `4·g + t` takes word `t` in rows `g` and `g + 8`. That gives it values
+//! Of each run of 16 codes in a ggml block, lane `4·g + t` takes word `t` in rows `g` and `g + 8`. That gives it values
 //! `4t..4t + 4`, where the hardware expects `2t`, `2t + 1`, `2t + 8` and `2t + 9`. A dot product doesn't
 //! care about order, so no weight is moved: the activations are [packed](super::pack) to match instead.
 
 use core::array::from_fn;
 
-use compat::{Block, bf16, f16};
+use compat::{DType, bf16, f16};
 use simt::tensor::{Element, Fragment, FragmentA};
 use simt::{Global, Half2, Shared, lop3, warp};
 
 use super::CHUNK;
-use crate::format::{Fields, Format, MASK_THEN_FLIP, Run};
+use crate::format::{Fields, Format, MASK_THEN_FLIP, Run, SLICE, Scale};
 use crate::layout::GROUP_ROWS;
+use crate::marlin::{self, Group, Interleaved};
 use crate::problem::Problem;
 
+/// A format of weights, as the host names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// One of ggml's types.
+    Ggml(DType),
+    /// Marlin's format, with this many weights in a group.
+    Marlin(u32),
+}
+
+impl Encoding {
+    /// The values and the bytes of a block of one row.
+    #[inline]
+    pub const fn block(self) -> (u32, u32) {
+        match self {
+            Self::Ggml(dtype) => (dtype.block_values() as u32, dtype.block_bytes() as u32),
+            Self::Marlin(group) => (
+                marlin::BLOCK,
+                marlin::BLOCK / 2 + marlin::BLOCK / group * size_of::<Group>() as u32,
+            ),
+        }
+    }
+}
+
 /// A format that tensor cores can multiply.
-pub trait Decoder: Block {
+pub trait Decoder: Copy + 'static {
+    /// Which one it is.
+    const ENCODING: Encoding;
     /// What it is decoded to.
     type Operand: Element;
     /// The values along K that come into shared memory at a time: whole blocks, and whole chunks.
@@ -25,7 +51,9 @@ pub trait Decoder: Block {
     const EVENS_FIRST: bool;
 
     /// Which runs of a row the fragments of its slice `slice` hold.
-    fn fragment_runs(slice: u32) -> [u32; 2];
+    fn fragment_runs(slice: u32) -> [u32; 2] {
+        [2 * slice, 2 * slice + 1]
+    }
 
     /// The two runs of slice `slice`, of a step of one group that starts at `step`.
     fn fragments(step: Shared<u8>, slice: u32) -> [FragmentA<Self::Operand>; 2];
@@ -33,12 +61,17 @@ pub trait Decoder: Block {
 
 /// The bytes of `values` columns of one group.
 pub const fn group_bytes<D: Decoder>(values: u32) -> u32 {
-    values / D::VALUES as u32 * D::BYTES as u32 * GROUP_ROWS
+    let (block_values, block_bytes) = const { D::ENCODING.block() };
+    values / block_values * block_bytes * GROUP_ROWS
 }
 
 /// The values in step `step` of a row: fewer than `D::STEP` only in the last.
 pub fn step_values<D: Decoder>(problem: Problem, step: u32) -> u32 {
-    if D::STEP == D::VALUES as u32 { D::STEP } else { D::STEP.min(problem.k - step * D::STEP) }
+    if D::STEP == const { D::ENCODING.block().0 } {
+        D::STEP
+    } else {
+        D::STEP.min(problem.k - step * D::STEP)
+    }
 }
 
 /// Where step `step` of `group` starts. Past the last group any will do, since its results are dropped.
@@ -48,7 +81,7 @@ pub fn step_source<D: Decoder>(
     group: u32,
     step: u32,
 ) -> Global<u8> {
-    let row = (group * GROUP_ROWS).min(problem.n - GROUP_ROWS) as usize;
+    let row = (group.min((problem.n - 1) / GROUP_ROWS) * GROUP_ROWS) as usize;
     w.offset(row * problem.w_stride as usize + step as usize * group_bytes::<D>(D::STEP) as usize)
 }
 
@@ -59,6 +92,7 @@ pub fn decode_chunk<D: Decoder>(step: Shared<u8>, chunk: u32) -> [FragmentA<D::O
 }
 
 impl<F: Format> Decoder for F {
+    const ENCODING: Encoding = Encoding::Ggml(F::DTYPE);
     type Operand = f16;
     const STEP: u32 = if F::SLICES == 1 { 128 } else { F::VALUES as u32 };
     const EVENS_FIRST: bool = true;
@@ -82,21 +116,28 @@ impl<F: Format> Decoder for F {
 }
 
 /// The even and the odd values of a word of codes, which start at bit `shift` of their bytes.
-///
-/// One `lop3` puts two codes in the low bits of 1024, which [converts](crate::format::Scale) them. An
-/// exact `fma` then takes away the 1024, the shift and the format's zero, and a second one scales.
 fn to_halves<F: Format>(
     Run { codes: [codes], scale, min }: Run<1, Half2>,
     shift: u32,
 ) -> [Half2; 2] {
-    // Flipping a signed byte's top bit adds 128 to it.
-    let flip = if F::BITS == 8 { 128.0 } else { 0.0 };
-    let (mask, unit) = ((((1 << F::BITS) - 1) << shift) * 0x0001_0001, 1.0 / (1 << shift) as f32);
-    [codes, codes >> 8].map(|codes| {
-        let biased = Half2(lop3::<MASK_THEN_FLIP>(codes, mask, Half2::splat(1024.0 + flip).0));
-        let exact =
-            biased.fma(Half2::splat(unit), Half2::splat(-(1024.0 + flip) * unit - F::ZERO as f32));
-        exact.fma(scale, min)
+    let excess = Half2::splat(-base(F::BITS) / (1 << shift) as f32 - F::ZERO as f32);
+    exact_halves(codes, F::BITS, shift, excess).map(|code| code.fma(scale, min))
+}
+
+/// The f16 that a code of zero becomes. Codes of 8 bits are signed: flipping the top bit adds 128.
+fn base(bits: u32) -> f32 {
+    if bits == 8 { 1024.0 + 128.0 } else { 1024.0 }
+}
+
+/// The codes in the even and in the odd bytes of `word`, less their zero.
+///
+/// One `lop3` puts two codes in the low bits of 1024, which [converts](crate::format::Scale) them. An
+/// exact `fma` then undoes the shift, and adds `excess` to take away the [`base`] and the zero.
+fn exact_halves(word: u32, bits: u32, shift: u32, excess: Half2) -> [Half2; 2] {
+    let (mask, unit) = ((((1 << bits) - 1) << shift) * 0x0001_0001, 1.0 / (1 << shift) as f32);
+    [word, word >> 8].map(|codes| {
+        Half2(lop3::<MASK_THEN_FLIP>(codes, mask, Half2::splat(base(bits)).0))
+            .fma(Half2::splat(unit), excess)
     })
 }
 
@@ -137,17 +178,44 @@ impl Fields<1> for LaneFields {
     }
 }
 
+// ANCHOR: marlin
+/// Each word is a fragment already, and one 16-byte load brings those of a whole chunk.
+impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
+    const ENCODING: Encoding = Encoding::Marlin(GROUP);
+    type Operand = f16;
+    const STEP: u32 = marlin::BLOCK;
+    const EVENS_FIRST: bool = false;
+
+    fn fragments(step: Shared<u8>, slice: u32) -> [FragmentA<f16>; 2] {
+        let (block, column) = (slice * SLICE / marlin::BLOCK, slice * SLICE % marlin::BLOCK);
+        let tile = step.offset(block * group_bytes::<Self>(marlin::BLOCK)).cast::<u32>();
+        let words: [u32; 4] =
+            tile.offset(4 * warp::lane_id()).load_vector(column / CHUNK * 4 * warp::SIZE);
+        let groups = tile.cast::<Group>().offset(warp::lane_id() / 4 * 2);
+        let groups: [Group; 2] =
+            groups.load_vector(marlin::TILE_WORDS + column / GROUP * GROUP_ROWS);
+        from_fn(|run| {
+            let word = words[2 * (slice as usize % 2) + run];
+            // The upper row has the low nibble of each byte, and the lower row the high one.
+            let [upper, lower] = [0, 1].map(|row| {
+                let (Group { scale, zero }, shift) = (groups[row], 4 * row as u32);
+                let excess = Half2::splat(-1024.0 / (1 << shift) as f32) - Half2::stored(zero);
+                exact_halves(word, 4, shift, excess).map(|code| code * Half2::stored(scale))
+            });
+            Fragment::new([upper[0].0, lower[0].0, upper[1].0, lower[1].0])
+        })
+    }
+}
+// ANCHOR_END: marlin
+
 /// Tiled floats need no decoding: 16 rows of two fields are the four matrices of one `ldmatrix`.
 macro_rules! float_decoder {
     ($($float:ty),*) => {$(
         impl Decoder for $float {
+            const ENCODING: Encoding = Encoding::Ggml(<Self as compat::Block>::DTYPE);
             type Operand = Self;
             const STEP: u32 = CHUNK;
             const EVENS_FIRST: bool = false;
-
-            fn fragment_runs(slice: u32) -> [u32; 2] {
-                [2 * slice, 2 * slice + 1]
-            }
 
             fn fragments(step: Shared<u8>, slice: u32) -> [FragmentA<Self>; 2] {
                 let rows = step.cast::<[u32; 4]>().offset(warp::lane_id());

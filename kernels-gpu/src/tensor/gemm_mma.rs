@@ -4,14 +4,17 @@
 //! The idea is to *compute one step while the next few are on their way*: shared memory has up to six
 //! stages, each with a step of the weights as they are stored, and of the packed activations.
 
-use simt::tensor::{SwizzledTile, TILE_ROW_BYTES};
+use core::marker::PhantomData;
+
+use simt::tensor::{Accumulator, SwizzledTile};
 use simt::{
     Global, GlobalMut, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp,
 };
 
 use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
 use super::output::Outputs;
-use super::{CHUNK, OCTET, Schedule, pack};
+use super::{CHUNK, OCTET, Schedule, chunk_bytes, copy, multiply_chunk, pack};
+use crate::output::Output;
 use crate::problem::Problem;
 
 /// The groups of rows in a tile.
@@ -19,10 +22,6 @@ pub const GROUPS: u32 = 8;
 /// The threads of a block.
 pub const THREADS: u32 = GROUPS * warp::SIZE;
 const MOST_STAGES: u32 = 6;
-
-const fn chunk_bytes(octets: usize) -> u32 {
-    octets as u32 * OCTET * TILE_ROW_BYTES
-}
 
 const fn activation_bytes<D: Decoder>(octets: usize) -> u32 {
     D::STEP / CHUNK * chunk_bytes(octets)
@@ -60,12 +59,13 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
     x: Global<u8>,
     factors: Global<f32>,
     w: Global<u8>,
-    y: GlobalMut<f32>,
-    partials: GlobalMut<f32>,
+    y: Output,
+    partials: GlobalMut<Accumulator>,
     problem: Problem,
     schedule: Schedule,
 ) {
     grid::allow_next();
+    let schedule = schedule.of_band(thread::block_idx_y());
     let (group, ahead) = (warp::warp_id(), stages::<D>(OCTETS, tier()).max(2) - 1);
     for piece in schedule.pieces() {
         let x = x.offset(
@@ -91,7 +91,7 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
 
         let mut sums = [[0.0; 4]; OCTETS];
         for step in piece.steps.clone() {
-            wait_for_oldest(ahead);
+            copy::wait_for_oldest(ahead);
             // This also frees the previous step's stage, which the next copies go to.
             thread::sync_threads();
             copy_weights(step + ahead);
@@ -99,26 +99,18 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
             async_copy::commit();
             stage(step).multiply(&mut sums);
         }
-        Outputs { y, factors, problem, schedule, group }.store_piece(&piece, partials, &sums);
+        let outputs = Outputs { y, partials, schedule, tile: piece.tile, group };
+        outputs.store_piece(&sums, |octet| outputs.factors(factors, octet));
         thread::sync_threads();
     }
 }
 // ANCHOR_END: kernel
 
-fn wait_for_oldest(groups_under_way: u32) {
-    match groups_under_way {
-        1 => async_copy::wait::<0>(),
-        2 => async_copy::wait::<1>(),
-        3 => async_copy::wait::<2>(),
-        4 => async_copy::wait::<3>(),
-        _ => async_copy::wait::<4>(),
-    }
-}
-
 /// A step's place in shared memory, as one warp sees it.
 struct Stage<D, const OCTETS: usize> {
     activations: Shared<u8>,
-    weights: Shared<D>,
+    weights: Shared<u8>,
+    format: PhantomData<D>,
     step: u32,
     /// None past the end of the piece, so that copying there does nothing.
     values: u32,
@@ -128,12 +120,12 @@ impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
     fn of(step: u32, end: u32, group: u32, problem: Problem) -> Self {
         let activations = dynamic_shared::<u8>()
             .offset(step % stages::<D>(OCTETS, tier()) * stage_bytes::<D>(OCTETS));
-        let weights = activations
-            .offset(activation_bytes::<D>(OCTETS) + group * group_bytes::<D>(D::STEP))
-            .cast();
+        let weights =
+            activations.offset(activation_bytes::<D>(OCTETS) + group * group_bytes::<D>(D::STEP));
         Self {
             activations,
             weights,
+            format: PhantomData,
             step,
             values: if step < end { step_values::<D>(problem, step) } else { 0 },
         }
@@ -142,14 +134,14 @@ impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
     /// The warp copies its own group.
     fn copy_weights(&self, source: Global<u8>) {
         let bytes = [self.values, D::STEP].map(group_bytes::<D>);
-        copy(self.weights.cast(), source, bytes, warp::lane_id(), warp::SIZE);
+        copy::start(self.weights, source, bytes, warp::lane_id(), warp::SIZE);
     }
 
     /// The block copies them together.
     fn copy_activations(&self, tile: Global<u8>) {
         let source = tile.offset(self.step as usize * activation_bytes::<D>(OCTETS) as usize);
         let bytes = [self.values, D::STEP].map(|values| values / CHUNK * chunk_bytes(OCTETS));
-        copy(self.activations, source, bytes, thread::thread_idx_x(), THREADS);
+        copy::start(self.activations, source, bytes, thread::thread_idx_x(), THREADS);
     }
 
     fn multiply(&self, sums: &mut [[f32; 4]; OCTETS]) {
@@ -157,33 +149,10 @@ impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
             if chunk * CHUNK >= self.values {
                 break;
             }
-            let a = decode_chunk::<D>(self.weights.cast(), chunk);
+
             let tile =
                 SwizzledTile::new(self.activations.offset(chunk * chunk_bytes(OCTETS)).cast());
-            for half in 0..2 {
-                for octet in 0..OCTETS {
-                    let [first, second] = tile.load_b(octet as u32, half as u32);
-                    warp::mma(a[2 * half], first, &mut sums[octet]);
-                    warp::mma(a[2 * half + 1], second, &mut sums[octet]);
-                }
-            }
-        }
-    }
-}
-
-/// Starts the share of `member` of `members` threads in copying `bytes`, which are at most `most`.
-fn copy(
-    destination: Shared<u8>,
-    source: Global<u8>,
-    [bytes, most]: [u32; 2],
-    member: u32,
-    members: u32,
-) {
-    let (destination, source) = (destination.offset(16 * member), source.offset(16 * member));
-    for round in 0..most.div_ceil(16 * members) {
-        let offset = round * 16 * members;
-        if offset + 16 * member < bytes {
-            async_copy::start(destination.offset(offset), source.offset(offset));
+            multiply_chunk(decode_chunk::<D>(self.weights, chunk), tile, sums);
         }
     }
 }

@@ -15,15 +15,16 @@
 use core::ops::Range;
 
 use simt::pipeline::{Release, Ring};
-use simt::tensor::{Accumulator, SwizzledTile, TILE_ROW_BYTES};
+use simt::tensor::{Accumulator, SwizzledTile};
 use simt::{
     Global, GlobalMut, Tier, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup,
 };
 
 use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
 use super::output::Outputs;
-use super::schedule::Piece;
-use super::{CHUNK, OCTET, Schedule, pack};
+
+use super::{CHUNK, OCTET, Piece, Schedule, chunk_bytes, pack};
+use crate::output::Output;
 use crate::problem::Problem;
 
 /// The groups of rows in a tile, each with a consumer warp.
@@ -34,7 +35,7 @@ const MOST_STAGES: u32 = 8;
 
 /// The number and the size of a ring's stages.
 const fn activation_stages(octets: usize) -> (u32, u32) {
-    (if octets < 16 { MOST_STAGES } else { 5 }, octets as u32 * OCTET * TILE_ROW_BYTES)
+    (if octets <= 8 { MOST_STAGES } else { 5 }, chunk_bytes(octets))
 }
 
 /// The weights get all the memory that is left.
@@ -55,21 +56,22 @@ pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
 // ANCHOR: kernel
 /// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
 /// the kernel before.
-#[kernel(tier = Sm90a, max_threads = THREADS, D in crate::tensor_formats!, OCTETS in [2, 4, 8, 16])]
+#[kernel(tier = Sm90a, max_threads = THREADS, D in crate::tensor_formats!, OCTETS in [4, 8, 12, 16])]
 pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
     x: Global<u8>,
     factors: Global<f32>,
     w: Global<u8>,
-    y: GlobalMut<f32>,
-    partials: GlobalMut<f32>,
+    y: Output,
+    partials: GlobalMut<Accumulator>,
     problem: Problem,
     schedule: Schedule,
 ) {
     grid::allow_next();
+    let schedule = schedule.of_band(thread::block_idx_y());
     let warp = warp::warp_id();
     let (mut activations, mut weights) = rings::<D, OCTETS>(warp);
-    // Only the largest tile needs more than an equal share. The others leave room for the next kernels.
-    let moves_registers = OCTETS == 16;
+    // Only the larger tiles need more than an equal share. The others leave room for the next kernels.
+    let moves_registers = OCTETS > 8;
 
     if warp >= GROUPS {
         if moves_registers {
@@ -88,8 +90,8 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
         grid::wait_for_previous();
         for piece in schedule.pieces() {
             let sums = consume::<D, OCTETS>(&mut activations, &mut weights, &piece, warp, problem);
-            Outputs { y, factors, problem, schedule, group: warp }
-                .store_piece(&piece, partials, &sums);
+            let outputs = Outputs { y, partials, schedule, tile: piece.tile, group: warp };
+            outputs.store_piece(&sums, |octet| outputs.factors(factors, octet));
         }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Tensor cores take 16-bit floats. So weights are [decoded](decode) in registers, just before they are
 //! multiplied, and stand on the instruction's 16-row side, where even a few tokens waste little.
-//! One matmul is up to three launches, each overlapping the one before:
+//!
+//! A few tokens take one launch, of [`gemv_mma`]. More take up to three, each overlapping the one before:
 //!
 //! | Kernel | Does |
 //! |---|---|
@@ -10,18 +11,50 @@
 //! | [`gemm_mma`] or [`gemm_wgmma`] | Multiplies tiles, as dealt out by a [`Schedule`]. |
 //! | [`reduce`] | Adds up the tiles that the schedule split between blocks. |
 
+pub mod copy;
 pub mod decode;
-pub mod gemm_mma;
-pub mod gemm_wgmma;
-mod output;
-pub mod pack;
-pub mod reduce;
+pub mod output;
 mod schedule;
 
-pub use schedule::Schedule;
-use simt::tensor::TILE_COLUMNS;
+// The ladder's last steps use the modules above, and must not get a second copy of these kernels.
+#[cfg(feature = "tensor")]
+pub mod gemm_mma;
+#[cfg(feature = "tensor")]
+pub mod gemm_wgmma;
+#[cfg(feature = "tensor")]
+pub mod gemv_mma;
+#[cfg(feature = "tensor")]
+pub mod pack;
+#[cfg(feature = "tensor")]
+pub mod reduce;
+#[cfg(feature = "tensor")]
+mod scaling;
+
+pub use schedule::{Piece, Schedule};
+use simt::tensor::{Accumulator, Element, FragmentA, SwizzledTile, TILE_COLUMNS, TILE_ROW_BYTES};
+use simt::warp;
 
 /// The values along K that are decoded and multiplied at a time: two slices.
 pub const CHUNK: u32 = TILE_COLUMNS;
 /// The tokens of one accumulator.
 pub const OCTET: u32 = 8;
+
+/// The bytes of a chunk of activations.
+pub const fn chunk_bytes(octets: usize) -> u32 {
+    octets as u32 * OCTET * TILE_ROW_BYTES
+}
+
+/// Adds the product of a chunk to `sums`: what `wgmma` does in one call, for one warp and with `mma`.
+pub fn multiply_chunk<T: Element, const OCTETS: usize>(
+    weights: [FragmentA<T>; 4],
+    activations: SwizzledTile<T>,
+    sums: &mut [Accumulator; OCTETS],
+) {
+    for half in 0..2 {
+        for octet in 0..OCTETS {
+            let [first, second] = activations.load_b(octet as u32, half as u32);
+            warp::mma(weights[2 * half], first, &mut sums[octet]);
+            warp::mma(weights[2 * half + 1], second, &mut sums[octet]);
+        }
+    }
+}

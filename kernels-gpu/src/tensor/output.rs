@@ -5,98 +5,111 @@ use core::array::from_fn;
 use simt::tensor::Accumulator;
 use simt::{Global, GlobalMut, warp};
 
-use super::schedule::Piece;
 use super::{OCTET, Schedule};
 use crate::layout::GROUP_ROWS;
-use crate::problem::Problem;
+use crate::output::Output;
 
-/// The outputs of one group of a tile.
+/// The outputs of one group of one tile.
 #[derive(Clone, Copy)]
 pub struct Outputs {
-    pub y: GlobalMut<f32>,
-    pub factors: Global<f32>,
-    pub problem: Problem,
+    /// Where whole sums go.
+    pub y: Output,
+    /// The slots, as `[slot][band][group][octet][lane]`.
+    pub partials: GlobalMut<Accumulator>,
+    /// That of the tile's band.
     pub schedule: Schedule,
+    /// The tile's number in its band.
+    pub tile: u32,
     /// The group's number in its tile.
     pub group: u32,
 }
 
 impl Outputs {
-    /// Whether any of octet `octet` of `tile` is inside `y`.
-    pub fn exist(self, tile: u32, octet: u32) -> bool {
-        self.first_row(tile) < self.problem.n
-            && self.first_token(tile) + octet * OCTET < self.problem.m
+    /// Whether any of octet `octet` is inside `y`.
+    pub fn exist(self, octet: u32) -> bool {
+        self.first_row() < self.y.rows && self.first_token() + octet * OCTET < self.y.tokens
     }
 
-    /// The f32 at which this lane's accumulator for `octet` lies in `slot`: `[slot][group][octet][lane]`.
-    pub fn partial_index(self, slot: u32, octet: u32) -> u32 {
-        4 * (((slot * self.schedule.groups + self.group) * self.schedule.octets + octet)
-            * warp::SIZE
-            + warp::lane_id())
-    }
-
-    /// Stores what this warp has summed over `piece`.
+    /// Stores what this warp has summed over its piece of the tile.
     pub fn store_piece<const OCTETS: usize>(
         self,
-        piece: &Piece,
-        partials: GlobalMut<f32>,
         sums: &[Accumulator; OCTETS],
+        factors: impl Fn(u32) -> [f32; 2],
     ) {
-        let Some(slot) = self.schedule.own_slot(piece.tile) else {
-            return self.store(piece.tile, 0, sums, |octet| self.factors(piece.tile, octet));
+        let Some(slot) = self.schedule.own_slot(self.tile) else {
+            return self.store(0, sums, factors);
         };
-        let ours = partials.offset(self.partial_index(slot, 0));
         for octet in 0..OCTETS {
-            if self.exist(piece.tile, octet as u32) {
-                ours.store_vector(4 * warp::SIZE * octet as u32, sums[octet]);
+            if self.exist(octet as u32) {
+                self.partial(slot).store_vector(4 * warp::SIZE * octet as u32, sums[octet]);
             }
         }
     }
 
-    /// What undoes the scaling of this lane's two tokens in `octet`. There is room for every token of
-    /// a tile, so the load need not wait for a test.
-    pub fn factors(self, tile: u32, octet: u32) -> [f32; 2] {
-        self.factors
-            .offset(self.first_token(tile) + warp::lane_id() % 4 * 2)
-            .load_vector(octet * OCTET)
+    /// The sum of a split tile's pieces, in the order of their slots: so the bits are the same each time.
+    pub fn add_up(self, octet: u32) -> Accumulator {
+        /// The loads that a lane has under way at once.
+        const BATCH: usize = 8;
+        let (mut slots, mut total) = (self.schedule.slots(self.tile), [0.0; 4]);
+        while !slots.is_empty() {
+            let load = |slot: u32| {
+                if slot < slots.end {
+                    self.partial(slot).load_vector(4 * warp::SIZE * octet)
+                } else {
+                    [0.0; 4]
+                }
+            };
+            let pieces: [Accumulator; BATCH] = from_fn(|i| load(slots.start + i as u32));
+            total = pieces.iter().fold(total, |total, piece| from_fn(|i| total[i] + piece[i]));
+            slots.start += BATCH as u32;
+        }
+        total
     }
 
-    /// Stores finished sums from `first_octet` of `tile` on, each times its `factors`.
+    /// Of `factors`, those of this lane's two tokens in `octet`. There must be room for every token of a
+    /// tile, so that the load need not wait for a test.
+    pub fn factors(self, factors: Global<f32>, octet: u32) -> [f32; 2] {
+        factors.offset(self.first_token() + warp::lane_id() % 4 * 2).load_vector(octet * OCTET)
+    }
+
+    /// Stores whole sums from `first_octet` on, each times its `factors`.
     pub fn store<const OCTETS: usize>(
         self,
-        tile: u32,
         first_octet: u32,
         sums: &[Accumulator; OCTETS],
         factors: impl Fn(u32) -> [f32; 2],
     ) {
-        let Self { problem, .. } = self;
-        let row = self.first_row(tile) + warp::lane_id() / 4;
-        let token = self.first_token(tile) + first_octet * OCTET + warp::lane_id() % 4 * 2;
-        if row >= problem.n {
-            return;
-        }
-        let mut y = self.y.offset(token as usize * problem.y_stride as usize + row as usize);
         let scaled: [Accumulator; OCTETS] = from_fn(|octet| {
             let factors = factors(octet as u32);
             from_fn(|i| sums[octet][i] * factors[i % 2])
         });
-        let stride = problem.y_stride as usize;
-        for octet in 0..OCTETS {
-            for i in 0..2 {
-                if token + octet as u32 * OCTET + (i as u32) < problem.m {
-                    y.offset(i * stride).store(0_u32, scaled[octet][i]);
-                    y.offset(i * stride).store(8_u32, scaled[octet][2 + i]);
-                }
-            }
-            y = y.offset(OCTET as usize * stride);
+        let row = self.first_row() + warp::lane_id() / 4;
+        let token = self.first_token() + first_octet * OCTET + warp::lane_id() % 4 * 2;
+        let place = |first: usize, i: usize| {
+            (token + (first + i / 4) as u32 * OCTET + i as u32 % 2, row + i as u32 / 2 % 2 * 8)
+        };
+        // Four octets at a time have many loads under way, and yet leave registers for them.
+        let (batches, rest) = scaled.as_flattened().as_chunks::<16>();
+        for batch in 0..batches.len() {
+            self.y.store_all(batches[batch], |i| place(4 * batch, i));
+        }
+        for octet in OCTETS - rest.len() / 4..OCTETS {
+            self.y.store_all(scaled[octet], |i| place(octet, i));
         }
     }
 
-    fn first_row(self, tile: u32) -> u32 {
-        (self.schedule.first_group(tile) + self.group) * GROUP_ROWS
+    /// This lane's first accumulator in `slot`.
+    fn partial(self, slot: u32) -> GlobalMut<f32> {
+        let Schedule { bands, band, groups, octets, .. } = self.schedule;
+        let group = (slot * bands + band) * groups + self.group;
+        self.partials.offset(group * octets * warp::SIZE + warp::lane_id()).cast()
     }
 
-    fn first_token(self, tile: u32) -> u32 {
-        self.schedule.token_tile(tile) * self.schedule.octets * OCTET
+    fn first_row(self) -> u32 {
+        (self.schedule.first_group(self.tile) + self.group) * GROUP_ROWS
+    }
+
+    fn first_token(self) -> u32 {
+        self.schedule.token_tile(self.tile) * self.schedule.octets * OCTET
     }
 }

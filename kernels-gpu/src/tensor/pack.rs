@@ -1,22 +1,23 @@
 //! Narrows activations to 16 bits, and lays them out so that a tile comes into shared memory as one
 //! plain copy: `[tile of tokens][chunk][token][64 values, swizzled]`.
 //!
-//! An f16 ends at 65504, and activations don't. So each token is first scaled by the power of two that
-//! puts its largest value just under 32768, and the factor that undoes this goes to the epilogue.
+//! An f16 ends at 65504, and activations don't. So each token is first scaled by a power of two, and
+//! the factor that undoes this goes to the epilogue.
 //!
 //! A block owns a token, and its threads take the runs in turn.
 
 use core::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
-use compat::{BlockQ8_1, bf16, f16};
+use compat::{BlockQ8_1, DType, bf16, f16};
 use simt::tensor::{Element, SwizzledTile, TILE_ROW_BYTES};
 use simt::{Global, GlobalMut, grid, kernel, shared_array, thread, warp};
 
 use super::CHUNK;
 use super::decode::Decoder;
+use super::scaling::{Scaling, largest};
 use crate::format::{Float, RUN, SPAN, SPAN_SLICES};
-use crate::problem::{ActivationKind, Problem};
+use crate::problem::Problem;
 
 /// The threads of a block.
 pub const THREADS: u32 = 512;
@@ -55,7 +56,8 @@ pub const fn tile_bytes(k: u32, tile_tokens: u32) -> usize {
     (k / CHUNK) as usize * (tile_tokens * TILE_ROW_BYTES) as usize
 }
 
-/// `k` must be whole chunks. Launch a block of whole warps for each token. It may overlap the kernel before.
+/// `k` must be whole chunks, and tokens of floats aligned to 16 bytes. Launch a block of whole warps for
+/// each token. It may overlap the kernel before.
 #[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
 pub fn pack<T: Element>(
     x: Global<u8>,
@@ -67,21 +69,19 @@ pub fn pack<T: Element>(
     grid::allow_next();
     grid::wait_for_previous();
     let (token, own) = (thread::block_idx_x(), thread::thread_idx_x());
-    let load = |run: u32| load_run(problem.token(x, token), problem, order.source_run(run));
+    let load = |run: u32| load_run(x, problem, token, order.source_run(run));
     let first = load(own);
 
-    // A bf16 has the range of an f32 already.
-    let shift = if T::IS_BF16 { 0 } else { largest_exponent(first, problem.k / RUN, load) - 14 };
+    let scaling = if T::IS_BF16 { Scaling::NONE } else { scaling(first, problem.k / RUN, load) };
     if own == 0 {
-        factors.store(token, power_of_two(shift));
+        factors.store(token, scaling.factor() * problem.w_scale);
     }
 
     let tile = packed
         .offset((token / order.tile_tokens) as usize * tile_bytes(problem.k, order.tile_tokens));
     let mut run = own;
     while run < problem.k / RUN {
-        let values =
-            if run == own { first } else { load(run) }.map(|value| value * power_of_two(-shift));
+        let values = if run == own { first } else { load(run) }.map(|value| scaling.apply(value));
         let chunk = tile
             .offset((run / CHUNK_RUNS) as usize * (order.tile_tokens * TILE_ROW_BYTES) as usize);
         for half in 0..2 {
@@ -104,15 +104,13 @@ pub fn pack<T: Element>(
 type Values = [f32; RUN as usize];
 
 /// Run `run` of a token, or zeros for a thread that has none.
-fn load_run(token: Global<u8>, problem: Problem, run: u32) -> Values {
+fn load_run(x: Global<u8>, problem: Problem, token: u32, run: u32) -> Values {
     if run >= problem.k / RUN {
         [0.0; _]
-    } else if problem.x_kind == ActivationKind::F32 {
-        token.cast::<f32>().load_vector(run * RUN)
-    } else if problem.x_kind == ActivationKind::F32_UNALIGNED {
-        token.cast().load(run)
+    } else if !problem.x_kind.is(DType::Q8_1) {
+        problem.load_floats::<_, 1>(x, |_| (token, run * RUN))[0]
     } else {
-        let block = token.cast::<BlockQ8_1>().offset(run / 2);
+        let block = problem.token::<BlockQ8_1>(x, token).offset(run / 2);
         let (d, codes) = (
             block.cast::<f16>().load(0_u32).widen(),
             block.cast::<u32>().offset(1_u32).cast::<[u32; 4]>().load(run % 2),
@@ -121,26 +119,18 @@ fn load_run(token: Global<u8>, problem: Problem, run: u32) -> Values {
     }
 }
 
-/// The exponent of the largest of the token's values, kept where both it and its opposite are normal.
-fn largest_exponent(first: Values, runs: u32, load: impl Fn(u32) -> Values) -> i32 {
-    let largest_of = |values: Values| {
-        values.iter().fold(0, |largest: u32, value| largest.max(value.abs().to_bits()))
-    };
+/// The block finds the largest of the token's values.
+fn scaling(first: Values, runs: u32, load: impl Fn(u32) -> Values) -> Scaling {
     let (per_warp, own) = (shared_array::<u32, { WARPS as usize }>(), thread::thread_idx_x());
-    let (mut largest, mut run) = (largest_of(first), own + thread::block_dim_x());
+    let (mut most, mut run) = (largest(&first), own + thread::block_dim_x());
     while run < runs {
-        (largest, run) = (largest.max(largest_of(load(run))), run + thread::block_dim_x());
+        (most, run) = (most.max(largest(&load(run))), run + thread::block_dim_x());
     }
-    largest = warp::reduce::<{ warp::SIZE }, _>(largest, u32::max);
+    most = warp::reduce::<{ warp::SIZE }, _>(most, u32::max);
     if own.is_multiple_of(warp::SIZE) {
-        per_warp.store(own / warp::SIZE, largest);
+        per_warp.store(own / warp::SIZE, most);
     }
     thread::sync_threads();
-    let largest = per_warp.load((own % warp::SIZE).min(thread::block_dim_x() / warp::SIZE - 1));
-    let largest = warp::reduce::<{ warp::SIZE }, _>(largest, u32::max);
-    ((largest >> 23) as i32 - 127).clamp(-112, 127)
-}
-
-fn power_of_two(exponent: i32) -> f32 {
-    f32::from_bits(((127 + exponent) as u32) << 23)
+    let most = per_warp.load((own % warp::SIZE).min(thread::block_dim_x() / warp::SIZE - 1));
+    Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(most, u32::max))
 }

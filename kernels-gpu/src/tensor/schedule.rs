@@ -9,7 +9,11 @@
 //! slots          0       1     2      3     4        5
 //! ```
 //!
-//! Each piece leaves its f32 sums in a slot, for [`reduce`](super::reduce) to add in a fixed order.
+//! Each piece leaves its f32 sums in a slot, to be added up in a fixed order.
+//!
+//! Stripes reach the same weights at different times, and would each fetch them from memory. So the tiles
+//! of tokens are dealt to a few *bands*, along the grid's y axis. All bands follow the same schedule,
+//! and so keep in step.
 
 use core::ops::Range;
 
@@ -19,7 +23,7 @@ use simt::thread;
 use super::OCTET;
 use crate::layout::GROUP_ROWS;
 
-/// The tiles of one matmul, and who computes them.
+/// The tiles of one band of a matmul, and who computes them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {
@@ -37,42 +41,57 @@ pub struct Schedule {
     pub split_tiles: u32,
     /// The steps of a stripe: at least 1, and at most `steps`.
     pub stripe: u32,
+    /// The bands of the matmul.
+    pub bands: u32,
+    /// Which of them this is; see [`of_band`](Self::of_band).
+    pub band: u32,
 }
 
 /// Some steps of one tile.
 pub struct Piece {
+    /// Its number in the band.
     pub tile: u32,
+    /// Its steps along K.
     pub steps: Range<u32>,
 }
 
 impl Schedule {
+    /// The same schedule, for band `band`.
+    #[inline]
+    #[must_use]
+    pub fn of_band(self, band: u32) -> Self {
+        Self { band, ..self }
+    }
     /// The blocks that have a stripe.
     pub fn stripes(self) -> u32 {
         (self.split_tiles * self.steps).div_ceil(self.stripe)
     }
 
-    /// The f32s that all slots take.
+    /// The f32s that the slots of all bands take.
     pub fn partial_sums(self) -> usize {
-        (self.stripes() + self.split_tiles) as usize
+        ((self.stripes() + self.split_tiles) * self.bands) as usize
             * (self.groups * GROUP_ROWS * self.octets * OCTET) as usize
     }
 
-    /// The slots of split tile `index`.
-    pub(super) fn slots(self, index: u32) -> Range<u32> {
+    /// The slots of `tile`, which is a split one.
+    pub fn slots(self, tile: u32) -> Range<u32> {
+        let index = tile - self.whole_tiles;
         let slot_of = |step: u32| step / self.stripe + index;
         slot_of(index * self.steps)..slot_of((index + 1) * self.steps - 1) + 1
     }
 
-    pub(super) fn first_group(self, tile: u32) -> u32 {
+    /// The first group of rows in `tile`.
+    pub fn first_group(self, tile: u32) -> u32 {
         tile / self.token_tiles * self.groups
     }
 
-    pub(super) fn token_tile(self, tile: u32) -> u32 {
-        tile % self.token_tiles
+    /// The number of `tile` along the tokens of all bands.
+    pub fn token_tile(self, tile: u32) -> u32 {
+        tile % self.token_tiles * self.bands + self.band
     }
 
     /// The calling block's work, in order.
-    pub(super) fn pieces(self) -> impl Iterator<Item = Piece> {
+    pub fn pieces(self) -> impl Iterator<Item = Piece> {
         let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
         let stripe_start = block * self.stripe;
         // The tile is all the state, so that nothing more has to stay in registers during one. It
@@ -95,7 +114,7 @@ impl Schedule {
     }
 
     /// Where the calling block's sums for `tile` go, unless it is a whole one.
-    pub(super) fn own_slot(self, tile: u32) -> Option<u32> {
+    pub fn own_slot(self, tile: u32) -> Option<u32> {
         tile.checked_sub(self.whole_tiles).map(|index| thread::block_idx_x() + index)
     }
 }

@@ -142,7 +142,7 @@ fn issue<T: Element, const OCTETS: usize>(a: [u32; 4], start: u32, c: &mut [Accu
             }
         )*};
     }
-    shapes!(8 4, 16 8, 32 16, 64 32, 128 64, 256 128);
+    shapes!(8 4, 16 8, 32 16, 64 32, 96 48, 128 64, 256 128);
 }
 
 /// Keeps the compiler from moving work on these registers past this point, in either direction.

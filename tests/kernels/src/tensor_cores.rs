@@ -81,7 +81,7 @@ pub fn mma_bf16(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
 }
 
 /// The same with `wgmma`, for `8 · OCTETS` rows of `b`.
-#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE, T in [f16, bf16], OCTETS in [1, 4, 32])]
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE, T in [f16, bf16], OCTETS in [1, 4, 12, 32])]
 pub fn wgmma<T: Element, const OCTETS: usize>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
     let (first_row, b) = (16 * warp::warp_id(), stage_b::<T>(b, 8 * OCTETS as u32));
     fence_async();

@@ -98,7 +98,7 @@ struct Checker<'d> {
 impl Checker<'_> {
     fn check<'a>(&mut self, matrix: TensorView<'a>) -> Result<Vec<Checked<'a>>> {
         let w = self.device.upload_weight(matrix)?;
-        let kind @ (dtype, shape) = (w.dtype(), [w.rows(), w.columns()]);
+        let kind @ (dtype, shape) = (matrix.dtype(), [w.rows(), w.columns()]);
         if !self.speeds.contains_key(&kind) {
             self.speeds.insert(kind, self.time(matrix)?);
         }
@@ -109,7 +109,7 @@ impl Checker<'_> {
                 shape,
                 batch,
                 kernel: self.device.matmul_kernel(batch, &w).map(MatmulKernel::name),
-                score: Trial::new(matrix, batch).score(self.device, &w, None)?,
+                score: Trial::new(matrix.into(), batch).score(self.device, &w, None)?,
                 speed: self.speeds[&kind].get::<usize>(index).copied(),
             })
         };
@@ -117,7 +117,9 @@ impl Checker<'_> {
     }
 
     fn time(&self, matrix: TensorView<'_>) -> Result<Vec<Speed>> {
-        let Some(stopwatch) = Stopwatch::new(self.device, matrix)? else { return Ok(Vec::new()) };
+        let Some(stopwatch) = Stopwatch::new(self.device, matrix.into(), None)? else {
+            return Ok(Vec::new());
+        };
         self.batches.iter().map(|&tokens| stopwatch.speed(tokens, None)).collect()
     }
 }

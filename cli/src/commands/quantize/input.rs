@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use qgemm::DType;
 use qgemm::gguf::{MAX_WRITTEN_TENSOR_NAME_BYTES, TensorView};
-use safetensors::Dtype;
+use qgemm::safetensors::Safetensors;
 
 use crate::files::npy;
-use crate::files::safetensors::{self as hugging_face, Safetensors};
+
 use crate::text::tensor_named;
 
 /// A file of floats.
@@ -37,7 +37,7 @@ impl Input {
             }
             Some("safetensors") => {
                 ensure!(name.is_none(), "{file}: its tensors have names; --name is for .npy files");
-                Safetensors::open(path).map(Self::Safetensors)
+                Ok(Self::Safetensors(Safetensors::open(path)?))
             }
             _ => bail!("{file}: the input's name must end in .npy or .safetensors"),
         }
@@ -48,8 +48,8 @@ impl Input {
         match self {
             Self::Npy { name, array } => Ok(vec![npy_source(name, array, target)?]),
             Self::Safetensors(file) => {
-                ensure!(file.tensors().len() > 0, "it holds no tensors");
-                file.tensors().map(|tensor| safetensors_source(&tensor, target)).collect()
+                ensure!(file.names().len() > 0, "it holds no tensors");
+                file.tensors().map(|tensor| safetensors_source(tensor?, target)).collect()
             }
         }
     }
@@ -67,13 +67,12 @@ fn npy_source<'a>(name: &'a str, array: &'a npy::Array, target: DType) -> Result
     Ok(Source { tensor, kept_because: None })
 }
 
-fn safetensors_source<'a>(tensor: &hugging_face::Tensor<'a>, target: DType) -> Result<Source<'a>> {
-    let &hugging_face::Tensor { name, dtype, shape, data } = tensor;
+fn safetensors_source(tensor: TensorView<'_>, target: DType) -> Result<Source<'_>> {
+    let (name, dtype, shape) = (tensor.name(), tensor.dtype(), tensor.shape());
     if let Some(problem) = name_problem(name) {
         bail!(problem);
     }
-    let dtype = ggml_type(dtype)
-        .with_context(|| format!("{}: GGUF has no type for {dtype}", tensor_named(name)))?;
+
     let kept_because = if !matches!(dtype, DType::F64 | DType::F32 | DType::F16 | DType::BF16) {
         Some("only F64, F32, F16 and BF16 are quantized".to_owned())
     } else if shape.len() < 2 {
@@ -81,23 +80,7 @@ fn safetensors_source<'a>(tensor: &hugging_face::Tensor<'a>, target: DType) -> R
     } else {
         row_problem(shape, target)
     };
-    Ok(Source { tensor: TensorView::new(name, dtype, shape, data)?, kept_because })
-}
-
-/// The type that has the same bytes.
-fn ggml_type(dtype: Dtype) -> Option<DType> {
-    Some(match dtype {
-        Dtype::F64 => DType::F64,
-        Dtype::F32 => DType::F32,
-        Dtype::F16 => DType::F16,
-        Dtype::BF16 => DType::BF16,
-        Dtype::F8_E4M3 => DType::F8_E4M3,
-        Dtype::I64 => DType::I64,
-        Dtype::I32 => DType::I32,
-        Dtype::I16 => DType::I16,
-        Dtype::I8 => DType::I8,
-        _ => return None,
-    })
+    Ok(Source { tensor, kept_because })
 }
 
 fn name_problem(name: &str) -> Option<String> {

@@ -5,79 +5,47 @@ use std::fmt;
 use anyhow::Result;
 use qgemm::gguf::{Gguf, TensorView};
 use qgemm::workload::{MATMUL_NMSE, real_weights};
-use qgemm::{DType, Device, DeviceSpec, MatmulKernel};
+use qgemm::{DType, Device, MatmulKernel};
 use serde::Serialize;
 
-use crate::measure::{Score, Speed, Stopwatch, Trial};
+use super::runs::{GPU_SHAPE, Run, Runs};
+use crate::measure::Speed;
 use crate::table::Align::{Left, Right};
 use crate::table::Table;
 use crate::text::counted;
 
 const TYPE: DType = DType::Q4_0;
-/// A matrix of attention in an 8B Llama.
-const GPU_SHAPE: [usize; 2] = [4096, 4096];
+
 /// Generating text, and reading a prompt.
 const GPU_BATCHES: [usize; 2] = [1, 512];
 const SIM_BATCHES: [usize; 2] = [1, 16];
 
 /// One matrix, through each kernel at each batch size.
 #[derive(Serialize)]
-pub struct Kernels {
-    r#type: &'static str,
-    shape: [usize; 2],
-    results: Vec<Run>,
-}
-
-#[derive(Serialize)]
-struct Run {
-    kernel: &'static str,
-    batch: usize,
-    #[serde(flatten)]
-    score: Score,
-    speed: Option<Speed>,
-}
+pub struct Kernels(pub Runs);
 
 fn kernels() -> impl Iterator<Item = MatmulKernel> {
     MatmulKernel::ALL.iter().copied().filter(|kernel| kernel.supports(TYPE))
 }
 
 impl Kernels {
-    /// `None` on the device that runs no kernels.
-    pub fn run(device: &Device, sample: &Gguf) -> Result<Option<Self>> {
-        let matrix = sample.tensor("q4_0")?;
-        match device.info().spec {
-            DeviceSpec::Cpu => Ok(None),
-            DeviceSpec::Gpu(_) => {
-                let blocks = real_weights(TYPE, GPU_SHAPE, 0)?;
-                let matrix = TensorView::new(matrix.name(), TYPE, &GPU_SHAPE, &blocks)?;
-                Self::measure(device, matrix, GPU_BATCHES).map(Some)
-            }
-            _ => Self::measure(device, matrix, SIM_BATCHES).map(Some),
+    /// For a device that runs kernels.
+    pub fn run(device: &Device, sample: &Gguf) -> Result<Self> {
+        let measure = |matrix: TensorView<'_>, batches: [usize; 2]| {
+            Runs::measure(
+                device,
+                matrix.into(),
+                TYPE.name(),
+                &kernels().collect::<Vec<_>>(),
+                &batches,
+            )
+            .map(Self)
+        };
+        if device.info().gpu.is_none() {
+            return measure(sample.tensor("q4_0")?, SIM_BATCHES);
         }
-    }
-
-    /// Whether every result is within the limits.
-    pub fn passed(&self) -> bool {
-        self.results.iter().all(|run| run.score.passed)
-    }
-
-    fn measure(device: &Device, matrix: TensorView<'_>, batches: [usize; 2]) -> Result<Self> {
-        let (w, stopwatch) = (device.upload_weight(matrix)?, Stopwatch::new(device, matrix)?);
-        let mut results = Vec::new();
-        for batch in batches {
-            let mut trial = Trial::new(matrix, batch);
-            for kernel in device.matmul_kernels(&w) {
-                let score = trial.score(device, &w, Some(kernel))?;
-                let speed = stopwatch.as_ref().map(|watch| watch.speed(batch, Some(kernel)));
-                results.push(Run {
-                    kernel: kernel.name(),
-                    batch,
-                    score,
-                    speed: speed.transpose()?,
-                });
-            }
-        }
-        Ok(Self { r#type: TYPE.name(), shape: [w.rows(), w.columns()], results })
+        let blocks = real_weights(TYPE, GPU_SHAPE, 0)?;
+        measure(TensorView::new("w", TYPE, &GPU_SHAPE, &blocks)?, GPU_BATCHES)
     }
 
     fn results_table(&self) -> Table<7> {
@@ -90,7 +58,7 @@ impl Kernels {
             ("GB/s", Right),
             ("TOP/s", Right),
         ]);
-        for runs in self.results.chunk_by(|a, b| a.batch == b.batch) {
+        for runs in self.0.results.chunk_by(|a, b| a.batch == b.batch) {
             let mut label = Some(counted(runs[0].batch, "token", "tokens"));
             for Run { kernel, score, speed, .. } in runs {
                 let [microseconds, gb_per_s, top_per_s] = Speed::cells(*speed);
@@ -117,7 +85,7 @@ fn ideas_table() -> Table<2> {
 
 impl fmt::Display for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (matrix, speed) = if self.results.iter().any(|run| run.speed.is_some()) {
+        let (matrix, speed) = if self.0.results.iter().any(|run| run.speed.is_some()) {
             (
                 "The sample's blocks, repeated to fill a large model's",
                 "One token is as fast as memory can deliver the weights (GB/s); a large batch, as\n\
@@ -130,7 +98,7 @@ impl fmt::Display for Kernels {
                  simulator's time says nothing about their speed: for that, run this on a GPU.",
             )
         };
-        let [rows, columns] = self.shape;
+        let [rows, columns] = self.0.shape;
         writeln!(
             f,
             "A model spends most of its time on y = x · wᵀ. These kernels compute it straight from\n\

@@ -2,6 +2,8 @@
 
 mod formats;
 mod kernels;
+mod ladder;
+mod runs;
 
 use std::fmt;
 
@@ -11,6 +13,7 @@ use serde::Serialize;
 
 use self::formats::Formats;
 use self::kernels::Kernels;
+use self::ladder::Ladder;
 use crate::console::Console;
 use crate::device::DeviceChoice;
 
@@ -27,10 +30,14 @@ qgemm --help                                 everything else";
 pub fn run(device: DeviceChoice, console: Console) -> Result<()> {
     let (device, sample) = (device.open()?, gguf::sample());
     let quantization = Formats::compare(&device, &sample)?;
-    let matmul = Kernels::run(&device, &sample)?;
-    let passed = quantization.passed() && matmul.as_ref().is_none_or(Kernels::passed);
+    let has_kernels = device.info().tier.is_some();
+    let matmul = has_kernels.then(|| Kernels::run(&device, &sample)).transpose()?;
+    let ladder = has_kernels.then(|| Ladder::run(&device, &sample)).transpose()?;
+    let passed = quantization.passed()
+        && matmul.iter().all(|matmul| matmul.0.passed())
+        && ladder.iter().all(|ladder| ladder.0.passed());
     let device = device.info().spec.to_string();
-    console.print(&Report { device, weights: CREDIT, quantization, matmul, passed })?;
+    console.print(&Report { device, weights: CREDIT, quantization, matmul, ladder, passed })?;
     ensure!(passed, "some results of the tour are wrong");
     Ok(())
 }
@@ -40,8 +47,9 @@ struct Report {
     device: String,
     weights: &'static str,
     quantization: Formats,
-    /// `None` on the device that runs no kernels.
+    /// These two are `None` on the device that runs no kernels.
     matmul: Option<Kernels>,
+    ladder: Option<Ladder>,
     passed: bool,
 }
 
@@ -53,7 +61,8 @@ impl fmt::Display for Report {
                           To see them without a GPU, run `qgemm --device sim`.";
         let kernels = self.matmul.as_ref().map_or(no_kernels.to_owned(), Kernels::to_string);
         section(f, "2. Multiplying with them", &kernels)?;
-        section(f, "3. What to try next", &NEXT_STEPS)
+        self.ladder.iter().try_for_each(|ladder| section(f, "3. Seven steps to Marlin", ladder))?;
+        section(f, "What to try next", &NEXT_STEPS)
     }
 }
 

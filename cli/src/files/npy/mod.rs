@@ -12,7 +12,7 @@ use npyz::WriterBuilder;
 use qgemm::f16;
 
 use self::header::{Float, Header};
-use super::map::map;
+use qgemm::safetensors::map;
 
 /// The contents of an `.npy` file.
 #[derive(Debug, PartialEq)]
@@ -25,7 +25,10 @@ pub struct Array {
 
 /// Reads an array of f16, f32 or f64, in either byte order and in C or Fortran order.
 pub fn read(path: &Path) -> Result<Array> {
-    map(path).and_then(|file| parse(&file)).with_context(|| path.display().to_string())
+    map(path)
+        .map_err(Into::into)
+        .and_then(|file| parse(&file))
+        .with_context(|| path.display().to_string())
 }
 
 /// Writes `values`, which are in C order and fill `shape`, as f32. `out` should be buffered.

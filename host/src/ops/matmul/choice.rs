@@ -3,14 +3,14 @@
 use compat::DType;
 use kernels::format::SPAN;
 use kernels::layout::GROUP_ROWS;
-use kernels::matmul::{gemm_dp4a, gemv_dp4a};
+use kernels::matmul::gemm_dp4a;
 use kernels::problem::Problem;
 use kernels::tensor::{OCTET, Schedule};
 use simt::{LaunchConfig, warp};
 
 use super::{MatmulKernel, sgemm};
 use crate::ops::blocks_for;
-use crate::{Result, Weight};
+use crate::{Result, Weight, WeightFormat};
 
 /// The fastest kernel for `w`, given whether each one `can_run`.
 pub fn kernel(
@@ -19,19 +19,25 @@ pub fn kernel(
     multiprocessors: u32,
     can_run: impl Fn(MatmulKernel) -> bool,
 ) -> MatmulKernel {
-    use MatmulKernel::{GemmMma, GemmWgmma};
-    /// Below this many weights, a matmul's time is mostly that of its launches.
-    const SMALL: usize = 1 << 24;
-    // The GEMV is one launch instead of three, and keeps up with memory for four tokens.
-    let gemv_tokens = if w.rows() * w.columns() < SMALL { 8 } else { 4 };
-    let preferred = match tokens {
-        _ if w.dtype().is_quantized() && tokens <= gemv_tokens => &[][..],
-        // With so little to multiply, `wgmma` spends more on its waits than it saves.
-        ..=16 => &[GemmMma],
-        _ => &[GemmWgmma, GemmMma],
-    };
-    let fallback = without_tensor_cores(w.dtype(), tokens, w.rows(), multiprocessors);
-    preferred.iter().copied().find(|&kernel| can_run(kernel)).unwrap_or(fallback)
+    use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step4};
+    /// Every block of a GEMV reads all the activations, which past this many costs more than the two
+    /// extra launches of a GEMM.
+    const MOST_GEMV_ACTIVATIONS: usize = 1 << 17;
+    let fits_gemv = tokens <= 16 && tokens.saturating_mul(w.columns()) < MOST_GEMV_ACTIVATIONS;
+    // With so little to multiply, `wgmma` spends more on its waits than it saves.
+    let gemms = if tokens <= 16 { &[GemmMma][..] } else { &[GemmWgmma, GemmMma] };
+    let gemm = gemms.iter().copied().find(|&kernel| can_run(kernel));
+    let on_tensor_cores =
+        gemm.map(|gemm| if fits_gemv && can_run(GemvMma) { GemvMma } else { gemm });
+    match w.format() {
+        WeightFormat::Marlin if !w.is_tiled() => Step4,
+        // Turing has only the GEMV, which then goes through the weights once for each 16 tokens.
+        WeightFormat::Marlin => on_tensor_cores.unwrap_or(GemvMma),
+        // Up to four tokens, dp4a keeps up with memory, and starts sooner.
+        WeightFormat::Ggml(dtype) => on_tensor_cores
+            .filter(|_| tokens > 4 || !dtype.is_quantized())
+            .unwrap_or_else(|| without_tensor_cores(dtype, tokens, w.rows(), multiprocessors)),
+    }
 }
 
 /// The fastest of the kernels that take any weights on any card.
@@ -59,32 +65,43 @@ pub fn without_tensor_cores(
     }
 }
 
-/// The tokens that one block of the GEMV takes.
-pub fn gemv_tokens(tokens: u32) -> u32 {
-    tokens.min(8).next_power_of_two()
+/// What a block of a GEMV takes, and what shared memory it needs.
+pub struct Gemv<F> {
+    pub tokens: u32,
+    pub max_warps: u32,
+    pub bytes_per_warp: u32,
+    /// Given the warps.
+    pub bytes_per_group: F,
+    /// For all its groups together.
+    pub most_group_bytes: u32,
 }
 
-/// The launch of a GEMV whose blocks may have `max_threads`.
-pub fn gemv_launch(problem: Problem, max_threads: u32, multiprocessors: u32) -> LaunchConfig {
-    const MOST_SHARED_BYTES: u32 = 48 << 10;
-    let (tokens, max_warps) = (gemv_tokens(problem.m), max_threads / warp::SIZE);
-    let (groups, spans) = (problem.n.div_ceil(GROUP_ROWS), problem.k.div_ceil(SPAN));
+impl<F: Fn(u32) -> u32> Gemv<F> {
+    pub fn launch(&self, problem: Problem, multiprocessors: u32) -> LaunchConfig {
+        let (groups, spans) = (problem.n.div_ceil(GROUP_ROWS), problem.k.div_ceil(SPAN));
+        // The fewest warps that need no more passes along K than the most would.
+        let warps = spans.div_ceil(spans.div_ceil(self.max_warps));
+        // One full-sized block keeps a multiprocessor busy, and can leave room for the next kernel to start.
+        let at_once = multiprocessors * (self.max_warps / warps);
+        let bytes_per_group = (self.bytes_per_group)(warps);
+        let waves = groups.div_ceil(at_once * (self.most_group_bytes / bytes_per_group));
+        let blocks = groups.min(waves * at_once);
 
-    // The fewest warps that need no more passes along K than the most would.
-    let warps = spans.div_ceil(spans.div_ceil(max_warps));
-    // One full-sized block keeps a multiprocessor busy, and can leave room for the next kernel to start.
-    let at_once = multiprocessors * (max_warps / warps);
-    let bytes_per_group = gemv_dp4a::shared_bytes_per_group(warps, tokens);
-    let waves = groups.div_ceil(at_once * (MOST_SHARED_BYTES / bytes_per_group));
-    let blocks = groups.min(waves * at_once);
-
-    let config = LaunchConfig::new((blocks, problem.m.div_ceil(tokens)), warps * warp::SIZE);
-    config.shared_bytes(groups.div_ceil(blocks) * bytes_per_group).overlapping()
+        let config =
+            LaunchConfig::new((blocks, problem.m.div_ceil(self.tokens)), warps * warp::SIZE);
+        config
+            .shared_bytes(warps * self.bytes_per_warp + groups.div_ceil(blocks) * bytes_per_group)
+            .overlapping()
+    }
 }
 
-/// The octets of tokens in a tile on tensor cores: the fewest that hold them all, up to `most`.
-pub fn tile_octets(tokens: u32, most: u32) -> u32 {
-    tokens.div_ceil(OCTET).next_power_of_two().clamp(2, most)
+/// Of the `sizes` that a kernel's tiles can have, in octets of tokens, the one that takes the least time.
+pub fn tile_octets(tokens: u32, sizes: &[u32]) -> u32 {
+    /// Decoding a tile's weights takes about as long as multiplying them with this many octets.
+    const DECODING: u32 = 5;
+    let time =
+        |&octets: &u32| u64::from(tokens.div_ceil(octets * OCTET)) * u64::from(octets + DECODING);
+    sizes.iter().copied().min_by_key(time).expect("a kernel has a size")
 }
 
 /// What one block of a kernel on tensor cores multiplies at a time.
@@ -96,14 +113,17 @@ pub struct Tile {
     pub step: u32,
 }
 
-/// The schedule for a card that runs `at_once` blocks, and the blocks to launch for it.
-pub fn schedule(problem: Problem, tile: Tile, at_once: u32) -> Result<(Schedule, u32)> {
+/// The schedule for a card that runs `at_once` blocks, and the grid to launch for it.
+pub fn schedule(problem: Problem, tile: Tile, at_once: u32) -> Result<(Schedule, (u32, u32))> {
     /// In values along K, what splitting has to save to pay for the reduction.
     const REDUCTION_COST: u32 = 768;
     /// And the least that is worth a block of its own.
     const SHORTEST_STRIPE: u32 = 256;
     let Tile { groups, octets, step } = tile;
     let (token_tiles, steps) = (problem.m.div_ceil(octets * OCTET), problem.k.div_ceil(step));
+    let divides = |&bands: &u32| token_tiles.is_multiple_of(bands) && at_once.is_multiple_of(bands);
+    let bands = [4, 3, 2].into_iter().find(divides).unwrap_or(1);
+    let (token_tiles, at_once) = (token_tiles / bands, at_once / bands);
     let tiles =
         blocks_for(problem.n.div_ceil(groups * GROUP_ROWS) as usize * token_tiles as usize, 1)?;
 
@@ -122,6 +142,8 @@ pub fn schedule(problem: Problem, tile: Tile, at_once: u32) -> Result<(Schedule,
         whole_tiles: tiles - split_tiles,
         split_tiles,
         stripe,
+        bands,
+        band: 0,
     };
-    Ok((schedule, schedule.whole_tiles.min(at_once).max(schedule.stripes())))
+    Ok((schedule, (schedule.whole_tiles.min(at_once).max(schedule.stripes()), bands)))
 }

@@ -5,132 +5,131 @@ use std::str::FromStr;
 
 use compat::DType;
 
-use crate::{Error, Result, Tier, WEIGHT_TYPES};
+use crate::{Error, Result, Tier, WEIGHT_TYPES, WeightFormat};
 
-/// A matmul kernel. It parses from, and prints as, its [`name`](Self::name).
-///
-/// Each gives the product for any shape; they differ in speed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum MatmulKernel {
-    /// `plain`: for reading, and never chosen by itself. It works on Q8_1 blocks as ggml stores them,
-    /// so their f16 fields limit it: activations must stay under 8·10⁶, and with Q4_0 weights the
-    /// sum of each 32 under 65520.
-    Plain,
-    /// `gemv-dp4a`: quantized weights, few tokens.
-    GemvDp4a,
-    /// `gemm-dp4a`: quantized weights, many tokens.
-    GemmDp4a,
-    /// `gemm-mma`: tensor cores from `sm_80` on, for repacked weights of any type but F32.
-    GemmMma,
-    /// `gemm-wgmma`: the same on `sm_90a`, with Hopper's own instructions.
-    GemmWgmma,
-    /// `float`: F32, F16 and BF16 weights.
-    Float,
-    /// `sgemm-naive`: the first rung of the f32 ladder. Every rung takes F32 weights only.
-    SgemmNaive,
-    /// `sgemm-coalesced`: the second rung.
-    SgemmCoalesced,
-    /// `sgemm-tiled`: the third rung.
-    SgemmTiled,
-    /// `sgemm-registers`: the fourth rung.
-    SgemmRegisters,
-    /// `sgemm-pipelined`: the top rung, which is chosen for F32 weights and many tokens.
-    SgemmPipelined,
+/// Which weights a kernel takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Weights {
+    /// ggml's quantized types.
+    Blocks,
+    /// Those and Marlin's format, repacked.
+    Decoded,
+    /// Those, F16 and BF16, repacked.
+    DecodedOrHalves,
+    Floats,
+    F32,
+    PlainMarlin,
+    InterleavedMarlin,
+}
+
+/// Which activations a kernel reads as they are. Others are converted first.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Activations {
+    Q8_1,
+    F32,
+    AlignedF16,
+    AlignedFloats,
+    AlignedFloatsOrQ8_1,
+}
+
+/// A row for each kernel: its name, its lowest tier, what it takes, and its idea.
+macro_rules! kernels {
+    ($($(#[$doc:meta])* $variant:ident: $name:literal, $tier:ident, $weights:ident, $activations:ident, $summary:literal;)*) => {
+        /// A matmul kernel. It parses from, and prints as, its [`name`](Self::name).
+        ///
+        /// Each gives the product for any shape; they differ in speed.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum MatmulKernel {
+            $(#[doc = concat!("`", $name, "`: ", $summary, ".")] $(#[$doc])* $variant,)*
+        }
+
+        impl MatmulKernel {
+            /// Every kernel, with the simplest of each family first.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// What the command line calls it.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// Its idea, in one line.
+            pub fn summary(self) -> &'static str {
+                match self { $(Self::$variant => $summary,)* }
+            }
+
+            /// The lowest tier that has it.
+            pub fn tier(self) -> Tier {
+                match self { $(Self::$variant => Tier::$tier,)* }
+            }
+
+            fn weights(self) -> Weights {
+                match self { $(Self::$variant => Weights::$weights,)* }
+            }
+
+            pub(super) fn activations(self) -> Activations {
+                match self { $(Self::$variant => Activations::$activations,)* }
+            }
+        }
+    };
+}
+
+kernels! {
+    /// It works on Q8_1 blocks as ggml stores them, so their f16 fields limit it: activations must stay
+    /// under 8·10⁶, and with Q4_0 weights the sum of each 32 under 65520.
+    Plain: "plain", Sm75, Blocks, Q8_1, "a thread per output, written as the formula reads";
+    GemvDp4a: "gemv-dp4a", Sm75, Blocks, AlignedFloatsOrQ8_1, "dp4a at the speed of memory, for 1 to 8 tokens at a time";
+    GemmDp4a: "gemm-dp4a", Sm75, Blocks, AlignedFloatsOrQ8_1, "dp4a on tiles in shared memory, for many tokens";
+    GemvMma: "gemv-mma", Sm75, Decoded, AlignedFloats, "tensor cores in one launch, with up to 16 tokens in registers";
+    GemmMma: "gemm-mma", Sm80, DecodedOrHalves, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
+    GemmWgmma: "gemm-wgmma", Sm90a, DecodedOrHalves, AlignedFloatsOrQ8_1, "producer and consumer warps, with Hopper's TMA and wgmma";
+    Float: "float", Sm75, Floats, F32, "a warp per row of unquantized weights";
+    SgemmNaive: "sgemm-naive", Sm75, F32, F32, "f32 ladder: a thread per output";
+    SgemmCoalesced: "sgemm-coalesced", Sm75, F32, F32, "f32 ladder: neighbouring lanes read neighbouring addresses";
+    SgemmTiled: "sgemm-tiled", Sm75, F32, F32, "f32 ladder: tiles in shared memory";
+    SgemmRegisters: "sgemm-registers", Sm75, F32, F32, "f32 ladder: a tile of outputs in each thread's registers";
+    SgemmPipelined: "sgemm-pipelined", Sm75, F32, F32, "f32 ladder: 16-byte loads, a step ahead of the arithmetic";
+    /// The weights must be within the range of an f16.
+    Step1: "step1", Sm75, PlainMarlin, F32, "4-bit ladder: unpack all the weights to f16, then multiply";
+    /// From this step on, activations are narrowed to f16s as they are, and must be within their range.
+    Step2: "step2", Sm75, PlainMarlin, AlignedF16, "4-bit ladder: multiply as you unpack, a thread per output";
+    Step3: "step3", Sm75, PlainMarlin, AlignedF16, "4-bit ladder: wide, coalesced loads";
+    Step4: "step4", Sm75, PlainMarlin, AlignedF16, "4-bit ladder: whole warps on a row, shuffles, staged activations";
+    Step5: "step5", Sm75, PlainMarlin, AlignedF16, "4-bit ladder: producer and consumer warps, double buffering";
+    Step6: "step6", Sm75, InterleavedMarlin, AlignedF16, "4-bit ladder: Marlin's layout, free of bank conflicts";
+    Step7: "step7", Sm80, InterleavedMarlin, AlignedF16, "4-bit ladder: tensor cores, an asynchronous pipeline, stripes";
 }
 
 impl MatmulKernel {
-    /// Every kernel, simplest first.
-    pub const ALL: &[Self] = &[
-        Self::Plain,
-        Self::GemvDp4a,
-        Self::GemmDp4a,
-        Self::GemmMma,
-        Self::GemmWgmma,
-        Self::Float,
-        Self::SgemmNaive,
-        Self::SgemmCoalesced,
-        Self::SgemmTiled,
-        Self::SgemmRegisters,
-        Self::SgemmPipelined,
-    ];
-
-    /// What the command line calls it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::GemvDp4a => "gemv-dp4a",
-            Self::GemmDp4a => "gemm-dp4a",
-            Self::GemmMma => "gemm-mma",
-            Self::GemmWgmma => "gemm-wgmma",
-            Self::Float => "float",
-            Self::SgemmNaive => "sgemm-naive",
-            Self::SgemmCoalesced => "sgemm-coalesced",
-            Self::SgemmTiled => "sgemm-tiled",
-            Self::SgemmRegisters => "sgemm-registers",
-            Self::SgemmPipelined => "sgemm-pipelined",
-        }
-    }
-
-    /// Its idea, in one line.
-    pub fn summary(self) -> &'static str {
-        match self {
-            Self::Plain => "a thread per output, written as the formula reads",
-            Self::GemvDp4a => "dp4a at the speed of memory, for 1 to 8 tokens at a time",
-            Self::GemmDp4a => "dp4a on tiles in shared memory, for many tokens",
-            Self::GemmMma => {
-                "decode to f16 in registers, for tensor cores fed by asynchronous copies"
+    /// Whether it takes weights in this format, or of this [`DType`].
+    pub fn supports(self, format: impl Into<WeightFormat>) -> bool {
+        use Weights::{
+            Blocks, Decoded, DecodedOrHalves, F32, Floats, InterleavedMarlin, PlainMarlin,
+        };
+        let takers: &[Weights] = match format.into() {
+            WeightFormat::Marlin => &[Decoded, DecodedOrHalves, PlainMarlin, InterleavedMarlin],
+            WeightFormat::Ggml(DType::F32) => &[Floats, F32],
+            WeightFormat::Ggml(DType::F16 | DType::BF16) => &[Floats, DecodedOrHalves],
+            WeightFormat::Ggml(dtype) if WEIGHT_TYPES.contains(&dtype) => {
+                &[Blocks, Decoded, DecodedOrHalves]
             }
-            Self::GemmWgmma => "producer and consumer warps, with Hopper's TMA and wgmma",
-            Self::Float => "a warp per row of unquantized weights",
-            Self::SgemmNaive => "f32 ladder: a thread per output",
-            Self::SgemmCoalesced => "f32 ladder: neighbouring lanes read neighbouring addresses",
-            Self::SgemmTiled => "f32 ladder: tiles in shared memory",
-            Self::SgemmRegisters => "f32 ladder: a tile of outputs in each thread's registers",
-            Self::SgemmPipelined => "f32 ladder: 16-byte loads, a step ahead of the arithmetic",
-        }
+            WeightFormat::Ggml(_) => &[],
+        };
+        takers.contains(&self.weights())
     }
 
-    /// Whether it takes weights of this type.
-    pub fn supports(self, weights: DType) -> bool {
-        WEIGHT_TYPES.contains(&weights)
-            && match self {
-                Self::Plain | Self::GemvDp4a | Self::GemmDp4a => weights.is_quantized(),
-                Self::GemmMma | Self::GemmWgmma => weights != DType::F32,
-                Self::Float => !weights.is_quantized(),
-                Self::SgemmNaive
-                | Self::SgemmCoalesced
-                | Self::SgemmTiled
-                | Self::SgemmRegisters
-                | Self::SgemmPipelined => weights == DType::F32,
-            }
+    pub(crate) fn reads_plain_marlin(self) -> bool {
+        self.weights() == Weights::PlainMarlin
     }
 
-    /// The lowest tier that has it.
-    pub fn tier(self) -> Tier {
-        match self {
-            Self::GemmMma => Tier::Sm80,
-            Self::GemmWgmma => Tier::Sm90a,
-            _ => Tier::Sm75,
-        }
+    /// Whether it is one of the kernels for every format that has a decoder.
+    pub(super) fn decodes_for_tensor_cores(self) -> bool {
+        matches!(self.weights(), Weights::Decoded | Weights::DecodedOrHalves)
     }
 
-    pub(super) fn uses_tensor_cores(self) -> bool {
-        matches!(self, Self::GemmMma | Self::GemmWgmma)
-    }
-
-    /// The one type of activations that it reads, unless it reads both.
-    pub(super) fn needed_activations(self) -> Option<DType> {
-        match self {
-            Self::Plain => Some(DType::Q8_1),
-            Self::Float
-            | Self::SgemmNaive
-            | Self::SgemmCoalesced
-            | Self::SgemmTiled
-            | Self::SgemmRegisters
-            | Self::SgemmPipelined => Some(DType::F32),
-            _ => None,
-        }
+    /// Whether it writes only bare f32 sums, and so leaves the rest to a kernel after it.
+    pub(super) fn writes_bare_sums(self) -> bool {
+        matches!(self, Self::Plain | Self::GemmDp4a) || self.weights() == Weights::F32
     }
 }
 

@@ -1,17 +1,17 @@
 //! The launches of the f32 ladder, and when its top rung pays.
 
-use kernels::problem::Problem;
 use kernels::sgemm::{coalesced, naive, pipelined, registers, tiled};
-use simt::{Global, GlobalMut, Kernel, LaunchConfig, warp};
+use simt::{LaunchConfig, warp};
 
 use super::MatmulKernel;
+use super::operands::Operands;
 use crate::Result;
+use crate::device::Plan;
 use crate::ops::blocks_for;
 
-type Rung = Kernel<(Global<u8>, Global<u8>, GlobalMut<f32>, Problem)>;
-
-/// The entry point of a rung, and its launch. F32 weights are never tiled, so there is one layout.
-pub fn plan(rung: MatmulKernel, problem: Problem) -> Result<(Rung, LaunchConfig)> {
+/// F32 weights are never tiled, so there is one layout.
+pub fn plan(plan: &mut Plan<'_>, rung: MatmulKernel, operands: &Operands) -> Result<()> {
+    let ((x, w, _), problem) = (operands.views(), operands.problem());
     let tiles = |side| problem.m.div_ceil(side) as usize * problem.n.div_ceil(side) as usize;
     let (kernel, tasks, tasks_per_block) = match rung {
         MatmulKernel::SgemmNaive => (naive::sgemm_naive(), tiles(1), naive::THREADS),
@@ -23,7 +23,10 @@ pub fn plan(rung: MatmulKernel, problem: Problem) -> Result<(Rung, LaunchConfig)
         MatmulKernel::SgemmPipelined => (pipelined::sgemm_pipelined(), tiles(pipelined::TILE), 1),
         _ => unreachable!("{rung} is no rung of the f32 ladder"),
     };
-    Ok((kernel, LaunchConfig::new(blocks_for(tasks, tasks_per_block)?, kernel.max_threads())))
+    let config = LaunchConfig::new(blocks_for(tasks, tasks_per_block)?, kernel.max_threads());
+    // SAFETY: the problem describes three matrices of f32s, and the launch has the rung's shape.
+    unsafe { plan.launch(kernel, config, (x, w, operands.y.rows.region.global_mut(), problem)) };
+    Ok(())
 }
 
 /// Whether the top rung beats the `float` kernel, which wastes no work and always fills the card.

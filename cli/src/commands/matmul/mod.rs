@@ -1,11 +1,13 @@
 //! `qgemm matmul`: activations from NumPy, times a matrix of a model.
 
+mod weights;
+
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use qgemm::MatmulKernel;
-use qgemm::gguf::{Gguf, TensorView};
+
 use serde::Serialize;
 
 use crate::compute;
@@ -14,18 +16,13 @@ use crate::device::DeviceChoice;
 use crate::files::npy;
 use crate::files::output::Output;
 use crate::finite::require_finite;
-use crate::text::{printable, tensor_in};
+use crate::text::printable;
 
 /// The arguments of `qgemm matmul`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The model, or any shard of a split one
-    #[arg(value_name = "MODEL.gguf")]
-    model: PathBuf,
-
-    /// The matrix W, as `qgemm inspect` names it
-    #[arg(long, value_name = "NAME")]
-    tensor: String,
+    #[command(flatten)]
+    weights: weights::Args,
 
     /// The activations, of any number of dimensions
     #[arg(long, value_name = "X.npy")]
@@ -42,19 +39,19 @@ pub struct Args {
 
 /// Saves `x · wᵀ`, and reports the kernel that computed it.
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
-    let model = Gguf::open(&args.model)?;
-    let w = model.tensor(&args.tensor)?;
+    let model = args.weights.open()?;
+    let w = args.weights.weights(&model)?;
     let x = npy::read(&args.input)?;
-    let token_shape = args.token_shape(&x, w)?;
+    let token_shape = args.token_shape(&x, w.shape())?;
     require_finite(&x.values, 0, &x.shape).with_context(|| args.input.display().to_string())?;
-    let inputs: Vec<_> = model.paths().iter().chain([&args.input]).collect();
+    let inputs: Vec<_> = model.paths().into_iter().chain([args.input.as_path()]).collect();
     let output = Output::new(&args.output, &inputs)?;
 
     let device = device.open()?;
-    let w = device.upload_weight(w).with_context(|| args.in_tensor())?;
+    let w = w.upload(&device, args.kernel).with_context(|| args.weights.in_tensor())?;
     let tokens = token_shape.iter().product();
     let x = device.upload(&x.values, &[tokens, w.columns()])?;
-    let y = compute::matmul(&x, &w, args.kernel).with_context(|| args.in_tensor())?;
+    let y = compute::matmul(&x, &w, args.kernel).with_context(|| args.weights.in_tensor())?;
     let shape = [token_shape, &[w.rows()]].concat();
     if let Err(overflow) = require_finite(&y, 0, &shape) {
         notice(format_args!("warning: {}: {overflow}", args.output.display()));
@@ -70,23 +67,16 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
 }
 
 impl Args {
-    /// The shape of `x` without its last extent, if that is the one that `w` needs.
-    fn token_shape<'x>(&self, x: &'x npy::Array, w: TensorView<'_>) -> Result<&'x [usize]> {
-        let (x_shape, w_shape) = (&x.shape, w.shape());
-        let &[_, columns] = w_shape else {
-            bail!("{} has shape {w_shape:?}, which is not a matrix", self.in_tensor());
-        };
+    /// The shape of `x` without its last extent, if that is the one that weights of `w_shape` need.
+    fn token_shape<'x>(&self, x: &'x npy::Array, w_shape: [usize; 2]) -> Result<&'x [usize]> {
+        let (x_shape, [_, columns]) = (&x.shape, w_shape);
         ensure!(
             x_shape.ends_with(&[columns]),
             "{} has shape {w_shape:?} and needs an input of [..., {columns}], but {} has shape {x_shape:?}",
-            self.in_tensor(),
+            self.weights.in_tensor(),
             self.input.display()
         );
         Ok(&x_shape[..x_shape.len() - 1])
-    }
-
-    fn in_tensor(&self) -> String {
-        tensor_in(&self.model, &self.tensor)
     }
 }
 

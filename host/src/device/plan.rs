@@ -1,0 +1,64 @@
+//! An op that takes several launches, put together before the first one starts.
+
+use simt::{Arguments, Kernel, LaunchConfig};
+
+use super::graph::Op;
+use super::{Device, Queue, Region, SCRATCH_ALIGNMENT};
+use crate::Result;
+
+/// Launches, and the memory that they use.
+pub struct Plan<'a> {
+    pub device: &'a Device,
+    steps: Vec<Op>,
+    memory: Vec<Region>,
+    scratch_in_use: usize,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(device: &'a Device) -> Self {
+        Self { device, steps: Vec::new(), memory: Vec::new(), scratch_in_use: 0 }
+    }
+
+    /// Keeps `region` alive for as long as the plan can run.
+    pub fn keep(&mut self, region: &Region) {
+        self.memory.push(region.clone());
+    }
+
+    /// Scratch memory that overlaps none from earlier calls, and is [kept](Self::keep).
+    pub fn scratch(&mut self, bytes: usize) -> Result<Region> {
+        let [_, region] = self.device.scratch([self.scratch_in_use, bytes])?;
+        self.scratch_in_use = self.scratch_in_use.next_multiple_of(SCRATCH_ALIGNMENT) + bytes;
+        self.keep(&region);
+        Ok(region)
+    }
+
+    /// Lets the steps from here on have the scratch memory of those so far.
+    pub fn release_scratch(&mut self) {
+        self.scratch_in_use = 0;
+    }
+
+    pub fn push(&mut self, step: impl Fn(&mut Queue) -> Result<()> + Send + Sync + 'static) {
+        self.steps.push(Box::new(step));
+    }
+
+    /// # Safety
+    ///
+    /// The arguments must meet the kernel's conditions, and its views lie in memory that is kept.
+    pub unsafe fn launch<A: Arguments>(
+        &mut self,
+        kernel: Kernel<A>,
+        config: LaunchConfig,
+        arguments: A,
+    ) {
+        // SAFETY: the caller vouches for it.
+        self.push(move |queue| unsafe { queue.launch(kernel, config, arguments) });
+    }
+
+    pub fn submit(self) -> Result<()> {
+        let Self { device, steps, memory, .. } = self;
+        device.submit(move |queue| {
+            let _kept = &memory;
+            steps.iter().try_for_each(|step| step(queue))
+        })
+    }
+}

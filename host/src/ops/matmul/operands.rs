@@ -1,0 +1,113 @@
+//! One matrix of activations times one of weights, and how kernels are told of it.
+
+use compat::DType;
+use kernels::kind::Kind;
+use kernels::output::{Floats, Output};
+use kernels::problem::Problem;
+use simt::Global;
+
+use crate::Activation;
+use crate::tensor::Rows;
+use crate::weight::Resident;
+
+/// Matrices whose shapes fit together.
+#[derive(Clone)]
+pub struct Operands {
+    pub x: Rows,
+    pub w: Resident,
+    pub y: Destination,
+}
+
+/// `y`, and all that is combined with it.
+#[derive(Clone)]
+pub struct Destination {
+    pub rows: Rows,
+    pub bias: Option<Rows>,
+    pub activation: Option<Activation>,
+    pub gate: Option<Rows>,
+    pub residual: Option<Rows>,
+}
+
+impl Operands {
+    pub fn problem(&self) -> Problem {
+        let Self { x, w, y } = self;
+        Problem {
+            m: x.count as u32,
+            n: w.rows as u32,
+            k: x.columns as u32,
+            x_kind: Kind::of(x.dtype),
+            x_stride: x.stride as u64,
+            w_stride: w.stride as u64,
+            y_stride: (y.rows.stride / size_of::<f32>()) as u64,
+            w_scale: w.scale,
+        }
+    }
+
+    /// The first three parameters of most kernels.
+    pub fn views(&self) -> (Global<u8>, Global<u8>, Output) {
+        (self.x.region.global(), self.w.region.global(), self.y.for_kernel())
+    }
+
+    /// The same product in parts, for a kernel that takes `tokens` for each block along the grid's y
+    /// axis, which is short.
+    pub fn within_grid(&self, tokens: u32) -> impl Iterator<Item = Self> {
+        let most = tokens as usize * simt::LaunchConfig::MAX_GRID.0[1] as usize;
+        (0..self.x.count).step_by(most).map(move |first| {
+            let part = |rows: &Rows| rows.some_rows(first, most.min(self.x.count - first));
+            let y = Destination {
+                bias: self.y.bias.clone(),
+                ..Destination { bias: None, ..self.y.clone() }.map(part)
+            };
+            Self { x: part(&self.x), w: self.w.clone(), y }
+        })
+    }
+}
+
+impl Destination {
+    pub fn bare(rows: Rows) -> Self {
+        Self { rows, bias: None, activation: None, gate: None, residual: None }
+    }
+
+    /// Whether there is nothing to do with a sum but store it.
+    fn is_bare(&self) -> bool {
+        self.activation.is_none()
+            && [&self.bias, &self.gate, &self.residual].iter().all(|rows| rows.is_none())
+    }
+
+    pub fn takes_bare_sums(&self) -> bool {
+        self.is_bare() && self.rows.dtype == DType::F32
+    }
+
+    /// The same `part` of each matrix.
+    pub fn map(&self, part: impl Fn(&Rows) -> Rows) -> Self {
+        let [bias, gate, residual] =
+            [&self.bias, &self.gate, &self.residual].map(|rows| rows.as_ref().map(&part));
+        Self { rows: part(&self.rows), bias, activation: self.activation, gate, residual }
+    }
+
+    pub fn for_kernel(&self) -> Output {
+        let input = |rows: &Option<Rows>| match rows {
+            Some(rows) => Floats {
+                start: rows.region.global(),
+                stride: rows.stride as u64,
+                kind: Kind::of(rows.dtype),
+            },
+            None => Floats { start: Global::default(), stride: 0, kind: Kind::of(DType::F32) },
+        };
+        let y = &self.rows;
+        Output {
+            y: Floats {
+                start: y.region.global_mut(),
+                stride: y.stride as u64,
+                kind: Kind::of(y.dtype),
+            },
+            bias: input(&self.bias),
+            gate: input(&self.gate),
+            residual: input(&self.residual),
+            activation: Activation::for_kernel(self.activation),
+            tokens: y.count as u32,
+            rows: y.columns as u32,
+            is_bare: self.is_bare().into(),
+        }
+    }
+}

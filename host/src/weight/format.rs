@@ -1,0 +1,37 @@
+//! What a weight is made of.
+
+use std::fmt;
+
+use compat::DType;
+
+/// The format of a [`Weight`](super::Weight).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WeightFormat {
+    /// One of [`WEIGHT_TYPES`](crate::WEIGHT_TYPES).
+    Ggml(DType),
+    /// [Marlin's](crate::marlin), with groups of any size.
+    Marlin,
+}
+
+impl WeightFormat {
+    /// That of the type, or `Marlin`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ggml(dtype) => dtype.name(),
+            Self::Marlin => "Marlin",
+        }
+    }
+}
+
+impl From<DType> for WeightFormat {
+    fn from(dtype: DType) -> Self {
+        Self::Ggml(dtype)
+    }
+}
+
+impl fmt::Display for WeightFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

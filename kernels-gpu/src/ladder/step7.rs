@@ -1,0 +1,153 @@
+//! Step 7: the full Marlin. Step 6's fragments go to *tensor cores*, which multiply eight tokens for
+//! less than one cost before. Memory is now the limit, and three things keep it busy:
+//!
+//! - Copies are *asynchronous*. Any warp can start them and go on, so none has to be a producer, and
+//!   five steps of 128 columns are on their way while one is multiplied.
+//! - Work is cut into equal [*stripes*](Schedule), so that no multiprocessor idles whatever the shape.
+//! - A tile that is split between blocks is added up, in f32, by *the last of them to finish*.
+//!
+//! A block's tile is 128 rows by up to 16 tokens, and each of its eight warps owns 16 of the rows.
+//! [`gemm_mma`](crate::tensor::gemm_mma) is the same design for activations of any type and size, at the
+//! price of a kernel that packs them.
+
+use core::array::from_fn;
+use core::marker::PhantomData;
+
+use compat::f16;
+use simt::tensor::{Accumulator, SwizzledTile};
+use simt::{Global, GlobalMut, Shared, async_copy, dynamic_shared, grid, kernel, thread, warp};
+
+use crate::marlin::BLOCK;
+use crate::output::Output;
+use crate::problem::Problem;
+use crate::tensor::decode::{Decoder, decode_chunk, group_bytes, step_source};
+use crate::tensor::output::Outputs;
+use crate::tensor::{CHUNK, OCTET, Schedule, chunk_bytes, copy, multiply_chunk};
+
+/// The groups of rows in a tile.
+pub const GROUPS: u32 = 8;
+/// The threads of a block.
+pub const THREADS: u32 = GROUPS * warp::SIZE;
+const AHEAD: u32 = 5;
+const STAGES: u32 = AHEAD + 1;
+
+/// The dynamic shared memory that it needs.
+pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
+    STAGES * (BLOCK / CHUNK * chunk_bytes(octets) + GROUPS * group_bytes::<D>(BLOCK))
+}
+
+// ANCHOR: kernel
+/// `counters` has a zero for each split tile of each band. Launch the blocks that `schedule` was made
+/// for. It may overlap the kernel before.
+#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, D in crate::marlin_formats!, OCTETS in [1, 2])]
+pub fn step7<D: Decoder<Operand = f16>, const OCTETS: usize>(
+    x: Global<u8>,
+    w: Global<u8>,
+    y: Output,
+    partials: GlobalMut<Accumulator>,
+    counters: GlobalMut<u32>,
+    problem: Problem,
+    schedule: Schedule,
+) {
+    grid::allow_next();
+    let (schedule, group) = (schedule.of_band(thread::block_idx_y()), warp::warp_id());
+    for piece in schedule.pieces() {
+        let (tile, steps) = (piece.tile, piece.steps);
+        let weights = step_source::<D>(w, problem, schedule.first_group(tile) + group, 0);
+        let activations =
+            Stage::<D, OCTETS>::own_activations(x, problem, schedule.token_tile(tile));
+        let stage = |step| Stage::<D, OCTETS>::of(step, steps.end, group);
+
+        (0..AHEAD).for_each(|i| stage(steps.start + i).copy_weights(weights));
+        grid::wait_for_previous();
+        for i in 0..AHEAD {
+            stage(steps.start + i).copy_activations(activations);
+            async_copy::commit();
+        }
+        let mut sums = [[0.0; 4]; OCTETS];
+        for step in steps.clone() {
+            async_copy::wait::<{ AHEAD as usize - 1 }>();
+            // This also frees the previous step's stage, which the next copies go to.
+            thread::sync_threads();
+            stage(step + AHEAD).copy_weights(weights);
+            stage(step + AHEAD).copy_activations(activations);
+            async_copy::commit();
+            stage(step).multiply(&mut sums);
+        }
+
+        let (outputs, factors) =
+            (Outputs { y, partials, schedule, tile, group }, |_| [problem.w_scale; 2]);
+        outputs.store_piece(&sums, factors);
+        if tile < schedule.whole_tiles {
+            thread::sync_threads();
+        } else if is_last_piece(counters, schedule, tile) && outputs.exist(0) {
+            let total =
+                |octet: u32| if outputs.exist(octet) { outputs.add_up(octet) } else { [0.0; 4] };
+            outputs.store::<OCTETS>(0, &from_fn(|octet| total(octet as u32)), factors);
+        }
+    }
+}
+// ANCHOR_END: kernel
+
+fn is_last_piece(counters: GlobalMut<u32>, schedule: Schedule, tile: u32) -> bool {
+    let counter = counters.offset((tile - schedule.whole_tiles) * schedule.bands + schedule.band);
+    grid::is_last_to_arrive(counter, schedule.slots(tile).len() as u32)
+}
+
+/// A step's place in shared memory, as one warp sees it: a swizzled tile of activations for each of its
+/// two chunks, and the warp's weights.
+struct Stage<D, const OCTETS: usize> {
+    activations: Shared<u8>,
+    weights: Shared<u8>,
+    step: u32,
+    /// Not past the end of the piece, where copying does nothing.
+    exists: bool,
+    format: PhantomData<D>,
+}
+
+impl<D: Decoder<Operand = f16>, const OCTETS: usize> Stage<D, OCTETS> {
+    const WEIGHT_BYTES: u32 = group_bytes::<D>(BLOCK);
+    /// The threads that copy a token's step, 16 bytes each.
+    const TOKEN_THREADS: u32 = BLOCK / 8;
+
+    fn of(step: u32, end: u32, group: u32) -> Self {
+        let activations =
+            dynamic_shared().offset(step % STAGES * (shared_bytes::<D>(OCTETS) / STAGES));
+        let weights =
+            activations.offset(BLOCK / CHUNK * chunk_bytes(OCTETS) + group * Self::WEIGHT_BYTES);
+        Self { activations, weights, step, exists: step < end, format: PhantomData }
+    }
+
+    /// What this thread copies of a tile's first step. Past the last token any will do.
+    fn own_activations(x: Global<u8>, problem: Problem, token_tile: u32) -> Global<f16> {
+        let own = thread::thread_idx_x();
+        let token = token_tile * OCTETS as u32 * OCTET + own / Self::TOKEN_THREADS;
+        problem.token(x, token.min(problem.m - 1)).offset(own % Self::TOKEN_THREADS * 8)
+    }
+
+    fn copy_activations(&self, own: Global<f16>) {
+        let (token, part) = (
+            thread::thread_idx_x() / Self::TOKEN_THREADS,
+            thread::thread_idx_x() % Self::TOKEN_THREADS,
+        );
+        let place =
+            part / 8 * chunk_bytes(OCTETS) + SwizzledTile::<f16>::chunk_offset(token, part % 8);
+        if self.exists && token < OCTETS as u32 * OCTET {
+            async_copy::start(self.activations.offset(place).cast(), own.offset(self.step * BLOCK));
+        }
+    }
+
+    fn copy_weights(&self, first_step: Global<u8>) {
+        let source = first_step.offset(self.step as usize * Self::WEIGHT_BYTES as usize);
+        let bytes = if self.exists { Self::WEIGHT_BYTES } else { 0 };
+        copy::start(self.weights, source, [bytes, Self::WEIGHT_BYTES], warp::lane_id(), warp::SIZE);
+    }
+
+    fn multiply(&self, sums: &mut [Accumulator; OCTETS]) {
+        for chunk in 0..BLOCK / CHUNK {
+            let tile =
+                SwizzledTile::new(self.activations.offset(chunk * chunk_bytes(OCTETS)).cast());
+            multiply_chunk(decode_chunk::<D>(self.weights, chunk), tile, sums);
+        }
+    }
+}
