@@ -15,13 +15,16 @@ use crate::activation::Activation;
 use crate::format::Float;
 use crate::kind::{Kind, with_float};
 
+/// A token and a row. The row is wide, so that a constant added to it ends up inside the instruction.
+pub type Place = (u32, usize);
+
 /// A matrix of floats, indexed by token and row as `y` is.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
 pub struct Floats<S> {
     /// Its first value; a view of nothing if the matrix is absent.
     pub start: View<u8, S>,
-    /// The bytes from one token to the next.
+    /// The values from one token to the next.
     pub stride: u64,
     /// The type of its values.
     pub kind: Kind,
@@ -32,15 +35,16 @@ impl<S: Space> Floats<S> {
         self.start.address() != 0
     }
 
-    fn at<T: Float>(self, (token, row): (u32, u32)) -> View<T, S> {
-        self.start.offset(token as usize * self.stride as usize).cast().offset(row)
+    /// Where the value for a token and a row is.
+    pub fn at<T: Float>(self, (token, row): Place) -> View<T, S> {
+        self.start.cast().offset(token as usize * self.stride as usize + row)
     }
 
     /// Combines each of `values` with the matrix's value at its place, if it has a place.
     fn combine<const N: usize>(
         self,
         values: [f32; N],
-        place: impl Fn(usize) -> Option<(u32, u32)>,
+        place: impl Fn(usize) -> Option<Place>,
         combine: impl Fn(f32, f32) -> f32,
     ) -> [f32; N] {
         if !self.exists() {
@@ -71,28 +75,30 @@ pub struct Output {
     pub tokens: u32,
     /// Its outputs for each.
     pub rows: u32,
-    /// 1 if there is nothing to do but store, which one branch then finds out; else 0.
-    pub is_bare: u32,
+    /// 1 if there is no bias, activation, gate or residual, which one branch then finds out; else 0.
+    pub bare: u32,
 }
 
 impl Output {
+    /// Whether there is nothing to do with a sum but store it.
+    #[inline]
+    pub fn is_bare(self) -> bool {
+        self.bare != 0
+    }
     /// Finishes and writes one sum, unless it lies in the part of a tile that hangs over the edge.
     #[inline]
     pub fn store(self, token: u32, row: u32, sum: f32) {
-        self.store_all([sum], |_| (token, row));
+        self.store_all([sum], |_| (token, row as usize));
     }
 
     // ANCHOR: epilogue
     /// The same for several, where `place` gives the token and the row of each.
-    pub fn store_all<const N: usize>(
-        self,
-        mut sums: [f32; N],
-        place: impl Fn(usize) -> (u32, u32),
-    ) {
-        let inside =
-            |i| Some(place(i)).filter(|&(token, row)| token < self.tokens && row < self.rows);
-        if self.is_bare == 0 {
-            let in_bias = |i| Some((0, place(i).1.min(self.rows - 1)));
+    pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
+        let inside = |i| {
+            Some(place(i)).filter(|&(token, row)| token < self.tokens && row < self.rows as usize)
+        };
+        if !self.is_bare() {
+            let in_bias = |i| Some((0, place(i).1)).filter(|&(_, row)| row < self.rows as usize);
             sums = self.bias.combine(sums, in_bias, |sum, bias| sum + bias);
             sums = self.activation.apply(sums);
             sums = self.gate.combine(sums, inside, |sum, gate| sum * gate);

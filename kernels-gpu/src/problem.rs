@@ -43,7 +43,7 @@ impl Problem {
     pub fn load_floats<const N: usize, const VECTORS: usize>(
         self,
         x: Global<u8>,
-        place: impl Fn(usize) -> (u32, u32),
+        place: impl Fn(usize) -> (u32, usize),
     ) -> [[f32; N]; VECTORS] {
         with_float!(self.x_kind, T => from_fn(|i| {
             let (token, column) = place(i);

@@ -117,7 +117,8 @@ impl Weight {
             let [tiled, _] = self.parts(self.tensor.device())?;
             let chunk_bytes = STAGING_BYTES.next_multiple_of(tiling::ROWS * tiled.row_bytes());
             for chunk in bytes[..tiled.region.len()].chunks_mut(chunk_bytes) {
-                tiling::convert(Direction::Untile, dtype, tiled.stride, &chunk.to_vec(), chunk);
+                let before = chunk.to_vec();
+                tiling::convert(Direction::Untile, dtype, tiled.stride, &before, chunk);
             }
         }
         Ok(bytes)

@@ -64,7 +64,7 @@ pub fn step5(x: Global<u8>, w: Plain, y: Output, problem: Problem) {
     });
     let sums = shares.map(|share| warp::sum(share) * problem.w_scale);
     if warp::lane_id() == 0 {
-        y.store_all(sums, |i| (token, row(i)));
+        y.store_all(sums, |i| (token, row(i) as usize));
     }
 }
 // ANCHOR_END: kernel

@@ -38,7 +38,7 @@ pub fn load_octets<const N: usize>(
     let octets = if problem.x_kind.is(DType::Q8_1) {
         tokens.map(|token| from_q8_1(problem.token(x, token), column))
     } else {
-        problem.load_floats(x, |i| (tokens[i], column)).map(quantize)
+        problem.load_floats(x, |i| (tokens[i], column as usize)).map(quantize)
     };
     octets.map(|octet| Octet { scale: if inside { octet.scale } else { 0.0 }, ..octet })
 }

@@ -61,8 +61,10 @@ pub fn float<T: Float, L: Layout>(
         let weight = w.offset(offset).cast::<T>().load(0_u32).widen();
         sums = from_fn(|t| fma(weight, tokens[t].load(column), sums[t]));
     }
-    let sums = sums.map(warp::sum);
-    if warp::lane_id() == 0 {
-        y.store_all(sums, |t| (first_token + t as u32, row));
+    // Every lane gets every total, and lane `t` writes that of token `t`.
+    let (totals, lane) = (sums.map(warp::sum), warp::lane_id());
+    let own = (0..TOKENS).fold(0.0, |own, t| if t == lane { totals[t as usize] } else { own });
+    if lane < TOKENS {
+        y.store(first_token + lane, row, own);
     }
 }

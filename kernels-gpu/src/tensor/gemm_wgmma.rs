@@ -56,7 +56,13 @@ pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
 // ANCHOR: kernel
 /// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
 /// the kernel before.
-#[kernel(tier = Sm90a, max_threads = THREADS, D in crate::tensor_formats!, OCTETS in [4, 8, 12, 16])]
+#[kernel(
+    tier = Sm90a,
+    // A bound past the block's size caps the registers, which leaves room for the next kernels to start.
+    max_threads = if OCTETS <= 8 { 768 } else { THREADS },
+    D in crate::tensor_formats!,
+    OCTETS in [4, 8, 12, 16],
+)]
 pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
     x: Global<u8>,
     factors: Global<f32>,
@@ -70,7 +76,7 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
     let schedule = schedule.of_band(thread::block_idx_y());
     let warp = warp::warp_id();
     let (mut activations, mut weights) = rings::<D, OCTETS>(warp);
-    // Only the larger tiles need more than an equal share. The others leave room for the next kernels.
+    // Only the larger tiles need more than an equal share.
     let moves_registers = OCTETS > 8;
 
     if warp >= GROUPS {

@@ -55,24 +55,26 @@ pub fn gemv_mma<D: Decoder<Operand = f16>, const OCTETS: usize>(
     problem: Problem,
 ) {
     grid::allow_next();
-    let (walk, warp) = (Walk::new(problem), warp::warp_id());
-    let mut ring = Ring::<D>::start(w, problem, walk);
+    let walk = Walk::new(problem);
+    let first @ Patch { span: warp, .. } = walk.first();
+    let mut ring = Ring::<D>::start(w, problem, walk, first);
     let mut totals = Totals::<OCTETS>::new(Ring::<D>::memory(walk.warps).cast(), walk);
     let first_token = thread::block_idx_y() * OCTETS as u32 * OCTET;
 
     grid::wait_for_previous();
-    // In the last pass a warp may have no span, but it still comes to the barriers.
-    for pass in 0..walk.spans.div_ceil(walk.warps) {
-        let span = pass * walk.warps + warp;
+    let mut span = warp;
+    // In the last pass along K a warp may have no span, but it still comes to the barriers.
+    while (span - warp) * SPAN < problem.k {
         let octets: [Octet; OCTETS] =
             from_fn(|octet| Octet::load::<D>(x, problem, first_token + octet as u32 * OCTET, span));
         for slot in 0..walk.own_groups {
             let sums = multiply::<D, OCTETS>(ring.wait(), &octets, columns_in(problem, span));
             ring.refill();
-            totals.add(slot, warp, sums, pass == 0);
+            totals.add(slot, warp, sums, span == warp);
         }
+        span += walk.warps;
     }
-    totals.store(y, first_token);
+    totals.store(warp, y, first_token);
 }
 // ANCHOR_END: kernel
 
@@ -115,19 +117,25 @@ impl Octet {
     /// Past the last token or column any values will do, since their products are dropped.
     fn load<D: Decoder>(x: Global<u8>, problem: Problem, first_token: u32, span: u32) -> Self {
         let (g, t) = (warp::lane_id() / 4, warp::lane_id() % 4);
-        let (token, columns) = ((first_token + g).min(problem.m - 1), columns_in(problem, span));
-        let start = |run: usize| {
+        let columns = columns_in(problem, span);
+        // All lanes of a warp without a span read one token, which is cheapest. It also keeps the compiler
+        // from working out the tokens' addresses before the first pass, for which there are no registers.
+        let token = if columns > 0 { (first_token + g).min(problem.m - 1) } else { 0 };
+        let start = |run: usize, in_run: u32| {
             let column = D::fragment_runs(run as u32 / 2)[run % 2] * RUN;
-            if column < columns { span * SPAN + column } else { 0 }
+            let chunk = column - column % CHUNK;
+            let chunk = if chunk < columns { span * SPAN + chunk } else { 0 };
+            (chunk + in_run) as usize + (column % CHUNK) as usize
         };
         let values: [[f32; 4]; SPAN_RUNS] = if D::EVENS_FIRST {
             problem
-                .load_floats(x, |run| (token, start(run) + 4 * t))
+                .load_floats(x, |run| (token, start(run, 4 * t)))
                 .map(|[a, b, c, d]| [a, c, b, d])
         } else {
-            let pair = |i: usize| (token, start(i / 2) + 8 * (i as u32 % 2) + 2 * t);
+            let pair = |i: usize| (token, start(i / 2, 2 * t) + 8 * (i % 2));
             bytemuck::cast(problem.load_floats::<2, { 2 * SPAN_RUNS }>(x, pair))
         };
+
         let scaling =
             Scaling::for_largest(warp::reduce::<4, _>(largest(values.as_flattened()), u32::max));
         let pack = |low: f32, high: f32| f16::pack(scaling.apply(low), scaling.apply(high));
@@ -160,8 +168,7 @@ impl<D: Decoder> Ring<D> {
         dynamic_shared().offset(warp * stages::<D>(tier()) * Self::PATCH_BYTES)
     }
 
-    fn start(w: Global<u8>, problem: Problem, walk: Walk) -> Self {
-        let next = walk.first();
+    fn start(w: Global<u8>, problem: Problem, walk: Walk, next: Patch) -> Self {
         let mut ring = Self {
             w,
             problem,
@@ -224,7 +231,7 @@ impl<const OCTETS: usize> Totals<OCTETS> {
             ours.store_vector(octet as u32 * 4 * warp::SIZE, sums[octet]);
         }
         thread::sync_threads();
-        for_each_own(Self::OUTPUTS, |output| {
+        for_each_own(warp, Self::OUTPUTS, |output| {
             let share = |warp: u32| {
                 if warp < self.walk.warps {
                     shares.offset(output).load(warp * Self::OUTPUTS)
@@ -240,9 +247,9 @@ impl<const OCTETS: usize> Totals<OCTETS> {
     }
 
     /// Neighbouring threads write neighbouring rows.
-    fn store(self, y: Output, first_token: u32) {
+    fn store(self, warp: u32, y: Output, first_token: u32) {
         thread::sync_threads();
-        for_each_own(self.walk.own_groups * Self::OUTPUTS, |output| {
+        for_each_own(warp, self.walk.own_groups * Self::OUTPUTS, |output| {
             let (octet, token, row) =
                 (output / (OCTET * GROUP_ROWS), output / GROUP_ROWS % OCTET, output % GROUP_ROWS);
             let lane = 4 * (row % 8) + token / 2;
@@ -253,11 +260,11 @@ impl<const OCTETS: usize> Totals<OCTETS> {
     }
 }
 
-/// The block's threads take `0..count` in turn.
-fn for_each_own(count: u32, mut work: impl FnMut(u32)) {
-    let mut index = thread::thread_idx_x();
-    while index < count {
-        work(index);
-        index += thread::block_dim_x();
+/// The block's threads take `0..count` in turn. That is a multiple of 32, so a warp's lanes stay together.
+fn for_each_own(warp: u32, count: u32, mut work: impl FnMut(u32)) {
+    let mut first = warp * warp::SIZE;
+    while first < count {
+        work(first + warp::lane_id());
+        first += thread::block_dim_x();
     }
 }

@@ -6,6 +6,8 @@ use simt::tensor::Accumulator;
 use simt::{Global, GlobalMut, warp};
 
 use super::{OCTET, Schedule};
+use crate::format::Float;
+use crate::kind::with_float;
 use crate::layout::GROUP_ROWS;
 use crate::output::Output;
 
@@ -36,14 +38,18 @@ impl Outputs {
         sums: &[Accumulator; OCTETS],
         factors: impl Fn(u32) -> [f32; 2],
     ) {
-        let Some(slot) = self.schedule.own_slot(self.tile) else {
-            return self.store(0, sums, factors);
-        };
-        for octet in 0..OCTETS {
-            if self.exist(octet as u32) {
-                self.partial(slot).store_vector(4 * warp::SIZE * octet as u32, sums[octet]);
+        if let Some(slot) = self.schedule.own_slot(self.tile) {
+            for octet in 0..OCTETS {
+                if self.exist(octet as u32) {
+                    self.partial(slot).store_vector(4 * warp::SIZE * octet as u32, sums[octet]);
+                }
             }
+        } else {
+            self.store(0, sums, factors);
         }
+        // The edges made lanes go different ways. Once the compiler knows that they are together again, it
+        // can keep the next tile's counters in the warp's uniform registers.
+        warp::sync_warp();
     }
 
     /// The sum of a split tile's pieces, in the order of their slots: so the bits are the same each time.
@@ -79,22 +85,50 @@ impl Outputs {
         sums: &[Accumulator; OCTETS],
         factors: impl Fn(u32) -> [f32; 2],
     ) {
-        let scaled: [Accumulator; OCTETS] = from_fn(|octet| {
-            let factors = factors(octet as u32);
-            from_fn(|i| sums[octet][i] * factors[i % 2])
-        });
+        let scaled = |octet: u32, sums: Accumulator| -> Accumulator {
+            let factors = factors(octet);
+            from_fn(|i| sums[i] * factors[i % 2])
+        };
         let row = self.first_row() + warp::lane_id() / 4;
         let token = self.first_token() + first_octet * OCTET + warp::lane_id() % 4 * 2;
-        let place = |first: usize, i: usize| {
-            (token + (first + i / 4) as u32 * OCTET + i as u32 % 2, row + i as u32 / 2 % 2 * 8)
+        let store_octet = |octet: u32, sums: Accumulator| {
+            self.y.store_all(scaled(octet, sums), |i| {
+                (token + octet * OCTET + i as u32 % 2, row as usize + i / 2 * 8)
+            });
         };
-        // Four octets at a time have many loads under way, and yet leave registers for them.
-        let (batches, rest) = scaled.as_flattened().as_chunks::<16>();
-        for batch in 0..batches.len() {
-            self.y.store_all(batches[batch], |i| place(4 * batch, i));
+        if OCTETS == 1 {
+            store_octet(0, sums[0]);
+        } else if self.y.is_bare() {
+            let sums = from_fn(|octet| scaled(octet as u32, sums[octet]));
+            with_float!(self.y.y.kind, T => self.store_bare::<T, OCTETS>(token, row, &sums));
+        } else {
+            // Unrolled, all that an output may need would be several times the size of the kernel. But a
+            // register can't be chosen at run time: so each turn takes the first octet, and rotates the array.
+            let mut sums = *sums;
+            for octet in 0..self.schedule.octets {
+                store_octet(octet, sums[0]);
+                sums = from_fn(|octet| sums[(octet + 1) % OCTETS]);
+            }
         }
-        for octet in OCTETS - rest.len() / 4..OCTETS {
-            self.y.store_all(scaled[octet], |i| place(octet, i));
+    }
+
+    /// For sums that only need storing, of which the first is that of `token` and `row`.
+    fn store_bare<T: Float, const OCTETS: usize>(
+        self,
+        token: u32,
+        row: u32,
+        sums: &[Accumulator; OCTETS],
+    ) {
+        let Output { y, tokens, rows, .. } = self.y;
+        let (mut first, stride) = (y.at::<T>((token, row as usize)), y.stride as usize);
+        for octet in 0..OCTETS {
+            for i in 0..4 {
+                if token + octet as u32 * OCTET + i % 2 < tokens && row + i / 2 * 8 < rows {
+                    let output = first.offset(i as usize % 2 * stride);
+                    output.store(i / 2 * 8, T::narrow(sums[octet][i as usize]));
+                }
+            }
+            first = first.offset(OCTET as usize * stride);
         }
     }
 

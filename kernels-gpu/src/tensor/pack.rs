@@ -108,7 +108,7 @@ fn load_run(x: Global<u8>, problem: Problem, token: u32, run: u32) -> Values {
     if run >= problem.k / RUN {
         [0.0; _]
     } else if !problem.x_kind.is(DType::Q8_1) {
-        problem.load_floats::<_, 1>(x, |_| (token, run * RUN))[0]
+        problem.load_floats::<_, 1>(x, |_| (token, (run * RUN) as usize))[0]
     } else {
         let block = problem.token::<BlockQ8_1>(x, token).offset(run / 2);
         let (d, codes) = (

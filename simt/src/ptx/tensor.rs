@@ -35,8 +35,9 @@ pub fn pack<T: Element>(low: f32, high: f32) -> u32 {
     let pair;
     macro_rules! convert {
         ($code:literal) => {
-            // SAFETY: it touches only its registers.
-            unsafe { asm!($code, pair = out(reg32) pair, low = in(reg32) low, high = in(reg32) high, options(pure, nomem, nostack)) }
+            // SAFETY: it touches only its registers. Were it `pure`, LLVM would put it off until its result
+            // is needed, and keep two registers until then instead of one.
+            unsafe { asm!($code, pair = out(reg32) pair, low = in(reg32) low, high = in(reg32) high, options(nomem, nostack)) }
         };
     }
     if T::IS_BF16 && cfg!(simt_tier = "sm_75") {

@@ -86,28 +86,25 @@ impl Destination {
     }
 
     pub fn for_kernel(&self) -> Output {
+        let stride = |rows: &Rows| (rows.stride / rows.dtype.block_bytes()) as u64;
         let input = |rows: &Option<Rows>| match rows {
             Some(rows) => Floats {
                 start: rows.region.global(),
-                stride: rows.stride as u64,
+                stride: stride(rows),
                 kind: Kind::of(rows.dtype),
             },
             None => Floats { start: Global::default(), stride: 0, kind: Kind::of(DType::F32) },
         };
         let y = &self.rows;
         Output {
-            y: Floats {
-                start: y.region.global_mut(),
-                stride: y.stride as u64,
-                kind: Kind::of(y.dtype),
-            },
+            y: Floats { start: y.region.global_mut(), stride: stride(y), kind: Kind::of(y.dtype) },
             bias: input(&self.bias),
             gate: input(&self.gate),
             residual: input(&self.residual),
             activation: Activation::for_kernel(self.activation),
             tokens: y.count as u32,
             rows: y.columns as u32,
-            is_bare: self.is_bare().into(),
+            bare: self.is_bare().into(),
         }
     }
 }

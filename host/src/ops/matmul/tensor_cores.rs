@@ -60,7 +60,7 @@ fn plan_gemm<D: Decoder>(
     operands: &Operands,
 ) -> Result<()> {
     let ((_, w, y), problem, tier) = (operands.views(), operands.problem(), tier(plan));
-    let (gemm, groups, octets, shared_bytes, blocks_at_once);
+    let (gemm, threads, groups, octets, shared_bytes, blocks_at_once);
     if kernel == MatmulKernel::GemmWgmma {
         octets = choice::tile_octets(problem.m, &[4, 8, 12, 16]);
         gemm = match octets {
@@ -69,8 +69,8 @@ fn plan_gemm<D: Decoder>(
             12 => gemm_wgmma::gemm_wgmma::<D, 12>(),
             _ => gemm_wgmma::gemm_wgmma::<D, 16>(),
         };
-        (groups, shared_bytes, blocks_at_once) =
-            (gemm_wgmma::GROUPS, gemm_wgmma::shared_bytes::<D>(octets as usize), 1);
+        (threads, groups) = (gemm_wgmma::THREADS, gemm_wgmma::GROUPS);
+        (shared_bytes, blocks_at_once) = (gemm_wgmma::shared_bytes::<D>(octets as usize), 1);
     } else {
         let widest_fits = gemm_mma::stages::<D>(8, tier) >= 2;
         octets = choice::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
@@ -79,7 +79,8 @@ fn plan_gemm<D: Decoder>(
             4 => gemm_mma::gemm_mma::<D, 4>(),
             _ => gemm_mma::gemm_mma::<D, 8>(),
         };
-        (groups, shared_bytes) = (gemm_mma::GROUPS, gemm_mma::shared_bytes(tier));
+        (threads, groups, shared_bytes) =
+            (gemm_mma::THREADS, gemm_mma::GROUPS, gemm_mma::shared_bytes(tier));
         blocks_at_once = if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 };
     }
 
@@ -88,8 +89,7 @@ fn plan_gemm<D: Decoder>(
         choice::schedule(problem, tile, blocks_at_once * plan.device.multiprocessors())?;
     let [packed, factors] = plan_pack::<D>(plan, operands, schedule)?;
     let partials = plan.scratch(schedule.partial_sums() * size_of::<f32>())?.global_mut();
-    let config =
-        LaunchConfig::new(grid, gemm.max_threads()).shared_bytes(shared_bytes).overlapping();
+    let config = LaunchConfig::new(grid, threads).shared_bytes(shared_bytes).overlapping();
     let reduce_grid =
         (groups * warp::SIZE / reduce::THREADS, schedule.bands * octets, schedule.split_tiles);
     let reduce_config = LaunchConfig::new(reduce_grid, reduce::THREADS).overlapping();
