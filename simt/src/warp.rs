@@ -110,7 +110,15 @@ pub fn sum<T: Pod + Add<Output = T>>(value: T) -> T {
 #[inline]
 #[track_caller]
 pub fn load_matrices<T: Pod>(row: Shared<T>) -> [u32; 4] {
-    backend::load_matrices(row.pointer)
+    backend::load_matrices::<false>(row.pointer)
+}
+
+/// [`load_matrices`], with each matrix of 8 by 8 16-bit values transposed (`ldmatrix.trans`): lane
+/// `4·c + t` gets column `c` of rows `2t` and `2t + 1`.
+#[inline]
+#[track_caller]
+pub fn load_matrices_transposed<T: Pod>(row: Shared<T>) -> [u32; 4] {
+    backend::load_matrices::<true>(row.pointer)
 }
 
 /// `C += A · Bᵀ` on a tensor core (`mma.m16n8k16`). `bf16` needs `sm_80`.

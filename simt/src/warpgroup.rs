@@ -29,6 +29,19 @@ pub fn mma<T: Element, const OCTETS: usize>(
     backend::warpgroup_mma::<T, OCTETS>(a.map(|fragment| fragment.words), b.start.pointer, c);
 }
 
+/// `C += A · B`: [`mma`] for a B whose 64 rows run along K.
+///
+/// Each part of `c` has 64 columns, and takes the next tile of 64 rows, from `b` on.
+#[inline]
+#[track_caller]
+pub fn mma_transposed<T: Element>(
+    a: [FragmentA<T>; 4],
+    b: SwizzledTile<T>,
+    c: &mut [[Accumulator; 8]],
+) {
+    backend::warpgroup_mma_transposed::<T>(a.map(|fragment| fragment.words), b.start.pointer, c);
+}
+
 const fn check_registers(count: u32) {
     assert!(
         count.is_multiple_of(8) && 24 <= count && count <= 256,

@@ -8,7 +8,7 @@ use test_kernels::tensor_cores as kernels;
 use crate::primitives::{outputs, upload};
 
 crate::cases! {
-    Kernels: half_arithmetic, fragment_layouts, named_barriers, rings;
+    Kernels: half_arithmetic, fragment_layouts, transposed_matrices, named_barriers, rings;
 }
 
 fn half_arithmetic(device: &Device) -> Result<()> {
@@ -42,7 +42,11 @@ fn fragment_layouts(device: &Device) -> Result<()> {
                  tier: Tier|
      -> Result<()> {
         let (a, b) = (integers(64 * 64, 3), integers(rows * 64, 7));
-        let (a_there, b_there) = (upload(device, &a)?, upload(device, &b)?);
+        let mut stored = b.clone();
+        if kernel.name().ends_with("transposed") {
+            stored = (0..b.len()).map(|i| b[i / 4096 * 4096 + i % 64 * 64 + i / 64 % 64]).collect();
+        }
+        let (a_there, b_there) = (upload(device, &a)?, upload(device, &stored)?);
         let config = LaunchConfig::new(1, 128).shared_bytes(128 * rows as u32);
         let found =
             outputs(device, 64 * rows, kernel, config, |c| (a_there.global(), b_there.global(), c));
@@ -60,7 +64,18 @@ fn fragment_layouts(device: &Device) -> Result<()> {
     check(kernels::mma_bf16(), 16, Tier::Sm80)?;
     check(kernels::wgmma::<f16, 1>(), 8, Tier::Sm90a)?;
     check(kernels::wgmma::<bf16, 4>(), 32, Tier::Sm90a)?;
+    check(kernels::wgmma_transposed(), 128, Tier::Sm90a)?;
     check(kernels::wgmma::<f16, 32>(), 256, Tier::Sm90a)
+}
+
+fn transposed_matrices(device: &Device) -> Result<()> {
+    let config = LaunchConfig::new(1, 32);
+    let found = outputs(device, 32, kernels::transposed_matrices(), config, |output| (output,))?;
+    for (lane, words) in (0..).zip(found) {
+        let first = 16 * (lane % 4) + lane / 4;
+        assert_eq!(words, [0, 64, 128, 192].map(|m| (m + first) | (m + first + 8) << 16));
+    }
+    Ok(())
 }
 
 fn named_barriers(device: &Device) -> Result<()> {

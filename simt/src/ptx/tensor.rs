@@ -5,7 +5,7 @@ use core::arch::asm;
 use seq_macro::seq;
 
 use super::Pointer;
-use crate::tensor::{Accumulator, Element};
+use crate::tensor::{Accumulator, Element, TILE_ROW_BYTES};
 
 #[inline]
 pub fn fma_half2(a: u32, b: u32, c: u32) -> u32 {
@@ -54,19 +54,25 @@ pub fn pack<T: Element>(low: f32, high: f32) -> u32 {
 }
 
 #[inline]
-pub fn load_matrices(row: Pointer) -> [u32; 4] {
+pub fn load_matrices<const TRANSPOSED: bool>(row: Pointer) -> [u32; 4] {
     let (a, b, c, d);
-    // SAFETY: whoever launched the kernel vouched for its addresses, and that the whole warp is here.
-    unsafe {
-        asm!(
-            "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{{}, {}, {}, {}}}, [{}];",
-            out(reg32) a,
-            out(reg32) b,
-            out(reg32) c,
-            out(reg32) d,
-            in(reg32) row.address() as u32,
-            options(readonly, nostack),
-        );
+    macro_rules! load {
+        ($order:literal) => {
+            // SAFETY: whoever launched the kernel vouched for its addresses, and that the whole warp is here.
+            unsafe {
+                asm!(
+                    concat!("ldmatrix.sync.aligned.m8n8.x4", $order, ".shared.b16 {{{}, {}, {}, {}}}, [{}];"),
+                    out(reg32) a, out(reg32) b, out(reg32) c, out(reg32) d,
+                    in(reg32) row.address() as u32,
+                    options(readonly, nostack),
+                )
+            }
+        };
+    }
+    if TRANSPOSED {
+        load!(".trans");
+    } else {
+        load!("");
     }
     [a, b, c, d]
 }
@@ -115,11 +121,11 @@ macro_rules! wgmma {
                 concat!(
                     "{{ .reg .b64 descriptor; mov.b64 descriptor, {{{start}, {layout}}};",
 " wgmma.mma_async.sync.aligned.m64n", $rows, "k16.f32.", $type, ".", $type,
-                    " {{{0}", $(",{", $i, "}",)* "}}, {{{a0},{a1},{a2},{a3}}}, descriptor, 1, 1, 1, 0; }}"
+                    " {{{0}", $(",{", $i, "}",)* "}}, {{{a0},{a1},{a2},{a3}}}, descriptor, 1, 1, 1, {transposed}; }}"
                 ),
                 inout(reg32) $c[0], $(inout(reg32) $c[$i],)*
                 a0 = in(reg32) $a[0], a1 = in(reg32) $a[1], a2 = in(reg32) $a[2], a3 = in(reg32) $a[3],
-                start = in(reg32) $start, layout = const TILE_LAYOUT,
+                start = in(reg32) $start, layout = const TILE_LAYOUT, transposed = const TRANSPOSED as u32,
                 options(nostack),
             )
         }
@@ -127,7 +133,7 @@ macro_rules! wgmma {
 }
 
 #[inline]
-fn issue<T: Element, const OCTETS: usize>(a: [u32; 4], start: u32, c: &mut [Accumulator; OCTETS]) {
+fn issue<T: Element, const OCTETS: usize, const TRANSPOSED: bool>(a: [u32; 4], start: u32, c: &mut [Accumulator; OCTETS]) {
     let c = c.as_flattened_mut();
     macro_rules! shapes {
         ($($rows:literal $sums:literal),*) => {$(
@@ -154,21 +160,18 @@ fn pin<T: bytemuck::Pod>(registers: &mut [T]) {
     }
 }
 
+/// Has `issue_all` start its `wgmma`s on these registers, and waits for them.
 #[inline]
-pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
+fn multiply<C: bytemuck::Pod>(
     mut a: [[u32; 4]; 4],
-    b: Pointer,
-    c: &mut [Accumulator; OCTETS],
+    c: &mut [C],
+    issue_all: impl FnOnce([[u32; 4]; 4], &mut [C]),
 ) {
-    // A descriptor counts in units of 16 bytes, so a step along K adds 2.
-    let start = b.address() as u32 / 16;
     pin(&mut a);
     pin(c);
     // SAFETY: it only orders this warpgroup's use of registers.
     unsafe { asm!("wgmma.fence.sync.aligned;", options(nostack)) }
-    for (step, &a) in a.iter().enumerate() {
-        issue::<T, OCTETS>(a, start + 2 * step as u32, c);
-    }
+    issue_all(a, c);
     // SAFETY: it only waits.
     unsafe {
         asm!(
@@ -178,6 +181,38 @@ pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
         )
     }
     pin(c);
+}
+
+#[inline]
+pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
+    a: [[u32; 4]; 4],
+    b: Pointer,
+    c: &mut [Accumulator; OCTETS],
+) {
+    // A descriptor counts in units of 16 bytes, so a step along K adds 2.
+    let start = b.address() as u32 / 16;
+    multiply(a, core::slice::from_mut(c), |a, c| {
+        for (step, &a) in a.iter().enumerate() {
+            issue::<T, OCTETS, false>(a, start + 2 * step as u32, &mut c[0]);
+        }
+    });
+}
+
+#[inline]
+pub fn warpgroup_mma_transposed<T: Element>(
+    a: [[u32; 4]; 4],
+    b: Pointer,
+    c: &mut [[Accumulator; 8]],
+) {
+    let start = b.address() as u32 / 16;
+    multiply(a, c, |a, c| {
+        for (step, &a) in a.iter().enumerate() {
+            for (tile, c) in c.iter_mut().enumerate() {
+                let row = (64 * tile + 16 * step) as u32;
+                issue::<T, 8, true>(a, start + row * (TILE_ROW_BYTES / 16), c);
+            }
+        }
+    });
 }
 
 #[inline]

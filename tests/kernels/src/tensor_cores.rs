@@ -91,6 +91,27 @@ pub fn wgmma<T: Element, const OCTETS: usize>(a: Global<f32>, b: Global<f32>, c:
     store_c(c, first_row, &sums);
 }
 
+/// `c[64, 128] = 1 + a[64, 64] · b`, where `b` is two matrices of 64 by 64 that stand side by side.
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE)]
+pub fn wgmma_transposed(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    let (first_row, b) = (16 * warp::warp_id(), stage_b::<f16>(b, 128));
+    fence_async();
+    thread::sync_threads();
+    let mut sums = [[[1.0; 4]; 8]; 2];
+    warpgroup::mma_transposed(load_a(a, first_row), b, &mut sums);
+    store_c(c, first_row, sums.as_flattened());
+}
+
+/// A warp loads four matrices that hold the numbers from 0 to 255, transposed.
+#[kernel]
+pub fn transposed_matrices(output: GlobalMut<[u32; 4]>) {
+    let lane = warp::lane_id();
+    let row = shared_array::<u16, 256>().offset(8 * lane);
+    row.store_vector::<8>(0_u32, from_fn(|column| 8 * lane as u16 + column as u16));
+    warp::sync_warp();
+    output.store(lane, warp::load_matrices_transposed(row));
+}
+
 /// Warp 0 hands warp 1 a value for each lane, five times over, while warp 2 has long gone.
 #[kernel]
 pub fn relay(output: GlobalMut<u32>) {

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use bytemuck::{cast, pod_read_unaligned};
+use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::{bf16, f16};
 
 use super::{Pointer, access, require};
@@ -52,7 +52,7 @@ fn exchange(scope: Scope, tier: Tier, words: &[u32], combine: impl FnOnce(&mut V
 }
 
 #[track_caller]
-pub fn load_matrices(row: Pointer) -> [u32; 4] {
+pub fn load_matrices<const TRANSPOSED: bool>(row: Pointer) -> [u32; 4] {
     exchange(
         Scope::Warp,
         Tier::Sm75,
@@ -60,8 +60,15 @@ pub fn load_matrices(row: Pointer) -> [u32; 4] {
         |_, _| (),
     );
     with_block(|block| {
-        let lane = block.lane();
-        from_fn(|matrix| block.outcome(Scope::Warp)[32 * matrix + lane])
+        let (lane, words) = (block.lane(), block.outcome(Scope::Warp));
+        let values: &[[[u16; 8]; 8]] = cast_slice(words);
+        from_fn(|matrix| {
+            if TRANSPOSED {
+                cast([0, 1].map(|i| values[matrix][2 * (lane % 4) + i][lane / 4]))
+            } else {
+                words[32 * matrix + lane]
+            }
+        })
     })
 }
 
@@ -114,6 +121,27 @@ pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
     b: Pointer,
     c: &mut [Accumulator; OCTETS],
 ) {
+    multiply_tile::<T, OCTETS>(a, b, c, false);
+}
+
+#[track_caller]
+pub fn warpgroup_mma_transposed<T: Element>(
+    a: [[u32; 4]; 4],
+    b: Pointer,
+    c: &mut [[Accumulator; 8]],
+) {
+    for (tile, c) in c.iter_mut().enumerate() {
+        multiply_tile::<T, 8>(a, b.add(tile * 64 * TILE_ROW_BYTES as usize), c, true);
+    }
+}
+
+#[track_caller]
+fn multiply_tile<T: Element, const OCTETS: usize>(
+    a: [[u32; 4]; 4],
+    b: Pointer,
+    c: &mut [Accumulator; OCTETS],
+    is_transposed: bool,
+) {
     // Each warp reads the whole tile. Its lanes share out the checks, and lane 0's has the alignment.
     let (lane, share) = (super::lane_id() as usize, OCTETS * 8 * TILE_ROW_BYTES as usize / 32);
     access(b.add(lane * share), true, share, 16, Kind::Read);
@@ -130,8 +158,11 @@ pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
             unpack::<T>(pod_read_unaligned(&shared[b.address() as usize + offset..][..4]))
         };
         let a: Vec<[f32; 64]> = (0..64).map(row_a).collect();
-        let b: Vec<[f32; 64]> =
+        let mut b: Vec<[f32; 64]> =
             (0..8 * OCTETS).map(|row| cast(from_fn::<_, 32, _>(|i| pair(row, i)))).collect();
+        if is_transposed {
+            b = (0..64).map(|column| from_fn(|row| b[row][column])).collect();
+        }
         *words = product(&a, &b);
     });
     accumulate(Scope::Warpgroup, c);
