@@ -2,6 +2,6 @@
 
 fn main() {
     simt_builder::PtxBuilder::new()
-        .families(["limit", "matmul", "quant", "sgemm", "tensor"])
+        .families(["attention", "limit", "matmul", "quant", "sgemm", "tensor"])
         .build();
 }

@@ -51,6 +51,7 @@ pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph};
 use error::host_buffer;
 pub use error::{Error, Result};
 pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
+pub use ops::attention::{AttentionKernel, AttentionOptions};
 pub use ops::matmul::{MatmulKernel, MatmulOptions};
 pub use simt;
 pub use simt::Tier;

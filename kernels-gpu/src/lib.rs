@@ -14,6 +14,8 @@ pub mod format;
 pub mod layout;
 pub mod problem;
 
+#[cfg(feature = "attention")]
+pub mod attention;
 #[cfg(feature = "limit")]
 pub mod limit;
 #[cfg(feature = "matmul")]

@@ -4,6 +4,7 @@
 //! to one tier. Cases are named `DEVICE::TIER::MODULE::CASE`, so `-- gpu::` picks the GPU's.
 
 mod api;
+mod attention;
 mod huge;
 mod matmul;
 mod oracle;
@@ -86,6 +87,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         quant::CASES,
         matmul::CASES,
         sgemm::CASES,
+        attention::CASES,
         api::CASES,
         huge::CASES,
     ]

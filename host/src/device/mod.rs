@@ -39,6 +39,7 @@ struct Shared {
     gpu: Option<SharedGpu>,
     queue: Mutex<Queue>,
     scratch: Mutex<Option<Region>>,
+    counters: Mutex<Option<Region>>,
 }
 
 impl Device {
@@ -83,7 +84,13 @@ impl Device {
             gpu: gpu.as_ref().map(|gpu| gpu.info().clone()),
             fallback_reason,
         };
-        let shared = Shared { info, gpu, queue: Mutex::new(queue), scratch: Mutex::new(None) };
+        let shared = Shared {
+            info,
+            gpu,
+            queue: Mutex::new(queue),
+            scratch: Mutex::new(None),
+            counters: Mutex::new(None),
+        };
         Ok(Self { shared: Arc::new(shared), recording: None })
     }
 
@@ -163,6 +170,17 @@ impl Device {
         };
         let region = scratch.insert(region);
         Ok(std::array::from_fn(|i| region.part(starts[i], sizes[i])))
+    }
+
+    /// `count` counters for [`simt::grid::is_last_to_arrive`]. They are zero between kernels, so all
+    /// ops share them, but they can't be part of the scratch memory.
+    pub(crate) fn counters(&self, count: usize) -> Result<Region> {
+        let (bytes, mut counters) = (count * size_of::<u32>(), lock(&self.shared.counters));
+        let region = match counters.take().filter(|region| region.len() >= bytes) {
+            Some(region) => region,
+            None => self.allocate(bytes)?,
+        };
+        Ok(counters.insert(region).part(0, bytes))
     }
 
     /// A handle that runs ops at once, for a tensor to keep.

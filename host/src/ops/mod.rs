@@ -1,6 +1,7 @@
 //! The ops of a [`Device`](crate::Device). Each checks its arguments, and then submits work that can
 //! no longer go out of bounds.
 
+pub mod attention;
 pub mod matmul;
 mod quant;
 

@@ -45,7 +45,7 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
     Ok(y)
 }
 
-fn dot(a: &[f32], b: &[f32]) -> f64 {
+pub(super) fn dot(a: &[f32], b: &[f32]) -> f64 {
     // Separate sums don't wait for one another, and so can be vectorized.
     const LANES: usize = 8;
     let product = |(&a, &b): (&f32, &f32)| f64::from(a) * f64::from(b);

@@ -3,10 +3,12 @@
 
 mod accuracy;
 mod activation;
+mod attention;
 mod matmul;
 mod quant;
 
 pub use accuracy::Accuracy;
 pub use activation::activate;
+pub(crate) use attention::attention;
 pub use matmul::matmul;
 pub use quant::{dequantize, quantize};

@@ -133,7 +133,11 @@ macro_rules! wgmma {
 }
 
 #[inline]
-fn issue<T: Element, const OCTETS: usize, const TRANSPOSED: bool>(a: [u32; 4], start: u32, c: &mut [Accumulator; OCTETS]) {
+fn issue<T: Element, const OCTETS: usize, const TRANSPOSED: bool>(
+    a: [u32; 4],
+    start: u32,
+    c: &mut [Accumulator; OCTETS],
+) {
     let c = c.as_flattened_mut();
     macro_rules! shapes {
         ($($rows:literal $sums:literal),*) => {$(

@@ -1,0 +1,112 @@
+//! The attention kernels that a caller can name, and what each can take.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Operands;
+use super::launch::strides;
+use crate::tensor::Strided;
+use crate::{Error, Result, Tier};
+
+/// An attention kernel. It parses from, and prints as, its [`name`](Self::name).
+///
+/// All but `plain` need keys and values of one size, in rows that are aligned to 16 bytes, and rows of
+/// `q` and `out` that are aligned to two numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum AttentionKernel {
+    /// `plain`: for reading, and for whatever the others can't take.
+    Plain,
+    /// `flash-mma`: many queries, with heads of 64, 80, 96, 128 or 256.
+    FlashMma,
+    /// `flash-wgmma`: the same on `sm_90a`, with heads of 64 or 128.
+    FlashWgmma,
+    /// `split-kv`: few queries, with the heads of `flash-mma`.
+    SplitKv,
+}
+
+impl AttentionKernel {
+    /// Every kernel, simplest first.
+    pub const ALL: &[Self] = &[Self::Plain, Self::FlashMma, Self::FlashWgmma, Self::SplitKv];
+
+    /// What the command line calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::FlashMma => "flash-mma",
+            Self::FlashWgmma => "flash-wgmma",
+            Self::SplitKv => "split-kv",
+        }
+    }
+
+    /// Its idea, in one line.
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::Plain => "a warp per query, with a running softmax",
+            Self::FlashMma => "tiles of queries and keys on tensor cores, with scores in registers",
+            Self::FlashWgmma => "the same tiles, with Hopper's wgmma",
+            Self::SplitKv => "blocks share out the keys of a few queries, and the last one merges",
+        }
+    }
+
+    /// What keeps it from running on a device of `tier`, if anything does.
+    pub(super) fn limit(self, operands: &Operands, tier: Option<Tier>) -> Option<Limit> {
+        let Some(tier) = tier else { return Some(Limit::NoKernels) };
+        let sizes: &[usize] = match self {
+            Self::Plain => return None,
+            Self::FlashWgmma if tier < Tier::Sm90a => return Some(Limit::Tier(tier)),
+            Self::FlashWgmma => &[64, 128],
+            Self::FlashMma | Self::SplitKv => &[64, 80, 96, 128, 256],
+        };
+        let Operands { q, k, v, out, .. } = operands;
+        let found = [k.shape[3], v.shape[3]];
+        if found[0] != found[1] || !sizes.contains(&found[0]) {
+            return Some(Limit::Size { found, sizes });
+        }
+        if [k, v].iter().any(|cache| strides(cache)[2] > u32::MAX.into()) {
+            return Some(Limit::Distance);
+        }
+        let pair = |operand: &Strided| 2 * operand.dtype.block_bytes() as u64;
+        let alignments = [("q", q, pair(q)), ("k", k, 16), ("v", v, 16), ("out", out, pair(out))];
+        alignments.into_iter().find_map(|(what, operand, bytes)| {
+            let bits = strides(operand).into_iter().fold(operand.region.address(), |a, b| a | b);
+            (!bits.is_multiple_of(bytes)).then_some(Limit::Alignment { what, bytes })
+        })
+    }
+}
+
+/// It prints as the rest of a sentence about the kernel.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Limit {
+    #[error("can't run: the cpu device runs no kernels; use sim or gpu")]
+    NoKernels,
+    #[error("needs sm_90a, but the device is {0}")]
+    Tier(Tier),
+    #[error("needs keys and values of one size among {sizes:?}, but they have {} and {}", found[0], found[1])]
+    Size { found: [usize; 2], sizes: &'static [usize] },
+    #[error("needs neighbouring keys, and values, less than 4 GiB apart")]
+    Distance,
+    #[error("needs the rows of {what} aligned to {bytes} bytes")]
+    Alignment { what: &'static str, bytes: u64 },
+}
+
+impl fmt::Display for AttentionKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for AttentionKernel {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let is_named = |kernel: &Self| kernel.name().eq_ignore_ascii_case(name);
+        Self::ALL.iter().copied().find(is_named).ok_or_else(|| {
+            let choices =
+                Self::ALL.iter().map(|kernel| kernel.name()).collect::<Vec<_>>().join(", ");
+            Error::Invalid(format!(
+                "{name:?} is not an attention kernel; the choices are {choices}"
+            ))
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Attention a query at a time: all its scores, their softmax, and the average of the values, in f64.
+
+use bytemuck::{Pod, cast_slice, pod_read_unaligned};
+use compat::{DType, f16};
+use rayon::prelude::*;
+
+use super::matmul::dot;
+use super::quant::decoder;
+use crate::ops::attention::Operands;
+use crate::tensor::Strided;
+use crate::{Result, host_buffer};
+
+/// Fills the bytes of an output that isn't empty, given those of each input's region.
+///
+/// It reads views in place, since a cache can be much larger than the part that is in use.
+pub(crate) fn attention(
+    operands: &Operands,
+    [q, k, v, mask, positions, sinks]: [&[u8]; 6],
+    out: &mut [u8],
+) -> Result<()> {
+    let [batches, heads, tokens, _] = operands.q.shape;
+    let [kv_batches, kv_heads, keys, value_size] = operands.v.shape;
+    let end = |batch: usize, token: usize| match &operands.positions {
+        Some(layout) => {
+            let position: i32 = element(layout, positions, [0, 0, batch, token]);
+            (i64::from(position) + 1).clamp(0, keys as i64) as usize
+        }
+        None if operands.is_causal => (keys + token + 1).saturating_sub(tokens),
+        None => keys,
+    };
+    let in_use = (0..batches * tokens).map(|i| end(i / tokens, i % tokens)).max().unwrap_or(0);
+    let q = Widened::new(&operands.q, q, tokens)?;
+    let (k, v) = (Widened::new(&operands.k, k, in_use)?, Widened::new(&operands.v, v, in_use)?);
+
+    let mut outputs: Vec<f32> = host_buffer(batches * tokens * heads * value_size)?;
+    outputs.par_chunks_mut(value_size).enumerate().for_each(|(index, output)| {
+        let (batch, token, head) = (index / heads / tokens, index / heads % tokens, index % heads);
+        let (kv_batch, kv_head) = (batch / (batches / kv_batches), head / (heads / kv_heads));
+        let (query, slope) = (q.row(batch, head, token), slope(operands.max_bias, head, heads));
+        let visible = |key: usize| {
+            let place = [batch, head, token, key];
+            let bias = operands.mask.as_ref().map_or(f16::ZERO, |m| element(m, mask, place));
+            (bias != f16::NEG_INFINITY).then(|| {
+                let product = dot(query, k.row(kv_batch, kv_head, key)) * f64::from(operands.scale);
+                let score = capped(product, operands.soft_cap.into()) + slope * f64::from(bias);
+                (score, v.row(kv_batch, kv_head, key))
+            })
+        };
+        let sink = operands.sinks.as_ref().map(|s| element::<f32>(s, sinks, [0, 0, 0, head]));
+        let seen: Vec<_> = (0..end(batch, token)).filter_map(visible).collect();
+        average(&seen, sink.map_or(f64::NEG_INFINITY, f64::from), output);
+    });
+
+    if operands.out.dtype == DType::F16 {
+        let narrowed: Vec<_> = outputs.into_iter().map(f16::from_f32).collect();
+        operands.out.scatter(cast_slice(&narrowed), out);
+    } else {
+        operands.out.scatter(cast_slice(&outputs), out);
+    }
+    Ok(())
+}
+
+/// Averages the values of the keys that are `seen`, by the softmax of their scores and the sink's.
+fn average(seen: &[(f64, &[f32])], sink: f64, output: &mut [f32]) {
+    let best = seen.iter().fold(f64::MIN, |best, &(score, _)| best.max(score));
+    let (mut total, mut sums) = (0.0, vec![0.0; output.len()]);
+    for &(score, values) in seen {
+        let weight = (score - best).exp();
+        total += weight;
+        sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += weight * f64::from(value));
+    }
+    let normalizer = if total == 0.0 { 0.0 } else { (total + (sink - best).exp()).recip() };
+    output.iter_mut().zip(sums).for_each(|(output, sum)| *output = (sum * normalizer) as f32);
+}
+
+fn capped(score: f64, cap: f64) -> f64 {
+    if cap == 0.0 { score } else { cap * (score / cap).tanh() }
+}
+
+fn slope(max_bias: f32, head: usize, heads: usize) -> f64 {
+    let whole = 1 << heads.ilog2();
+    let steps = if head < whole { head as f64 + 1.0 } else { (head - whole) as f64 + 0.5 };
+    (-f64::from(max_bias) * steps / whole as f64).exp2()
+}
+
+/// A number of a tensor that repeats in every dimension.
+fn element<T: Pod>(layout: &Strided, bytes: &[u8], place: [usize; 4]) -> T {
+    let offset: usize = (0..4).map(|d| place[d] % layout.shape[d] * layout.strides[d]).sum();
+    pod_read_unaligned(&bytes[offset..][..size_of::<T>()])
+}
+
+/// The first rows of each head of a tensor, as packed f32s.
+struct Widened {
+    values: Vec<f32>,
+    shape: [usize; 4],
+}
+
+impl Widened {
+    fn new(layout: &Strided, bytes: &[u8], rows: usize) -> Result<Self> {
+        let ([batches, heads, _, size], decode) = (layout.shape, decoder(layout.dtype)?);
+        let mut values = host_buffer(batches * heads * rows * size)?;
+        values.par_chunks_mut(size.max(1)).enumerate().for_each(|(index, row)| {
+            let place = [index / rows / heads, index / rows % heads, index % rows];
+            let offset: usize = (0..3).map(|d| place[d] * layout.strides[d]).sum();
+            decode(&bytes[offset..][..layout.row_bytes()], row);
+        });
+        Ok(Self { values, shape: [batches, heads, rows, size] })
+    }
+
+    fn row(&self, batch: usize, head: usize, row: usize) -> &[f32] {
+        let [_, heads, rows, size] = self.shape;
+        &self.values[((batch * heads + head) * rows + row) * size..][..size]
+    }
+}
