@@ -6,7 +6,7 @@
 //! serves two `mma`s. Two blocks share a multiprocessor: one can multiply while the other exponentiates.
 //!
 //! ```text
-//!            64 keys           head size
+//!            keys              head size
 //!          ┌─────────┐       ┌───────────┐
 //! Q · Kᵀ = │ warp 0  │ → ·V  │ warp 0    │  += for each tile
 //!          │ …       │       │ …         │
@@ -21,6 +21,7 @@ use simt::tensor::{Accumulator, Fragment, FragmentA};
 use simt::{Shared, Tier, dynamic_shared, grid, kernel, thread, tier, warp};
 
 use super::rows::{BAND, BlockRows, QueryWords, WarpRows};
+use super::softmax::Softmax;
 use super::tile::{Scores, Tile, Weights};
 use super::walk::{self, Route, Walk};
 use super::{Problem, THREADS, WARPS};
@@ -34,8 +35,9 @@ pub const fn height(size: u32) -> u32 {
 }
 
 /// The dynamic shared memory of a block: the tiles, then the queries.
-pub const fn shared_bytes(size: u32, tier: Tier) -> u32 {
-    walk::shared_bytes(size, tier) + height(size) * size * size_of::<f16>() as u32
+pub fn shared_bytes<M: Multiplier>(size: u32, tier: Tier) -> u32 {
+    walk::shared_bytes(size, M::tile_keys(size), tier)
+        + height(size) * size * size_of::<f16>() as u32
 }
 
 /// Launch [`BlockRows::blocks`] for the [`height`]. It may overlap the kernel before.
@@ -51,28 +53,31 @@ pub fn flash_mma<const D: u32>(problem: Problem) {
 // ANCHOR: kernel
 /// The whole of a flash kernel but its two matmuls.
 pub(super) fn attend<M: Multiplier, const D: u32, const BANDS: usize>(problem: &Problem) {
-    let (key_octets, value_octets) = (Tile::<D>::OCTETS, D as usize / 8);
+    let (keys, octets) = (M::tile_keys(D), D as usize / 8);
     grid::allow_next();
     let block = BlockRows::new(problem, height(D));
     grid::wait_for_previous();
-    let rows = WarpRows::<BANDS>::new(problem, block, warp::warp_id() * WarpRows::<BANDS>::COUNT);
-    let route = Route { first: 0, step: 1, ends: block.ends(problem), is_for_wgmma: M::IS_WGMMA };
-    let tiles = Walk::<D, BANDS>::start(problem, rows, route, dynamic_shared());
-    let (words, mut softmax) = rows.load::<D>(problem);
-    let queries = Queries::park(&words);
+    let mut rows =
+        WarpRows::<BANDS>::new(problem, block, warp::warp_id() * WarpRows::<BANDS>::COUNT);
+    let route =
+        Route { keys, first: 0, step: 1, ends: block.ends(problem), is_for_wgmma: M::IS_WGMMA };
+    let mut walk = Walk::<D, BANDS>::start(problem, rows, route);
+    let queries = Queries::park(&rows.load::<D>(problem), walk::shared_bytes(D, keys, tier()));
 
-    let mut sums = [[[0.0; 4]; 32]; BANDS];
-    for tile in tiles {
+    let (mut softmax, mut sums) = ([Softmax::NEW; BANDS], [[[0.0; 4]; 32]; BANDS]);
+    while walk.has_more() {
+        let tile = walk.next_tile();
         let mut scores = M::score::<D, BANDS>(queries, &tile);
-        for band in 0..BANDS {
-            rows.adjust(problem, &tile, band, softmax[band].units, &mut scores[band]);
-            softmax[band].make_room(&scores[band][..key_octets], &mut sums[band][..value_octets]);
+        if rows.must_adjust(problem, &tile) {
+            (0..BANDS).for_each(|band| rows.adjust(problem, &tile, band, &mut scores[band]));
         }
-        let weights = from_fn(|band| softmax[band].weigh(&scores[band][..key_octets]));
+        let weights = from_fn(|band| {
+            softmax[band].weigh(&scores[band][..tile.octets()], &mut sums[band][..octets])
+        });
         M::add_values(&weights, &tile, &mut sums);
     }
     for band in 0..BANDS {
-        rows.store(problem, band, softmax[band].finish(), 0, &sums[band][..value_octets]);
+        rows.store::<D>(problem, band, softmax[band].finish(), 0, &sums[band][..octets]);
     }
 }
 // ANCHOR_END: kernel
@@ -80,11 +85,11 @@ pub(super) fn attend<M: Multiplier, const D: u32, const BANDS: usize>(problem: &
 /// A lane's fragments of its queries. The sums leave no registers for them, so they wait in shared
 /// memory, where no other thread touches them.
 #[derive(Clone, Copy)]
-pub(super) struct Queries<const D: u32>(Shared<u32>);
+pub struct Queries<const D: u32>(Shared<u32>);
 
 impl<const D: u32> Queries<D> {
-    fn park(bands: &[QueryWords]) -> Self {
-        let memory = dynamic_shared::<u8>().offset(walk::shared_bytes(D, tier())).cast();
+    fn park(bands: &[QueryWords], start: u32) -> Self {
+        let memory = dynamic_shared::<u8>().offset(start).cast();
         let queries = Self(memory.offset(4 * thread::thread_idx_x()));
         for band in 0..bands.len() {
             for step in 0..D as usize / 16 {
@@ -105,8 +110,12 @@ impl<const D: u32> Queries<D> {
 }
 
 /// A way to do the two matmuls.
-pub(super) trait Multiplier {
+pub trait Multiplier {
+    /// Whether it reads the tiles with `wgmma`.
     const IS_WGMMA: bool;
+
+    /// The keys in a tile, for heads of `size`.
+    fn tile_keys(size: u32) -> u32;
 
     /// `Q · Kᵀ`.
     fn score<const D: u32, const BANDS: usize>(
@@ -122,10 +131,16 @@ pub(super) trait Multiplier {
     );
 }
 
-struct Mma;
+/// Each warp for itself.
+pub struct Mma;
 
 impl Multiplier for Mma {
     const IS_WGMMA: bool = false;
+
+    fn tile_keys(size: u32) -> u32 {
+        // Beside 128 sums, its operands leave registers for fewer scores.
+        if size < 128 { 64 } else { 32 }
+    }
 
     fn score<const D: u32, const BANDS: usize>(
         queries: Queries<D>,

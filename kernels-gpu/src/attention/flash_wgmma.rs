@@ -13,16 +13,21 @@ use super::flash::{Multiplier, Queries, Sums, attend};
 use super::tile::{Scores, Tile, Weights};
 use super::{Problem, THREADS};
 
-/// Launch it as [`flash_mma`](super::flash::flash_mma). Heads must be whole panels, in tiles of 64 keys.
+/// Launch it as [`flash_mma`](super::flash::flash_mma). Heads must be whole panels.
 #[kernel(tier = Sm90a, max_threads = THREADS, min_blocks = 2, D in [64, 128])]
 pub fn flash_wgmma<const D: u32>(problem: Problem) {
     attend::<Wgmma, D, 2>(&problem);
 }
 
-struct Wgmma;
+/// The four warps together.
+pub struct Wgmma;
 
 impl Multiplier for Wgmma {
     const IS_WGMMA: bool = true;
+
+    fn tile_keys(_: u32) -> u32 {
+        64
+    }
 
     fn score<const D: u32, const BANDS: usize>(
         queries: Queries<D>,

@@ -5,7 +5,7 @@
 //! | Kernel | Its idea |
 //! |---|---|
 //! | [`plain`] | A warp takes one query, and one key at a time. |
-//! | [`flash`] | A block takes 128 queries and 64 keys at a time, which makes two matmuls for tensor cores. |
+//! | [`flash`] | A block takes 128 queries and a tile of keys at a time, which makes two matmuls for tensor cores. |
 //! | [`flash_wgmma`] | The same, with Hopper's instruction for the two matmuls. |
 //! | [`split_kv`] | With too few queries to fill the card, blocks share out the keys instead. |
 //!

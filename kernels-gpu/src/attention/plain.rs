@@ -21,8 +21,9 @@ pub fn plain_attention(problem: Problem) {
     let Some(query) = own_query(&problem) else { return };
     let first_column = thread::block_idx_y() * COLUMNS + warp::lane_id();
     let column = |i: usize| first_column + i as u32 * warp::SIZE;
+    let own_columns = || (0..LANE_COLUMNS).take_while(|&i| column(i) < problem.value_size);
     let [keys, values] = problem.cache(query.batch, query.head / problem.group());
-    let mask = problem.mask.start.offset(problem.mask_offset(query)).cast::<f16>();
+    let mask = problem.mask_row(query);
 
     let (mut total, mut sums) = (Total::NONE, [0.0; LANE_COLUMNS]);
     for key in 0..problem.end(query.batch, query.token) {
@@ -37,12 +38,14 @@ pub fn plain_attention(problem: Problem) {
 
         let (correction, weight) = (total.raise(score), total.weight(score));
         total.sum += weight;
-        for i in (0..LANE_COLUMNS).filter(|&i| column(i) < problem.value_size) {
+        for i in own_columns() {
             sums[i] = fma(weight, v.load(column(i)).widen(), correction * sums[i]);
         }
     }
     let normalizer = total.normalizer(problem.sink(query.head));
-    problem.store(query, LANE_COLUMNS, |i| (column(i), [sums[i] * normalizer]));
+    for i in own_columns() {
+        problem.store(query, column(i), sums[i] * normalizer);
+    }
 }
 // ANCHOR_END: kernel
 

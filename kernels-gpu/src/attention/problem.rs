@@ -4,6 +4,7 @@ use core::f32::consts::LOG2_E;
 
 use bytemuck::Pod;
 use compat::f16;
+use simt::tensor::Element;
 use simt::{Global, GlobalMut, Parameter, approx, f32_to_f16, fma};
 
 /// A tensor whose rows are packed, and are found by batch, head and token.
@@ -133,10 +134,10 @@ impl Problem {
         end.max(0).min(self.keys.into()) as u32
     }
 
-    /// The bytes before the mask's row for `query`.
-    pub fn mask_offset(&self, query: Query) -> usize {
+    /// The mask's row for `query`.
+    pub fn mask_row(&self, query: Query) -> Global<f16> {
         let [batches, heads] = self.mask_period;
-        self.mask.offset(query.batch % batches, query.head % heads, query.token)
+        self.mask.row(query.batch % batches, query.head % heads, query.token)
     }
 
     /// What a head multiplies the mask by, in bits.
@@ -161,43 +162,50 @@ impl Problem {
         LOG2_E * self.sinks.row::<f32>(0, head, 0).load(0_u32)
     }
 
-    /// Writes `count` runs of `N` outputs of `query`, but none past the end of its row. `run` gives
-    /// the first column and the numbers of each.
+    /// Writes one output of `query`.
     #[track_caller]
-    pub fn store<const N: usize>(
-        &self,
-        query: Query,
-        count: usize,
-        run: impl Fn(usize) -> (u32, [f32; N]),
-    ) {
-        let row = self.out.start.offset(self.out.offset(query.batch, query.head, query.token));
+    pub fn store(&self, query: Query, column: u32, value: f32) {
         if self.out_width == 2 {
-            self.store_as(row.cast(), count, run, narrow_average);
+            self.output(query).store(column, f32_to_f16(within_f16(value)));
         } else {
-            self.store_as(row.cast(), count, run, |value| value);
+            self.output(query).store(column, value);
         }
     }
 
-    #[track_caller]
-    fn store_as<T: Pod, const N: usize>(
+    /// Writes `count` pairs of neighbouring outputs of `query`, but none from column `end` on. `pair`
+    /// gives the first column and the numbers of each.
+    pub fn store_pairs(
         &self,
-        row: GlobalMut<T>,
+        query: Query,
+        end: u32,
         count: usize,
-        run: impl Fn(usize) -> (u32, [f32; N]),
-        narrow: impl Fn(f32) -> T,
+        pair: impl Fn(usize) -> (u32, [f32; 2]),
     ) {
-        for i in 0..count {
-            let (column, values) = run(i);
-            if column < self.value_size {
-                row.store_vector(column, values.map(&narrow));
+        let for_each = |store: &dyn Fn(u32, [f32; 2])| {
+            for (column, values) in (0..count).map(&pair) {
+                if column < end {
+                    store(column, values);
+                }
             }
+        };
+        if self.out_width == 2 {
+            for_each(&|column, [first, second]| {
+                let word = f16::pack(within_f16(first), within_f16(second));
+                self.output::<f16>(query).offset(column).cast().store(0_u32, word);
+            });
+        } else {
+            for_each(&|column, values| self.output(query).store_vector(column, values));
         }
+    }
+
+    fn output<T: Pod>(&self, query: Query) -> GlobalMut<T> {
+        self.out.start.offset(self.out.offset(query.batch, query.head, query.token)).cast()
     }
 }
 
 /// An average of f16s fits an f16, even where rounded weights have carried it a little too far.
-fn narrow_average(value: f32) -> f16 {
+fn within_f16(value: f32) -> f32 {
     const LARGEST: f32 = 65504.0;
     // The product keeps what isn't finite from passing for a number.
-    f32_to_f16(fma(value, 0.0, value.abs().min(LARGEST).copysign(value)))
+    fma(value, 0.0, value.abs().min(LARGEST).copysign(value))
 }

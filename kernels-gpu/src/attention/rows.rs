@@ -15,9 +15,9 @@ use core::array::from_fn;
 
 use compat::f16;
 use simt::tensor::{Accumulator, Element};
-use simt::{Global, approx, fma, thread, warp};
+use simt::{approx, fma, thread, warp};
 
-use super::softmax::{Softmax, Total};
+use super::softmax::Total;
 use super::tile::{Scores, Tile};
 use super::{Problem, Query};
 use crate::format::Float;
@@ -72,7 +72,10 @@ impl BlockRows {
             (least, greatest) = (least.min(end), greatest.max(end));
             token += warp::SIZE;
         }
-        [warp::reduce::<32, u32>(least, u32::min), warp::reduce::<32, u32>(greatest, u32::max)]
+        let ends =
+            [warp::reduce::<32, _>(least, u32::min), warp::reduce::<32, _>(greatest, u32::max)];
+        // A broadcast proves to the compiler that all lanes agree, and so that the walk can't diverge.
+        ends.map(|end| warp::shuffle(end, 0))
     }
 }
 
@@ -84,10 +87,13 @@ impl BlockRows {
 pub struct WarpRows<const BANDS: usize> {
     /// Those of the whole block.
     pub block: BlockRows,
-    first: u32,
-    end: u32,
-    mask_offset: usize,
-    slope: f32,
+    /// The row that this lane looks after.
+    pub own: Query,
+    /// Its [`end`](Problem::end), or −1 if it is only a repeat.
+    end: i32,
+    /// What the query was divided by to fit f16s, and whether that is not 1 for some row.
+    unit: f32,
+    has_units: bool,
 }
 
 impl<const BANDS: usize> WarpRows<BANDS> {
@@ -96,23 +102,26 @@ impl<const BANDS: usize> WarpRows<BANDS> {
 
     /// The rows of `block` from `first` on.
     pub fn new(problem: &Problem, block: BlockRows, first: u32) -> Self {
-        let own = block.query(first + warp::lane_id() % Self::COUNT);
-        let (end, slope) = (problem.end(own.batch, own.token), problem.slope(own.head));
-        Self { block, first, end, mask_offset: problem.mask_offset(own), slope }
+        let row = first + warp::lane_id() % Self::COUNT;
+        let own = block.query(row);
+        let end = if row < block.count { problem.end(own.batch, own.token) as i32 } else { -1 };
+        Self { block, own, end, unit: 1.0, has_units: false }
     }
 
-    /// Where this lane's upper (0) or lower (1) `row` of a band is among the warp's.
-    fn place(band: usize, row: usize) -> u32 {
+    /// Which of the warp's rows is this lane's upper (0) or lower (1) `row` of a band. The lane with
+    /// that number looks after it.
+    fn keeper(band: usize, row: usize) -> u32 {
         band as u32 * BAND + 8 * row as u32 + warp::lane_id() / 4
     }
 
-    /// The mask of the row that this lane looks after.
-    pub fn own_mask(&self, problem: &Problem) -> Global<f16> {
-        problem.mask.start.offset(self.mask_offset).cast()
+    /// The query that lane `keeper` looks after.
+    fn query_of(&self, keeper: u32) -> Query {
+        let [head, token] = [self.own.head, self.own.token].map(|own| warp::shuffle(own, keeper));
+        Query { head, token, ..self.own }
     }
 
-    /// Loads the queries, scaled and as f16s, and starts their softmax.
-    pub fn load<const D: u32>(&self, problem: &Problem) -> ([QueryWords; BANDS], [Softmax; BANDS]) {
+    /// Loads the queries as f16s, scaled so that their scores come out in bits.
+    pub fn load<const D: u32>(&mut self, problem: &Problem) -> [QueryWords; BANDS] {
         if problem.has_f16_queries() {
             self.load_as::<D, f16>(problem)
         } else {
@@ -120,81 +129,95 @@ impl<const BANDS: usize> WarpRows<BANDS> {
         }
     }
 
-    fn load_as<const D: u32, T: Float>(
-        &self,
-        problem: &Problem,
-    ) -> ([QueryWords; BANDS], [Softmax; BANDS]) {
-        let octets = D as usize / 8;
-        let (mut words, mut units) = ([[[0; 4]; 16]; BANDS], [[0.0; 2]; BANDS]);
+    fn load_as<const D: u32, T: Float>(&mut self, problem: &Problem) -> [QueryWords; BANDS] {
+        let (lane, octets) = (warp::lane_id(), D as usize / 8);
+        let mut words = [[[0; 4]; 16]; BANDS];
         for band in 0..BANDS {
             for row in 0..2 {
-                let query = self.block.query(self.first + Self::place(band, row));
-                let source = problem.query::<T>(query).offset(warp::lane_id() % 4 * 2);
+                let source = problem.query::<T>(self.query_of(Self::keeper(band, row)));
                 let (mut pairs, mut largest) = ([[0.0; 2]; 32], 0.0_f32);
                 for octet in 0..octets {
-                    pairs[octet] = source.load_vector(8 * octet).map(T::widen);
+                    pairs[octet] = source.offset(lane % 4 * 2).load_vector(8 * octet).map(T::widen);
                     largest = largest.max(pairs[octet][0].abs()).max(pairs[octet][1].abs());
                 }
-                let largest = warp::reduce::<4, f32>(largest, f32::max) * problem.scale.abs();
-                let [unit, inverse] = unit_for(largest);
+                let unit = unit_for(warp::reduce::<4, _>(largest, f32::max) * problem.scale.abs());
+                let factor = problem.scale * approx::reciprocal(unit);
                 for octet in 0..octets {
-                    let [first, second] = pairs[octet].map(|q| q * (problem.scale * inverse));
+                    let [first, second] = pairs[octet].map(|q| q * factor);
                     words[band][octet / 2][2 * (octet % 2) + row] = f16::pack(first, second);
                 }
-                units[band][row] = unit;
+                let unit = warp::shuffle(unit, lane % 8 * 4);
+                if lane / 8 == (2 * band + row) as u32 {
+                    self.unit = unit;
+                }
             }
         }
-        (words, units.map(Softmax::new))
+        self.has_units = warp::ballot(self.unit != 1.0) != 0;
+        words
+    }
+
+    /// Whether the scores of `tile` need [`adjust`](Self::adjust), as most don't.
+    pub fn must_adjust<const D: u32>(&self, problem: &Problem, tile: &Tile<D>) -> bool {
+        tile.is_masked | self.has_units | (problem.soft_cap != 0.0)
     }
 
     /// Applies the soft cap and the mask to a band's `scores`, and hides the keys past each row's end.
-    /// Most tiles need none of that.
     pub fn adjust<const D: u32>(
         &self,
         problem: &Problem,
         tile: &Tile<D>,
         band: usize,
-        units: [f32; 2],
         scores: &mut Scores,
     ) {
-        let first_key = tile.first_key + warp::lane_id() % 4 * 2;
-        let mut for_each = |row: usize, change: &dyn Fn(u32, f32) -> f32| {
-            for i in 0..2 * Tile::<D>::OCTETS {
+        // A lane's `i`th score of a row is for the key that comes `distance(i)` after its first.
+        let (count, distance) = (2 * tile.octets(), |i: usize| (8 * (i / 2) + i % 2) as u32);
+        let mut for_each = |row: usize, change: &dyn Fn(usize, f32) -> f32| {
+            for i in 0..count {
                 let score = &mut scores[i / 2][2 * row + i % 2];
-                *score = change(first_key + (8 * (i / 2) + i % 2) as u32, *score);
+                *score = change(i, *score);
             }
         };
-        if problem.soft_cap != 0.0 {
-            for row in 0..2 {
-                let (unit, inverse) = (units[row], approx::reciprocal(units[row]));
-                for_each(row, &|_, score| problem.capped(score * unit) * inverse);
+        for row in 0..2 {
+            if self.has_units {
+                let unit = warp::shuffle(self.unit, Self::keeper(band, row));
+                for_each(row, &|_, score| score * unit);
+            }
+            if problem.soft_cap != 0.0 {
+                for_each(row, &|_, score| problem.capped(score));
             }
         }
         if !tile.is_masked {
             return;
         }
         // Hiding is a choice and not a sum, since the score of an unused slot may be NaN.
-        if problem.mask.is_present() {
-            for row in 0..2 {
-                let keeper = Self::place(band, row);
-                let [low, high] = [0, 32].map(|shift| (self.mask_offset as u64 >> shift) as u32);
-                let [low, high] = [low, high].map(|half| u64::from(warp::shuffle(half, keeper)));
-                let mask = problem.mask.start.offset((high << 32 | low) as usize).cast::<f16>();
-                let slope = warp::shuffle(self.slope, keeper) * approx::reciprocal(units[row]);
-                for_each(row, &|key, score| match mask.load(key.min(problem.keys - 1)).widen() {
-                    f32::NEG_INFINITY => f32::NEG_INFINITY,
-                    bias => fma(slope, bias, score),
-                });
-            }
-        }
+        let first_key = tile.first_key + warp::lane_id() % 4 * 2;
         for row in 0..2 {
-            let end = warp::shuffle(self.end, Self::place(band, row));
-            for_each(row, &|key, score| if key < end { score } else { f32::NEG_INFINITY });
+            let keeper = Self::keeper(band, row);
+            let left = (warp::shuffle(self.end, keeper).max(0) as u32).saturating_sub(first_key);
+            if !problem.mask.is_present() {
+                for_each(row, &|i, score| {
+                    if distance(i) < left { score } else { f32::NEG_INFINITY }
+                });
+                continue;
+            }
+            let query = self.query_of(keeper);
+            let (mask, slope) =
+                (problem.mask_row(query).offset(first_key), problem.slope(query.head));
+            let mut biases = [f16::NEG_INFINITY; 16];
+            for i in 0..count {
+                if distance(i) < left {
+                    biases[i] = mask.load(distance(i));
+                }
+            }
+            for_each(row, &|i, score| match biases[i].widen() {
+                f32::NEG_INFINITY => f32::NEG_INFINITY,
+                bias => fma(slope, bias, score),
+            });
         }
     }
 
     /// Writes a band's outputs from `first_column` on, given their weighted `sums`.
-    pub fn store(
+    pub fn store<const D: u32>(
         &self,
         problem: &Problem,
         band: usize,
@@ -203,11 +226,11 @@ impl<const BANDS: usize> WarpRows<BANDS> {
         sums: &[Accumulator],
     ) {
         for row in 0..2 {
-            let place = self.first + Self::place(band, row);
-            if place < self.block.count {
-                let query = self.block.query(place);
+            let keeper = Self::keeper(band, row);
+            let query = self.query_of(keeper);
+            if warp::shuffle(self.end, keeper) >= 0 {
                 let normalizer = totals[row].normalizer(problem.sink(query.head));
-                problem.store::<2>(query, sums.len(), |octet| {
+                problem.store_pairs(query, D, sums.len(), |octet| {
                     let column = first_column + warp::lane_id() % 4 * 2 + 8 * octet as u32;
                     (column, from_fn(|i| sums[octet][2 * row + i] * normalizer))
                 });
@@ -216,11 +239,12 @@ impl<const BANDS: usize> WarpRows<BANDS> {
     }
 }
 
-/// The power of two in whose units `largest` lies just under 2¹⁵, and its inverse. In those units no
-/// query overflows an f16, and none loses precision for being small.
-fn unit_for(largest: f32) -> [f32; 2] {
-    const BIAS: u32 = 127;
-    // The floor leaves a mask room to be counted in the same units.
-    let exponent = (largest.to_bits() >> 23 & 0xFF).max(BIAS - 48) - 14;
-    [exponent, 2 * BIAS - exponent].map(|exponent| f32::from_bits(exponent << 23))
+/// What to count a query in, given its `largest` number: 1 if that suits an f16, or else a power of
+/// two with which it neither overflows nor loses precision for being small.
+fn unit_for(largest: f32) -> f32 {
+    const EXPONENT: u32 = 0xFF << 23;
+    if (1.0 / 128.0..32768.0).contains(&largest) {
+        return 1.0;
+    }
+    f32::from_bits((largest.max(1e-18) / 16384.0).to_bits() & EXPONENT)
 }

@@ -9,7 +9,7 @@ use core::array::from_fn;
 use bytemuck::{Pod, Zeroable};
 use compat::f16;
 use simt::tensor::{Accumulator, Element, Fragment, FragmentA};
-use simt::{approx, fma, warp};
+use simt::{approx, warp};
 
 /// The denominator of one query's softmax, so far.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -36,12 +36,8 @@ impl Total {
 
     /// The weight of `score`.
     pub fn weight(self, score: f32) -> f32 {
-        approx::exp2(score - self.finite_reference())
-    }
-
-    /// While every score is −∞, any number gives weights of zero, but −∞ itself would give NaN.
-    fn finite_reference(self) -> f32 {
-        if self.reference == f32::NEG_INFINITY { 0.0 } else { self.reference }
+        // While every score is −∞, any number gives weights of zero, but −∞ itself would give NaN.
+        approx::exp2(score - if self.reference == f32::NEG_INFINITY { 0.0 } else { self.reference })
     }
 
     /// What turns weighted sums into outputs. A query that saw no key gets zeros.
@@ -60,23 +56,40 @@ const MOST_BITS: f32 = 15.0;
 /// and `g + 8`: its *upper* (0) and *lower* (1) row.
 #[derive(Clone, Copy)]
 pub struct Softmax {
-    /// What turns each row's accumulators into bits. As a power of two, it does so exactly.
-    pub units: [f32; 2],
     /// The four lanes of a row agree on its reference, and each adds up its own weights.
     totals: [Total; 2],
 }
 
 impl Softmax {
     /// Before the first key.
-    pub fn new(units: [f32; 2]) -> Self {
-        Self { units, totals: [Total::NONE; 2] }
+    pub const NEW: Self = Self { totals: [Total::NONE; 2] };
+
+    /// The weights of up to 64 `scores`, 16 keys to a fragment, for adding to the weighted `sums`.
+    ///
+    /// Two accumulators side by side have just the layout of an A operand, so nothing changes lanes.
+    pub fn weigh(
+        &mut self,
+        scores: &[Accumulator],
+        sums: &mut [Accumulator],
+    ) -> [FragmentA<f16>; 4] {
+        self.make_room(scores, sums);
+        let mut words = [[0; 4]; 4];
+        for octet in 0..scores.len() {
+            for row in 0..2 {
+                let [first, second] =
+                    from_fn(|i| self.totals[row].weight(scores[octet][2 * row + i]));
+                self.totals[row].sum += first + second;
+                words[octet / 2][2 * (octet % 2) + row] = f16::pack(first, second);
+            }
+        }
+        words.map(Fragment::new)
     }
 
     /// Raises the references if `scores` call for it, and scales the weighted `sums` to match.
-    pub fn make_room(&mut self, scores: &[Accumulator], sums: &mut [Accumulator]) {
+    fn make_room(&mut self, scores: &[Accumulator], sums: &mut [Accumulator]) {
         let best: [f32; 2] = from_fn(|row| {
             let pair = |octet: usize| scores[octet][2 * row].max(scores[octet][2 * row + 1]);
-            (1..scores.len()).fold(pair(0), |best, octet| best.max(pair(octet))) * self.units[row]
+            (1..scores.len()).fold(pair(0), |best, octet| best.max(pair(octet)))
         });
         let outgrows = |row: usize| best[row] - self.totals[row].reference > MOST_BITS;
         if warp::ballot(outgrows(0) | outgrows(1)) == 0 {
@@ -90,23 +103,6 @@ impl Softmax {
                 sums[octet][2 * row + 1] *= correction;
             }
         }
-    }
-
-    /// The weights of up to 64 `scores` that there is room for, 16 keys to a fragment.
-    ///
-    /// Two accumulators side by side have just the layout of an A operand, so nothing changes lanes.
-    pub fn weigh(&mut self, scores: &[Accumulator]) -> [FragmentA<f16>; 4] {
-        let mut words = [[0; 4]; 4];
-        for octet in 0..scores.len() {
-            for row in 0..2 {
-                let (unit, reference) = (self.units[row], self.totals[row].finite_reference());
-                let [first, second] =
-                    from_fn(|i| approx::exp2(fma(scores[octet][2 * row + i], unit, -reference)));
-                self.totals[row].sum += first + second;
-                words[octet / 2][2 * (octet % 2) + row] = f16::pack(first, second);
-            }
-        }
-        words.map(Fragment::new)
     }
 
     /// The totals of the whole upper and lower row.

@@ -12,13 +12,18 @@ use core::array::from_fn;
 
 use bytemuck::cast;
 use simt::tensor::{Accumulator, Fragment};
-use simt::{GlobalMut, dynamic_shared, fma, grid, kernel, thread, warp};
+use simt::{GlobalMut, fma, grid, kernel, thread, warp};
 
 use super::rows::{BAND, BlockRows, WarpRows};
-use super::softmax::Total;
+use super::softmax::{Softmax, Total};
 use super::tile::Tile;
 use super::walk::{Route, Walk};
 use super::{Problem, THREADS, WARPS};
+
+/// The keys in a tile, for heads of `size`: with their values, up to 32 KB.
+pub const fn tile_keys(size: u32) -> u32 {
+    if size <= 128 { 64 } else { 32 }
+}
 
 /// The f32s that a block leaves for a row: its sums, its [`Total`], and a gap for alignment.
 const fn row_floats(size: u32) -> u32 {
@@ -43,31 +48,37 @@ pub fn split_kv<const D: u32>(
     let (problem, split, step) = (&problem, thread::block_idx_y(), thread::grid_dim_y());
     grid::allow_next();
     let block = BlockRows::new(problem, BAND);
+    if is_probably_in_use(problem, split) {
+        let cache = problem.cache(block.batch, block.kv_head);
+        Tile::<D>::new(split, tile_keys(D)).prefetch(problem, cache);
+    }
     grid::wait_for_previous();
-    let (rows, ends) = (WarpRows::<1>::new(problem, block, 0), block.ends(problem));
+    let (mut rows, ends) = (WarpRows::<1>::new(problem, block, 0), block.ends(problem));
     // Even with no keys, one block has zeros to write.
-    let splits = ends[1].div_ceil(Tile::<D>::KEYS).min(step).max(1);
+    let splits = ends[1].div_ceil(tile_keys(D)).min(step).max(1);
     if split >= splits {
         return;
     }
-    let route = Route { first: split, step, ends, is_for_wgmma: false };
-    let tiles = Walk::<D, 1>::start(problem, rows, route, dynamic_shared());
-    let ([queries], [mut softmax]) = rows.load::<D>(problem);
+    let route = Route { keys: tile_keys(D), first: split, step, ends, is_for_wgmma: false };
+    let mut walk = Walk::<D, 1>::start(problem, rows, route);
+    let [queries] = rows.load::<D>(problem);
 
     let columns = D.div_ceil(WARPS).next_multiple_of(16);
     let (first_column, octets) = (warp::warp_id() * columns, columns as usize / 8);
-    let mut sums = [[[0.0; 4]; 8]];
-    for tile in tiles {
+    let (mut softmax, mut sums) = (Softmax::NEW, [[[0.0; 4]; 8]]);
+    while walk.has_more() {
+        let tile = walk.next_tile();
         let [mut scores] = tile.score(|_, step| Fragment::new(queries[step]));
-        rows.adjust(problem, &tile, 0, softmax.units, &mut scores);
-        let scores = &scores[..Tile::<D>::OCTETS];
-        softmax.make_room(scores, &mut sums[0][..octets]);
-        tile.add_values(&[softmax.weigh(scores)], [first_column, columns], &mut sums);
+        if rows.must_adjust(problem, &tile) {
+            rows.adjust(problem, &tile, 0, &mut scores);
+        }
+        let weights = softmax.weigh(&scores[..tile.octets()], &mut sums[0][..octets]);
+        tile.add_values(&[weights], [first_column, columns], &mut sums);
     }
 
     let (totals, sums) = (softmax.finish(), &sums[0][..octets]);
     if splits == 1 {
-        return rows.store(problem, 0, totals, first_column, sums);
+        return rows.store::<D>(problem, 0, totals, first_column, sums);
     }
     let partials = Partials::<D>(partials.offset(thread::block_idx_x() * step * partial_floats(D)));
     partials.leave(split, block.count, totals, first_column, sums);
@@ -76,6 +87,13 @@ pub fn split_kv<const D: u32>(
     }
 }
 // ANCHOR_END: kernel
+
+/// A guess at whether a tile will be read, from before the positions and the mask can be.
+fn is_probably_in_use(problem: &Problem, tile: u32) -> bool {
+    /// Fetching this many for nothing costs less than waiting for them would.
+    const ALWAYS: u32 = 8;
+    tile < ALWAYS || !(problem.positions.is_present() || problem.mask.is_present())
+}
 
 /// What the blocks that share a band leave for the last of them.
 #[derive(Clone, Copy)]
@@ -120,7 +138,7 @@ impl<const D: u32> Partials<D> {
             let (sink, (total, sums)) =
                 (problem.sink(query.head), self.add_up(row, column, splits));
             let outputs: [[f32; 2]; 2] = cast(sums.map(|sum| sum * total.normalizer(sink)));
-            problem.store(query, 2, |i| (column + 2 * i as u32, outputs[i]));
+            problem.store_pairs(query, D, 2, |i| (column + 2 * i as u32, outputs[i]));
             quad += THREADS;
         }
     }

@@ -3,7 +3,7 @@
 
 use compat::f16;
 use simt::barrier::fence_async;
-use simt::{Global, Shared, Tier, async_copy, thread, tier, warp};
+use simt::{Global, Tier, async_copy, thread, tier, warp};
 
 use super::Problem;
 use super::rows::WarpRows;
@@ -14,14 +14,16 @@ const fn stages(tier: Tier) -> u32 {
     if matches!(tier, Tier::Sm75) { 1 } else { 2 }
 }
 
-/// The shared memory that a walk takes, for heads of `size`.
-pub const fn shared_bytes(size: u32, tier: Tier) -> u32 {
-    stages(tier) * tile_bytes(size)
+/// The shared memory that a walk takes, for heads of `size` and tiles of `keys`.
+pub const fn shared_bytes(size: u32, keys: u32, tier: Tier) -> u32 {
+    stages(tier) * tile_bytes(size, keys)
 }
 
 /// Which tiles a block takes, and how.
 #[derive(Clone, Copy)]
 pub struct Route {
+    /// The keys in each.
+    pub keys: u32,
     /// The number of the first.
     pub first: u32,
     /// The distance to the next, in tiles.
@@ -38,33 +40,52 @@ pub struct Walk<'a, const D: u32, const BANDS: usize> {
     rows: WarpRows<BANDS>,
     route: Route,
     cache: [Global<f16>; 2],
-    memory: Shared<u8>,
-    stage: u32,
     coming: Tile<D>,
 }
 
 impl<'a, const D: u32, const BANDS: usize> Walk<'a, D, BANDS> {
-    /// Sends for the first tile. `memory` has [`shared_bytes`], aligned to 1024.
-    pub fn start(
-        problem: &'a Problem,
-        rows: WarpRows<BANDS>,
-        route: Route,
-        memory: Shared<u8>,
-    ) -> Self {
+    /// Sends for the first tile. Tiles take the first [`shared_bytes`] of dynamic shared memory.
+    pub fn start(problem: &'a Problem, rows: WarpRows<BANDS>, route: Route) -> Self {
         let cache = problem.cache(rows.block.batch, rows.block.kv_head);
-        let coming = Tile { memory, first_key: route.first * Tile::<D>::KEYS, is_masked: false };
-        let mut walk = Self { problem, rows, route, cache, memory, stage: 0, coming };
+        let coming = Tile::new(route.first, route.keys);
+        let mut walk = Self { problem, rows, route, cache, coming };
         walk.skip_hidden_tiles();
         walk.copy_ahead();
         walk
     }
 
-    fn has_more(&self) -> bool {
+    /// Whether there is another tile.
+    pub fn has_more(&self) -> bool {
         self.coming.first_key < self.route.ends[1]
     }
 
+    /// Waits for that tile, and sends for the one after it.
+    pub fn next_tile(&mut self) -> Tile<D> {
+        let tile = self.coming;
+        if stages(tier()) == 1 {
+            thread::sync_threads();
+            tile.start_copy(self.problem, self.cache, self.route.ends[1]);
+        }
+        self.coming.start =
+            (tile.start + tile_bytes(D, tile.keys)) % shared_bytes(D, tile.keys, tier());
+        self.advance();
+        self.skip_hidden_tiles();
+
+        async_copy::wait::<0>();
+        if tile.is_masked {
+            tile.quarantine();
+        }
+        if self.route.is_for_wgmma {
+            fence_async();
+        }
+        // This also frees the previous tile's stage, which the next copy goes to.
+        thread::sync_threads();
+        self.copy_ahead();
+        tile
+    }
+
     fn advance(&mut self) {
-        self.coming.first_key += self.route.step * Tile::<D>::KEYS;
+        self.coming.first_key += self.route.step * self.route.keys;
     }
 
     fn copy_ahead(&self) {
@@ -78,22 +99,22 @@ impl<'a, const D: u32, const BANDS: usize> Walk<'a, D, BANDS> {
         let mut has_biases = false;
         while self.problem.mask.is_present() && self.has_more() {
             let (shows_any, adds_any) = self.scan_mask();
-            if thread::sync_threads_or(shows_any) {
-                has_biases = thread::sync_threads_or(adds_any);
+            if any_thread(shows_any) {
+                has_biases = any_thread(adds_any);
                 break;
             }
             self.advance();
         }
-        let is_at_an_end = self.coming.first_key + Tile::<D>::KEYS > self.route.ends[0];
+        let is_at_an_end = self.coming.first_key + self.route.keys > self.route.ends[0];
         self.coming.is_masked = has_biases || is_at_an_end;
     }
 
     /// Whether this lane's share of the coming tile's mask has anything but −∞, and anything but 0.
     fn scan_mask(&self) -> (bool, bool) {
         const HIDDEN: u32 = f16::NEG_INFINITY.to_bits() as u32 * 0x1_0001;
-        let share = Tile::<D>::KEYS * WarpRows::<BANDS>::COUNT / warp::SIZE;
+        let share = self.route.keys * WarpRows::<BANDS>::COUNT / warp::SIZE;
         let first = self.coming.first_key + warp::lane_id() / WarpRows::<BANDS>::COUNT * share;
-        let mask = self.rows.own_mask(self.problem).offset(first);
+        let mask = self.problem.mask_row(self.rows.own).offset(first);
 
         let (mut shown, mut added) = (0, 0);
         let mut note = |pair: u32| (shown, added) = (shown | (pair ^ HIDDEN), added | pair);
@@ -111,33 +132,7 @@ impl<'a, const D: u32, const BANDS: usize> Walk<'a, D, BANDS> {
     }
 }
 
-impl<const D: u32, const BANDS: usize> Iterator for Walk<'_, D, BANDS> {
-    type Item = Tile<D>;
-
-    fn next(&mut self) -> Option<Tile<D>> {
-        if !self.has_more() {
-            return None;
-        }
-        let tile = self.coming;
-        if stages(tier()) == 1 {
-            thread::sync_threads();
-            tile.start_copy(self.problem, self.cache, self.route.ends[1]);
-        }
-        self.stage = (self.stage + 1) % stages(tier());
-        self.coming.memory = self.memory.offset(self.stage * tile_bytes(D));
-        self.advance();
-        self.skip_hidden_tiles();
-
-        async_copy::wait::<0>();
-        if tile.is_masked {
-            tile.quarantine();
-        }
-        if self.route.is_for_wgmma {
-            fence_async();
-        }
-        // This also frees the previous tile's stage, which the next copy goes to.
-        thread::sync_threads();
-        self.copy_ahead();
-        Some(tile)
-    }
+/// Whether `predicate` holds anywhere in the block. The vote proves to the compiler that lanes agree.
+fn any_thread(predicate: bool) -> bool {
+    warp::ballot(thread::sync_threads_or(predicate)) != 0
 }

@@ -1,7 +1,7 @@
 //! Which kernel runs an attention, and how its keys are spread over the card.
 
 use kernels::attention::rows::{BAND, BlockRows};
-use kernels::attention::{Problem, flash, tile};
+use kernels::attention::{Problem, flash, split_kv};
 
 use super::{AttentionKernel, Operands};
 
@@ -31,6 +31,6 @@ pub fn splits(problem: &Problem, multiprocessors: u32) -> u32 {
     const MOST: u32 = 128;
     // Whole sixteens of blocks tend to give whole rounds of the merge.
     let at_once = BLOCKS_PER_MULTIPROCESSOR * multiprocessors / 16 * 16;
-    let tiles = problem.keys.div_ceil(tile::tile_keys(problem.key_size));
+    let tiles = problem.keys.div_ceil(split_kv::tile_keys(problem.key_size));
     (at_once / BlockRows::blocks(problem, BAND)).min(tiles).clamp(1, MOST)
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use kernels::attention::tile::MAX_STRIDE;
+
 use super::Operands;
 use super::launch::strides;
 use crate::tensor::Strided;
@@ -63,7 +65,7 @@ impl AttentionKernel {
         if found[0] != found[1] || !sizes.contains(&found[0]) {
             return Some(Limit::Size { found, sizes });
         }
-        if [k, v].iter().any(|cache| strides(cache)[2] > u32::MAX.into()) {
+        if [k, v].iter().any(|cache| strides(cache)[2] > MAX_STRIDE) {
             return Some(Limit::Distance);
         }
         let pair = |operand: &Strided| 2 * operand.dtype.block_bytes() as u64;
@@ -84,7 +86,7 @@ pub(super) enum Limit {
     Tier(Tier),
     #[error("needs keys and values of one size among {sizes:?}, but they have {} and {}", found[0], found[1])]
     Size { found: [usize; 2], sizes: &'static [usize] },
-    #[error("needs neighbouring keys, and values, less than 4 GiB apart")]
+    #[error("needs neighbouring keys, and values, at most 64 MiB apart")]
     Distance,
     #[error("needs the rows of {what} aligned to {bytes} bytes")]
     Alignment { what: &'static str, bytes: u64 },

@@ -2,11 +2,11 @@
 
 use std::f32::consts::LOG2_E;
 
-use kernels::attention::flash::{self, flash_mma};
-use kernels::attention::flash_wgmma::flash_wgmma;
+use kernels::attention::flash::{self, Mma, flash_mma};
+use kernels::attention::flash_wgmma::{Wgmma, flash_wgmma};
 use kernels::attention::plain::{self, plain_attention};
 use kernels::attention::rows::{BAND, BlockRows};
-use kernels::attention::split_kv::{partial_floats, split_kv};
+use kernels::attention::split_kv::{partial_floats, split_kv, tile_keys};
 use kernels::attention::{Operand, Problem, THREADS, WARPS, walk};
 use simt::{Global, GlobalMut, Kernel, LaunchConfig, Tier};
 
@@ -46,10 +46,10 @@ impl Plan {
     pub fn new(device: &Device, kernel: AttentionKernel, operands: Operands) -> Result<Self> {
         let (problem, tier) = (problem(&operands), device.info().tier.unwrap_or(Tier::Sm75));
         let size = problem.key_size;
-        let flash_config = || {
+        let flash_config = |shared_bytes| {
             let config =
                 LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
-            config.shared_bytes(flash::shared_bytes(size, tier)).overlapping()
+            config.shared_bytes(shared_bytes).overlapping()
         };
         let (work, config) = match kernel {
             AttentionKernel::Plain => {
@@ -57,12 +57,14 @@ impl Plan {
                 let grid = (queries.div_ceil(WARPS), problem.value_size.div_ceil(plain::COLUMNS));
                 (Work::Whole(plain_attention()), LaunchConfig::new(grid, THREADS))
             }
-            AttentionKernel::FlashMma => {
-                (Work::Whole(instance!(flash_mma, size, [64, 80, 96, 128, 256])), flash_config())
-            }
-            AttentionKernel::FlashWgmma => {
-                (Work::Whole(instance!(flash_wgmma, size, [64, 128])), flash_config())
-            }
+            AttentionKernel::FlashMma => (
+                Work::Whole(instance!(flash_mma, size, [64, 80, 96, 128, 256])),
+                flash_config(flash::shared_bytes::<Mma>(size, tier)),
+            ),
+            AttentionKernel::FlashWgmma => (
+                Work::Whole(instance!(flash_wgmma, size, [64, 128])),
+                flash_config(flash::shared_bytes::<Wgmma>(size, tier)),
+            ),
             AttentionKernel::SplitKv => {
                 let bands = BlockRows::blocks(&problem, BAND);
                 let splits = choice::splits(&problem, device.multiprocessors());
@@ -72,7 +74,12 @@ impl Plan {
                 let kernel = instance!(split_kv, size, [64, 80, 96, 128, 256]);
                 let work = Work::Split { kernel, partials, counters: device.counters(merges)? };
                 let config = LaunchConfig::new((bands, splits), THREADS);
-                (work, config.shared_bytes(walk::shared_bytes(size, tier)).overlapping())
+                (
+                    work,
+                    config
+                        .shared_bytes(walk::shared_bytes(size, tile_keys(size), tier))
+                        .overlapping(),
+                )
             }
         };
         Ok(Self { operands, config, work })
