@@ -243,6 +243,10 @@ fn numbers_past_f16(device: &Device) -> Result<()> {
         example.k.change(|_, k| k * k_times);
         example.check(device)?;
     }
+    // Each row is scaled for itself, in every band of a warp.
+    let mut mixed = Example::new([1, 1, 35], [1, 1, 5], 64)?;
+    mixed.q.change(|[.., token, _], q| q * [1.0, 1e20, 1e-3][token % 3]);
+    mixed.check(device)?;
     let mut largest = Example { out: DType::F16, ..Example::new([1, 1, 16], [1, 1, 3], 64)? };
     largest.v.values.fill(65504.0);
     largest.check(device)
@@ -352,6 +356,9 @@ fn kernels_that_cannot_run(device: &Device) -> Result<()> {
     let cause =
         if device.info().tier == Some(Tier::Sm90a) { "among [64, 128]" } else { "needs sm_90a" };
     assert_refused(example(80)?.upload(device, Some(FlashWgmma))?.kernel(), cause);
+    let mut call = example(64)?.upload(device, Some(SplitKv))?;
+    call.k = device.zeros(DType::F16, &[2, (1 << 25) + 8])?.narrow(1, 0..64)?;
+    assert_refused(call.kernel(), "at most 64 MiB apart");
     let cpu = Device::open(DeviceSpec::Cpu)?;
     assert_refused(example(64)?.upload(&cpu, Some(Plain))?.kernel(), "runs no kernels");
     Ok(())

@@ -2,7 +2,7 @@
 //!
 //! `wgmma` takes a band from each warp, and leaves its results in the same layout as `mma`, so all
 //! else stays as it is. But it reads keys and values straight from shared memory, once for all four
-//! warps, and one instruction does the work of 32.
+//! warps, and one instruction does the work of 32 `mma`s.
 
 use core::array::from_fn;
 

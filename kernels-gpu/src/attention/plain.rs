@@ -21,9 +21,8 @@ pub fn plain_attention(problem: Problem) {
     let Some(query) = own_query(&problem) else { return };
     let first_column = thread::block_idx_y() * COLUMNS + warp::lane_id();
     let column = |i: usize| first_column + i as u32 * warp::SIZE;
-    let own_columns = || (0..LANE_COLUMNS).take_while(|&i| column(i) < problem.value_size);
-    let [keys, values] = problem.cache(query.batch, query.head / problem.group());
-    let mask = problem.mask_row(query);
+    let (kv_batch, kv_head) = (query.batch / problem.sharing[0], query.head / problem.group());
+    let (mask, slope) = (problem.mask_row(query), problem.slope(query.head));
 
     let (mut total, mut sums) = (Total::NONE, [0.0; LANE_COLUMNS]);
     for key in 0..problem.end(query.batch, query.token) {
@@ -32,19 +31,22 @@ pub fn plain_attention(problem: Problem) {
         if bias == f32::NEG_INFINITY {
             continue;
         }
-        let k = keys.offset(problem.k.offset(0, 0, key) / size_of::<f16>());
-        let v = values.offset(problem.v.offset(0, 0, key) / size_of::<f16>());
-        let score = fma(problem.slope(query.head), bias, score(&problem, query, k));
+        let [k, v] = [problem.k, problem.v].map(|cache| cache.row::<f16>(kv_batch, kv_head, key));
+        let score = fma(slope, bias, score(&problem, query, k));
 
         let (correction, weight) = (total.raise(score), total.weight(score));
         total.sum += weight;
-        for i in own_columns() {
-            sums[i] = fma(weight, v.load(column(i)).widen(), correction * sums[i]);
+        for i in 0..LANE_COLUMNS {
+            if column(i) < problem.value_size {
+                sums[i] = fma(weight, v.load(column(i)).widen(), correction * sums[i]);
+            }
         }
     }
     let normalizer = total.normalizer(problem.sink(query.head));
-    for i in own_columns() {
-        problem.store(query, column(i), sums[i] * normalizer);
+    for i in 0..LANE_COLUMNS {
+        if column(i) < problem.value_size {
+            problem.store(query, column(i), sums[i] * normalizer);
+        }
     }
 }
 // ANCHOR_END: kernel

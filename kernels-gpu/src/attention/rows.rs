@@ -120,7 +120,8 @@ impl<const BANDS: usize> WarpRows<BANDS> {
         Query { head, token, ..self.own }
     }
 
-    /// Loads the queries as f16s, scaled so that their scores come out in bits.
+    /// Loads the queries as f16s, scaled so that their scores come out in bits, or else in a unit that
+    /// [`adjust`](Self::adjust) undoes.
     pub fn load<const D: u32>(&mut self, problem: &Problem) -> [QueryWords; BANDS] {
         if problem.has_f16_queries() {
             self.load_as::<D, f16>(problem)
@@ -161,7 +162,7 @@ impl<const BANDS: usize> WarpRows<BANDS> {
         tile.is_masked | self.has_units | (problem.soft_cap != 0.0)
     }
 
-    /// Applies the soft cap and the mask to a band's `scores`, and hides the keys past each row's end.
+    /// Applies the unit, the soft cap and the mask to a band's `scores`, and hides keys past a row's end.
     pub fn adjust<const D: u32>(
         &self,
         problem: &Problem,

@@ -4,6 +4,8 @@
 //! of a panel is eight *chunks* of 16 bytes, and thread `8·r + c` copies chunk `c` of rows `r`,
 //! `r + 16`, … of every panel.
 
+use core::array::from_fn;
+
 use compat::f16;
 use simt::tensor::{Accumulator, Fragment, FragmentA, SwizzledTile, TILE_COLUMNS, TILE_ROW_BYTES};
 use simt::{Global, Half2, Shared, async_copy, dynamic_shared, thread, warp};
@@ -82,12 +84,8 @@ impl<const D: u32> Tile<D> {
         for below in (0..self.keys / ROWS_AT_ONCE).map(|i| i * ROWS_AT_ONCE) {
             for panel in 0..D.div_ceil(TILE_COLUMNS) {
                 if 8 * (8 * panel + chunk) < D {
-                    visit(
-                        row + below,
-                        chunk,
-                        panel,
-                        self.chunk(row, chunk, 8 * panel).offset(below * TILE_ROW_BYTES),
-                    );
+                    let place = self.chunk(row, chunk, 8 * panel).offset(below * TILE_ROW_BYTES);
+                    visit(row + below, chunk, panel, place);
                 }
             }
         }
@@ -148,7 +146,7 @@ impl<const D: u32> Tile<D> {
     ) -> [Scores; BANDS] {
         let (lane, mut scores) = (warp::lane_id(), [[[0.0; 4]; 8]; BANDS]);
         for step in 0..D / 16 {
-            let q: [_; BANDS] = core::array::from_fn(|band| queries(band, step as usize));
+            let q: [_; BANDS] = from_fn(|band| queries(band, step as usize));
             let place = self.chunk(lane / 16 * 8 + lane % 8, lane / 8 % 2, 2 * step);
             for pair in 0..self.keys / 16 {
                 let k = warp::load_matrices(place.offset(16 * pair * TILE_ROW_BYTES));
@@ -171,6 +169,10 @@ impl<const D: u32> Tile<D> {
         let lane = warp::lane_id();
         for step in 0..self.keys / 16 {
             for pair in 0..columns / 16 {
+                if pair % 4 == 0 {
+                    // Left alone, the assembler would load so far ahead that registers spill.
+                    warp::sync_warp();
+                }
                 let chunk = (first_column + 16 * pair).min(D - 16) / 8;
                 let place = self.value(self.chunk(lane % 16, lane / 16, chunk));
                 // Here the sum runs over keys, which are the rows.
