@@ -150,7 +150,7 @@ impl Operands {
         const MOST: f32 = 1e18;
         let Self { scale, soft_cap, max_bias, .. } = *self;
         ensure!(
-            scale.abs() <= MOST,
+            (-MOST..=MOST).contains(&scale),
             Invalid,
             "the scale must be within ±{MOST:e}, but is {scale:e}"
         );
