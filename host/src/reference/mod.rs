@@ -11,4 +11,4 @@ pub use accuracy::Accuracy;
 pub use activation::activate;
 pub(crate) use attention::attention;
 pub use matmul::matmul;
-pub use quant::{dequantize, quantize};
+pub use quant::{dequantize, narrow, quantize};

@@ -152,7 +152,7 @@ fn issue<T: Element, const OCTETS: usize, const TRANSPOSED: bool>(
             }
         )*};
     }
-    shapes!(8 4, 16 8, 32 16, 64 32, 128 64, 256 128);
+    shapes!(8 4, 16 8, 32 16, 64 32, 96 48, 128 64, 256 128);
 }
 
 /// Keeps the compiler from moving work on these registers past this point, in either direction.
