@@ -18,6 +18,8 @@ pub mod output;
 pub mod patch;
 pub mod problem;
 
+#[cfg(feature = "attention")]
+pub mod attention;
 #[cfg(feature = "ladder")]
 pub mod ladder;
 #[cfg(feature = "limit")]

@@ -4,6 +4,7 @@
 //! to one tier. Cases are named `DEVICE::TIER::MODULE::CASE`, so `-- gpu::` picks the GPU's.
 
 mod api;
+mod attention;
 mod batched;
 mod fused;
 mod gptq;
@@ -94,6 +95,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         marlin::CASES,
         gptq::CASES,
         sgemm::CASES,
+        attention::CASES,
         api::CASES,
         huge::CASES,
     ]
