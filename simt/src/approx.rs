@@ -4,6 +4,7 @@
 //! numbers for zeros. The simulator rounds correctly instead, so the last bits differ between the two.
 
 use core::f32::consts::LOG2_E;
+use core::f64::consts::TAU;
 
 use crate::{backend, fma};
 
@@ -14,6 +15,8 @@ pub(crate) enum Special {
     Log2,
     Reciprocal,
     Rsqrt,
+    Sin,
+    Cos,
 }
 
 /// `2ˣ`.
@@ -76,6 +79,19 @@ pub fn erfc(x: f32) -> f32 {
     let u = reciprocal(fma(0.375, x.abs(), 1.0));
     let tail = exp(-x * x) * u * polynomial(u, FIT);
     if x < 0.0 { 2.0 - tail } else { tail }
+}
+
+/// The sine and the cosine, with an absolute error of about 2⁻²⁰ for angles up to 2³⁰.
+///
+/// The angle is an f64 because an f32 near 100,000 is already off by up to 0.004.
+#[inline]
+pub fn sin_cos(radians: f64) -> (f32, f32) {
+    /// A sum with this has no bits left for a fraction, so it is rounded to a whole number.
+    const ROUNDER: f64 = (3_u64 << 51) as f64;
+    // The unit is accurate only within half a turn of zero.
+    let turns = radians * (1.0 / TAU);
+    let reduced = (turns - (turns + ROUNDER - ROUNDER)) as f32 * TAU as f32;
+    (backend::special(Special::Sin, reduced), backend::special(Special::Cos, reduced))
 }
 
 /// The polynomial with these coefficients, from the constant one up, by Horner's rule.

@@ -13,7 +13,7 @@ use test_kernels::{primitives as kernels, printing::greet};
 crate::cases! {
     Kernels: coordinates, exchanges, arithmetic, approximate_functions, narrowing, last_block_to_arrive,
         accesses_of_every_width, shared_arrays_are_apart,
-        asynchronous_copies, overlapping_launches, tier, printing;
+        asynchronous_copies, overlapping_launches, tier, printing, sines_of_large_angles;
 }
 
 pub fn upload<T: Pod>(device: &Device, data: &[T]) -> Result<Tensor> {
@@ -106,6 +106,16 @@ fn approximate_functions(device: &Device) -> Result<()> {
         let bits = 2_f64.powi(-23) * (16.0 + x * x);
         assert_relative_eq!(found[..], exact[..], epsilon = 0.0, max_relative = bits);
         assert_relative_eq!(logarithm, x.abs().log2(), epsilon = 1e-6, max_relative = 1e-6);
+    }
+    Ok(())
+}
+
+fn sines_of_large_angles(device: &Device) -> Result<()> {
+    let angles: Vec<f64> = (-512..512).map(|i| f64::from(i).powi(3) * 7.001).collect();
+    let (input, config) = (upload(device, &angles)?, LaunchConfig::new(4, 256));
+    let found = outputs(device, 1024, kernels::sines(), config, |output| (input.global(), output))?;
+    for (angle, found) in angles.into_iter().zip(found) {
+        assert_relative_eq!(found.map(f64::from)[..], [angle.sin(), angle.cos()], epsilon = 2e-6);
     }
     Ok(())
 }

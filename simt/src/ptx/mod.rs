@@ -89,6 +89,8 @@ pub fn special(function: Special, x: f32) -> f32 {
         Special::Log2 => evaluate!("lg2"),
         Special::Reciprocal => evaluate!("rcp"),
         Special::Rsqrt => evaluate!("rsqrt"),
+        Special::Sin => evaluate!("sin"),
+        Special::Cos => evaluate!("cos"),
     }
     result
 }

@@ -70,6 +70,12 @@ pub fn functions(input: Global<f32>, output: GlobalMut<[f32; 8]>) {
     output.store(thread::index_1d(), results);
 }
 
+/// Each thread takes the sine and the cosine of its angle.
+#[kernel]
+pub fn sines(angles: Global<f64>, output: GlobalMut<[f32; 2]>) {
+    output.store(thread::index_1d(), approx::sin_cos(angles.load(thread::index_1d())).into());
+}
+
 /// Each thread narrows its value to an f16 and to a bf16.
 #[kernel]
 pub fn narrow(input: Global<f32>, output: GlobalMut<[u16; 2]>) {

@@ -244,6 +244,8 @@ pub fn special(function: Special, x: f32) -> f32 {
         Special::Log2 => x.log2(),
         Special::Reciprocal => x.recip(),
         Special::Rsqrt => x.sqrt().recip(),
+        Special::Sin => x.sin(),
+        Special::Cos => x.cos(),
     } as f32)
 }
 
