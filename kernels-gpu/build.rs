@@ -2,6 +2,6 @@
 
 fn main() {
     simt_builder::PtxBuilder::new()
-        .families(["limit", "matmul", "quant", "sgemm", "tensor"])
+        .families(["limit", "matmul", "quant", "rowwise", "sgemm", "tensor"])
         .build();
 }

@@ -26,7 +26,7 @@ macro_rules! dtypes {
     };
 }
 
-const FLOATS: [DType; 3] = float_formats!(dtypes!());
+pub(crate) const FLOATS: [DType; 3] = float_formats!(dtypes!());
 
 /// The types that a [`Weight`](crate::Weight) can have.
 pub const WEIGHT_TYPES: &[DType] = &weight_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));

@@ -52,6 +52,7 @@ use error::host_buffer;
 pub use error::{Error, Result};
 pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
 pub use ops::matmul::{MatmulKernel, MatmulOptions};
+pub use ops::rowwise::{Norm, Rope, Softmax};
 pub use simt;
 pub use simt::Tier;
 pub use tensor::Tensor;

@@ -20,6 +20,8 @@ pub mod limit;
 pub mod matmul;
 #[cfg(feature = "quant")]
 pub mod quant;
+#[cfg(feature = "rowwise")]
+pub mod rowwise;
 #[cfg(feature = "sgemm")]
 pub mod sgemm;
 #[cfg(feature = "tensor")]

@@ -15,7 +15,7 @@ crate::cases! {
 
 /// What a card needs for these cases, one at a time.
 pub const NEEDED_MEMORY: usize = 14 << 30;
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+pub static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 fn the_last_rows_of_huge_weights(device: &Device) -> Result<()> {
     const LAST: usize = 128;

@@ -9,6 +9,7 @@ mod matmul;
 mod oracle;
 mod primitives;
 mod quant;
+mod rowwise;
 mod sgemm;
 mod tensor_cores;
 
@@ -90,6 +91,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         huge::CASES,
     ]
     .into_iter()
+    .chain(rowwise::CASES)
     .flatten();
     let applies = |case: &&Case| match case.scope {
         Scope::Everywhere => true,

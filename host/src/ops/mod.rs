@@ -3,6 +3,7 @@
 
 pub mod matmul;
 mod quant;
+pub mod rowwise;
 
 use crate::error::ensure;
 use crate::tensor::Rows;

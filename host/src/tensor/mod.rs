@@ -171,8 +171,7 @@ impl Tensor {
     }
 
     fn is_packed(&self) -> bool {
-        let is_in_order = |rows: Rows| rows.stride == rows.row_bytes();
-        self.is_empty() || self.layout().as_rows().is_some_and(is_in_order)
+        self.is_empty() || self.layout().is_packed()
     }
 }
 

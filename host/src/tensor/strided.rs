@@ -45,6 +45,38 @@ impl Strided {
         (is_even || self.is_empty()).then_some(rows)
     }
 
+    /// Whether its blocks are in order, with no gaps.
+    pub fn is_packed(&self) -> bool {
+        self.as_rows().is_some_and(|rows| rows.stride == rows.row_bytes())
+    }
+
+    /// Whether the two have the same values in the same places.
+    pub fn is_same_view(&self, other: &Self) -> bool {
+        let identity = |view: &Self| (view.region.address(), view.dtype, view.shape);
+        identity(self) == identity(other)
+            && (0..MAX_RANK).all(|d| self.shape[d] == 1 || self.strides[d] == other.strides[d])
+    }
+
+    /// Whether the two may have a byte in common. Windows that lie in each other's gaps, such as the
+    /// Q and K of a fused projection, are known not to.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        // Modulo a stride, each view keeps to one window: it starts where the view does, and is as wide
+        // as the steps reach that aren't multiples of that stride.
+        let width = |view: &Self, period: usize| {
+            let mut steps = view.shape;
+            steps[3] /= view.dtype.block_values();
+            let reach = |d: usize| (steps[d] - 1) * (view.strides[d] % period);
+            (0..MAX_RANK).map(reach).sum::<usize>() + view.dtype.block_bytes()
+        };
+        let keeps_them_apart = |&period: &usize| {
+            let [ours, theirs] = [self, other].map(|view| view.region.address() as usize % period);
+            let distance = (theirs + period - ours) % period;
+            width(self, period) <= distance && width(other, period) <= period - distance
+        };
+        let mut periods = self.strides.iter().chain(&other.strides).filter(|&&stride| stride > 0);
+        self.region.overlaps(&other.region) && !periods.any(keeps_them_apart)
+    }
+
     /// Its blocks back to back, given the bytes of `region`.
     pub fn gather(&self, bytes: &[u8], packed: &mut [u8]) {
         let (length, offsets) = self.runs();

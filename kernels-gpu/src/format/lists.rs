@@ -31,6 +31,14 @@ macro_rules! decodable_formats {
     };
 }
 
+/// The formats that are stored in blocks, or can be tiled as if they were.
+#[macro_export]
+macro_rules! table_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1, f16: f16, bf16: bf16 }
+    };
+}
+
 /// The formats that tensor cores multiply.
 #[macro_export]
 macro_rules! tensor_formats {

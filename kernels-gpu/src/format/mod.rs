@@ -132,6 +132,15 @@ pub fn unpack<F: Format>(packed: F::Packed<4>, slice: u32) -> [Run; 2] {
     })
 }
 
+/// The values of a run that [`unpack`] gave, with ggml's bits.
+pub fn values<F: Format>(run: Run) -> [f32; RUN as usize] {
+    from_fn(|i| {
+        let scaled = run.scale * f32::from(run.codes[i / 4].to_le_bytes()[i % 4] as i8);
+        // Adding a zero instead would turn −0 into +0, which ggml doesn't.
+        if F::HAS_MIN { scaled + run.min } else { scaled }
+    })
+}
+
 /// The table of `lop3` for `a & b ^ c`.
 pub const MASK_THEN_FLIP: u8 = 0xF0 & 0xCC ^ 0xAA;
 

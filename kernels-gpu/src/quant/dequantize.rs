@@ -1,11 +1,9 @@
 //! Blocks to floats. A thread owns a slice, and decodes it as the matmul kernels do.
 
-use core::array::from_fn;
-
 use simt::{Global, GlobalMut, kernel};
 
 use super::{Pieces, THREADS};
-use crate::format::{Format, RUN, Run, unpack};
+use crate::format::{Format, RUN, unpack, values};
 use crate::layout::{Raw, Weights};
 
 /// Dequantizes rows of `F` to rows of f32s; a piece is 32 values.
@@ -23,12 +21,4 @@ pub fn dequantize<F: Format>(input: Global<u8>, output: GlobalMut<u8>, pieces: P
             target.cast().store(0_u32, values);
         }
     }
-}
-
-fn values<F: Format>(run: Run) -> [f32; RUN as usize] {
-    from_fn(|i| {
-        let scaled = run.scale * f32::from(run.codes[i / 4].to_le_bytes()[i % 4] as i8);
-        // Adding a zero instead would turn −0 into +0, which ggml doesn't.
-        if F::HAS_MIN { scaled + run.min } else { scaled }
-    })
 }

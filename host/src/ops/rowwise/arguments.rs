@@ -1,0 +1,112 @@
+//! Checked operands and shapes, as the kernels take them.
+
+use compat::DType;
+use kernels::rowwise::operand::{Array, Kind, Numbers, Repeated};
+use kernels::rowwise::plan::{Divisor, MAX_TEAM, Plan, SHARE, THREADS, VECTOR};
+use simt::space::Output;
+use simt::{LaunchConfig, warp};
+
+use crate::Result;
+use crate::ops::blocks_for;
+use crate::tensor::Strided;
+
+/// A view, or an optional one. The results point into its memory, but don't keep that alive.
+pub trait Operand {
+    fn view(&self) -> Option<&Strided>;
+
+    fn input(&self) -> Array {
+        let bytes = self.view().map(|view| view.region.global()).unwrap_or_default();
+        Array { first: Numbers { bytes, kind: kind(self.view()) }, strides: strides(self.view()) }
+    }
+
+    fn output(&self) -> Array<Output> {
+        let bytes = self.view().map(|view| view.region.global_mut()).unwrap_or_default();
+        Array { first: Numbers { bytes, kind: kind(self.view()) }, strides: strides(self.view()) }
+    }
+
+    fn repeated(&self) -> Repeated {
+        let extent = |d: usize| divisor(self.view().map_or(1, |view| view.shape[d]));
+        Repeated { array: self.input(), extents: [0, 1, 2].map(extent) }
+    }
+}
+
+impl Operand for Strided {
+    fn view(&self) -> Option<&Strided> {
+        Some(self)
+    }
+}
+
+impl Operand for Option<Strided> {
+    fn view(&self) -> Option<&Strided> {
+        self.as_ref()
+    }
+}
+
+fn kind(view: Option<&Strided>) -> Kind {
+    match view.map(|view| view.dtype) {
+        Some(DType::F32) => Kind::F32,
+        Some(DType::F16) => Kind::F16,
+        Some(DType::BF16) => Kind::BF16,
+        Some(DType::I32) => Kind::I32,
+        Some(DType::I64) => Kind::I64,
+        // Kernels know the format of blocks from their instance.
+        _ => Kind::ABSENT,
+    }
+}
+
+fn strides(view: Option<&Strided>) -> [u64; 3] {
+    [0, 1, 2].map(|d| view.map_or(0, |view| view.strides[d] as u64))
+}
+
+/// For an extent that has been checked to be below 2³¹. Nothing is divided by an empty one.
+pub fn divisor(extent: usize) -> Divisor {
+    Divisor::new(extent.max(1) as u32)
+}
+
+/// Whether the rows of all `operands` are whole vectors, aligned to 16 bytes.
+pub fn takes_vectors(operands: &[&dyn Operand]) -> bool {
+    const ALIGNMENT: usize = 16;
+    operands.iter().filter_map(|operand| operand.view()).all(|view| {
+        view.shape[3].is_multiple_of(VECTOR)
+            && (view.region.address() as usize).is_multiple_of(ALIGNMENT)
+            && (0..3).all(|d| view.shape[d] == 1 || view.strides[d].is_multiple_of(ALIGNMENT))
+    })
+}
+
+/// A launch in which each chunk of `shape` has a team of its own.
+pub fn team_per_chunk(shape: [usize; 4]) -> Result<(Plan, LaunchConfig)> {
+    let team = team(shape[3], THREADS);
+    teams(shape, team, shape[3].div_ceil(team as usize * SHARE))
+}
+
+/// A launch in which each row of `shape` has one team.
+pub fn team_per_row(shape: [usize; 4]) -> Result<(Plan, LaunchConfig)> {
+    teams(shape, team(shape[3], MAX_TEAM), 1)
+}
+
+/// Whether one team can keep a row of `shape` in its registers.
+pub fn row_fits(shape: [usize; 4]) -> bool {
+    shape[3] <= MAX_TEAM as usize * SHARE
+}
+
+/// The threads that it takes to hold a row: a power of two of a warp's lanes, or whole warps.
+fn team(columns: usize, most: u32) -> u32 {
+    let threads = columns.div_ceil(SHARE).min(most as usize) as u32;
+    threads.next_power_of_two().min(threads.next_multiple_of(warp::SIZE))
+}
+
+fn teams(shape: [usize; 4], team: u32, parts: usize) -> Result<(Plan, LaunchConfig)> {
+    let (plan, rows_per_block) = (plan(shape, parts), (THREADS / team).max(1));
+    let blocks = blocks_for(plan.rows.div_ceil(rows_per_block) as usize * parts, 1)?;
+    Ok((plan, LaunchConfig::new(blocks, (team, rows_per_block)).overlapping()))
+}
+
+/// For a `shape` that is not empty, and whose rows have been counted.
+pub fn plan([first, second, third, columns]: [usize; 4], parts: usize) -> Plan {
+    Plan {
+        columns: columns as u64,
+        rows: (first * second * third) as u32,
+        extents: [second, third].map(divisor),
+        parts: divisor(parts),
+    }
+}

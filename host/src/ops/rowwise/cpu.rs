@@ -1,0 +1,81 @@
+//! Between the `cpu` device's tensors and the reference's arrays.
+//!
+//! An op reads all its inputs before it writes, so working in place needs no care.
+
+use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
+use compat::{DType, Float};
+use kernels::float_formats;
+use rayon::prelude::*;
+use simt::sim;
+
+use crate::device::Queue;
+use crate::formats::dispatch;
+use crate::reference::rowwise::Array;
+use crate::tensor::Strided;
+use crate::{Device, Result, host_buffer, reference};
+
+/// The queue of the `cpu` device.
+pub struct Cpu<'a>(pub &'a mut Queue);
+
+impl Device {
+    /// [`submit`](Self::submit), for the reference.
+    pub(super) fn submit_to_cpu(
+        &self,
+        op: impl Fn(&mut Cpu<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.submit(move |queue| sim::on_workers(|| op(&mut Cpu(queue))))
+    }
+}
+
+impl Cpu<'_> {
+    pub fn read(&mut self, view: &Strided) -> Result<Array> {
+        let values = self.with_packed(view, |bytes| reference::dequantize(view.dtype, bytes))??;
+        Ok(Array { shape: view.shape, values })
+    }
+
+    pub fn read_optional(&mut self, view: &Option<Strided>) -> Result<Option<Array>> {
+        view.as_ref().map(|view| self.read(view)).transpose()
+    }
+
+    pub fn read_indices(&mut self, view: &Strided) -> Result<Array<i64>> {
+        let values = self.with_packed(view, |bytes| match view.dtype {
+            DType::I64 => pod_collect_to_vec(bytes),
+            _ => pod_collect_to_vec::<u8, i32>(bytes).into_iter().map(i64::from).collect(),
+        })?;
+        Ok(Array { shape: view.shape, values })
+    }
+
+    pub fn write(&mut self, view: &Strided, array: &Array) -> Result<()> {
+        with_narrowed(array, view.dtype, |packed| {
+            self.0.on_host([], &view.region, |[], bytes| view.scatter(packed, bytes));
+        })
+    }
+
+    fn with_packed<R>(&mut self, view: &Strided, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
+        self.0.on_host([], &view.region, |[], bytes| {
+            if view.is_packed() {
+                return Ok(read(bytes));
+            }
+            let count: usize = view.shape.iter().product();
+            let mut packed = host_buffer(count * view.dtype.block_bytes())?;
+            view.gather(bytes, &mut packed);
+            Ok(read(&packed))
+        })
+    }
+}
+
+/// Lends the bytes of `array` as plain numbers of `dtype`.
+pub fn with_narrowed(array: &Array, dtype: DType, borrow: impl FnOnce(&[u8])) -> Result<()> {
+    fn narrow<T: Float>(values: &[f32], halves: &mut [u16]) {
+        let pairs = values.par_iter().zip(cast_slice_mut::<_, T>(halves)).with_min_len(4096);
+        pairs.for_each(|(&value, narrowed)| *narrowed = T::from_f32(value));
+    }
+    if dtype == DType::F32 {
+        borrow(cast_slice(&array.values));
+    } else {
+        let mut halves = host_buffer(array.values.len())?;
+        float_formats!(dispatch!(dtype, T => narrow::<T>(&array.values, &mut halves)));
+        borrow(cast_slice(&halves));
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! RMSNorm and LayerNorm.
+
+use kernels::rowwise::norm::{Settings, norm};
+use kernels::rowwise::plan::VECTOR;
+
+use super::arguments::{Operand, row_fits, takes_vectors, team_per_row};
+use super::checks::Output;
+use crate::error::ensure;
+use crate::reference::rowwise::normalize;
+use crate::{Device, Result, Tensor};
+
+/// How [`Device::norm`] normalizes a row.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Norm {
+    centres: bool,
+    epsilon: f32,
+    gain: Option<Tensor>,
+    bias: Option<Tensor>,
+}
+
+impl Norm {
+    /// RMSNorm: `x / √(mean(x²) + epsilon)`.
+    pub fn rms(epsilon: f32) -> Self {
+        Self { centres: false, epsilon, gain: None, bias: None }
+    }
+
+    /// LayerNorm: `(x − mean) / √(variance + epsilon)`, with the population's variance.
+    pub fn layer(epsilon: f32) -> Self {
+        Self { centres: true, ..Self::rms(epsilon) }
+    }
+
+    /// Multiplies the result by `gain`, which has a value for each column.
+    pub fn gain(self, gain: &Tensor) -> Self {
+        Self { gain: Some(gain.clone()), ..self }
+    }
+
+    /// Adds `bias`, which has a value for each column, after any gain.
+    pub fn bias(self, bias: &Tensor) -> Self {
+        Self { bias: Some(bias.clone()), ..self }
+    }
+}
+
+impl Device {
+    /// Normalizes each row of `x`. It works in place.
+    ///
+    /// The squares of a row are added up in f32, so their sum must be within that type's range.
+    pub fn norm(&self, x: &Tensor, norm: &Norm, y: &mut Tensor) -> Result<()> {
+        self.normalize(x, None, norm, y)
+    }
+
+    /// `sum = x + residual` and `y = norm(sum)` in one pass, with the results of the two ops apart.
+    ///
+    /// All four have one shape. Either output may be either input.
+    pub fn add_norm(
+        &self,
+        x: &Tensor,
+        residual: &Tensor,
+        norm: &Norm,
+        sum: &mut Tensor,
+        y: &mut Tensor,
+    ) -> Result<()> {
+        self.normalize(x, Some([residual, sum]), norm, y)
+    }
+
+    fn normalize(
+        &self,
+        x: &Tensor,
+        fused: Option<[&Tensor; 2]>,
+        options: &Norm,
+        y: &Tensor,
+    ) -> Result<()> {
+        let Norm { centres, epsilon, .. } = *options;
+        ensure!(epsilon >= 0.0, Invalid, "epsilon must be zero or more, not {epsilon}");
+        let inputs_of = |output: &Output<'_>| -> Result<_> {
+            let columns = output.view.shape[3];
+            Ok((
+                output.input(x, "x")?,
+                fused.map(|[residual, _]| output.input(residual, "the residual")).transpose()?,
+                output.vector(options.gain.as_ref(), columns, "the gain")?,
+                output.vector(options.bias.as_ref(), columns, "the bias")?,
+            ))
+        };
+        let y = Output::new(self, y, "y")?;
+        let (x, residual, gain, bias) = inputs_of(&y)?;
+        let sum = fused.map(|[_, sum]| Output::new(self, sum, "the sum")).transpose()?;
+        if let Some(sum) = &sum {
+            inputs_of(sum)?;
+            y.check_apart(&sum.view, "the sum")?;
+        }
+        let (sum, y) = (sum.map(|sum| sum.view), y.view);
+        if y.is_empty() {
+            return Ok(());
+        }
+
+        if self.is_reference() {
+            return self.submit_to_cpu(move |cpu| {
+                let mut values = cpu.read(&x)?;
+                if let (Some(residual), Some(sum)) = (cpu.read_optional(&residual)?, &sum) {
+                    values.zip(&residual, |x, residual| x + residual);
+                    cpu.write(sum, &values)?;
+                    values = cpu.read(sum)?;
+                }
+                let weights = [cpu.read_optional(&gain)?, cpu.read_optional(&bias)?];
+                normalize(&mut values, centres, epsilon, weights);
+                cpu.write(&y, &values)
+            });
+        }
+        let is_aligned = takes_vectors(&[&x, &residual, &gain, &bias, &sum, &y]);
+        let kernel = match (is_aligned, row_fits(y.shape)) {
+            (true, true) => norm::<VECTOR, true>(),
+            (true, false) => norm::<VECTOR, false>(),
+            (false, true) => norm::<1, true>(),
+            (false, false) => norm::<1, false>(),
+        };
+        let (plan, config) = team_per_row(y.shape)?;
+        self.submit(move |queue| {
+            let settings = Settings {
+                gain: gain.input().first,
+                bias: bias.input().first,
+                epsilon,
+                per_column: (plan.columns as f32).recip(),
+                centres: centres.into(),
+            };
+            let arguments = (x.input(), residual.input(), sum.output(), y.output(), plan, settings);
+            // SAFETY: the plan is of the shape that the arrays have, the gain and the bias are as long
+            // as a row, and the instance suits their alignment and that length.
+            unsafe { queue.launch(kernel, config, arguments) }
+        })
+    }
+}

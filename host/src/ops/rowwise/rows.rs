@@ -1,0 +1,168 @@
+//! Reading and writing the rows of a table that indices name: embeddings, and the KV cache.
+
+use compat::DType;
+use kernels::rowwise::decode::{Table, decode_rows};
+use kernels::rowwise::plan::VECTOR;
+use kernels::rowwise::rows::{get_rows, set_rows};
+use kernels::table_formats;
+
+use super::arguments::{Operand, takes_vectors, team_per_chunk};
+use super::checks::{MAX_ROWS, Output, device_rows, divides, floats, require_type};
+use super::cpu::with_narrowed;
+use crate::error::ensure;
+use crate::formats::dispatch;
+use crate::reference::rowwise as reference;
+use crate::tensor::{Rows, Strided};
+use crate::{DEQUANTIZABLE_TYPES, Device, Result, Tensor, Weight};
+
+const INDEX_TYPES: &[DType] = &[DType::I32, DType::I64];
+
+/// A table to read, whose first rows may be tiled.
+struct Source {
+    tiled: Option<Strided>,
+    raw: Strided,
+}
+
+/// Indices are I32 or I64, and stay on the device, so a [graph](Self::capture) can be replayed with new
+/// ones. Hence one that is out of range is no error: it reads as zeros, and writes nothing.
+impl Device {
+    /// `y[…, i, :] = table[indices[…, i], :]`, for a table in any of [`DEQUANTIZABLE_TYPES`].
+    ///
+    /// A table of more than two dimensions has a matrix for each batch of `y`. Its batches, and those
+    /// of `indices`, repeat as in [`add`](Self::add).
+    pub fn get_rows(&self, table: &Tensor, indices: &Tensor, y: &mut Tensor) -> Result<()> {
+        require_type(table, DEQUANTIZABLE_TYPES, "the table")?;
+        let source = Source { tiled: None, raw: device_rows(self, table, "the table")? };
+        self.look_up(source, indices, None, y)
+    }
+
+    /// [`get_rows`](Self::get_rows) from a weight, for a model whose embeddings are its output matrix too.
+    pub fn get_weight_rows(&self, table: &Weight, indices: &Tensor, y: &mut Tensor) -> Result<()> {
+        let strided = |rows: Rows| Strided {
+            shape: [1, 1, rows.count, rows.columns],
+            strides: [0, 0, rows.stride, rows.dtype.block_bytes()],
+            region: rows.region,
+            dtype: rows.dtype,
+        };
+        let [tiled, raw] = table.parts(self)?.map(strided);
+        let source = Source { tiled: Some(tiled).filter(|tiled| !tiled.is_empty()), raw };
+        self.look_up(source, indices, None, y)
+    }
+
+    /// `y[…, i, :] = x[…, i, :] + table[positions[…, i], :]`: learned position embeddings, from a
+    /// table of F32, F16 or BF16. It works in place.
+    ///
+    /// For a range of positions that the host knows, [`add`](Self::add) those rows of the table.
+    pub fn add_positions(
+        &self,
+        x: &Tensor,
+        table: &Tensor,
+        positions: &Tensor,
+        y: &mut Tensor,
+    ) -> Result<()> {
+        let source = Source { tiled: None, raw: floats(self, table, "the table")? };
+        self.look_up(source, positions, Some(x), y)
+    }
+
+    /// `table[…, indices[…, i], :] = x[…, i, :]`, converting among F32, F16 and BF16.
+    ///
+    /// The batches of `indices` repeat as in [`add`](Self::add). Those of one batch must differ: a row
+    /// that is named twice gets a mix of both, and the simulator reports the race.
+    pub fn set_rows(&self, x: &Tensor, indices: &Tensor, table: &mut Tensor) -> Result<()> {
+        let (from, to) = (x.shape(), table.shape());
+        let (output, x) = (Output::new(self, table, "the table")?, floats(self, x, "x")?);
+        let ([a, b, count, columns], table) = (x.shape, output.view.clone());
+        let fits = table.shape == [a, b, table.shape[2], columns];
+        ensure!(fits, Shape, "x has shape {from:?}, so its rows don't fit in a table of {to:?}");
+        output.check_apart(&x, "x")?;
+        let indices = output.indices(indices, INDEX_TYPES, [a, b, count], "the indices")?;
+        if x.is_empty() {
+            return Ok(());
+        }
+
+        if self.is_reference() {
+            return self.submit_to_cpu(move |cpu| {
+                let (x, indices) = (cpu.read(&x)?, cpu.read_indices(&indices)?);
+                with_narrowed(&x, table.dtype, |rows| {
+                    cpu.0.on_host([], &table.region, |[], bytes| {
+                        reference::set_rows(&table, bytes, &indices, x.shape, rows);
+                    });
+                })
+            });
+        }
+        let kernel =
+            if takes_vectors(&[&x, &table]) { set_rows::<VECTOR>() } else { set_rows::<1>() };
+        let ((plan, config), rows) = (team_per_chunk(x.shape)?, table.shape[2] as u32);
+        self.submit(move |queue| {
+            let arguments = (x.input(), indices.repeated(), table.output(), rows, plan);
+            // SAFETY: the plan is of `x`, whose batches and rows the table shares, and the kernel
+            // checks each index against `rows`.
+            unsafe { queue.launch(kernel, config, arguments) }
+        })
+    }
+
+    /// Only a table of plain numbers in ggml's order can have an `addend`.
+    fn look_up(
+        &self,
+        Source { tiled, raw }: Source,
+        indices: &Tensor,
+        addend: Option<&Tensor>,
+        y: &Tensor,
+    ) -> Result<()> {
+        let output = Output::new(self, y, "y")?;
+        let tiled_rows = tiled.as_ref().map_or(0, |tiled| tiled.shape[2]);
+        let ([a, b, count, columns], rows) = (output.view.shape, tiled_rows + raw.shape[2]);
+        let (shape, width, batches) = (y.shape(), raw.shape[3], &raw.shape[..2]);
+        ensure!(width == columns, Shape, "y has shape {shape:?}, but the table rows of {width}");
+        ensure!(
+            divides(batches, &[a, b]),
+            Shape,
+            "the table has batches {batches:?}, which can't be repeated to fill {shape:?}"
+        );
+        let fits = rows.max(columns) <= MAX_ROWS;
+        ensure!(fits, Shape, "a table can have at most {MAX_ROWS} rows and columns");
+        output.check_apart(&raw, "the table")?;
+        let what = if addend.is_some() { "the positions" } else { "the indices" };
+        let indices = output.indices(indices, INDEX_TYPES, [a, b, count], what)?;
+        let addend = addend.map(|x| output.input(x, "x")).transpose()?;
+        let y = output.view;
+        if y.is_empty() {
+            return Ok(());
+        }
+
+        if self.is_reference() {
+            return self.submit_to_cpu(move |cpu| {
+                let indices = cpu.read_indices(&indices)?;
+                let mut values = cpu.0.on_host([], &raw.region, |[], bytes| {
+                    reference::get_rows(&raw, bytes, &indices, y.shape)
+                })?;
+                if let Some(addend) = cpu.read_optional(&addend)? {
+                    values.zip(&addend, |value, added| value + added);
+                }
+                cpu.write(&y, &values)
+            });
+        }
+        let ((plan, config), rows) = (team_per_chunk(y.shape)?, rows as u32);
+        if tiled.is_none() && !raw.dtype.is_quantized() {
+            let is_aligned = takes_vectors(&[&raw, &addend, &y]);
+            let kernel = if is_aligned { get_rows::<VECTOR>() } else { get_rows::<1>() };
+            return self.submit(move |queue| {
+                let arguments =
+                    (raw.repeated(), rows, indices.repeated(), addend.input(), y.output(), plan);
+                // SAFETY: the plan is of `y`, whose rows are as long as the table's, and the kernel
+                // checks each index against `rows`.
+                unsafe { queue.launch(kernel, config, arguments) }
+            });
+        }
+        let kernel = table_formats!(dispatch!(raw.dtype, T => decode_rows::<T>()))
+            .expect("every type that is quantized or tiled is on the list");
+        let (is_aligned, tiled_rows) = (takes_vectors(&[&y]).into(), tiled_rows as u32);
+        self.submit(move |queue| {
+            let table =
+                Table { tiled: tiled.input().first.bytes, tiled_rows, raw: raw.repeated(), rows };
+            let arguments = (table, indices.repeated(), y.output(), is_aligned, plan);
+            // SAFETY: as above. Rows of these types are whole slices, aligned as their blocks are.
+            unsafe { queue.launch(kernel, config, arguments) }
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! Rotary position embedding.
+
+use std::f64::consts::TAU;
+
+use rayon::prelude::*;
+
+use super::Array;
+
+/// The numbers that say how a head turns.
+#[derive(Clone, Copy, Debug)]
+pub struct Rotation {
+    pub is_neox: bool,
+    pub base: f64,
+    pub frequency_scale: f64,
+    pub magnitude: f64,
+    pub yarn: Option<Yarn>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Yarn {
+    pub original_context: f64,
+    pub strength: f64,
+    /// The turns in that context above which a pair counts as fast, and below which as slow.
+    pub betas: [f64; 2],
+}
+
+impl Rotation {
+    /// What the frequencies of fast pairs and of slow ones are multiplied by.
+    pub fn scales(&self) -> [f64; 2] {
+        let (strength, scale) = (self.yarn.map_or(0.0, |yarn| yarn.strength), self.frequency_scale);
+        [(1.0 - strength) * scale + strength, scale]
+    }
+
+    /// The last fast pair of `channels`, and how many more it takes to reach the slow ones.
+    pub fn ramp(&self, channels: usize) -> [f64; 2] {
+        let Some(Yarn { original_context, betas, .. }) = self.yarn else { return [0.0, 1.0] };
+        let channels = channels as f64;
+        let [fast, slow] = betas.map(|turns| {
+            channels * (original_context / (TAU * turns)).ln() / (2.0 * self.base.ln())
+        });
+        let start = fast.floor().max(0.0);
+        [start, (slow.ceil().min(channels - 1.0) - start).max(0.001)]
+    }
+
+    /// What the results are multiplied by.
+    pub fn gain(&self) -> f64 {
+        self.magnitude * self.yarn.map_or(1.0, |_| 1.0 - 0.1 * self.frequency_scale.ln())
+    }
+}
+
+/// Turns all channels of `x[batch, token, head]` by `positions[0, batch, token]`.
+pub fn rotate(x: &mut Array, positions: &Array<i64>, rotation: Rotation, factors: Option<Array>) {
+    let [_, tokens, heads, channels] = x.shape;
+    let ([fast, slow], [start, length]) = (rotation.scales(), rotation.ramp(channels));
+    let frequency = |pair: usize| {
+        let factor = factors.as_ref().map_or(1.0, |factors| factors.values[pair].into());
+        let ramp = ((pair as f64 - start) / length).clamp(0.0, 1.0);
+        let original = rotation.base.powf(-2.0 * pair as f64 / channels as f64) / factor;
+        original * (fast + ramp * (slow - fast))
+    };
+    let (frequencies, gain) = (Vec::from_iter((0..channels / 2).map(frequency)), rotation.gain());
+
+    x.values.par_chunks_mut(heads * channels).enumerate().for_each(|(token, values)| {
+        let position = positions.row([0, token / tokens, token % tokens])[0] as f64;
+        for (pair, frequency) in frequencies.iter().enumerate() {
+            let (sin, cos) = (position * frequency).sin_cos();
+            let (i, j) = if rotation.is_neox {
+                (pair, pair + channels / 2)
+            } else {
+                (2 * pair, 2 * pair + 1)
+            };
+            for head in values.chunks_mut(channels) {
+                let (a, b) = (gain * f64::from(head[i]), gain * f64::from(head[j]));
+                (head[i], head[j]) = ((a * cos - b * sin) as f32, (a * sin + b * cos) as f32);
+            }
+        }
+    });
+}

@@ -1,0 +1,96 @@
+//! Looking up rows of a table that is quantized, or tiled for the matmul kernels.
+//!
+//! A thread's share is one run of 16 neighbouring values, which it decodes as those kernels do.
+
+use bytemuck::cast;
+use compat::{bf16, f16};
+use simt::space::Output;
+use simt::{Global, Parameter, grid, kernel};
+
+use super::operand::{Array, Repeated};
+use super::plan::{Plan, SHARE, Share, THREADS, VECTOR, Values};
+use crate::format::{Float, Format, unpack, values};
+use crate::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights, float_offset};
+
+/// A table's rows: perhaps some tiled ones, and then those in ggml's order.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Table {
+    /// The first rows.
+    pub tiled: Global<u8>,
+    /// How many those are.
+    pub tiled_rows: u32,
+    /// The rest.
+    pub raw: Repeated,
+    /// The rows of both parts.
+    pub rows: u32,
+}
+
+/// A type whose rows can be read a run at a time.
+pub trait Decode {
+    /// The values of the `number`th run of `row` in the order of storage, and which run that is.
+    fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32);
+}
+
+/// `y[a, b, i] = table[a, b, indices[a, b, i]]`, where a row that the table lacks is zeros.
+/// `y` takes vectors if it `is_aligned`.
+#[kernel(max_threads = THREADS, T in crate::table_formats!)]
+pub fn decode_rows<T: Decode>(
+    table: Table,
+    indices: Repeated,
+    y: Array<Output>,
+    is_aligned: u32,
+    plan: Plan,
+) {
+    grid::allow_next();
+    let (at @ [a, b, _], share) = plan.share::<SHARE>();
+    grid::wait_for_previous();
+    if !share.has(0) {
+        return;
+    }
+
+    let (number, row_bytes) = ((share.first / SHARE) as u32, table.raw.array.strides[2]);
+    let (values, run) = match indices.row(at).index_below(table.rows) {
+        None => ([0.0; SHARE], number),
+        Some(row) if row < table.tiled_rows => T::run::<Tiled>(table.tiled, row_bytes, row, number),
+        Some(row) => {
+            T::run::<Raw>(table.raw.row([a, b, row - table.tiled_rows]).bytes, 0, 0, number)
+        }
+    };
+    let (first, room) = (run as usize * SHARE, SHARE as u32);
+    if is_aligned != 0 {
+        y.row(at).store(Share::<VECTOR> { first, step: VECTOR as u32, room }, values);
+    } else {
+        y.row(at).store(Share::<1> { first, step: 1, room }, values);
+    }
+}
+
+impl<F: Format> Decode for F {
+    #[track_caller]
+    fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32) {
+        let slice = number / 2;
+        let [first, second] =
+            unpack::<F>(Weights::<F, L>::new(bytes, row_bytes).fetch(row, slice), slice);
+        let [first_run, second_run] = F::runs(slice);
+        let (codes, run) = if number % 2 == 0 { (first, first_run) } else { (second, second_run) };
+        (values::<F>(codes), run)
+    }
+}
+
+macro_rules! decode_floats {
+    ($($float:ty),*) => {$(
+        /// Rows must be aligned to 16 bytes, as those of a repacked weight are.
+        impl Decode for $float {
+            #[track_caller]
+            fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32) {
+                let fields: [[u32; 4]; 2] = [0, 1].map(|i| {
+                    let offset = (2 * number as usize + i) * FLOAT_FIELD as usize;
+                    bytes.offset(float_offset::<L>(row, row_bytes, offset)).cast().load_vector(0_u32)
+                });
+                (cast::<_, [Self; SHARE]>(fields).map(Float::widen), number)
+            }
+        }
+    )*};
+}
+
+decode_floats!(f16, bf16);

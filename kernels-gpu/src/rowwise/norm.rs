@@ -1,0 +1,92 @@
+//! RMSNorm and LayerNorm, with the residual add that comes before them. A team takes a whole row.
+//!
+//! LayerNorm subtracts the mean before it squares, since `mean(x²) − mean²` cancels when the mean is
+//! large. The row is in registers by then, so the second pass costs no traffic.
+
+use simt::approx::rsqrt;
+use simt::space::Output;
+use simt::{Parameter, fma, grid, kernel, shared_array, thread};
+
+use super::operand::{Array, Numbers, Packed, zip};
+use super::plan::{MAX_TEAM, Plan, SCRATCH};
+
+/// What [`norm`] does to a row.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Settings {
+    /// Optional.
+    pub gain: Numbers,
+    /// Optional.
+    pub bias: Numbers,
+    /// What is added to the variance.
+    pub epsilon: f32,
+    /// One over the length of a row.
+    pub per_column: f32,
+    /// Whether to subtract the mean.
+    pub centres: u32,
+}
+
+/// `y = normalize(x) · gain + bias`. With a `residual`, `sum = x + residual` is normalized instead.
+#[kernel(max_threads = MAX_TEAM, N in [1, 8], FITS in [false, true])]
+pub fn norm<const N: usize, const FITS: bool>(
+    x: Array,
+    residual: Array,
+    sum: Array<Output>,
+    y: Array<Output>,
+    plan: Plan,
+    settings: Settings,
+) {
+    grid::allow_next();
+    let Settings { gain, bias, epsilon, per_column, centres } = settings;
+    let (row, scratch) = (plan.row::<N, FITS>(), shared_array::<f32, { 3 * SCRATCH }>());
+    let (x, adds) = (x.row(row.at), residual.first.is_present());
+    if thread::block_idx_x() == 0 {
+        // A model's weights have pushed these out of the cache since the last token.
+        gain.prefetch(row.share(0));
+        bias.prefetch(row.share(0));
+    }
+    grid::wait_for_previous();
+
+    let values = row.keep(|share| {
+        let x = x.fetch(share);
+        if !adds {
+            return x.widen();
+        }
+        let residual = residual.row(row.at).fetch(share);
+        let exact = zip(x.widen(), residual.widen(), |x, residual| x + residual);
+        // Rounded as it will be stored, so that fusing changes no bit.
+        Packed::<N>::narrow(exact, sum.first.kind).widen()
+    });
+    let weights = row.keep(|share| [gain.fetch(share), bias.fetch(share)]);
+
+    let add = |a, b| a + b;
+    let (mut mean, mut drift, squares) = (0.0, 0.0, scratch.offset(SCRATCH));
+    let variance = if centres != 0 {
+        mean = per_column * row.reduce(scratch, 0.0, add, |share| [values(share)])[0];
+        // The mean was rounded. What the centred values still add up to tells by how much.
+        let [total, total_squares] = row.reduce(squares, 0.0, add, |share| {
+            let centred = values(share).map(|x| x - mean);
+            [centred, centred.map(|x| x * x)]
+        });
+        drift = per_column * total;
+        fma(-drift, drift, per_column * total_squares).abs()
+    } else {
+        per_column * row.reduce(squares, 0.0, add, |share| [values(share).map(|x| x * x)])[0]
+    };
+    let scale = rsqrt(variance + epsilon);
+
+    for share in row.shares() {
+        let (mut values, [gains, biases]) = (values(share), weights(share));
+        if adds {
+            sum.row(row.at).store(share, values);
+        }
+        values = values.map(|x| fma(x - mean, scale, -drift * scale));
+        if gain.is_present() {
+            values = zip(values, gains.widen(), |x, gain| x * gain);
+        }
+        if bias.is_present() {
+            values = zip(values, biases.widen(), |x, bias| x + bias);
+        }
+        y.row(row.at).store(share, values);
+    }
+}

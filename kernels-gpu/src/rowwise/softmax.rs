@@ -1,0 +1,76 @@
+//! The softmax of `scale · x + slope · mask`. A team takes a whole row.
+//!
+//! Subtracting the largest score keeps every exponential at or below 1. Rows are `[batch, head, query]`.
+
+use simt::approx::{exp, exp2, reciprocal};
+use simt::space::Output;
+use simt::{Parameter, fma, grid, kernel, shared_array};
+
+use super::operand::{Array, Numbers, Repeated, zip};
+use super::plan::{MAX_TEAM, Plan, SCRATCH};
+
+const MASKED: f32 = f32::NEG_INFINITY;
+
+/// What [`softmax`] does to a row.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Settings {
+    /// Optional.
+    pub mask: Repeated,
+    /// Optionally, a score for each head that takes its part of the total but has no output.
+    pub sinks: Numbers,
+    /// The factor of the input.
+    pub scale: f32,
+    /// The largest power of two that is at most the number of heads.
+    pub first_heads: u32,
+    /// By how much the base-2 logarithm of ALiBi's slope falls from one of those to the next.
+    pub slope_step: f32,
+}
+
+impl Settings {
+    /// The heads past a power of two get the slopes halfway between those of the first.
+    fn slope(self, head: u32) -> f32 {
+        let steps =
+            head.checked_sub(self.first_heads).map_or(head as f32 + 1.0, |h| h as f32 + 0.5);
+        exp2(-self.slope_step * steps)
+    }
+}
+
+/// A row in which everything is masked gives zeros.
+#[kernel(max_threads = MAX_TEAM, N in [1, 8], FITS in [false, true])]
+pub fn softmax<const N: usize, const FITS: bool>(
+    x: Array,
+    y: Array<Output>,
+    plan: Plan,
+    settings: Settings,
+) {
+    grid::allow_next();
+    let (row, scratch) = (plan.row::<N, FITS>(), shared_array::<f32, { 2 * SCRATCH }>());
+    let (x, y, head) = (x.row(row.at), y.row(row.at), row.at[1]);
+    let Settings { mask, sinks, scale, .. } = settings;
+    grid::wait_for_previous();
+
+    let scores = row.keep(|share| {
+        let x = x.fetch(share);
+        if !mask.array.first.is_present() {
+            return x.widen().map(|x| scale * x);
+        }
+        let (mask, slope) = (mask.row(row.at).fetch(share), settings.slope(head));
+        // What is masked may be an unused slot of a cache, and hold a NaN.
+        let score = |x, mask| if mask == MASKED { MASKED } else { fma(slope, mask, scale * x) };
+        zip(x.widen(), mask.widen(), score)
+    });
+    let sink = if sinks.is_present() { sinks.float(head) } else { MASKED };
+
+    let [largest] = row.reduce(scratch, MASKED, f32::max, |share| [scores(share)]);
+    // If all is masked, −∞ minus −∞ would be a NaN. Any finite number leaves −∞ as it is.
+    let largest = largest.max(sink).max(f32::MIN);
+    let weights = row.keep(|share| scores(share).map(|score| exp(score - largest)));
+    let [total] = row.reduce(scratch.offset(SCRATCH), 0.0, |a, b| a + b, |share| [weights(share)]);
+    let total = total + exp(sink - largest);
+
+    let factor = if total == 0.0 { 0.0 } else { reciprocal(total) };
+    for share in row.shares() {
+        y.store(share, weights(share).map(|weight| weight * factor));
+    }
+}

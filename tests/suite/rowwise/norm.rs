@@ -1,0 +1,108 @@
+//! RMSNorm and LayerNorm.
+
+use anyhow::{Context, Result};
+use qgemm::workload::gaussian;
+use qgemm::{DType, Device, Norm};
+
+use super::data::{Data, Draw};
+
+crate::cases! {
+    Everywhere: random_norms, rows_around_what_registers_hold, a_large_mean_does_not_cancel,
+        squares_past_f16, constant_rows, fusing_changes_no_bit, more_rows_than_a_grid_axis;
+}
+
+fn normalized(x: &[f64], columns: usize, centres: bool, epsilon: f32) -> Vec<f64> {
+    let normalize = |row: &[f64]| {
+        let mean = if centres { row.iter().sum::<f64>() / columns as f64 } else { 0.0 };
+        let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / columns as f64;
+        Vec::from_iter(row.iter().map(|x| (x - mean) / (variance + f64::from(epsilon)).sqrt()))
+    };
+    x.chunks(columns).flat_map(normalize).collect()
+}
+
+fn plain(centres: bool, epsilon: f32) -> Norm {
+    if centres { Norm::layer(epsilon) } else { Norm::rms(epsilon) }
+}
+
+fn trial(device: &Device, draw: &mut Draw<'_>, shape: [usize; 4]) -> Result<()> {
+    let (columns, centres, epsilon) = (shape[3], draw.rng.bool(), draw.pick(&[1e-12, 1e-5, 10.0]));
+    let (x, residual) = (draw.input(&shape)?, draw.optional(&shape)?);
+    let (gain, bias) = (draw.optional(&[columns])?, draw.optional(&[columns])?);
+    let norm = gain.iter().fold(plain(centres, epsilon), |norm, gain| norm.gain(&gain.tensor));
+    let norm = bias.iter().fold(norm, |norm, bias| norm.bias(&bias.tensor));
+
+    let mut y = draw.output_for(&x)?;
+    let input = if let Some(residual) = residual {
+        let mut sum = draw.output_for(&residual)?;
+        device.add_norm(&x.tensor, &residual.tensor, &norm, &mut sum.tensor, &mut y.tensor)?;
+        let exact = x.values.iter().zip(&residual.values).map(|(x, residual)| x + residual);
+        sum.check(&exact.collect::<Vec<_>>(), 0.0).context("the sum")?;
+        sum.read()?
+    } else {
+        device.norm(&x.tensor, &norm, &mut y.tensor)?;
+        x.values
+    };
+    let mut expected = normalized(&input, columns, centres, epsilon);
+    for (i, y) in expected.iter_mut().enumerate() {
+        *y *= gain.as_ref().map_or(1.0, |gain| gain.values[i % columns]);
+        *y += bias.as_ref().map_or(0.0, |bias| bias.values[i % columns]);
+    }
+    y.check(&expected, 1.0)
+}
+
+fn random_norms(device: &Device) -> Result<()> {
+    Draw::trials(device, 60, |draw| {
+        let shape = draw.shape();
+        trial(device, draw, shape)
+    })
+}
+
+fn rows_around_what_registers_hold(device: &Device) -> Result<()> {
+    for columns in [16384, 16392, 33000] {
+        Draw::trials(device, 4, |draw| trial(device, draw, [1, 1, 2, columns]))
+            .with_context(|| format!("{columns} columns"))?;
+    }
+    Ok(())
+}
+
+fn check_plain(x: &Data, centres: bool, epsilon: f32) -> Result<()> {
+    let (device, shape) = (x.tensor.device(), x.tensor.shape());
+    let mut y = Data::packed(device, x.tensor.dtype(), shape)?;
+    device.norm(&x.tensor, &plain(centres, epsilon), &mut y.tensor)?;
+    y.check(&normalized(&x.values, shape[shape.len() - 1], centres, epsilon), 1.0)
+}
+
+fn a_large_mean_does_not_cancel(device: &Device) -> Result<()> {
+    let noise = gaussian(3 * 1000, 1)?;
+    let x = Data::packed(device, DType::F32, &[3, 1000])?.fill(|i| 1e5 + noise[i])?;
+    check_plain(&x, true, 0.0)
+}
+
+fn squares_past_f16(device: &Device) -> Result<()> {
+    let x = Data::packed(device, DType::F16, &[2, 4096])?.fill(|i| [6e4, -5e4, 6e4][i % 3])?;
+    [false, true].into_iter().try_for_each(|centres| check_plain(&x, centres, 1e-5))
+}
+
+fn constant_rows(device: &Device) -> Result<()> {
+    let x = Data::packed(device, DType::F32, &[2, 77])?.fill(|i| [0.0, 0.1][i / 77])?;
+    [false, true].into_iter().try_for_each(|centres| check_plain(&x, centres, 1e-5))
+}
+
+fn fusing_changes_no_bit(device: &Device) -> Result<()> {
+    let new = || Data::packed(device, DType::F16, &[3, 768]);
+    let (x, residual, norm) = (new()?.gaussian(1)?, new()?.gaussian(2)?, Norm::layer(1e-5));
+    let [mut sum, mut fused, mut apart] = [new()?.tensor, new()?.tensor, new()?.tensor];
+    device.add_norm(&x.tensor, &residual.tensor, &norm, &mut sum, &mut fused)?;
+    device.add(&x.tensor, &residual.tensor, &mut apart)?;
+    assert!(sum.to_bytes()? == apart.to_bytes()?);
+    device.norm(&sum, &norm, &mut apart)?;
+    assert!(fused.to_bytes()? == apart.to_bytes()?);
+    Ok(())
+}
+
+fn more_rows_than_a_grid_axis(device: &Device) -> Result<()> {
+    // The simulator's time goes by the threads, and rows of 8 take half as many.
+    let columns = if device.info().gpu.is_some() { 32 } else { 8 };
+    let ones = Data::packed(device, DType::F16, &[65536, 1, columns])?.fill(|_| 1.0)?;
+    check_plain(&ones, false, 0.25)
+}

@@ -1,0 +1,167 @@
+//! Rows that indices name.
+
+use anyhow::{Context, Result};
+use qgemm::workload::gaussian;
+use qgemm::{DType, Device, Tensor, WEIGHT_TYPES, reference};
+
+use super::data::{Data, Draw, Place, coordinates};
+use crate::oracle::Matrix;
+
+crate::cases! {
+    Everywhere: random_lookups, every_format_of_table, batches_of_quantized_tables, random_writes,
+        a_range_of_positions, a_replayed_graph_follows_its_indices;
+}
+
+/// Indices for `[a, b, count]` rows. Those of a batch all differ, and some are out of range.
+struct Indices {
+    tensor: Tensor,
+    values: Vec<i64>,
+    shape: [usize; 3],
+}
+
+impl Indices {
+    fn draw(
+        device: &Device,
+        draw: &mut Draw<'_>,
+        [a, b, count]: [usize; 3],
+        rows: usize,
+    ) -> Result<Self> {
+        let ([a, b], is_wide) = (draw.part_of([a, b]), draw.rng.bool());
+        // The last two would be in range if they were cut to 32 or 31 bits.
+        let strays = [-1, rows as i64, if is_wide { 1 << 32 } else { i32::MIN.into() }];
+        let batch = |_| {
+            let mut choices: Vec<_> = (0..rows as i64).chain(strays).collect();
+            draw.rng.shuffle(&mut choices);
+            choices.into_iter().take(count)
+        };
+        let (values, shape): (Vec<_>, _) = ((0..a * b).flat_map(batch).collect(), [a, b, count]);
+        let tensor = if is_wide {
+            device.upload(&values, &shape)?
+        } else {
+            device.upload(&values.iter().map(|&index| index as i32).collect::<Vec<_>>(), &shape)?
+        };
+        Ok(Self { tensor, values, shape })
+    }
+
+    /// Where in a table of `shape` the value `at` these coordinates belongs, if anywhere.
+    fn place(&self, [a, b, i, column]: [usize; 4], shape: [usize; 4]) -> Option<usize> {
+        let batch = a % self.shape[0] * self.shape[1] + b % self.shape[1];
+        let row = usize::try_from(self.values[batch * self.shape[2] + i]).ok()?;
+        let batch = a % shape[0] * shape[1] + b % shape[1];
+        (row < shape[2]).then(|| (batch * shape[2] + row) * shape[3] + column)
+    }
+
+    fn look_up(&self, table: &[f64], table_shape: [usize; 4], shape: [usize; 4]) -> Vec<f64> {
+        let value = |i| self.place(coordinates(i, shape), table_shape).map_or(0.0, |i| table[i]);
+        (0..shape.iter().product()).map(value).collect()
+    }
+}
+
+fn random_lookups(device: &Device) -> Result<()> {
+    Draw::trials(device, 40, |draw| {
+        let shape @ [a, b, count, columns] = draw.shape();
+        let ([table_a, table_b], rows) = (draw.part_of([a, b]), draw.rng.usize(1..9));
+        let table_shape = [table_a, table_b, rows, columns];
+        let (table, x) = (draw.input(&table_shape)?, draw.input(&shape)?);
+        let indices = Indices::draw(device, draw, [a, b, count], rows)?;
+        let mut expected = indices.look_up(&table.values, table_shape, shape);
+        let mut y = draw.output_for(&x)?;
+        if draw.rng.bool() {
+            device.add_positions(&x.tensor, &table.tensor, &indices.tensor, &mut y.tensor)?;
+            expected.iter_mut().zip(&x.values).for_each(|(value, x)| *value += x);
+        } else {
+            device.get_rows(&table.tensor, &indices.tensor, &mut y.tensor)?;
+        }
+        y.check(&expected, 0.0)
+    })
+}
+
+/// Two groups of rows are tiled, and three are left over.
+fn every_format_of_table(device: &Device) -> Result<()> {
+    let (rows, columns) = (35, 768);
+    let picked = [34, 0, 15, 16, -1, 31, 32, 35, 21, 21];
+    let (indices, shape) = (device.upload(&picked, &[picked.len()])?, [picked.len(), columns]);
+    for &dtype in WEIGHT_TYPES {
+        let matrix = Matrix::real(dtype, [rows, columns], 1)?;
+        let values = reference::dequantize(dtype, &matrix.bytes)?;
+        let row = |index: i32| values.chunks(columns).nth(index as usize);
+        let expected =
+            picked.map(|index| row(index).map_or(vec![0.0; columns], Vec::from)).concat();
+        let [repacked, raw] = matrix.upload(device)?;
+        let tensor = device.upload_tensor(matrix.view()?)?;
+        for (output, place) in [(DType::F32, Place::Packed), (DType::F16, Place::Window(3))] {
+            for weight in [Some(&repacked), Some(&raw), None] {
+                let mut y = Data::new(device, output, &shape, place)?;
+                match weight {
+                    Some(weight) => device.get_weight_rows(weight, &indices, &mut y.tensor)?,
+                    None => device.get_rows(&tensor, &indices, &mut y.tensor)?,
+                }
+                let exact = Data::new(device, output, &shape, place)?.fill(|i| expected[i])?;
+                y.check(&exact.values, 0.0).with_context(|| format!("{dtype} {weight:?}"))?;
+                assert!(y.tensor.to_bytes()? == exact.tensor.to_bytes()?, "{dtype} {weight:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn batches_of_quantized_tables(device: &Device) -> Result<()> {
+    Draw::trials(device, 6, |draw| {
+        let (dtype, columns) = (draw.pick(&[DType::Q4_0, DType::Q8_1]), draw.pick(&[96, 2080]));
+        let mut around = device.zeros(dtype, &[2, 1, 5, columns + 32])?;
+        around.write_bytes(&reference::quantize(dtype, &gaussian(10 * (columns + 32), 1)?)?)?;
+        let table = around.narrow(3, 32..columns + 32)?;
+        let values = reference::dequantize(dtype, &table.to_bytes()?)?;
+        let (values, shape) =
+            (Vec::from_iter(values.into_iter().map(f64::from)), [2, 3, 4, columns]);
+        let (indices, mut y) = (Indices::draw(device, draw, [2, 3, 4], 5)?, draw.output(&shape)?);
+        device.get_rows(&table, &indices.tensor, &mut y.tensor)?;
+        y.check(&indices.look_up(&values, [2, 1, 5, columns], shape), 0.0)
+    })
+}
+
+fn random_writes(device: &Device) -> Result<()> {
+    Draw::trials(device, 40, |draw| {
+        // Single values are how a transposed cache is written.
+        let shape @ [a, b, count, columns] =
+            if draw.rng.u8(..5) == 0 { [1, 2, 150, 1] } else { draw.shape() };
+        let table_shape @ [.., rows, _] = [a, b, count + draw.rng.usize(..4), columns];
+        let (x, mut table) = (draw.input(&shape)?, draw.input(&table_shape)?);
+        let indices = Indices::draw(device, draw, [a, b, count], rows)?;
+        device.set_rows(&x.tensor, &indices.tensor, &mut table.tensor)?;
+        let mut expected = table.values.clone();
+        for (i, &value) in x.values.iter().enumerate() {
+            if let Some(place) = indices.place(coordinates(i, shape), table_shape) {
+                expected[place] = value;
+            }
+        }
+        table.check(&expected, 0.0)
+    })
+}
+
+fn a_range_of_positions(device: &Device) -> Result<()> {
+    let table = Data::packed(device, DType::F32, &[9, 24])?.gaussian(1)?;
+    let mut x = Data::packed(device, DType::F16, &[2, 3, 24])?.gaussian(2)?;
+    device.add(&x.tensor.clone(), &table.tensor.narrow(0, 5..8)?, &mut x.tensor)?;
+    let expected = x.values.iter().enumerate().map(|(i, x)| x + table.values[5 * 24 + i % 72]);
+    x.check(&expected.collect::<Vec<_>>(), 0.0)
+}
+
+fn a_replayed_graph_follows_its_indices(device: &Device) -> Result<()> {
+    let table = Data::packed(device, DType::F16, &[4, 16])?.gaussian(1)?;
+    let mut cache = Data::packed(device, DType::F16, &[4, 16])?;
+    let [mut token, mut slot] = [device.zeros(DType::I32, &[1])?, device.zeros(DType::I32, &[1])?];
+    let step = device.capture(|device| {
+        // The graph alone keeps this alive.
+        let mut x = device.zeros(DType::F32, &[1, 16])?;
+        device.get_rows(&table.tensor, &token, &mut x)?;
+        device.scale(&x.clone(), 2.0, 0.0, &mut x)?;
+        device.set_rows(&x, &slot, &mut cache.tensor)
+    })?;
+    for i in 0..4 {
+        token.write(&[3 - i])?;
+        slot.write(&[i])?;
+        step.launch()?;
+    }
+    cache.check(&table.values.rchunks(16).flatten().map(|x| 2.0 * x).collect::<Vec<_>>(), 0.0)
+}
