@@ -7,8 +7,9 @@ use compat::{bf16, f16};
 use simt::space::Output;
 use simt::{Global, Parameter, grid, kernel};
 
+use super::access::{Access, Singles, Vectors};
 use super::operand::{Array, Repeated};
-use super::plan::{Plan, SHARE, Share, THREADS, VECTOR, Values};
+use super::plan::{Plan, SHARE, Share, THREADS, Values};
 use crate::format::{Float, Format, unpack, values};
 use crate::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights, float_offset};
 
@@ -24,6 +25,14 @@ pub struct Table {
     pub raw: Repeated,
     /// The rows of both parts.
     pub rows: u32,
+}
+
+/// Deals out a row in whole runs.
+#[derive(Clone, Copy)]
+struct Runs;
+
+impl Access for Runs {
+    const PIECE: usize = SHARE;
 }
 
 /// A type whose rows can be read a run at a time.
@@ -43,13 +52,13 @@ pub fn decode_rows<T: Decode>(
     plan: Plan,
 ) {
     grid::allow_next();
-    let (at @ [a, b, _], share) = plan.share::<SHARE>();
+    let (at @ [a, b, _], share) = plan.share::<Runs>();
     grid::wait_for_previous();
     if !share.has(0) {
         return;
     }
 
-    let (number, row_bytes) = ((share.first / SHARE) as u32, table.raw.array.strides[2]);
+    let (number, row_bytes) = ((share.column(0) / SHARE) as u32, table.raw.array.strides[2]);
     let (values, run) = match indices.row(at).index_below(table.rows) {
         None => ([0.0; SHARE], number),
         Some(row) if row < table.tiled_rows => T::run::<Tiled>(table.tiled, row_bytes, row, number),
@@ -59,9 +68,9 @@ pub fn decode_rows<T: Decode>(
     };
     let (first, room) = (run as usize * SHARE, SHARE as u32);
     if is_aligned != 0 {
-        y.row(at).store(Share::<VECTOR> { first, step: VECTOR as u32, room }, values);
+        y.row(at).store(Share::<Vectors>::new(first, Vectors::PIECE as u32, room), values);
     } else {
-        y.row(at).store(Share::<1> { first, step: 1, room }, values);
+        y.row(at).store(Share::<Singles>::new(first, 1, room), values);
     }
 }
 

@@ -3,9 +3,10 @@
 
 use bytemuck::{Pod, Zeroable};
 use simt::space::Output;
-use simt::{Parameter, fma, grid, kernel};
+use simt::{Parameter, Tier, fma, grid, kernel};
 
-use super::operand::{Array, Repeated, zip};
+use super::access::Access;
+use super::operand::{Array, Packed, Repeated, zip};
 use super::plan::{Divisor, Plan, THREADS};
 use crate::activation::Activation;
 
@@ -37,10 +38,18 @@ pub struct Formula {
     pub line: [f32; 2],
 }
 
+/// The blocks that must fit on a multiprocessor, for enough bytes to be under way.
+const fn resident_blocks<A: Access>(tier: Tier) -> u32 {
+    match tier {
+        Tier::Sm80 | Tier::Sm90a if A::ALL_F16 => 9,
+        _ => 7,
+    }
+}
+
 /// `y = formula(x, other)`. If the rows of `other` are shorter and repeat, `period` is their length;
 /// otherwise it is zeroed.
-#[kernel(max_threads = THREADS, min_blocks = 8, N in [1, 8])]
-pub fn map<const N: usize>(
+#[kernel(max_threads = THREADS, min_blocks = resident_blocks::<A>(simt::tier()), A in crate::accesses!)]
+pub fn map<A: Access>(
     x: Array,
     other: Repeated,
     period: Divisor,
@@ -49,15 +58,17 @@ pub fn map<const N: usize>(
     formula: Formula,
 ) {
     grid::allow_next();
-    let (at, share) = plan.share::<N>();
+    let (at, share) = plan.share::<A>();
     let (x, other, y) = (x.row(at), other.row(at), y.row(at));
     let repeats = period.get() != 0;
     let repeat =
         |column: usize| if repeats { period.divide(column as u32).1 as usize } else { column };
     grid::wait_for_previous();
 
-    let (x, other) = (x.fetch(share), other.fetch_from(share, repeat));
-    let (mut values, Formula { step, activation, line: [factor, shift] }) = (x.widen(), formula);
+    let Formula { step, activation, line: [factor, shift] } = formula;
+    let x = x.fetch(share);
+    let other = if other.is_present() { other.fetch_from(share, repeat) } else { Packed::ABSENT };
+    let mut values = x.widen();
     if step == Step::ADD {
         values = zip(values, other.widen(), |x, other| x + other);
     } else if step == Step::SCALE {

@@ -4,12 +4,12 @@
 //! a *team* of threads takes a row, and each thread a *share* of 16 values, which it fetches at once,
 //! works on as f32s in registers, and stores at once.
 //!
-//! Types are told at launch, since a branch that all threads take alike costs little once for 16
-//! values. Instances differ only in `N`, the values in one access: 8 where every operand is aligned to
-//! 16 bytes, and otherwise 1.
+//! A kernel has an instance for each kind of [`access`]. Everything else is told at launch, since a
+//! branch that all threads take alike costs little once for 16 values.
 //!
 //! Every kernel here may overlap the one before.
 
+pub mod access;
 pub mod decode;
 pub mod map;
 pub mod norm;

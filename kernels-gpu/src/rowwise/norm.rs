@@ -7,6 +7,7 @@ use simt::approx::rsqrt;
 use simt::space::Output;
 use simt::{Parameter, fma, grid, kernel, shared_array, thread};
 
+use super::access::Access;
 use super::operand::{Array, Numbers, Packed, zip};
 use super::plan::{MAX_TEAM, Plan, SCRATCH};
 
@@ -27,8 +28,13 @@ pub struct Settings {
 }
 
 /// `y = normalize(x) · gain + bias`. With a `residual`, `sum = x + residual` is normalized instead.
-#[kernel(max_threads = MAX_TEAM, N in [1, 8], FITS in [false, true])]
-pub fn norm<const N: usize, const FITS: bool>(
+#[kernel(
+    max_threads = MAX_TEAM,
+    min_blocks = if FITS && A::ALL_F16 { 2 } else { 1 },
+    A in crate::accesses!,
+    FITS in [false, true]
+)]
+pub fn norm<A: Access, const FITS: bool>(
     x: Array,
     residual: Array,
     sum: Array<Output>,
@@ -38,7 +44,7 @@ pub fn norm<const N: usize, const FITS: bool>(
 ) {
     grid::allow_next();
     let Settings { gain, bias, epsilon, per_column, centres } = settings;
-    let (row, scratch) = (plan.row::<N, FITS>(), shared_array::<f32, { 3 * SCRATCH }>());
+    let (row, scratch) = (plan.row::<A, FITS>(), shared_array::<f32, { 3 * SCRATCH }>());
     let (x, adds) = (x.row(row.at), residual.first.is_present());
     if thread::block_idx_x() == 0 {
         // A model's weights have pushed these out of the cache since the last token.
@@ -55,9 +61,10 @@ pub fn norm<const N: usize, const FITS: bool>(
         let residual = residual.row(row.at).fetch(share);
         let exact = zip(x.widen(), residual.widen(), |x, residual| x + residual);
         // Rounded as it will be stored, so that fusing changes no bit.
-        Packed::<N>::narrow(exact, sum.first.kind).widen()
+        Packed::<A>::narrow(exact, sum.first.kind).widen()
     });
-    let weights = row.keep(|share| [gain.fetch(share), bias.fetch(share)]);
+    let gains = row.keep(|share| gain.fetch_if_present(share));
+    let biases = row.keep(|share| bias.fetch_if_present(share));
 
     let add = |a, b| a + b;
     let (mut mean, mut drift, squares) = (0.0, 0.0, scratch.offset(SCRATCH));
@@ -76,15 +83,15 @@ pub fn norm<const N: usize, const FITS: bool>(
     let scale = rsqrt(variance + epsilon);
 
     for share in row.shares() {
-        let (mut values, [gains, biases]) = (values(share), weights(share));
+        let (gains, biases, mut values) = (gains(share), biases(share), values(share));
         if adds {
             sum.row(row.at).store(share, values);
         }
         values = values.map(|x| fma(x - mean, scale, -drift * scale));
-        if gain.is_present() {
+        if let Some(gains) = gains {
             values = zip(values, gains.widen(), |x, gain| x * gain);
         }
-        if bias.is_present() {
+        if let Some(biases) = biases {
             values = zip(values, biases.widen(), |x, bias| x + bias);
         }
         y.row(row.at).store(share, values);

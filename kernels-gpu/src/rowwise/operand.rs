@@ -4,6 +4,7 @@
 //! under way before it waits for the first.
 
 use core::array::from_fn;
+use core::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable, cast};
 use compat::{bf16, f16};
@@ -11,7 +12,8 @@ use simt::space::{Input, Output, Space};
 use simt::tensor::Element;
 use simt::{Parameter, View};
 
-use super::plan::{Coordinates, Divisor, SHARE, Share, VECTOR, Values};
+use super::access::{Access, Singles};
+use super::plan::{Coordinates, Divisor, SHARE, Share, Values};
 use crate::format::Float;
 
 /// The type of an operand's numbers.
@@ -28,6 +30,11 @@ impl Kind {
     pub const BF16: Self = Self(3);
     pub const I32: Self = Self(4);
     pub const I64: Self = Self(5);
+
+    /// The same kind of float, but a constant where `A` knows it.
+    fn known_to<A: Access>(self) -> Self {
+        if A::ALL_F16 { Self::F16 } else { self }
+    }
 }
 
 /// Numbers that lie side by side: one row.
@@ -90,49 +97,58 @@ impl<S: Space> Numbers<S> {
 impl Numbers {
     /// Starts to load a share of floats. What doesn't exist reads as zeros.
     #[track_caller]
-    pub fn fetch<const N: usize>(self, share: Share<N>) -> Packed<N> {
+    pub fn fetch<A: Access>(self, share: Share<A>) -> Packed<A> {
         self.fetch_from(share, |column| column)
+    }
+
+    /// The same, for an optional operand.
+    #[track_caller]
+    pub fn fetch_if_present<A: Access>(self, share: Share<A>) -> Option<Packed<A>> {
+        if self.is_present() { Some(self.fetch(share)) } else { None }
     }
 
     /// The same, with each piece from the column that `source` gives for its own.
     #[track_caller]
-    pub fn fetch_from<const N: usize>(
+    pub fn fetch_from<A: Access>(
         self,
-        share: Share<N>,
+        share: Share<A>,
         source: impl Fn(usize) -> usize,
-    ) -> Packed<N> {
-        let mut words = [0; SHARE];
-        if self.kind == Kind::F32 {
-            for i in starts(share) {
-                let piece: [u32; N] = self.bytes.cast().load_vector(source(share.column(i)));
-                words[i..i + N].copy_from_slice(&piece);
-            }
-        } else if self.is_present() {
-            for i in starts(share) {
-                let halves = self.bytes.cast::<u16>().offset(source(share.column(i)));
-                if N == VECTOR {
-                    words[i..i + N / 2].copy_from_slice(&halves.cast().load_vector::<4>(0_u32));
-                } else {
-                    words[i] = halves.load(0_u32).into();
+    ) -> Packed<A> {
+        let (mut words, kind) = ([0; SHARE], self.kind.known_to::<A>());
+        let mut load = |size: usize| {
+            for i in Share::<A>::starts().filter(|&i| share.has(i)) {
+                let piece = self.bytes.offset(source(share.column(i)) * size);
+                match A::PIECE * size {
+                    2 => words[i] = piece.cast::<u16>().load(0_u32).into(),
+                    4 => words[i] = piece.cast().load(0_u32),
+                    16 => words[i..i + 4].copy_from_slice(&piece.cast().load_vector::<4>(0_u32)),
+                    _ => words[i..i + 8].copy_from_slice(&piece.cast().load_vector::<8>(0_u32)),
                 }
             }
+        };
+        if kind == Kind::F32 {
+            load(4)
+        } else {
+            load(2)
         }
-        Packed { words, kind: self.kind }
+        Packed { words, kind, access: PhantomData }
     }
 
     /// Asks the cache for a share of floats.
     #[track_caller]
-    pub fn prefetch<const N: usize>(self, share: Share<N>) {
-        let size = if self.kind == Kind::F32 { 4 } else { 2 };
+    pub fn prefetch<A: Access>(self, share: Share<A>) {
+        let size = if self.kind.known_to::<A>() == Kind::F32 { 4 } else { 2 };
         if self.is_present() {
-            starts(share).for_each(|i| self.bytes.prefetch(share.column(i) * size));
+            for i in Share::<A>::starts().filter(|&i| share.has(i)) {
+                self.bytes.prefetch(share.column(i) * size);
+            }
         }
     }
 
     /// One float.
     #[track_caller]
     pub fn float(self, index: u32) -> f32 {
-        self.fetch(Share::<1> { first: index as usize, step: 1, room: 1 }).widen()[0]
+        self.fetch(Share::<Singles>::new(index as usize, 1, 1)).widen()[0]
     }
 
     /// The first of these integers, if it is from 0 to `count − 1`.
@@ -150,61 +166,60 @@ impl Numbers {
 impl Numbers<Output> {
     /// Rounds a share to this type, and stores what exists of it.
     #[track_caller]
-    pub fn store<const N: usize>(self, share: Share<N>, values: Values) {
-        if self.kind == Kind::F32 {
-            for i in starts(share) {
-                self.bytes.cast().store_vector::<N>(share.column(i), from_fn(|j| values[i + j]));
+    pub fn store<A: Access>(self, share: Share<A>, values: Values) {
+        let Packed { words, kind, .. } = Packed::<A>::narrow(values, self.kind);
+        let store = |size: usize| {
+            for i in Share::<A>::starts().filter(|&i| share.has(i)) {
+                let piece = self.bytes.offset(share.column(i) * size);
+                match A::PIECE * size {
+                    2 => piece.cast().store(0_u32, words[i] as u16),
+                    4 => piece.cast().store(0_u32, words[i]),
+                    16 => piece.cast().store_vector::<4>(0_u32, from_fn(|j| words[i + j])),
+                    _ => piece.cast().store_vector::<8>(0_u32, from_fn(|j| words[i + j])),
+                }
             }
-            return;
-        }
-        let Packed { words, .. } = Packed::<N>::narrow(values, self.kind);
-        for i in starts(share) {
-            let halves = self.bytes.cast::<u16>().offset(share.column(i));
-            if N == VECTOR {
-                halves.cast().store_vector::<4>(0_u32, from_fn(|j| words[i + j]));
-            } else {
-                halves.store(0_u32, words[i] as u16);
-            }
-        }
+        };
+        if kind == Kind::F32 { store(4) } else { store(2) }
     }
 }
 
-/// The index in `share` of the first value of each piece that exists.
-fn starts<const N: usize>(share: Share<N>) -> impl Iterator<Item = usize> {
-    const { assert!(N == 1 || N == VECTOR, "a piece is one value, or a vector") };
-    (0..Share::<N>::PIECES).map(|piece| piece * N).filter(move |&i| share.has(i))
-}
-
-/// A share as it is in memory. Each piece has `N` words, and 16-bit numbers fill the first half.
+/// A share as it is in memory. A piece has a word for each value, and 16-bit ones fill the first half.
 #[derive(Clone, Copy)]
-pub struct Packed<const N: usize> {
+pub struct Packed<A> {
     words: [u32; SHARE],
     kind: Kind,
+    access: PhantomData<A>,
 }
 
-impl<const N: usize> Packed<N> {
+impl<A: Access> Packed<A> {
+    /// Stands for an operand that is not there.
+    pub const ABSENT: Self = Self { words: [0; SHARE], kind: Kind::ABSENT, access: PhantomData };
+
     /// The nearest numbers of this `kind`.
     pub fn narrow(values: Values, kind: Kind) -> Self {
-        fn pack<const N: usize, T: Element>(values: Values) -> [u32; SHARE] {
-            let mut words = [0; SHARE];
-            for (word, first) in (0..SHARE).map(|i| (i, i + i % N)).filter(|(i, _)| 2 * (i % N) < N)
-            {
-                words[word] = T::pack(values[first], values[first + (N - 1).min(1)]);
-            }
-            words
-        }
+        let in_pairs = |pack: fn(f32, f32) -> u32| {
+            from_fn(|word| {
+                let (piece, low) = (word - word % A::PIECE, word % A::PIECE * 2);
+                let value = |i: usize| if i < A::PIECE { values[piece + i] } else { 0.0 };
+                if low < A::PIECE { pack(value(low), value(low + 1)) } else { 0 }
+            })
+        };
+        let kind = kind.known_to::<A>();
         let words = match kind {
-            Kind::F16 => pack::<N, f16>(values),
-            Kind::BF16 => pack::<N, bf16>(values),
+            Kind::F16 => in_pairs(f16::pack),
+            Kind::BF16 => in_pairs(bf16::pack),
             _ => cast(values),
         };
-        Self { words, kind }
+        Self { words, kind, access: PhantomData }
     }
 
     /// The same numbers, as f32s.
     pub fn widen(self) -> Values {
-        let half = |i: usize| (self.words[i / N * N + i % N / 2] >> (i % N % 2 * 16)) as u16;
-        match self.kind {
+        let half = |i: usize| {
+            let within = i % A::PIECE;
+            (self.words[i - within + within / 2] >> (within % 2 * 16)) as u16
+        };
+        match self.kind.known_to::<A>() {
             Kind::F16 => from_fn(|i| f16::from_bits(half(i)).widen()),
             Kind::BF16 => from_fn(|i| bf16::from_bits(half(i)).widen()),
             _ => cast(self.words),

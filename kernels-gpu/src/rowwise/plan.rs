@@ -1,17 +1,18 @@
 //! Which thread owns which values.
 //!
-//! A team takes a *chunk* of a row: 16 values for each of its threads. A thread's share comes in pieces
-//! of `N` values, and the pieces of neighbouring threads lie side by side, so accesses are coalesced.
+//! A team takes a *chunk* of a row: 16 values for each of its threads. A thread's share comes in
+//! pieces, and the pieces of neighbouring threads lie side by side, so accesses are coalesced.
 //! For a team of four:
 //!
 //! ```text
-//! N = 8   |t0......|t1......|t2......|t3......|t0......|t1......|t2......|t3......|  the next chunk ...
-//! N = 1   |t0|t1|t2|t3|t0|t1|t2|t3|t0| ...
+//! vectors |t0......|t1......|t2......|t3......|t0......|t1......|t2......|t3......|  the next chunk ...
+//! singles |t0|t1|t2|t3|t0|t1|t2|t3|t0| ...
 //! ```
 //!
 //! A team extends along a block's x, and a block has several along y if they are small.
 
 use core::array::from_fn;
+use core::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 use simt::thread::{
@@ -19,16 +20,17 @@ use simt::thread::{
 };
 use simt::{Parameter, Shared, warp};
 
+use super::access::Access;
+
 /// The values in a thread's share.
 pub const SHARE: usize = 16;
-/// The values in a piece, where alignment allows more than one.
-pub const VECTOR: usize = 8;
 /// The threads of a block, unless one team needs more.
 pub const THREADS: u32 = 128;
 /// The threads of the largest team.
-pub const MAX_TEAM: u32 = 1024;
+pub const MAX_TEAM: u32 = 512;
 /// The f32s of shared memory that a block needs to [reduce](Row::reduce) one value.
-pub const SCRATCH: usize = (MAX_TEAM / warp::SIZE) as usize;
+pub const SCRATCH: usize = MAX_WARPS as usize;
+const MAX_WARPS: u32 = MAX_TEAM / warp::SIZE;
 
 /// A thread's share, in registers.
 pub type Values = [f32; SHARE];
@@ -47,8 +49,10 @@ pub struct Divisor {
 impl Divisor {
     /// For a `value` from 1 to 2³¹ − 1.
     pub fn new(value: u32) -> Self {
-        let shift = 31 + value.next_power_of_two().ilog2();
-        Self { value, multiplier: (1_u64 << shift).div_ceil(value.into()) as u32, shift }
+        let power = value.next_power_of_two();
+        // The reciprocal has 33 bits. The first is always set, and `divide` adds its part by itself.
+        let multiplier = (u64::from(power - value) << 32) / u64::from(value) + 1;
+        Self { value, multiplier: multiplier as u32, shift: power.ilog2() }
     }
 
     /// What it divides by.
@@ -58,7 +62,8 @@ impl Divisor {
 
     /// The quotient and the remainder of a number below 2³¹.
     pub fn divide(self, number: u32) -> (u32, u32) {
-        let quotient = ((u64::from(number) * u64::from(self.multiplier)) >> self.shift) as u32;
+        let high = ((u64::from(number) * u64::from(self.multiplier)) >> 32) as u32;
+        let quotient = (high + number) >> self.shift;
         (quotient, number - quotient * self.value)
     }
 }
@@ -86,75 +91,88 @@ impl Plan {
     }
 
     /// The calling thread's row and share, where each chunk has a team of its own.
-    pub fn share<const N: usize>(self) -> (Coordinates, Share<N>) {
+    pub fn share<A: Access>(self) -> (Coordinates, Share<A>) {
         let (group, chunk) = self.parts.divide(block_idx_x());
-        let row = self.row_of::<N, true>(group);
+        let row = self.row_of::<A, true>(group);
         (row.at, row.share(chunk as usize))
     }
 
     /// The calling thread's row, where one team takes all of it.
-    pub fn row<const N: usize, const FITS: bool>(self) -> Row<N, FITS> {
+    pub fn row<A: Access, const FITS: bool>(self) -> Row<A, FITS> {
         self.row_of(block_idx_x())
     }
 
-    fn row_of<const N: usize, const FITS: bool>(self, group: u32) -> Row<N, FITS> {
+    fn row_of<A: Access, const FITS: bool>(self, group: u32) -> Row<A, FITS> {
         // Teams past the end still have shuffles to attend, so they get an empty copy of the last row.
         let row = group * block_dim_y() + thread_idx_y();
-        let columns = if row < self.rows { self.columns as usize } else { 0 };
-        Row { at: self.coordinates(row.min(self.rows - 1)), columns }
+        let (at, exists) = (self.coordinates(row.min(self.rows - 1)), row < self.rows);
+        Row { at, columns: self.columns as usize, exists, access: PhantomData }
     }
 }
 
-/// The columns of a row that one thread owns, in pieces of `N`.
+/// The columns of a row that one thread owns.
 #[derive(Clone, Copy)]
-pub struct Share<const N: usize> {
-    /// The first column of the first piece.
-    pub first: usize,
-    /// The columns from one piece to the next.
-    pub step: u32,
-    /// Pieces exist only within this many columns of `first`.
-    pub room: u32,
+pub struct Share<A> {
+    first: usize,
+    step: u32,
+    room: u32,
+    access: PhantomData<A>,
 }
 
-impl<const N: usize> Share<N> {
-    /// The pieces in a whole share.
-    pub const PIECES: usize = SHARE / N;
+impl<A: Access> Share<A> {
+    /// Pieces that start `step` columns apart, from `first` on for as long as they start within `room`.
+    pub fn new(first: usize, step: u32, room: u32) -> Self {
+        Self { first, step, room, access: PhantomData }
+    }
 
     /// Whether value `index` of the share exists.
     pub fn has(self, index: usize) -> bool {
-        (index / N) as u32 * self.step < self.room
+        (index / A::PIECE) as u32 * self.step < self.room
     }
 
     /// The column of value `index`.
     pub fn column(self, index: usize) -> usize {
-        self.first + ((index / N) as u32 * self.step) as usize + index % N
+        self.first + ((index / A::PIECE) as u32 * self.step) as usize + index % A::PIECE
+    }
+
+    /// The index of the first value of each piece, whether or not it exists.
+    pub fn starts() -> impl Iterator<Item = usize> {
+        (0..SHARE / A::PIECE).map(|piece| piece * A::PIECE)
     }
 }
 
 /// A row that one team goes over several times. If it `FITS` in one chunk, it stays in registers.
 #[derive(Clone, Copy)]
-pub struct Row<const N: usize, const FITS: bool> {
+pub struct Row<A, const FITS: bool> {
     /// Which row it is.
     pub at: Coordinates,
     columns: usize,
+    exists: bool,
+    access: PhantomData<A>,
 }
 
-impl<const N: usize, const FITS: bool> Row<N, FITS> {
+impl<A: Access, const FITS: bool> Row<A, FITS> {
+    /// The threads that share it: a power of two of a warp's lanes, or else whole warps.
+    fn team(self) -> u32 {
+        if FITS { block_dim_x() } else { MAX_TEAM }
+    }
+
     /// The calling thread's share of `chunk`.
-    pub fn share(self, chunk: usize) -> Share<N> {
-        let first = chunk * (block_dim_x() as usize * SHARE) + thread_idx_x() as usize * N;
-        let room = self.columns.saturating_sub(first).min(u32::MAX as usize) as u32;
-        Share { first, step: block_dim_x() * N as u32, room }
+    pub fn share(self, chunk: usize) -> Share<A> {
+        let (width, piece) = (self.team() as usize * SHARE, A::PIECE as u32);
+        let (start, ours) = (chunk * width, thread_idx_x() * piece);
+        let filled = if self.exists { (self.columns - start).min(width) as u32 } else { 0 };
+        Share::new(start + ours as usize, self.team() * piece, filled.saturating_sub(ours))
     }
 
     /// The calling thread's share of each chunk.
-    pub fn shares(self) -> impl Iterator<Item = Share<N>> {
+    pub fn shares(self) -> impl Iterator<Item = Share<A>> {
         let chunks = if FITS { 1 } else { self.columns.div_ceil(MAX_TEAM as usize * SHARE) };
         (0..chunks).map(move |chunk| self.share(chunk))
     }
 
     /// `compute`, but run just once, here and now, if the row fits.
-    pub fn keep<T: Copy>(self, compute: impl Fn(Share<N>) -> T) -> impl Fn(Share<N>) -> T {
+    pub fn keep<T: Copy>(self, compute: impl Fn(Share<A>) -> T) -> impl Fn(Share<A>) -> T {
         let kept = FITS.then(|| compute(self.share(0)));
         move |share| kept.unwrap_or_else(|| compute(share))
     }
@@ -167,39 +185,36 @@ impl<const N: usize, const FITS: bool> Row<N, FITS> {
         scratch: Shared<f32>,
         neutral: f32,
         combine: impl Fn(f32, f32) -> f32,
-        quantities: impl Fn(Share<N>) -> [Values; K],
+        quantities: impl Fn(Share<A>) -> [Values; K],
     ) -> [f32; K] {
         let mut totals = [neutral; K];
         for share in self.shares() {
             let quantities = quantities(share);
-            for (k, piece) in (0..K).flat_map(|k| (0..SHARE / N).map(move |p| (k, p * N))) {
-                let rest = &quantities[k][piece + 1..piece + N];
-                let of_piece = rest.iter().copied().fold(quantities[k][piece], &combine);
-                totals[k] = combine(totals[k], if share.has(piece) { of_piece } else { neutral });
+            for k in 0..K {
+                for i in Share::<A>::starts() {
+                    let rest = &quantities[k][i + 1..i + A::PIECE];
+                    let piece = rest.iter().copied().fold(quantities[k][i], &combine);
+                    totals[k] = if share.has(i) { combine(totals[k], piece) } else { totals[k] };
+                }
             }
         }
 
-        // A team is a power of two of a warp's lanes, or else whole warps.
-        let (team, lane) = (block_dim_x(), warp::lane_id());
-        let among_lanes = |mut totals: [f32; K]| {
-            for distance in [1, 2, 4, 8, 16] {
-                let others = totals.map(|total| warp::shuffle_xor(total, distance));
-                if distance < team {
-                    totals = from_fn(|k| combine(totals[k], others[k]));
-                }
+        if self.team() < warp::SIZE {
+            for step in 0..self.team().trailing_zeros() {
+                totals = totals.map(|total| combine(total, warp::shuffle_xor(total, 1 << step)));
             }
-            totals
-        };
-        totals = among_lanes(totals);
-        if team <= warp::SIZE {
             return totals;
         }
-        let warps = team / warp::SIZE;
+        // Each warp leaves its total in shared memory, and then each combines all those of its team.
+        let (warps, lane) = (self.team() / warp::SIZE, warp::lane_id() % MAX_WARPS);
         let slots = |k: usize| scratch.offset(thread_idx_y() * warps).offset(k * SCRATCH);
-        if lane == 0 {
+        totals = totals.map(|total| warp::reduce::<{ warp::SIZE }, _>(total, &combine));
+        if warp::lane_id() == 0 {
             (0..K).for_each(|k| slots(k).store(thread_idx_x() / warp::SIZE, totals[k]));
         }
         sync_threads();
-        among_lanes(from_fn(|k| if lane < warps { slots(k).load(lane) } else { neutral }))
+        let of_warps: [f32; K] =
+            from_fn(|k| if lane < warps { slots(k).load(lane) } else { neutral });
+        of_warps.map(|total| warp::reduce::<MAX_WARPS, _>(total, &combine))
     }
 }

@@ -5,6 +5,7 @@
 use simt::space::{Input, Output, Space};
 use simt::{Parameter, grid, kernel, thread};
 
+use super::access::Singles;
 use super::operand::Numbers;
 use super::plan::{SHARE, Share, THREADS};
 
@@ -39,6 +40,6 @@ pub fn rearrange(x: Scattered, y: Scattered<Output>, count: u64) {
     let (x, y) = (x.nth(number), y.nth(number));
     grid::wait_for_previous();
     if number < count {
-        y.store(Share::<1> { first: 0, step: 1, room: 1 }, [x.float(0); SHARE]);
+        y.store(Share::<Singles>::new(0, 1, 1), [x.float(0); SHARE]);
     }
 }

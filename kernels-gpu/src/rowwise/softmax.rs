@@ -6,6 +6,7 @@ use simt::approx::{exp, exp2, reciprocal};
 use simt::space::Output;
 use simt::{Parameter, fma, grid, kernel, shared_array};
 
+use super::access::Access;
 use super::operand::{Array, Numbers, Repeated, zip};
 use super::plan::{MAX_TEAM, Plan, SCRATCH};
 
@@ -37,15 +38,15 @@ impl Settings {
 }
 
 /// A row in which everything is masked gives zeros.
-#[kernel(max_threads = MAX_TEAM, N in [1, 8], FITS in [false, true])]
-pub fn softmax<const N: usize, const FITS: bool>(
+#[kernel(max_threads = MAX_TEAM, A in crate::accesses!, FITS in [false, true])]
+pub fn softmax<A: Access, const FITS: bool>(
     x: Array,
     y: Array<Output>,
     plan: Plan,
     settings: Settings,
 ) {
     grid::allow_next();
-    let (row, scratch) = (plan.row::<N, FITS>(), shared_array::<f32, { 2 * SCRATCH }>());
+    let (row, scratch) = (plan.row::<A, FITS>(), shared_array::<f32, { 2 * SCRATCH }>());
     let (x, y, head) = (x.row(row.at), y.row(row.at), row.at[1]);
     let Settings { mask, sinks, scale, .. } = settings;
     grid::wait_for_previous();

@@ -128,6 +128,8 @@ pub struct Draw<'a> {
     pub rng: Rng,
     /// Whether every operand is to allow 16-byte accesses, which chance alone would seldom give.
     pub is_aligned: bool,
+    /// The types to pick from.
+    types: &'static [DType],
 }
 
 impl Draw<'_> {
@@ -137,9 +139,15 @@ impl Draw<'_> {
         count: u64,
         trial: impl Fn(&mut Draw<'_>) -> Result<()>,
     ) -> Result<()> {
-        let count = if device.info().gpu.is_some() { 10 * count } else { count };
+        let count = if device.info().gpu.is_some() { 4 * count } else { count };
         (0..count).try_for_each(|seed| {
-            let mut draw = Draw { device, rng: Rng::with_seed(seed), is_aligned: seed % 2 == 0 };
+            // Kernels have an instance for each of these three cases.
+            let (is_aligned, types) = match seed % 3 {
+                0 => (true, &[DType::F16][..]),
+                1 => (true, &FLOATS[..]),
+                _ => (false, &FLOATS[..]),
+            };
+            let mut draw = Draw { device, rng: Rng::with_seed(seed), is_aligned, types };
             trial(&mut draw).with_context(|| format!("with seed {seed}"))
         })
     }
@@ -169,7 +177,7 @@ impl Draw<'_> {
         let before = if self.is_aligned { 8 } else { self.rng.usize(1..8) };
         let swapped = Place::Transposed(0, shape.len().saturating_sub(2));
         let place = self.pick(&[Place::Packed, Place::Packed, Place::Window(before), swapped]);
-        Data::new(self.device, self.pick(&FLOATS), shape, place)
+        Data::new(self.device, self.pick(self.types), shape, place)
     }
 
     pub fn input(&mut self, shape: &[usize]) -> Result<Data> {

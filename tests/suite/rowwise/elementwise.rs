@@ -16,7 +16,7 @@ fn zip(x: &Data, other: &Data, formula: impl Fn(f64, f64) -> f64) -> Vec<f64> {
 }
 
 fn random_arithmetic(device: &Device) -> Result<()> {
-    Draw::trials(device, 60, |draw| {
+    Draw::trials(device, 150, |draw| {
         let shape = draw.shape();
         let part = if draw.rng.u8(..3) == 0 { shape } else { draw.part_of(shape) };
         let (x, other) = (draw.input(&shape)?, draw.input(&part)?);
@@ -32,7 +32,7 @@ fn random_arithmetic(device: &Device) -> Result<()> {
 }
 
 fn random_activations(device: &Device) -> Result<()> {
-    Draw::trials(device, 48, |draw| {
+    Draw::trials(device, 150, |draw| {
         let (shape, activation) = (draw.shape(), draw.pick(Activation::ALL));
         let (f, part) = (|x| reference::activate(activation, x), draw.part_of(shape));
         let (x, other) = (draw.input(&shape)?, draw.input(&part)?);
@@ -94,7 +94,7 @@ fn gated_halves_of_one_tensor(device: &Device) -> Result<()> {
 }
 
 fn random_copies(device: &Device) -> Result<()> {
-    Draw::trials(device, 60, |draw| {
+    Draw::trials(device, 150, |draw| {
         let [a, b, c, _] = draw.shape();
         let d = draw.rng.usize(1..12) * if draw.is_aligned { 8 } else { 1 };
         let mut view = |shapes: &[&[usize]]| {

@@ -51,15 +51,15 @@ fn trial(device: &Device, draw: &mut Draw<'_>, shape: [usize; 4]) -> Result<()> 
 }
 
 fn random_norms(device: &Device) -> Result<()> {
-    Draw::trials(device, 60, |draw| {
+    Draw::trials(device, 150, |draw| {
         let shape = draw.shape();
         trial(device, draw, shape)
     })
 }
 
 fn rows_around_what_registers_hold(device: &Device) -> Result<()> {
-    for columns in [16384, 16392, 33000] {
-        Draw::trials(device, 4, |draw| trial(device, draw, [1, 1, 2, columns]))
+    for columns in [8192, 8200, 33000] {
+        Draw::trials(device, 9, |draw| trial(device, draw, [1, 1, 2, columns]))
             .with_context(|| format!("{columns} columns"))?;
     }
     Ok(())
@@ -101,8 +101,6 @@ fn fusing_changes_no_bit(device: &Device) -> Result<()> {
 }
 
 fn more_rows_than_a_grid_axis(device: &Device) -> Result<()> {
-    // The simulator's time goes by the threads, and rows of 8 take half as many.
-    let columns = if device.info().gpu.is_some() { 32 } else { 8 };
-    let ones = Data::packed(device, DType::F16, &[65536, 1, columns])?.fill(|_| 1.0)?;
+    let ones = Data::packed(device, DType::F16, &[65536, 1, 32])?.fill(|_| 1.0)?;
     check_plain(&ones, false, 0.25)
 }

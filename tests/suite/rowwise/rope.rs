@@ -76,7 +76,7 @@ impl Settings {
 }
 
 fn random_rotations(device: &Device) -> Result<()> {
-    Draw::trials(device, 60, |draw| {
+    Draw::trials(device, 150, |draw| {
         let unit = if draw.is_aligned { 16 } else { 2 };
         let (channels, [batches, tokens, ..]) = (unit * draw.rng.usize(1..=10), draw.shape());
         let shape = [batches, tokens, draw.pick(&[1, 3, 30]), channels + draw.pick(&[0, 0, 8, 13])];

@@ -58,7 +58,7 @@ impl Indices {
 }
 
 fn random_lookups(device: &Device) -> Result<()> {
-    Draw::trials(device, 40, |draw| {
+    Draw::trials(device, 150, |draw| {
         let shape @ [a, b, count, columns] = draw.shape();
         let ([table_a, table_b], rows) = (draw.part_of([a, b]), draw.rng.usize(1..9));
         let table_shape = [table_a, table_b, rows, columns];
@@ -121,7 +121,7 @@ fn batches_of_quantized_tables(device: &Device) -> Result<()> {
 }
 
 fn random_writes(device: &Device) -> Result<()> {
-    Draw::trials(device, 40, |draw| {
+    Draw::trials(device, 150, |draw| {
         // Single values are how a transposed cache is written.
         let shape @ [a, b, count, columns] =
             if draw.rng.u8(..5) == 0 { [1, 2, 150, 1] } else { draw.shape() };

@@ -53,15 +53,15 @@ fn trial(device: &Device, draw: &mut Draw<'_>, shape: [usize; 4]) -> Result<()> 
 }
 
 fn random_softmaxes(device: &Device) -> Result<()> {
-    Draw::trials(device, 60, |draw| {
+    Draw::trials(device, 150, |draw| {
         let shape = draw.shape();
         trial(device, draw, shape)
     })
 }
 
 fn rows_around_what_registers_hold(device: &Device) -> Result<()> {
-    for keys in [16384, 16392, 50257] {
-        Draw::trials(device, 2, |draw| trial(device, draw, [1, 2, 1, keys]))
+    for keys in [8192, 8200, 50257] {
+        Draw::trials(device, 6, |draw| trial(device, draw, [1, 2, 1, keys]))
             .with_context(|| format!("{keys} keys"))?;
     }
     Ok(())

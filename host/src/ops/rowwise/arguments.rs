@@ -1,8 +1,9 @@
 //! Checked operands and shapes, as the kernels take them.
 
 use compat::DType;
+use kernels::rowwise::access::{Access, Vectors};
 use kernels::rowwise::operand::{Array, Kind, Numbers, Repeated};
-use kernels::rowwise::plan::{Divisor, MAX_TEAM, Plan, SHARE, THREADS, VECTOR};
+use kernels::rowwise::plan::{Divisor, MAX_TEAM, Plan, SHARE, THREADS};
 use simt::space::Output;
 use simt::{LaunchConfig, warp};
 
@@ -63,15 +64,30 @@ pub fn divisor(extent: usize) -> Divisor {
     Divisor::new(extent.max(1) as u32)
 }
 
-/// Whether the rows of all `operands` are whole vectors, aligned to 16 bytes.
-pub fn takes_vectors(operands: &[&dyn Operand]) -> bool {
-    const ALIGNMENT: usize = 16;
+/// Whether `A` can reach all `operands`.
+pub fn suits<A: Access>(operands: &[&dyn Operand]) -> bool {
+    let alignment = if A::PIECE == Vectors::PIECE { 16 } else { 1 };
     operands.iter().filter_map(|operand| operand.view()).all(|view| {
-        view.shape[3].is_multiple_of(VECTOR)
-            && (view.region.address() as usize).is_multiple_of(ALIGNMENT)
-            && (0..3).all(|d| view.shape[d] == 1 || view.strides[d].is_multiple_of(ALIGNMENT))
+        (view.dtype == DType::F16 || !A::ALL_F16)
+            && view.shape[3].is_multiple_of(A::PIECE)
+            && (view.region.address() as usize).is_multiple_of(alignment)
+            && (0..3).all(|d| view.shape[d] == 1 || view.strides[d].is_multiple_of(alignment))
     })
 }
+
+/// `accesses!(fastest!(operands, A => code))` runs `code` with the first access that suits them.
+macro_rules! fastest {
+    ([$($label:ident: $access:ty),*] $operands:expr, $alias:ident => $code:expr) => {
+        $(if $crate::ops::rowwise::arguments::suits::<$access>(&$operands) {
+            type $alias = $access;
+            $code
+        } else)* {
+            unreachable!("the last access suits anything")
+        }
+    };
+}
+
+pub(super) use fastest;
 
 /// A launch in which each chunk of `shape` has a team of its own.
 pub fn team_per_chunk(shape: [usize; 4]) -> Result<(Plan, LaunchConfig)> {

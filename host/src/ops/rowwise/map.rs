@@ -1,10 +1,11 @@
 //! Arithmetic and activations, value by value.
 
 use bytemuck::Zeroable;
+use kernels::accesses;
 use kernels::rowwise::map::{Formula, Step, map};
-use kernels::rowwise::plan::{Divisor, VECTOR};
+use kernels::rowwise::plan::Divisor;
 
-use super::arguments::{Operand, divisor, takes_vectors, team_per_chunk};
+use super::arguments::{Operand, divisor, fastest, team_per_chunk};
 use super::checks::{MAX_ROWS, Output};
 use crate::error::ensure;
 use crate::tensor::Strided;
@@ -123,7 +124,7 @@ impl Device {
 
         let (mut x, mut other, mut y) = (x, other, y.view);
         join_rows([&mut x, &mut y].into_iter().chain(&mut other));
-        let kernel = if takes_vectors(&[&x, &other, &y]) { map::<VECTOR>() } else { map::<1>() };
+        let kernel = accesses!(fastest!([&x, &other, &y], A => map::<A>()));
         let ((plan, config), period) =
             (team_per_chunk(y.shape)?, period.map_or(Divisor::zeroed(), divisor));
         let formula = Formula { step, activation: Activation::for_kernel(activation), line };

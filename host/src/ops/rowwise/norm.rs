@@ -1,9 +1,9 @@
 //! RMSNorm and LayerNorm.
 
+use kernels::accesses;
 use kernels::rowwise::norm::{Settings, norm};
-use kernels::rowwise::plan::VECTOR;
 
-use super::arguments::{Operand, row_fits, takes_vectors, team_per_row};
+use super::arguments::{Operand, fastest, row_fits, team_per_row};
 use super::checks::Output;
 use crate::error::ensure;
 use crate::reference::rowwise::normalize;
@@ -106,13 +106,9 @@ impl Device {
                 cpu.write(&y, &values)
             });
         }
-        let is_aligned = takes_vectors(&[&x, &residual, &gain, &bias, &sum, &y]);
-        let kernel = match (is_aligned, row_fits(y.shape)) {
-            (true, true) => norm::<VECTOR, true>(),
-            (true, false) => norm::<VECTOR, false>(),
-            (false, true) => norm::<1, true>(),
-            (false, false) => norm::<1, false>(),
-        };
+        let kernel = accesses!(fastest!([&x, &residual, &gain, &bias, &sum, &y], A => {
+            if row_fits(y.shape) { norm::<A, true>() } else { norm::<A, false>() }
+        }));
         let (plan, config) = team_per_row(y.shape)?;
         self.submit(move |queue| {
             let settings = Settings {

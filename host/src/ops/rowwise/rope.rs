@@ -1,11 +1,12 @@
 //! Rotary position embedding.
 
 use compat::DType;
-use kernels::rowwise::plan::VECTOR;
+use kernels::accesses;
+use kernels::rowwise::access::Access;
 use kernels::rowwise::rope::{Frequencies, MAX_THREADS, Settings, rope};
 use simt::{LaunchConfig, warp};
 
-use super::arguments::{Operand, divisor, plan, takes_vectors};
+use super::arguments::{Operand, divisor, fastest, plan};
 use super::checks::{MAX_ROWS, Output};
 use super::map::Arithmetic;
 use crate::error::ensure;
@@ -159,11 +160,10 @@ impl Device {
     ) -> Result<()> {
         let [batches, tokens, heads, channels] = y.shape;
         let pairs = channels / 2;
-        let (kernel, team) = if takes_vectors(&[&x, &y]) && pairs.is_multiple_of(VECTOR) {
-            (rope::<VECTOR>(), pairs / VECTOR)
-        } else {
-            (rope::<1>(), pairs)
-        };
+        // Each half of a head must be whole pieces.
+        let half = Strided { shape: [batches, tokens, heads, pairs], ..y.clone() };
+        let (kernel, team) =
+            accesses!(fastest!([&x, &y, &half], A => (rope::<A>(), pairs / A::PIECE)));
         let parts = (heads * team).div_ceil(MAX_THREADS as usize);
         let threads = ((heads * team).div_ceil(parts) as u32).next_multiple_of(warp::SIZE);
         let config = LaunchConfig::new(blocks_for(batches * tokens * parts, 1)?, threads)
@@ -176,11 +176,11 @@ impl Device {
             let settings = Settings {
                 frequencies: Frequencies {
                     ratio,
-                    factors: factors.input().first,
                     scales: rotation.scales(),
                     ramp_start,
                     ramp_step: ramp_length.recip(),
                 },
+                factors: factors.input().first,
                 magnitude: rotation.gain() as f32,
                 is_neox: rotation.is_neox.into(),
                 heads: heads as u32,

@@ -1,12 +1,12 @@
 //! Reading and writing the rows of a table that indices name: embeddings, and the KV cache.
 
 use compat::DType;
+use kernels::rowwise::access::Vectors;
 use kernels::rowwise::decode::{Table, decode_rows};
-use kernels::rowwise::plan::VECTOR;
 use kernels::rowwise::rows::{get_rows, set_rows};
-use kernels::table_formats;
+use kernels::{accesses, table_formats};
 
-use super::arguments::{Operand, takes_vectors, team_per_chunk};
+use super::arguments::{Operand, fastest, suits, team_per_chunk};
 use super::checks::{MAX_ROWS, Output, device_rows, divides, floats, require_type};
 use super::cpu::with_narrowed;
 use crate::error::ensure;
@@ -90,8 +90,7 @@ impl Device {
                 })
             });
         }
-        let kernel =
-            if takes_vectors(&[&x, &table]) { set_rows::<VECTOR>() } else { set_rows::<1>() };
+        let kernel = accesses!(fastest!([&x, &table], A => set_rows::<A>()));
         let ((plan, config), rows) = (team_per_chunk(x.shape)?, table.shape[2] as u32);
         self.submit(move |queue| {
             let arguments = (x.input(), indices.repeated(), table.output(), rows, plan);
@@ -144,8 +143,7 @@ impl Device {
         }
         let ((plan, config), rows) = (team_per_chunk(y.shape)?, rows as u32);
         if tiled.is_none() && !raw.dtype.is_quantized() {
-            let is_aligned = takes_vectors(&[&raw, &addend, &y]);
-            let kernel = if is_aligned { get_rows::<VECTOR>() } else { get_rows::<1>() };
+            let kernel = accesses!(fastest!([&raw, &addend, &y], A => get_rows::<A>()));
             return self.submit(move |queue| {
                 let arguments =
                     (raw.repeated(), rows, indices.repeated(), addend.input(), y.output(), plan);
@@ -156,7 +154,7 @@ impl Device {
         }
         let kernel = table_formats!(dispatch!(raw.dtype, T => decode_rows::<T>()))
             .expect("every type that is quantized or tiled is on the list");
-        let (is_aligned, tiled_rows) = (takes_vectors(&[&y]).into(), tiled_rows as u32);
+        let (is_aligned, tiled_rows) = (suits::<Vectors>(&[&y]).into(), tiled_rows as u32);
         self.submit(move |queue| {
             let table =
                 Table { tiled: tiled.input().first.bytes, tiled_rows, raw: raw.repeated(), rows };

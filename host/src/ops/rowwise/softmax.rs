@@ -1,9 +1,9 @@
 //! Softmax.
 
-use kernels::rowwise::plan::VECTOR;
+use kernels::accesses;
 use kernels::rowwise::softmax::{Settings, softmax};
 
-use super::arguments::{Operand, row_fits, takes_vectors, team_per_row};
+use super::arguments::{Operand, fastest, row_fits, team_per_row};
 use super::checks::Output;
 use crate::error::ensure;
 use crate::reference::rowwise as reference;
@@ -77,12 +77,9 @@ impl Device {
                 cpu.write(&y, &values)
             });
         }
-        let kernel = match (takes_vectors(&[&x, &mask, &y]), row_fits(y.shape)) {
-            (true, true) => softmax::<VECTOR, true>(),
-            (true, false) => softmax::<VECTOR, false>(),
-            (false, true) => softmax::<1, true>(),
-            (false, false) => softmax::<1, false>(),
-        };
+        let kernel = accesses!(fastest!([&x, &mask, &y], A => {
+            if row_fits(y.shape) { softmax::<A, true>() } else { softmax::<A, false>() }
+        }));
         let ((plan, config), first_heads) = (team_per_row(y.shape)?, 1 << heads.ilog2());
         self.submit(move |queue| {
             let (mask, sinks) = (mask.repeated(), sinks.input().first);
