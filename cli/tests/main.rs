@@ -8,6 +8,7 @@ mod driver;
 mod inspect;
 mod kernels;
 mod matmul;
+mod op;
 mod quantize;
 mod support;
 mod tour;

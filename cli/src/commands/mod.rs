@@ -6,6 +6,7 @@ mod devices;
 mod inspect;
 mod kernels;
 mod matmul;
+mod op;
 mod quantize;
 mod tour;
 
@@ -37,6 +38,11 @@ pub enum Command {
     Matmul(matmul::Args),
     /// Check every matrix of a GGUF file against the reference, and time it on a GPU
     Check(check::Args),
+    /// Run one operator on .npy files: an activation, a norm, softmax, RoPE and more
+    ///
+    /// The result is float16 if the first input is, and otherwise float32.
+    #[command(subcommand, subcommand_value_name = "NAME", subcommand_help_heading = "Operators")]
+    Op(op::Op),
 }
 
 /// Does the work of `command`, or else the tour, and prints its result on `console`.
@@ -50,5 +56,6 @@ pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> 
         Some(Command::Dequantize(args)) => dequantize::run(&args, device, console),
         Some(Command::Matmul(args)) => matmul::run(&args, device, console),
         Some(Command::Check(args)) => check::run(&args, device, console),
+        Some(Command::Op(op)) => op::run(&op, device, console),
     }
 }

@@ -16,7 +16,7 @@ const QUOTED_CHARS: usize = 24;
 
 /// How the values after the header are laid out.
 pub struct Header {
-    pub float: Float,
+    pub element: Element,
     pub big_endian: bool,
     pub fortran_order: bool,
     pub shape: Vec<usize>,
@@ -24,19 +24,36 @@ pub struct Header {
 
 /// The types of element that can be read.
 #[derive(Clone, Copy)]
+pub enum Element {
+    Float(Float),
+    Integer { is_signed: bool, bytes: usize },
+}
+
+#[derive(Clone, Copy)]
 pub enum Float {
     F16,
     F32,
     F64,
 }
 
-impl Float {
+impl Element {
     pub fn bytes(self) -> usize {
         match self {
-            Self::F16 => 2,
-            Self::F32 => 4,
-            Self::F64 => 8,
+            Self::Float(Float::F16) => 2,
+            Self::Float(Float::F32) => 4,
+            Self::Float(Float::F64) => 8,
+            Self::Integer { bytes, .. } => bytes,
         }
+    }
+
+    /// What a user of NumPy calls it.
+    pub fn name(self) -> String {
+        let kind = match self {
+            Self::Float(_) => 'f',
+            Self::Integer { is_signed: true, .. } => 'i',
+            Self::Integer { is_signed: false, .. } => 'u',
+        };
+        numpy_name(&format!("{kind}{}", self.bytes()))
     }
 }
 
@@ -52,7 +69,7 @@ impl Header {
             text.expect(":")?;
             match key {
                 "descr" if text.eat("[") => return Err(unsupported("structured records")),
-                "descr" => dtype = Some(float_and_byte_order(text.string()?)?),
+                "descr" => dtype = Some(element_and_byte_order(text.string()?)?),
                 "fortran_order" => fortran_order = Some(text.boolean()?),
                 "shape" => shape = Some(text.shape()?),
                 _ => bail!("the header has an unknown key, {:?}", shortened(key, QUOTED_CHARS)),
@@ -60,11 +77,11 @@ impl Header {
             Ok(())
         })?;
 
-        let (float, big_endian) = dtype.context("the header has no 'descr'")?;
+        let (element, big_endian) = dtype.context("the header has no 'descr'")?;
         let fortran_order = fortran_order.context("the header has no 'fortran_order'")?;
         let shape = shape.context("the header has no 'shape'")?;
         ensure!(!shape.is_empty(), "it holds a scalar, not an array of one dimension or more");
-        Ok((Self { float, big_endian, fortran_order, shape }, data))
+        Ok((Self { element, big_endian, fortran_order, shape }, data))
     }
 }
 
@@ -81,15 +98,18 @@ fn split(file: &[u8]) -> Result<(&[u8], &[u8])> {
 }
 
 /// Understands a type such as `<f4`; the flag tells whether it is big-endian.
-fn float_and_byte_order(descr: &str) -> Result<(Float, bool)> {
+fn element_and_byte_order(descr: &str) -> Result<(Element, bool)> {
     let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-    let float = match code {
-        "f2" => Float::F16,
-        "f4" => Float::F32,
-        "f8" => Float::F64,
+    let element = match *code.as_bytes() {
+        [b'f', b'2'] => Element::Float(Float::F16),
+        [b'f', b'4'] => Element::Float(Float::F32),
+        [b'f', b'8'] => Element::Float(Float::F64),
+        [kind @ (b'i' | b'u'), digit @ (b'1' | b'2' | b'4' | b'8')] => {
+            Element::Integer { is_signed: kind == b'i', bytes: (digit - b'0').into() }
+        }
         _ => return Err(unsupported(&numpy_name(code))),
     };
-    Ok((float, descr.starts_with('>')))
+    Ok((element, descr.starts_with('>')))
 }
 
 /// What a user of NumPy calls the type whose code is, say, `i8`.
@@ -107,8 +127,10 @@ fn numpy_name(code: &str) -> String {
     }
 }
 
-fn unsupported(contents: &str) -> Error {
-    anyhow!("it holds {contents}, but only float16, float32 and float64 can be read")
+pub fn unsupported(contents: &str) -> Error {
+    anyhow!(
+        "it holds {contents}, but values must be float16, float32 or float64, and indices integers"
+    )
 }
 
 /// What is left to read of the dictionary.

@@ -58,6 +58,16 @@ fn every_float_is_read_in_both_byte_orders_and_all_versions() {
 }
 
 #[test]
+fn integers_are_read_with_their_signs() {
+    let read = |descr, data: &[u8]| parse_integers(&npy(descr, "(1,)", data));
+    assert_eq!(read("'|i1'", &[0xFE]).unwrap().values, [-2]);
+    assert_eq!(read("'>i2'", &[0xFF, 0]).unwrap().values, [-256]);
+    assert_eq!(read("'<i4'", &[1, 1, 0, 0]).unwrap().values, [257]);
+    assert_eq!(read("'<u8'", &[0xFF; 8]).unwrap().values, [u64::MAX.into()]);
+    assert!(read("'<f4'", &[0; 4]).unwrap_err().to_string().contains("float32"));
+}
+
+#[test]
 fn fortran_order_becomes_c_order() {
     let stored = [0_u8, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11].map(|x| f32::from(x).to_le_bytes());
     let file = with_dictionary(1, &dictionary("'<f4'", "True", "(2, 3, 2)"), &stored.concat());
