@@ -8,9 +8,12 @@ mod ladder;
 mod limit;
 mod llama_cpp;
 mod matmul;
+mod op_case;
+mod ops;
 mod report;
 mod stream;
 mod sweep;
+mod torch;
 
 use std::path::PathBuf;
 
@@ -21,6 +24,7 @@ use qgemm::{Device, DeviceSpec};
 use crate::cublas::Cublas;
 use crate::llama_cpp::LlamaCpp;
 use crate::report::Report;
+use crate::torch::Torch;
 
 /// Measures qgemm on a GPU, beside its peers and the card's limits.
 #[derive(Parser)]
@@ -63,6 +67,8 @@ enum Suite {
     Ladder,
     /// One Q4_0 matrix at 1 to 512 tokens
     Sweep,
+    /// The elementwise ops, norms, softmax and RoPE, on a large batch and on one token
+    Ops,
 }
 
 fn main() -> Result<()> {
@@ -113,6 +119,9 @@ fn measure(options: &Options) -> Result<Report> {
     }
     if wanted(Suite::Sweep) {
         sweep::run(&device, llama_cpp, &mut report)?;
+    }
+    if wanted(Suite::Ops) {
+        ops::run(&device, Torch::start(&device)?.as_mut(), &mut report)?;
     }
     report.print_summary();
     Ok(report)

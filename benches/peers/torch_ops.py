@@ -1,0 +1,110 @@
+"""Times PyTorch's operators for the benchmark, which embeds this script and talks to it by pipes.
+
+It first writes a line: "ready", or why PyTorch can't be used. Then, for each request:
+
+    in   a line "OPERATOR CALLS COPIES TYPE:SHAPE..." (such as f16:8x4096), then each input's bytes
+    out  a line with the seconds that one call takes, then the bytes of the last call's result
+"""
+
+import importlib
+import math
+import os
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeAlias
+
+# PyTorch is optional, so its types can't be named.
+Tensor: TypeAlias = Any
+Operator: TypeAlias = Callable[..., Tensor]
+
+EPSILON = 1e-5
+WARM_UP = 3
+RUNS = 9
+
+
+def operators(torch: Any) -> dict[str, Operator]:
+    """The operators that a request can name."""
+    functional = torch.nn.functional
+    return {
+        "add": torch.add,
+        "gelu": functional.gelu,
+        "gelu-tanh": lambda x: functional.gelu(x, approximate="tanh"),
+        "rms-norm": lambda x, gain: functional.rms_norm(x, gain.shape, gain, EPSILON),
+        "layer-norm": lambda x, gain, bias: functional.layer_norm(
+            x, gain.shape, gain, bias, EPSILON
+        ),
+        "softmax": lambda x: torch.softmax(x, dim=-1),
+    }
+
+
+def read_tensor(torch: Any, description: str) -> Tensor:
+    """The next input, on the GPU."""
+    name, extents = description.split(":")
+    dtype = {"f16": torch.float16, "f32": torch.float32, "i32": torch.int32}[name]
+    shape = [int(extent) for extent in extents.split("x")]
+    data = bytearray(sys.stdin.buffer.read(math.prod(shape) * dtype.itemsize))
+    return torch.frombuffer(data, dtype=dtype).reshape(shape).cuda()
+
+
+def measure(
+    torch: Any, operator: Operator, copies: list[list[Tensor]], calls: int
+) -> tuple[float, Tensor]:
+    """The median seconds of a call in a replayed CUDA graph, and the last call's result."""
+    # A first call may load or choose kernels, which a capture doesn't allow.
+    operator(*copies[0])
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in range(calls - 1):
+            operator(*copies[call % len(copies)])
+        result = operator(*copies[(calls - 1) % len(copies)])
+    result.fill_(math.nan)
+
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    milliseconds: list[float] = []
+    for _ in range(WARM_UP + RUNS):
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        milliseconds.append(start.elapsed_time(end))
+    return statistics.median(milliseconds[WARM_UP:]) / 1000 / calls, result
+
+
+def answer(torch: Any, request: str, replies: BinaryIO) -> None:
+    """Reads the inputs of one request, and writes its time and its result."""
+    name, calls, count, *descriptions = request.split()
+    inputs = [read_tensor(torch, description) for description in descriptions]
+    copies = [[tensor.clone() for tensor in inputs] for _ in range(int(count))]
+    seconds, result = measure(torch, operators(torch)[name], copies, int(calls))
+    data = bytearray(result.numel() * result.element_size())
+    torch.frombuffer(data, dtype=result.dtype).copy_(result.reshape(-1))
+    replies.write(f"{seconds}\n".encode())
+    replies.write(data)
+
+
+def main() -> None:
+    """Serves requests on the GPU whose number is the argument, until its input ends."""
+    # Whatever a library prints must not end up among the replies.
+    with os.fdopen(os.dup(1), "wb") as replies:
+        os.dup2(2, 1)
+        try:
+            torch = importlib.import_module("torch")
+        except (ImportError, OSError) as error:
+            replies.write(f"python3 can't import it ({error})\n".encode())
+            return
+        if not torch.cuda.is_available():
+            replies.write(b"it can't use the GPU\n")
+            return
+        torch.cuda.set_device(int(sys.argv[1]))
+        replies.write(b"ready\n")
+        replies.flush()
+        while request := sys.stdin.buffer.readline():
+            answer(torch, request.decode(), replies)
+            torch.cuda.empty_cache()
+            replies.flush()
+
+
+if __name__ == "__main__":
+    main()

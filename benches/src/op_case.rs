@@ -1,0 +1,110 @@
+//! One op to measure beside PyTorch's, and the check of what each makes of it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytemuck::cast_slice;
+use qgemm::reference::{self, Accuracy};
+use qgemm::workload::{Rotation, gaussian, median_time};
+use qgemm::{DType, Device, DeviceSpec, Tensor, f16};
+
+use crate::report::{Measurement, Report};
+use crate::torch::Torch;
+
+/// An array on the host.
+#[derive(Clone)]
+pub struct Input {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub bytes: Vec<u8>,
+}
+
+impl Input {
+    /// Of F16 or F32.
+    pub fn gaussian(dtype: DType, shape: &[usize], seed: u64) -> Result<Self> {
+        let values = gaussian(shape.iter().product(), seed)?;
+        let bytes = match dtype {
+            DType::F16 => values.iter().flat_map(|&x| f16::from_f32(x).to_le_bytes()).collect(),
+            _ => cast_slice(&values).to_vec(),
+        };
+        Ok(Self { dtype, shape: shape.into(), bytes })
+    }
+
+    fn upload(&self, device: &Device) -> Result<Tensor> {
+        let mut tensor = device.zeros(self.dtype, &self.shape)?;
+        tensor.write_bytes(&self.bytes)?;
+        Ok(tensor)
+    }
+}
+
+/// Calls an op on its inputs.
+pub type Op = fn(&Device, &[Tensor], &mut Tensor) -> qgemm::Result<()>;
+
+pub struct OpCase<'a> {
+    pub suite: &'static str,
+    pub name: String,
+    pub op: Op,
+    /// The output has the type and the shape of the first.
+    pub inputs: &'a [&'a Input],
+    /// What each of PyTorch's implementations is called in the report, and in the script.
+    pub peers: &'a [(&'static str, &'static str)],
+    pub rotation: Rotation,
+    pub flops: usize,
+    /// The most that a result may be off from the `cpu` device's.
+    pub most_nmse: f64,
+}
+
+impl OpCase<'_> {
+    /// Reports the time of each implementation, and fails if one is wrong.
+    pub fn run(
+        &self,
+        device: &Device,
+        torch: Option<&mut Torch>,
+        report: &mut Report,
+    ) -> Result<()> {
+        let (Self { suite, name, flops, .. }, first) = (self, self.inputs[0]);
+        let cpu = Device::open(DeviceSpec::Cpu)?;
+        let mut expected = self.poisoned_output(&cpu)?;
+        (self.op)(&cpu, &self.upload(&cpu)?, &mut expected)?;
+        let expected = reference::dequantize(first.dtype, &expected.to_bytes()?)?;
+
+        let bytes = self.inputs.iter().chain([&first]).map(|input| input.bytes.len()).sum();
+        let mut record = |implementation, (time, result): (Duration, Vec<u8>)| {
+            let error = Accuracy::of(&reference::dequantize(first.dtype, &result)?, &expected)?;
+            ensure!(error.nmse < self.most_nmse, "{implementation} is wrong on {name}: {error:?}");
+            let (series, case, flops) = (name.clone(), name.clone(), *flops);
+            report.add(Measurement { suite, series, case, implementation, time, bytes, flops })
+        };
+        record("qgemm", self.time(device)?)?;
+        let Some(torch) = torch else { return Ok(()) };
+        self.peers.iter().try_for_each(|&(implementation, operator)| {
+            let outcome = torch.time(operator, self.inputs, self.rotation, first.bytes.len());
+            record(implementation, outcome.with_context(|| format!("PyTorch failed on {name}"))?)
+        })
+    }
+
+    /// The median time of one call, and what the last of the timed calls wrote.
+    fn time(&self, device: &Device) -> Result<(Duration, Vec<u8>)> {
+        let Rotation { copies, calls } = self.rotation;
+        let copies = (0..copies).map(|_| self.upload(device)).collect::<Result<Vec<_>>>()?;
+        let mut y = self.poisoned_output(device)?;
+        let graph = device.capture(|device| {
+            copies
+                .iter()
+                .cycle()
+                .take(calls)
+                .try_for_each(|inputs| (self.op)(device, inputs, &mut y))
+        })?;
+        Ok((median_time(|| graph.time())? / calls as u32, y.to_bytes()?))
+    }
+
+    fn upload(&self, device: &Device) -> Result<Vec<Tensor>> {
+        self.inputs.iter().map(|input| input.upload(device)).collect()
+    }
+
+    /// Full of NaN, so that a value that is never written can't pass.
+    fn poisoned_output(&self, device: &Device) -> Result<Tensor> {
+        let Input { dtype, shape, bytes } = self.inputs[0];
+        Input { dtype: *dtype, shape: shape.clone(), bytes: vec![0xFF; bytes.len()] }.upload(device)
+    }
+}
