@@ -81,7 +81,8 @@ impl<F: Format> Decode for F {
         let [first, second] =
             unpack::<F>(Weights::<F, L>::new(bytes, row_bytes).fetch(row, slice), slice);
         let [first_run, second_run] = F::runs(slice);
-        let (codes, run) = if number % 2 == 0 { (first, first_run) } else { (second, second_run) };
+        let (codes, run) =
+            if number.is_multiple_of(2) { (first, first_run) } else { (second, second_run) };
         (values::<F>(codes), run)
     }
 }
