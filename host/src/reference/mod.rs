@@ -11,4 +11,4 @@ pub(crate) mod rowwise;
 pub use accuracy::Accuracy;
 pub use activation::activate;
 pub use matmul::matmul;
-pub use quant::{dequantize, quantize};
+pub use quant::{dequantize, narrow, quantize};

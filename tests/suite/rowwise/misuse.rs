@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use qgemm::{Activation, DType, Device, DeviceSpec, Norm, Rope, Softmax, Tensor};
+use qgemm::{Activation, DType, Device, DeviceSpec, Norm, Rope, Softmax, Tensor, Weight};
 
 use super::data::Data;
 
@@ -76,6 +76,7 @@ fn wrong_arguments_are_named(device: &Device) -> Result<()> {
         (device.get_rows(&new(&[3, 5, 8])?, four, y), "the table has batches [1, 3]"),
         (device.get_rows(x, two, y), "the indices have shape [2]"),
         (device.get_rows(&y.clone(), four, y), "y overlaps the table"),
+        (device.get_weight_rows(&Weight::raw(x.clone())?, four, y), "not a batch [2, 4, 8]"),
         (device.set_rows(&new(&[4, 8])?, four, y), "don't fit in a table of [2, 4, 8]"),
     ];
     for (result, expected) in cases {

@@ -11,10 +11,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use npyz::WriterBuilder;
 use qgemm::f16;
+use qgemm::safetensors::map;
 
 use self::half::Half;
 use self::header::{Element, Float, Header, unsupported};
-use super::map::map;
 
 /// The contents of an `.npy` file.
 #[derive(Debug, PartialEq)]
@@ -43,7 +43,10 @@ pub fn read_integers(path: &Path) -> Result<Array<i128>> {
 }
 
 fn read_with<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    map(path).and_then(|file| parse(&file)).with_context(|| path.display().to_string())
+    map(path)
+        .map_err(Into::into)
+        .and_then(|file| parse(&file))
+        .with_context(|| path.display().to_string())
 }
 
 /// Writes `values`, which are in C order and fill `shape`, as f32. `out` should be buffered.

@@ -23,7 +23,7 @@ impl Device {
         let (from, to) = (x.shape(), y.shape());
         let count: usize = from.iter().product();
         ensure!(
-            count == to.iter().product(),
+            count == to.iter().product::<usize>(),
             Shape,
             "x has shape {from:?}, but y has {to:?}, which holds another number of values"
         );

@@ -71,7 +71,8 @@ impl Device {
         y: &Tensor,
     ) -> Result<()> {
         let Norm { centres, epsilon, .. } = *options;
-        ensure!(epsilon >= 0.0, Invalid, "epsilon must be zero or more, not {epsilon}");
+        let is_valid = epsilon >= 0.0;
+        ensure!(is_valid, Invalid, "epsilon must be zero or more, not {epsilon}");
         let inputs_of = |output: &Output<'_>| -> Result<_> {
             let columns = output.view.shape[3];
             Ok((

@@ -99,7 +99,8 @@ impl Rope {
         ensure!(magnitude.is_finite(), Invalid, "the magnitude must be finite, not {magnitude}");
         let Some(Yarn { original_context, strength, betas }) = yarn else { return Ok(()) };
         ensure!(strength.is_finite(), Invalid, "YaRN's strength must be finite, not {strength}");
-        ensure!(base > 1.0, Invalid, "YaRN needs a base above 1, not {base}");
+        let slows_down = base > 1.0;
+        ensure!(slows_down, Invalid, "YaRN needs a base above 1, not {base}");
         positive("YaRN's original context", original_context)?;
         betas.into_iter().try_for_each(|beta| positive("each of YaRN's betas", beta))
     }

@@ -36,8 +36,11 @@ impl Device {
         self.look_up(source, indices, None, y)
     }
 
-    /// [`get_rows`](Self::get_rows) from a weight, for a model whose embeddings are its output matrix too.
+    /// [`get_rows`](Self::get_rows) from one matrix in one of ggml's types, for a model whose
+    /// embeddings are its output weights too.
     pub fn get_weight_rows(&self, table: &Weight, indices: &Tensor, y: &mut Tensor) -> Result<()> {
+        let shape = table.shape();
+        ensure!(!table.is_batch(), Shape, "the table must be one matrix, not a batch {shape:?}");
         let strided = |rows: Rows| Strided {
             shape: [1, 1, rows.count, rows.columns],
             strides: [0, 0, rows.stride, rows.dtype.block_bytes()],
