@@ -2,6 +2,6 @@
 
 fn main() {
     simt_builder::PtxBuilder::new()
-        .families(["attention", "ladder", "limit", "matmul", "quant", "sgemm", "tensor"])
+        .families(["attention", "ladder", "limit", "matmul", "quant", "rowwise", "sgemm", "tensor"])
         .build();
 }

@@ -9,9 +9,12 @@ mod limit;
 mod llama_cpp;
 mod marlin;
 mod matmul;
+mod op_case;
+mod ops;
 mod report;
 mod stream;
 mod sweep;
+mod torch;
 
 use std::path::PathBuf;
 
@@ -23,6 +26,7 @@ use crate::cublas::Cublas;
 use crate::llama_cpp::LlamaCpp;
 use crate::marlin::Marlin;
 use crate::report::Report;
+use crate::torch::Torch;
 
 /// Measures qgemm on a GPU, beside its peers and the card's limits.
 #[derive(Parser)]
@@ -69,6 +73,8 @@ enum Suite {
     Ladder,
     /// One Q4_0 matrix at 1 to 512 tokens
     Sweep,
+    /// The elementwise ops, norms, softmax and RoPE, on a large batch and on one token
+    Ops,
 }
 
 /// Those that are wanted, and were found.
@@ -130,6 +136,9 @@ fn measure(options: &Options) -> Result<Report> {
     }
     if wanted(Suite::Sweep) {
         sweep::run(&device, peers.llama_cpp.as_ref(), &mut report)?;
+    }
+    if wanted(Suite::Ops) {
+        ops::run(&device, Torch::start(&device)?.as_mut(), &mut report)?;
     }
     report.print_summary();
     Ok(report)

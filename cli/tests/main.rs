@@ -9,6 +9,7 @@ mod inspect;
 mod kernels;
 mod marlin;
 mod matmul;
+mod op;
 mod quantize;
 mod support;
 mod tour;

@@ -57,6 +57,7 @@ pub use error::{Error, Result};
 pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
 pub use ops::attention::{AttentionKernel, AttentionOptions};
 pub use ops::matmul::{MatmulKernel, MatmulOptions};
+pub use ops::rowwise::{Norm, Rope, Softmax};
 pub use simt;
 pub use simt::Tier;
 pub use tensor::Tensor;

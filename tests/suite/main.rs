@@ -14,6 +14,7 @@ mod matmul;
 mod oracle;
 mod primitives;
 mod quant;
+mod rowwise;
 mod sgemm;
 mod tensor_cores;
 
@@ -100,6 +101,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         huge::CASES,
     ]
     .into_iter()
+    .chain(rowwise::CASES)
     .flatten();
     let applies = |case: &&Case| match case.scope {
         Scope::Everywhere => true,

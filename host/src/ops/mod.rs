@@ -4,6 +4,7 @@
 pub mod attention;
 pub mod matmul;
 mod quant;
+pub mod rowwise;
 
 use crate::error::ensure;
 use crate::tensor::Rows;
