@@ -1,0 +1,74 @@
+//! What can go wrong.
+
+use crate::Token;
+
+/// A result whose error is this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a model can't be loaded or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file asks for something that is not implemented.
+    #[error("the {what} {name:?} is not supported (only {supported})")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The kind of thing, such as a tokenizer.
+        what: &'static str,
+        /// Its name in the file.
+        name: String,
+        /// The names that would do.
+        supported: &'static str,
+    },
+    /// An entry of the file's metadata is missing or malformed.
+    #[error("{key} {problem}")]
+    #[non_exhaustive]
+    Metadata {
+        /// The entry's key.
+        key: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A token is past the end of the vocabulary.
+    #[error("there is no token {token} in a vocabulary of {vocab_size}")]
+    #[non_exhaustive]
+    NoSuchToken {
+        /// The token.
+        token: Token,
+        /// How many there are.
+        vocab_size: usize,
+    },
+    /// A setting is out of its range.
+    #[error("{name} must be {range}, not {value}")]
+    #[non_exhaustive]
+    Parameter {
+        /// The setting.
+        name: &'static str,
+        /// What it may be.
+        range: &'static str,
+        /// What it is.
+        value: String,
+    },
+    /// A model's logits are not finite, or there is the wrong number of them.
+    #[error("bad logits: {0}")]
+    Logits(String),
+    /// A text is too short to measure perplexity on.
+    #[error("the text has {tokens} tokens, but perplexity needs two contexts of {context}")]
+    #[non_exhaustive]
+    TextTooShort {
+        /// The text's length.
+        tokens: usize,
+        /// The context's length.
+        context: usize,
+    },
+}
+
+impl Error {
+    pub(crate) fn metadata(key: &str, problem: impl Into<String>) -> Self {
+        Self::Metadata { key: key.to_owned(), problem: problem.into() }
+    }
+
+    pub(crate) fn parameter(name: &'static str, range: &'static str, value: impl ToString) -> Self {
+        Self::Parameter { name, range, value: value.to_string() }
+    }
+}

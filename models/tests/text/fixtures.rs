@@ -1,0 +1,96 @@
+//! Vocabularies, written as GGUF files and read back.
+
+use std::collections::BTreeMap;
+
+use compat::gguf::{Array, Gguf, Value, Writer};
+use proptest::test_runner::{Config, RngSeed};
+use qgemm_models::{Result, Token, Tokenizer};
+
+pub const NORMAL: i32 = 1;
+pub const CONTROL: i32 = 3;
+pub const USER_DEFINED: i32 = 4;
+pub const UNUSED: i32 = 5;
+
+/// The same cases on every run.
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// `bytes` in GPT-2's alphabet, worked out by counting rather than by ranges.
+pub fn spell(bytes: impl AsRef<[u8]>) -> String {
+    let visible = |byte: &u8| matches!(char::from(*byte), '!'..='~' | '¡'..='¬' | '®'..='ÿ');
+    let letter = |&byte: &u8| match visible(&byte) {
+        true => char::from(byte),
+        false => char::from_u32(256 + (0..byte).filter(|b| !visible(b)).count() as u32).unwrap(),
+    };
+    bytes.as_ref().iter().map(letter).collect()
+}
+
+pub fn strings<S: AsRef<str>>(strings: impl IntoIterator<Item = S>) -> Value {
+    Array::String(strings.into_iter().collect()).into()
+}
+
+/// A vocabulary in the making. Token `n` is byte `n`, and the rest follow from 256.
+pub struct Vocabulary {
+    pub tokens: Vec<(String, i32)>,
+    merges: Vec<String>,
+    overrides: BTreeMap<&'static str, Option<Value>>,
+}
+
+impl Vocabulary {
+    pub fn new(pre_tokenizer: &str) -> Self {
+        let tokens = (0..=255).map(|byte| (spell([byte]), NORMAL)).collect();
+        Self { tokens, merges: Vec::new(), overrides: BTreeMap::new() }.with("pre", pre_tokenizer)
+    }
+
+    pub fn token(mut self, name: &str, kind: i32) -> Self {
+        self.tokens.push((name.to_owned(), kind));
+        self
+    }
+
+    /// Adds merges, written `"left right"`, and the tokens that they make.
+    pub fn merges(mut self, merges: &[&str]) -> Self {
+        for merge in merges {
+            self.merges.push(merge.to_string());
+            let token = (merge.replace(' ', ""), NORMAL);
+            if !self.tokens.contains(&token) {
+                self.tokens.push(token);
+            }
+        }
+        self
+    }
+
+    /// Sets `tokenizer.ggml.{key}`.
+    pub fn with(mut self, key: &'static str, value: impl Into<Value>) -> Self {
+        self.overrides.insert(key, Some(value.into()));
+        self
+    }
+
+    pub fn without(mut self, key: &'static str) -> Self {
+        self.overrides.insert(key, None);
+        self
+    }
+
+    pub fn id(&self, name: &str) -> Token {
+        self.tokens.iter().position(|token| token.0 == name).unwrap() as Token
+    }
+
+    pub fn load(&self) -> Result<Tokenizer> {
+        let types = Array::I32(self.tokens.iter().map(|token| token.1).collect());
+        let mut entries = BTreeMap::from([
+            ("model", Some("gpt2".into())),
+            ("tokens", Some(strings(self.tokens.iter().map(|token| &token.0)))),
+            ("token_type", Some(types.into())),
+            ("merges", Some(strings(&self.merges))),
+        ]);
+        entries.extend(self.overrides.clone());
+
+        let mut writer = Writer::new();
+        for (key, value) in entries.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+            writer.add_metadata(&format!("tokenizer.ggml.{key}"), value).unwrap();
+        }
+        let file = tempfile::NamedTempFile::new().unwrap();
+        writer.write_to(&file).unwrap();
+        Tokenizer::from_gguf(&Gguf::open(file.path()).unwrap())
+    }
+}
