@@ -7,8 +7,8 @@ use crate::{ControlTokens, Error, Result, Token, Tokenizer};
 
 /// A text, ready to measure a model's perplexity on: e to the mean of −ln p(next token).
 ///
-/// The text is cut into chunks of one context, and what is left over is dropped. The model sees each
-/// chunk afresh. Only its second half is scored, so that every prediction has something to go on:
+/// The text is cut into chunks of one context, and what is left over is dropped. The model sees
+/// each chunk afresh. Only its second half is scored, so that every prediction has text to go on:
 ///
 /// ```text
 /// position    0  1  2  3  4  5  6  7      a context of 8

@@ -31,7 +31,7 @@ impl Merges {
     /// The pair of lowest rank merges first, and the leftmost of equals. Searching the word for it
     /// each time would be quadratic, so the pieces form a linked list and the pairs wait in a heap.
     pub fn apply<'a>(&self, word: &'a [u8]) -> Vec<&'a [u8]> {
-        // A piece goes by the byte it starts at. It has no end once it is merged into the one before.
+        // A piece goes by the byte it starts at. It has no end once merged into the one before.
         let mut ends: Vec<Option<usize>> = (1..=word.len()).map(Some).collect();
         let mut before: Vec<Option<usize>> = (0..word.len()).map(|at| at.checked_sub(1)).collect();
 

@@ -43,7 +43,7 @@ pub enum ControlTokens {
 /// A model's own tokenizer.
 ///
 /// ```no_run
-/// use compat::gguf::Gguf;
+/// # use compat::gguf::Gguf;
 /// use qgemm_models::{ControlTokens, Tokenizer};
 ///
 /// let tokenizer = Tokenizer::from_gguf(&Gguf::open("model.gguf")?)?;

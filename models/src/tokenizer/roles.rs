@@ -1,7 +1,7 @@
 //! Which tokens begin a text, and which end one.
 //!
-//! Files often leave this unsaid, or mark such tokens as ordinary text, so llama.cpp also knows them
-//! by name. The names and exceptions here are the ones it goes by.
+//! Files often leave this unsaid, or mark such tokens as ordinary text, so llama.cpp also knows
+//! them by name. The names and exceptions here are the ones it goes by.
 
 use compat::gguf::{Gguf, Value};
 

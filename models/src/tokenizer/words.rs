@@ -5,8 +5,8 @@ use regex::{CaptureLocations, Regex};
 use crate::{Error, Result};
 
 /// A run of white space, less its last character if something follows: that space belongs to the
-/// next word. Models write this `\s+(?!\S)|\s+`, but looking ahead takes a backtracking engine, which
-/// a long run overwhelms. Here a match ends where its group does, if that took part.
+/// next word. Models write this `\s+(?!\S)|\s+`, but looking ahead takes a backtracking engine,
+/// which a long run overwhelms. Here a match ends where its group does, if that took part.
 const SPACES: &str = r"\s+$|(\s+)\s|\s";
 
 /// A model's rules for what a word is.
