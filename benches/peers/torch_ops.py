@@ -26,6 +26,21 @@ RUNS = 9
 def operators(torch: Any) -> dict[str, Operator]:
     """The operators that a request can name."""
     functional = torch.nn.functional
+    backends = importlib.import_module("torch.nn.attention")
+
+    def attention(backend: str, *, is_causal: bool) -> Operator:
+        """For [token, head, channel]. A position is ignored, since it is that of the last key."""
+
+        def attend(*inputs: Tensor) -> Tensor:
+            q, k, v = (tensor.transpose(0, 1).unsqueeze(0) for tensor in inputs[:3])
+            with backends.sdpa_kernel(getattr(backends.SDPBackend, backend)):
+                result = functional.scaled_dot_product_attention(
+                    q, k, v, is_causal=is_causal, enable_gqa=q.shape[1] != k.shape[1]
+                )
+            return result[0].transpose(0, 1)
+
+        return attend
+
     return {
         "add": torch.add,
         "gelu": functional.gelu,
@@ -35,6 +50,9 @@ def operators(torch: Any) -> dict[str, Operator]:
             x, gain.shape, gain, bias, EPSILON
         ),
         "softmax": lambda x: torch.softmax(x, dim=-1),
+        "prefill-flash": attention("FLASH_ATTENTION", is_causal=True),
+        "prefill-cudnn": attention("CUDNN_ATTENTION", is_causal=True),
+        "decode-flash": attention("FLASH_ATTENTION", is_causal=False),
     }
 
 

@@ -1,5 +1,6 @@
 //! qgemm's benchmarks. `cargo bench -- --help` lists the options, and the manual gives the method.
 
+mod attention;
 mod case;
 mod chart;
 mod cublas;
@@ -75,6 +76,8 @@ enum Suite {
     Sweep,
     /// The elementwise ops, norms, softmax and RoPE, on a large batch and on one token
     Ops,
+    /// Causal prefill, and decoding with a long cache
+    Attention,
 }
 
 /// Those that are wanted, and were found.
@@ -137,8 +140,13 @@ fn measure(options: &Options) -> Result<Report> {
     if wanted(Suite::Sweep) {
         sweep::run(&device, peers.llama_cpp.as_ref(), &mut report)?;
     }
+    let wants_torch = wanted(Suite::Ops) || wanted(Suite::Attention);
+    let mut torch = if wants_torch { Torch::start(&device)? } else { None };
     if wanted(Suite::Ops) {
-        ops::run(&device, Torch::start(&device)?.as_mut(), &mut report)?;
+        ops::run(&device, torch.as_mut(), &mut report)?;
+    }
+    if wanted(Suite::Attention) {
+        attention::run(&device, torch.as_mut(), &mut report)?;
     }
     report.print_summary();
     Ok(report)

@@ -1,12 +1,13 @@
 //! One op to measure beside PyTorch's, and the check of what each makes of it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytemuck::cast_slice;
+
 use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{Rotation, gaussian, median_time};
-use qgemm::{DType, Device, DeviceSpec, Tensor, f16};
+use qgemm::workload::{Rotation, download, gaussian, median_time};
+use qgemm::{DType, Device, DeviceSpec, Tensor};
 
 use crate::report::{Measurement, Report};
 use crate::torch::Torch;
@@ -22,12 +23,15 @@ pub struct Input {
 impl Input {
     /// Of F16 or F32.
     pub fn gaussian(dtype: DType, shape: &[usize], seed: u64) -> Result<Self> {
-        let values = gaussian(shape.iter().product(), seed)?;
-        let bytes = match dtype {
-            DType::F16 => values.iter().flat_map(|&x| f16::from_f32(x).to_le_bytes()).collect(),
-            _ => cast_slice(&values).to_vec(),
-        };
+        let bytes = reference::narrow(dtype, &gaussian(shape.iter().product(), seed)?)?;
         Ok(Self { dtype, shape: shape.into(), bytes })
+    }
+
+    /// Of I32.
+    pub fn positions(positions: Range<usize>) -> Self {
+        let bytes =
+            positions.clone().flat_map(|position| (position as i32).to_le_bytes()).collect();
+        Self { dtype: DType::I32, shape: vec![positions.len()], bytes }
     }
 
     fn upload(&self, device: &Device) -> Result<Tensor> {
@@ -52,6 +56,8 @@ pub struct OpCase<'a> {
     pub flops: usize,
     /// The most that a result may be off from the `cpu` device's.
     pub most_nmse: f64,
+    /// The part of each input and of the result that is checked, where the whole would take too long.
+    pub checked_part: fn(Tensor) -> qgemm::Result<Tensor>,
 }
 
 impl OpCase<'_> {
@@ -64,14 +70,22 @@ impl OpCase<'_> {
     ) -> Result<()> {
         let (Self { suite, name, flops, .. }, first) = (self, self.inputs[0]);
         let cpu = Device::open(DeviceSpec::Cpu)?;
-        let mut expected = self.poisoned_output(&cpu)?;
-        (self.op)(&cpu, &self.upload(&cpu)?, &mut expected)?;
-        let expected = reference::dequantize(first.dtype, &expected.to_bytes()?)?;
+        let inputs: Vec<_> =
+            self.upload(&cpu)?.into_iter().map(self.checked_part).collect::<Result<_, _>>()?;
+        let mut expected = (self.checked_part)(self.poisoned_output(&cpu)?)?;
+        (self.op)(&cpu, &inputs, &mut expected)?;
+        let expected = download(&expected)?;
 
         let bytes = self.inputs.iter().chain([&first]).map(|input| input.bytes.len()).sum();
         let mut record = |implementation, (time, result): (Duration, Vec<u8>)| {
-            let error = Accuracy::of(&reference::dequantize(first.dtype, &result)?, &expected)?;
-            ensure!(error.nmse < self.most_nmse, "{implementation} is wrong on {name}: {error:?}");
+            let result = Input { dtype: first.dtype, shape: first.shape.clone(), bytes: result }
+                .upload(&cpu)?;
+            let is_finite = download(&result)?.iter().all(|value| value.is_finite());
+            let error = Accuracy::of(&download(&(self.checked_part)(result)?)?, &expected)?;
+            ensure!(
+                is_finite && error.nmse < self.most_nmse,
+                "{implementation} is wrong on {name}: {error:?}"
+            );
             let (series, case, flops) = (name.clone(), name.clone(), *flops);
             report.add(Measurement { suite, series, case, implementation, time, bytes, flops })
         };

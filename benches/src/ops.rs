@@ -24,8 +24,7 @@ pub fn run(device: &Device, mut torch: Option<&mut Torch>, report: &mut Report) 
         let (x, other) = (new(&[tokens, WIDTH], 1)?, new(&[tokens, WIDTH], 2)?);
         let (gain, bias) = (new(&[WIDTH], 3)?, new(&[WIDTH], 4)?);
         let heads = Input { shape: vec![tokens, HEADS, WIDTH / HEADS], ..x.clone() };
-        let bytes = (1..=tokens as i32).flat_map(i32::to_le_bytes).collect();
-        let positions = Input { dtype: DType::I32, shape: vec![tokens], bytes };
+        let positions = Input::positions(1..tokens + 1);
 
         let cases: [(&str, &[&Input], Op); 7] = [
             ("add", &[&x, &other], |device, x, y| device.add(&x[0], &x[1], y)),
@@ -46,8 +45,17 @@ pub fn run(device: &Device, mut torch: Option<&mut Torch>, report: &mut Report) 
             let name = format!("{operator} {} {tokens}x{WIDTH}", dtype.name().to_lowercase());
             // PyTorch has no RoPE of its own.
             let peers = if operator == "rope" { &[][..] } else { &[("torch", operator)] };
-            let case =
-                OpCase { suite: "ops", name, op, inputs, peers, rotation, flops: 0, most_nmse };
+            let case = OpCase {
+                suite: "ops",
+                name,
+                op,
+                inputs,
+                peers,
+                rotation,
+                flops: 0,
+                most_nmse,
+                checked_part: Ok,
+            };
             case.run(device, torch.as_deref_mut(), report)?;
         }
     }

@@ -12,8 +12,11 @@ pub const LLAMA_CPP: &str = "llama.cpp";
 pub const CUBLAS_F16: &str = "cublas-f16";
 pub const CUBLAS_F32: &str = "cublas-f32";
 pub const MARLIN: &str = "marlin";
+pub const TORCH_FLASH: &str = "torch-flash";
+pub const TORCH_CUDNN: &str = "torch-cudnn";
 /// The implementations that ours are compared with.
-const PEERS: [&str; 5] = [LLAMA_CPP, MARLIN, CUBLAS_F16, CUBLAS_F32, "step2"];
+const PEERS: [&str; 8] =
+    [LLAMA_CPP, MARLIN, CUBLAS_F16, CUBLAS_F32, "torch", TORCH_FLASH, TORCH_CUDNN, "step2"];
 
 pub struct Measurement {
     pub suite: &'static str,
@@ -66,7 +69,7 @@ impl Report {
         let share =
             limit.map(|limit| format!("{:.1}%", 100.0 * bandwidth / limit.per_second(limit.bytes)));
         println!(
-            "{suite:<6} {case:<28} {implementation:<10} {micros:>9.2} us {:>6.0} GB/s {:>6} {:>6.1} TOP/s",
+            "{suite:<9} {case:<28} {implementation:<11} {micros:>9.2} us {:>6.0} GB/s {:>6} {:>6.1} TOP/s",
             bandwidth / 1e9,
             share.unwrap_or_default(),
             rate / 1e12,
@@ -87,7 +90,9 @@ impl Report {
 
     pub fn print_summary(&self) {
         let mut series: Vec<Vec<&Measurement>> = Vec::new();
-        for measurement in self.measurements.iter().filter(|measurement| measurement.flops > 0) {
+        for measurement in
+            self.measurements.iter().filter(|measurement| measurement.suite != "limit")
+        {
             let is_ours = |first: &Measurement| {
                 first.suite == measurement.suite
                     && first.series == measurement.series
@@ -114,7 +119,7 @@ impl Report {
             });
             let Measurement { suite, series, implementation, .. } = members[0];
             println!(
-                "{suite:<6} {series:<14} {implementation:<10} {rate:>7.2} TOP/s{}",
+                "{suite:<9} {series:<14} {implementation:<11} {rate:>7.2} TOP/s{}",
                 speedups.concat()
             );
         }

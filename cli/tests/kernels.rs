@@ -12,6 +12,9 @@ fn text_lists_every_kernel_with_its_idea() {
         assert_has_row(&text, kernel.name());
         assert!(text.contains(kernel.summary()), "{text}");
     }
+    qgemm::AttentionKernel::ALL
+        .iter()
+        .for_each(|kernel| assert_has_row(&text, &format!("{kernel} {}", kernel.summary())));
     assert_has_row(&text, "quantize writes Q4_0,");
 }
 

@@ -154,3 +154,39 @@ fn bad_input_is_refused() {
     folder.simulated("op add x.npy -o y.npy").is_misuse("OTHER.npy");
     folder.simulated("op softmax x.npy --alibi 8 -o y.npy").is_misuse("--mask");
 }
+
+#[test]
+fn attention_and_its_flags() {
+    let folder = inputs();
+    // Two heads of two tokens share the keys. With a scale of ln 2, a key's weight is 2 to the power q · k.
+    folder.write_npy("q.npy", &[2, 2, 1], &[0.0, 1.0, 2.0, 2.0]);
+    folder.write_npy("k.npy", &[2, 1], &[0.0, 1.0]);
+    folder.write_npy("v.npy", &[2, 2], &[30.0, 0.0, 0.0, 15.0]);
+    folder.write_npy("sinks.npy", &[2], &[0.0, f32::NEG_INFINITY]);
+    folder.write_npy("huge.npy", &[2, 1], &[0.0, 1e5]);
+    let (first, even, sunk) = ([30.0, 0.0], [15.0, 7.5], [10.0, 5.0]);
+    let cases = [
+        (format!("--scale {LN_2}"), [even, [10.0, 10.0], [6.0, 12.0], [6.0, 12.0]]),
+        (
+            format!("--scale {LN_2} --causal --kernel PLAIN"),
+            [first, [10.0, 10.0], first, [6.0, 12.0]],
+        ),
+        ("--scale 0 --positions ids.npy".into(), [even, first, even, first]),
+        ("--scale 0 --sinks sinks.npy".into(), [sunk, sunk, even, even]),
+        ("--soft-cap 1e-9 --mask mask.npy --alibi 64".into(), [first, even, first, even]),
+    ];
+    for (flags, expected) in cases {
+        folder.simulated(&format!("op attention q.npy k.npy v.npy -o y.npy {flags}")).text();
+        let (shape, y) = folder.read_npy("y.npy");
+        assert_eq!(shape, [2, 2, 2]);
+        let is_right =
+            y.iter().zip(expected.as_flattened()).all(|(y, expected)| (y - expected).abs() < 1e-4);
+        assert!(is_right, "{flags} gave {y:?}");
+    }
+    let refused = |files: &str, phrases: &[&str]| {
+        folder.simulated(&format!("op attention {files} -o z.npy")).is_refused(phrases)
+    };
+    refused("q.npy huge.npy v.npy", &["huge.npy", "[1, 0] is too large for F16"]);
+    refused("row.npy k.npy v.npy", &["row.npy", "[..., tokens, channels]"]);
+    refused("q.npy k.npy v.npy --kernel flash-mma", &["`flash-mma`", "one size among"]);
+}

@@ -4,7 +4,8 @@ use std::fmt;
 
 use anyhow::Result;
 use qgemm::{
-    DEQUANTIZABLE_TYPES, DType, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES, WeightFormat,
+    AttentionKernel, DEQUANTIZABLE_TYPES, DType, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES,
+    WeightFormat,
 };
 use serde::Serialize;
 
@@ -13,7 +14,7 @@ use crate::table::Align::Left;
 use crate::table::Table;
 use crate::text::listed;
 
-/// Lists the matmul kernels, and the types that can be quantized and dequantized.
+/// Lists the kernels of matmul and attention, and the types that can be quantized and dequantized.
 pub fn run(console: Console) -> Result<()> {
     let formats = || WEIGHT_TYPES.iter().map(|&dtype| dtype.into()).chain([WeightFormat::Marlin]);
     let describe = |&kernel: &MatmulKernel| Kernel {
@@ -26,6 +27,10 @@ pub fn run(console: Console) -> Result<()> {
     };
     console.print(&Report {
         matmul: MatmulKernel::ALL.iter().map(describe).collect(),
+        attention: AttentionKernel::ALL
+            .iter()
+            .map(|kernel| Attention { name: kernel.name(), idea: kernel.summary() })
+            .collect(),
         quantize: names(QUANTIZABLE_TYPES),
         dequantize: names(DEQUANTIZABLE_TYPES),
     })
@@ -38,6 +43,7 @@ fn names(types: &[DType]) -> Vec<&'static str> {
 #[derive(Serialize)]
 struct Report {
     matmul: Vec<Kernel>,
+    attention: Vec<Attention>,
     quantize: Vec<&'static str>,
     dequantize: Vec<&'static str>,
 }
@@ -49,12 +55,21 @@ struct Kernel {
     idea: &'static str,
 }
 
+#[derive(Serialize)]
+struct Attention {
+    name: &'static str,
+    idea: &'static str,
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut table = Table::new([("matmul", Left), ("weight types", Left), ("idea", Left)]);
         for Kernel { name, types, idea } in &self.matmul {
             table.push([name, &types.join(" "), idea]);
         }
+        writeln!(f, "{table}")?;
+        let mut table = Table::new([("attention", Left), ("idea", Left)]);
+        self.attention.iter().for_each(|Attention { name, idea }| table.push([name, idea]));
         writeln!(f, "{table}")?;
         writeln!(f, "quantize writes   {}", listed(&self.quantize))?;
         writeln!(f, "dequantize reads  {}", listed(&self.dequantize))

@@ -2,6 +2,7 @@
 //!
 //! An operator is a variant of [`Op`], with its arguments and a function that runs it in a [`Session`].
 
+mod attention;
 mod elementwise;
 mod norm;
 mod rope;
@@ -55,6 +56,8 @@ pub enum Op {
     GetRows(rows::Get),
     /// The table X, with the rows that indices name replaced
     SetRows(rows::Set),
+    /// softmax(X · Kᵀ / √channels) · V, where each is [batches, heads, tokens, channels] or has fewer dimensions
+    Attention(attention::Args),
 }
 
 /// Saves the result of `op`, and reports its type and shape.
@@ -80,6 +83,7 @@ pub fn run(op: &Op, device: DeviceChoice, console: Console) -> Result<()> {
         Op::AddPositions(args) => args.run(run),
         Op::GetRows(args) => args.run(run),
         Op::SetRows(args) => args.run(run),
+        Op::Attention(args) => args.run(run),
     }?;
     console.print(&session.save()?)
 }

@@ -44,8 +44,7 @@ impl Call {
         let output = y.strided(device, "y")?;
         let input = |tensor: &Tensor, what: &str, may_be_y: bool| {
             let input = tensor.strided(device, what)?;
-            let is_apart =
-                !input.region.overlaps(&output.region) || may_be_y && input.is_same_view(&output);
+            let is_apart = !input.may_overlap(&output) || may_be_y && input.is_same_view(&output);
             ensure!(is_apart, Invalid, "the output overlaps {what}");
             Ok(input)
         };
@@ -56,9 +55,15 @@ impl Call {
             ensure!(found == shape, Shape, "{what} has shape {found:?}, but must have {shape:?}");
             input(tensor, what, may_be_y).map(Some)
         };
+        let weights = w.tensor().strided(device, "the weight")?;
+        ensure!(
+            !weights.region.overlaps(&output.region),
+            Invalid,
+            "the output overlaps the weight"
+        );
         let mut call = Self {
             x: input(x, "x", false)?,
-            w: input(w.tensor(), "the weight", false)?,
+            w: weights,
             gate: fused(&options.gate, "the gate", y.shape(), true)?,
             residual: fused(&options.residual, "the residual", y.shape(), true)?,
             bias: fused(&options.bias, "the bias", &[w.rows()], false)?
