@@ -51,7 +51,7 @@ pub mod blocks {
 
 pub use activation::Activation;
 pub use compat::{DType, bf16, f16, gguf};
-pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph};
+pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph, TensorMap};
 use error::host_buffer;
 pub use error::{Error, Result};
 pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};

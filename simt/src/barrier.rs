@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 
 use crate::backend::{self, Pointer};
-use crate::{Global, Shared};
+use crate::tensor::{Element, SwizzledTile};
+use crate::{Global, Shared, TensorMap};
 
 /// One of a block's hardware barriers, for `threads` threads that come as whole warps.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +78,21 @@ impl MBarrier {
     #[track_caller]
     pub fn copy<T: Pod>(self, destination: Shared<T>, source: Global<T>, bytes: u32) {
         backend::bulk_copy(destination.pointer, source.pointer, bytes, self.0);
+    }
+
+    /// Has TMA copy the tile of `map` that starts at `row` and `column`, swizzle it on the way, and count
+    /// all its bytes on this barrier. What lies outside the matrix becomes zeros. `destination` is aligned
+    /// to 1024 bytes, and `column` is a multiple of 8.
+    #[inline]
+    #[track_caller]
+    pub fn copy_tile<T: Element>(
+        self,
+        destination: SwizzledTile<T>,
+        map: TensorMap,
+        row: u32,
+        column: u32,
+    ) {
+        backend::tile_copy(destination.start.pointer, map, [row, column], self.0);
     }
 
     /// Waits until the latest phase with this `parity` (0 or 1) has ended. On a new barrier, parity 1

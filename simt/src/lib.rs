@@ -30,6 +30,10 @@
     allow(internal_features)
 )]
 
+// What the macros write names this crate.
+#[cfg(not(target_arch = "nvptx64"))]
+extern crate self as simt;
+
 pub mod approx;
 pub mod async_copy;
 pub mod barrier;
@@ -39,6 +43,7 @@ mod math;
 mod memory;
 pub mod pipeline;
 pub mod tensor;
+mod tensor_map;
 pub mod thread;
 mod tier;
 pub mod warp;
@@ -63,6 +68,7 @@ use sim::backend;
 pub use half2::Half2;
 pub use math::{byte_perm, dp4a, f16_to_f32, f32_to_bf16, f32_to_f16, fma, lop3};
 pub use memory::{Global, GlobalMut, Index, Shared, View, dynamic_shared, shared_array, space};
+pub use tensor_map::TensorMap;
 pub use tier::{Tier, tier};
 
 /// Makes a function a kernel.

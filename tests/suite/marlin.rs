@@ -105,8 +105,9 @@ fn long_rows(device: &Device) -> Result<()> {
 }
 
 fn every_tile_of_tokens(device: &Device) -> Result<()> {
+    check_shape(device, [20, 16, 1152], GroupSize::G128, PRODUCTION)?;
     let sizes = [GroupSize::G32, GroupSize::G64, GroupSize::G128].into_iter().cycle();
-    let mut cases = [9, 31, 50, 70, 100].into_iter().zip(sizes);
+    let mut cases = [9, 31, 50, 70, 100, 200].into_iter().zip(sizes);
     cases.try_for_each(|(m, size)| check_shape(device, [m, 21, 256], size, PRODUCTION))
 }
 

@@ -107,7 +107,7 @@ fn every_format(device: &Device) -> Result<()> {
 }
 
 fn sixteen_bit_activations(device: &Device) -> Result<()> {
-    for dtype in [DType::Q4_0, DType::Q6_K, DType::F16] {
+    for dtype in [DType::Q4_0, DType::Q6_K, DType::F16, DType::BF16] {
         check_with(device, dtype, [3, 19, 256], ALL, &[DType::F16, DType::BF16])?;
     }
     check_with(device, DType::F32, [2, 5, 37], CHOSEN, &[DType::F16, DType::BF16])

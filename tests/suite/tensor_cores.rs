@@ -5,10 +5,12 @@ use qgemm::{Device, Tier, bf16, f16};
 use simt::{Global, GlobalMut, Half2, Kernel, LaunchConfig};
 use test_kernels::tensor_cores as kernels;
 
+use crate::api::assert_refused;
 use crate::primitives::{outputs, upload};
 
 crate::cases! {
-    Kernels: half_arithmetic, fragment_layouts, transposed_matrices, named_barriers, rings;
+    Kernels: half_arithmetic, fragment_layouts, transposed_matrices, named_barriers, rings,
+        tiles_of_a_tensor_map;
 }
 
 fn half_arithmetic(device: &Device) -> Result<()> {
@@ -98,6 +100,36 @@ fn rings(device: &Device) -> Result<()> {
     } else {
         let sum = |own: u32| (0..TILES).map(|tile| (256 * tile + 255 - own).pow(2)).sum::<u32>();
         assert_eq!(found?, (0..256).map(sum).collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+fn tiles_of_a_tensor_map(device: &Device) -> Result<()> {
+    let numbered: Vec<_> = (1..=21 * 104).map(f16::from_bits).collect();
+    let matrix = device.upload(&numbered, &[21, 104])?.narrow(1, 8..99)?;
+    if device.info().tier < Some(Tier::Sm90a) {
+        assert_refused(device.tensor_map(&matrix, 16), "needs sm_90a");
+        return Ok(());
+    }
+    assert_refused(device.tensor_map(&matrix.narrow(1, 1..9)?, 16), "aligned to 16 bytes");
+    assert_refused(device.tensor_map(&matrix.narrow(0, 0..0)?, 16), "shape [0, 91]");
+    assert_refused(device.tensor_map(&matrix, 257), "1 to 256 rows");
+    let map = device.tensor_map(&matrix, 16)?;
+    // More than a device remembers, none of which may disturb the first.
+    (1..=256).try_for_each(|rows| device.tensor_map(&matrix.narrow(0, 1..2)?, rows).map(drop))?;
+
+    // A tile inside the matrix, and one that hangs over both its edges.
+    for corner @ [first_row, first_column] in [[2, 8], [11, 64]] {
+        let config = LaunchConfig::new(1, 128).shared_bytes(16 * 128);
+        let found = outputs(device, 128, kernels::fetch_tile(), config, |output| {
+            (map.global(), corner, output)
+        })?;
+        for (index, &found) in (0..).zip(found.as_flattened()) {
+            let (row, place) = (index / 64, index % 64);
+            let (row, column) = (first_row + row, first_column + (place ^ (row % 8 * 8)));
+            let expected = if row < 21 && column < 91 { 1 + row * 104 + 8 + column } else { 0 };
+            assert_eq!(u32::from(found), expected, "row {row}, column {column}");
+        }
     }
     Ok(())
 }

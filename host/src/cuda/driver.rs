@@ -124,6 +124,10 @@ forward! {
         shared_bytes: u32, stream: Handle, arguments: *const Handle, extra: Handle
     );
     fn cuLaunchKernelEx(config: *const LaunchConfig, function: Handle, arguments: *const Handle, extra: Handle);
+    fn cuTensorMapEncodeTiled(
+        map: Handle, element: u32, rank: u32, address: u64, extents: *const u64, strides: *const u64,
+        tile: *const u32, steps: *const u32, interleave: u32, swizzle: u32, promotion: u32, fill: u32
+    );
     fn cuStreamCreateWithPriority(stream: *mut Handle, flags: u32, priority: i32);
     fn cuStreamDestroy_v2(stream: Handle);
     fn cuStreamSynchronize(stream: Handle);

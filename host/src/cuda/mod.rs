@@ -4,6 +4,7 @@ mod capture;
 mod discover;
 mod driver;
 mod stream;
+mod tensor_map;
 
 use std::fmt::Display;
 

@@ -18,6 +18,7 @@ use simt::{LaunchConfig, Tier};
 
 use super::driver::{self, Handle};
 use super::{Call, capture};
+use crate::device::TiledMatrix;
 use crate::device::gpu::{Enqueue, Entry, Gpu, Replay};
 use crate::device::lock;
 use crate::{DeviceSpec, Error, GpuInfo, Result};
@@ -205,6 +206,11 @@ impl Gpu for CudaStream {
             }
         };
         status.to(format_args!("launch kernel `{}`", entry.name))
+    }
+
+    fn describe(&self, matrix: TiledMatrix) -> Result<[u8; simt::TensorMap::DESCRIPTOR_BYTES]> {
+        self.enter()?;
+        super::tensor_map::describe(matrix)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use simt::{LaunchConfig, MissingPtx, Tier};
 
-use super::GpuInfo;
+use super::{GpuInfo, TiledMatrix};
 use crate::Result;
 
 #[cfg(feature = "cuda")]
@@ -79,6 +79,9 @@ pub trait Gpu: Send + Sync {
         config: &LaunchConfig,
         arguments: &[*mut c_void],
     ) -> Result<()>;
+
+    /// The bytes of a descriptor for TMA.
+    fn describe(&self, matrix: TiledMatrix) -> Result<[u8; simt::TensorMap::DESCRIPTOR_BYTES]>;
 
     fn synchronize(&self) -> Result<()>;
 

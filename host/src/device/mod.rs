@@ -6,6 +6,7 @@ mod memory;
 mod plan;
 mod queue;
 mod spec;
+mod tensor_map;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +19,9 @@ pub(crate) use plan::Plan;
 pub(crate) use queue::Queue;
 use simt::{Arguments, Kernel, LaunchConfig, Tier, sim};
 pub use spec::{DeviceInfo, DeviceSpec, GpuInfo};
+
+pub use tensor_map::TensorMap;
+pub(crate) use tensor_map::TiledMatrix;
 
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -45,6 +49,7 @@ struct Shared {
     queue: Mutex<Queue>,
     scratch: Mutex<Option<Region>>,
     counters: Mutex<Option<Region>>,
+    descriptors: Mutex<tensor_map::Descriptors>,
 }
 
 impl Device {
@@ -95,6 +100,7 @@ impl Device {
             queue: Mutex::new(queue),
             scratch: Mutex::new(None),
             counters: Mutex::new(None),
+            descriptors: Mutex::default(),
         };
         Ok(Self { shared: Arc::new(shared), recording: None })
     }

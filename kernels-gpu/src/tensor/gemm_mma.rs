@@ -12,7 +12,7 @@ use simt::{
 };
 
 use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
-use super::output::Outputs;
+use super::output::{Factors, Outputs};
 use super::{CHUNK, OCTET, Schedule, chunk_bytes, copy, multiply_chunk, pack};
 use crate::output::Output;
 use crate::problem::Problem;
@@ -57,7 +57,7 @@ pub fn stages<D: Decoder>(octets: usize, tier: Tier) -> u32 {
 )]
 pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
     x: Global<u8>,
-    factors: Global<f32>,
+    factors: Factors,
     w: Global<u8>,
     y: Output,
     partials: GlobalMut<Accumulator>,

@@ -17,11 +17,12 @@ use core::ops::Range;
 use simt::pipeline::{Release, Ring};
 use simt::tensor::{Accumulator, SwizzledTile};
 use simt::{
-    Global, GlobalMut, Tier, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup,
+    Global, GlobalMut, Parameter, TensorMap, Tier, dynamic_shared, grid, kernel, shared_array,
+    thread, warp, warpgroup,
 };
 
 use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
-use super::output::Outputs;
+use super::output::{Factors, Outputs};
 
 use super::{CHUNK, OCTET, Piece, Schedule, chunk_bytes, pack};
 use crate::output::Output;
@@ -53,9 +54,19 @@ pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
     activations.0 * activations.1 + weights.0 * weights.1
 }
 
+/// Where the activations come from: one of these is absent.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Activations {
+    /// What [`pack`] made of them.
+    pub packed: Global<u8>,
+    /// The caller's own matrix. If it has the operands' type, and the decoder keeps its values in order,
+    /// TMA can cut and swizzle the tiles by itself.
+    pub map: TensorMap,
+}
+
 // ANCHOR: kernel
-/// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
-/// the kernel before.
+/// Launch the blocks that `schedule` was made for. It may overlap the kernel before.
 #[kernel(
     tier = Sm90a,
     // A bound past the block's size caps the registers, which leaves room for the next kernels to start.
@@ -64,8 +75,8 @@ pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
     OCTETS in [4, 8, 12, 16],
 )]
 pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
-    x: Global<u8>,
-    factors: Global<f32>,
+    x: Activations,
+    factors: Factors,
     w: Global<u8>,
     y: Output,
     partials: GlobalMut<Accumulator>,
@@ -86,7 +97,6 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
         if warp::lane_id() == 0 && warp == GROUPS {
             produce_weights::<D>(weights, w, problem, schedule);
         } else if warp::lane_id() == 0 && warp == GROUPS + 1 {
-            grid::wait_for_previous();
             produce_activations::<D, OCTETS>(activations, x, problem, schedule);
         }
     } else {
@@ -144,19 +154,31 @@ fn produce_weights<D: Decoder>(
 
 fn produce_activations<D: Decoder, const OCTETS: usize>(
     mut ring: Ring,
-    x: Global<u8>,
+    x: Activations,
     problem: Problem,
     schedule: Schedule,
 ) {
     let bytes = activation_stages(OCTETS).1;
+    let (tile_tokens, is_mapped) = (OCTETS as u32 * OCTET, !D::EVENS_FIRST && x.map.exists());
+    if is_mapped {
+        x.map.acquire();
+    }
+    grid::wait_for_previous();
     for piece in schedule.pieces() {
-        let tile = x.offset(
-            schedule.token_tile(piece.tile) as usize
-                * pack::tile_bytes(problem.k, OCTETS as u32 * OCTET),
-        );
+        let tile = schedule.token_tile(piece.tile);
+        let packed = x.packed.offset(tile as usize * pack::tile_bytes(problem.k, tile_tokens));
         for chunk in chunks::<D>(&piece, problem) {
             let (stage, full) = ring.produce(bytes);
-            full.copy(stage, tile.offset(chunk as usize * bytes as usize), bytes);
+            if is_mapped {
+                full.copy_tile::<D::Operand>(
+                    SwizzledTile::new(stage.cast()),
+                    x.map,
+                    tile * tile_tokens,
+                    chunk * CHUNK,
+                );
+            } else {
+                full.copy(stage, packed.offset(chunk as usize * bytes as usize), bytes);
+            }
         }
     }
 }

@@ -7,7 +7,7 @@
 //!
 //! | Kernel | Does |
 //! |---|---|
-//! | [`pack`] | Narrows the activations, and lays them out exactly as shared memory wants them. |
+//! | [`pack`] | Narrows the activations, and lays them out exactly as shared memory wants them; unless TMA can take them as they are. |
 //! | [`gemm_mma`] or [`gemm_wgmma`] | Multiplies tiles, as dealt out by a [`Schedule`]. |
 //! | [`reduce`] | Adds up the tiles that the schedule split between blocks. |
 

@@ -3,13 +3,23 @@
 use core::array::from_fn;
 
 use simt::tensor::Accumulator;
-use simt::{Global, GlobalMut, warp};
+use simt::{Global, GlobalMut, Parameter, warp};
 
 use super::{OCTET, Schedule};
 use crate::format::Float;
 use crate::kind::with_float;
 use crate::layout::GROUP_ROWS;
 use crate::output::Output;
+
+/// What sums are multiplied by, to undo the scaling of their operands.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Factors {
+    /// One for each token of each tile, so that a load need not wait for a test.
+    pub of_tokens: Global<f32>,
+    /// That of all tokens, if they have none of their own.
+    pub common: f32,
+}
 
 /// The outputs of one group of one tile.
 #[derive(Clone, Copy)]
@@ -72,10 +82,15 @@ impl Outputs {
         total
     }
 
-    /// Of `factors`, those of this lane's two tokens in `octet`. There must be room for every token of a
-    /// tile, so that the load need not wait for a test.
-    pub fn factors(self, factors: Global<f32>, octet: u32) -> [f32; 2] {
-        factors.offset(self.first_token() + warp::lane_id() % 4 * 2).load_vector(octet * OCTET)
+    /// Of `factors`, those of this lane's two tokens in `octet`.
+    pub fn factors(self, factors: Factors, octet: u32) -> [f32; 2] {
+        if factors.of_tokens.address() == 0 {
+            return [factors.common; 2];
+        }
+        factors
+            .of_tokens
+            .offset(self.first_token() + warp::lane_id() % 4 * 2)
+            .load_vector(octet * OCTET)
     }
 
     /// Stores whole sums from `first_octet` on, each times its `factors`.

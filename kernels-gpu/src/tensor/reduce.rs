@@ -4,10 +4,10 @@
 //! A warp owns one accumulator of a tile: a group of rows by an octet of tokens.
 
 use simt::tensor::Accumulator;
-use simt::{Global, GlobalMut, grid, kernel, thread, warp};
+use simt::{GlobalMut, grid, kernel, thread, warp};
 
 use super::Schedule;
-use super::output::Outputs;
+use super::output::{Factors, Outputs};
 use crate::output::Output;
 
 /// The threads of a block: the warps of eight groups.
@@ -17,12 +17,7 @@ pub const THREADS: u32 = 256;
 /// along z. It may overlap the kernel before.
 // Few registers let its blocks wait beside that kernel's, rather than start after them.
 #[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 5)]
-pub fn reduce(
-    partials: GlobalMut<Accumulator>,
-    factors: Global<f32>,
-    y: Output,
-    schedule: Schedule,
-) {
+pub fn reduce(partials: GlobalMut<Accumulator>, factors: Factors, y: Output, schedule: Schedule) {
     grid::allow_next();
     let (band, octet) =
         (thread::block_idx_y() / schedule.octets, thread::block_idx_y() % schedule.octets);

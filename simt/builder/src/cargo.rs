@@ -17,7 +17,7 @@ pub struct Tier {
 pub static TIERS: [Tier; 3] = [
     Tier { name: "sm_75", ptx_version: "ptx65" },
     Tier { name: "sm_80", ptx_version: "ptx70" },
-    Tier { name: "sm_90a", ptx_version: "ptx80" },
+    Tier { name: "sm_90a", ptx_version: "ptx83" },
 ];
 
 /// Registers have no addresses, so an array stays in them only if every index is a constant. These

@@ -5,6 +5,7 @@
 use core::arch::asm;
 
 use super::Pointer;
+use crate::TensorMap;
 
 #[inline]
 pub fn named_barrier(id: u32, threads: u32, waits: bool) {
@@ -69,6 +70,30 @@ pub fn bulk_copy(destination: Pointer, source: Pointer, bytes: u32, barrier: Poi
             in(reg32) barrier.address() as u32,
             options(nostack),
         );
+    }
+}
+
+#[inline]
+pub fn tile_copy(destination: Pointer, map: TensorMap, [row, column]: [u32; 2], barrier: Pointer) {
+    // SAFETY: see the module's comment.
+    unsafe {
+        asm!(
+            "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}}}], [{}];",
+            in(reg32) destination.address() as u32,
+            in(reg64) map.descriptor.pointer.address(),
+            in(reg32) column,
+            in(reg32) row,
+            in(reg32) barrier.address() as u32,
+            options(nostack),
+        );
+    }
+}
+
+#[inline]
+pub fn acquire_tensor_map(descriptor: Pointer) {
+    // SAFETY: it only orders accesses.
+    unsafe {
+        asm!("fence.proxy.tensormap::generic.acquire.sys [{}], 128;", in(reg64) descriptor.address(), options(nostack))
     }
 }
 

@@ -160,3 +160,21 @@ pub fn stream_through_a_ring(input: Global<u32>, output: GlobalMut<u32>, tiles: 
         }
     }
 }
+
+/// Has TMA fetch the tile of 16 rows at `corner`, and writes shared memory out as it then is.
+#[kernel(tier = Sm90a)]
+pub fn fetch_tile(map: simt::TensorMap, corner: [u32; 2], output: GlobalMut<[u16; 8]>) {
+    let (landed, own) =
+        (simt::barrier::MBarrier::at(shared_array::<u64, 1>()), thread::thread_idx_x());
+    if own == 0 {
+        landed.init(1);
+    }
+    thread::sync_threads();
+    if own == 0 {
+        map.acquire();
+        landed.arrive_expecting(16 * 128);
+        landed.copy_tile(SwizzledTile::<f16>::new(dynamic_shared()), map, corner[0], corner[1]);
+    }
+    landed.wait(0);
+    output.store(own, dynamic_shared().load_vector(8 * own));
+}

@@ -10,7 +10,7 @@ use simt::{LaunchConfig, Tier};
 
 use super::operands::Operands;
 use super::product::scratch_rows;
-use super::tensor_cores::tier;
+use super::tensor_cores::{Work, tier};
 use super::{MatmulKernel, choice, float};
 use crate::Result;
 use crate::device::Plan;
@@ -94,22 +94,21 @@ fn plan_step7<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operand
     let ((x, w, y), problem, tier) = (operands.views(), operands.problem(), tier(plan));
     let octets = choice::tile_octets(problem.m, &[1, 2]);
     let kernel = if octets == 1 { step7::step7::<D, 1>() } else { step7::step7::<D, 2>() };
-    let at_once = plan.device.multiprocessors() * if tier >= Tier::Sm90a { 2 } else { 1 };
-    let (schedule, grid) = choice::schedule(
-        problem,
-        choice::Tile { groups: step7::GROUPS, octets, step: BLOCK },
-        at_once,
-    )?;
-    let partials = plan.scratch(schedule.partial_sums() * size_of::<f32>())?.global_mut();
-    let counters = plan.device.counters(at_once as usize)?;
+    let tile = choice::Tile { groups: step7::GROUPS, octets, step: BLOCK };
+    let work = Work::new(plan, problem, tile, if tier >= Tier::Sm90a { 2 } else { 1 })?;
+    let counters =
+        plan.device.counters((work.schedule.split_tiles * work.schedule.bands) as usize)?;
     plan.keep(&counters);
     // It takes as much as that kernel does, for the same reason.
     let shared_bytes = gemm_mma::shared_bytes(tier).max(step7::shared_bytes::<D>(octets as usize));
-    let config = LaunchConfig::new(grid, step7::THREADS).shared_bytes(shared_bytes).overlapping();
-    // SAFETY: as for the other steps. The slots were sized for the schedule, which splits fewer tiles
-    // than there are blocks.
+    let config = work.config(step7::THREADS, shared_bytes);
+    // SAFETY: as for the other steps. The slots and the counters were sized for the schedule.
     unsafe {
-        plan.launch(kernel, config, (x, w, y, partials, counters.global_mut(), problem, schedule))
+        plan.launch(
+            kernel,
+            config,
+            (x, w, y, work.partials, counters.global_mut(), problem, work.schedule),
+        )
     };
     Ok(())
 }

@@ -1,19 +1,24 @@
 //! The launches of the kernels that decode weights for tensor cores.
 
-use compat::{bf16, f16};
+use compat::{DType, bf16, f16};
 use kernels::format::RUN;
+use kernels::output::Output;
 use kernels::patch::MAX_WARPS;
+use kernels::problem::Problem;
 use kernels::tensor::decode::Decoder;
+use kernels::tensor::gemm_wgmma::Activations;
+use kernels::tensor::output::Factors;
 use kernels::tensor::pack::{self, Order};
 use kernels::tensor::{OCTET, Schedule, gemm_mma, gemm_wgmma, gemv_mma, reduce};
 use kernels::{decoded_formats, tensor_formats};
-use simt::tensor::Element;
-use simt::{LaunchConfig, Tier, warp};
+use simt::tensor::{Accumulator, Element};
+use simt::{Global, GlobalMut, LaunchConfig, TensorMap, Tier, warp};
 
+use super::choice::Tile;
 use super::operands::Operands;
 use super::{MatmulKernel, choice};
 use crate::Result;
-use crate::device::{Plan, Region};
+use crate::device::Plan;
 use crate::formats::dispatch_decoder;
 
 pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
@@ -24,7 +29,9 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
         };
         operands.within_grid(2 * OCTET).try_for_each(each).map(Ok)
     } else {
-        tensor_formats!(dispatch_decoder!(encoding, D => plan_gemm::<D>(plan, kernel, operands)))
+        tensor_formats!(
+            dispatch_decoder!(encoding, D => if kernel == MatmulKernel::GemmMma { plan_mma::<D>(plan, operands) } else { plan_wgmma::<D>(plan, operands) })
+        )
     };
     planned.expect("the op has checked the types")
 }
@@ -54,57 +61,56 @@ fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands
     unsafe { plan.launch(kernel, config, (x, w, y, problem)) };
 }
 
-fn plan_gemm<D: Decoder>(
-    plan: &mut Plan<'_>,
-    kernel: MatmulKernel,
-    operands: &Operands,
-) -> Result<()> {
+fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
     let ((_, w, y), problem, tier) = (operands.views(), operands.problem(), tier(plan));
-    let (gemm, threads, groups, octets, shared_bytes, blocks_at_once);
-    if kernel == MatmulKernel::GemmWgmma {
-        octets = choice::tile_octets(problem.m, &[4, 8, 12, 16]);
-        gemm = match octets {
-            4 => gemm_wgmma::gemm_wgmma::<D, 4>(),
-            8 => gemm_wgmma::gemm_wgmma::<D, 8>(),
-            12 => gemm_wgmma::gemm_wgmma::<D, 12>(),
-            _ => gemm_wgmma::gemm_wgmma::<D, 16>(),
-        };
-        (threads, groups) = (gemm_wgmma::THREADS, gemm_wgmma::GROUPS);
-        (shared_bytes, blocks_at_once) = (gemm_wgmma::shared_bytes::<D>(octets as usize), 1);
-    } else {
-        let widest_fits = gemm_mma::stages::<D>(8, tier) >= 2;
-        octets = choice::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
-        gemm = match octets {
-            2 => gemm_mma::gemm_mma::<D, 2>(),
-            4 => gemm_mma::gemm_mma::<D, 4>(),
-            _ => gemm_mma::gemm_mma::<D, 8>(),
-        };
-        (threads, groups, shared_bytes) =
-            (gemm_mma::THREADS, gemm_mma::GROUPS, gemm_mma::shared_bytes(tier));
-        blocks_at_once = if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 };
-    }
-
-    let tile = choice::Tile { groups, octets, step: D::STEP };
-    let (schedule, grid) =
-        choice::schedule(problem, tile, blocks_at_once * plan.device.multiprocessors())?;
-    let [packed, factors] = plan_pack::<D>(plan, operands, schedule)?;
-    let partials = plan.scratch(schedule.partial_sums() * size_of::<f32>())?.global_mut();
-    let config = LaunchConfig::new(grid, threads).shared_bytes(shared_bytes).overlapping();
-    let reduce_grid =
-        (groups * warp::SIZE / reduce::THREADS, schedule.bands * octets, schedule.split_tiles);
-    let reduce_config = LaunchConfig::new(reduce_grid, reduce::THREADS).overlapping();
+    let widest_fits = gemm_mma::stages::<D>(8, tier) >= 2;
+    let octets = choice::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
+    let kernel = match octets {
+        2 => gemm_mma::gemm_mma::<D, 2>(),
+        4 => gemm_mma::gemm_mma::<D, 4>(),
+        _ => gemm_mma::gemm_mma::<D, 8>(),
+    };
+    let tile = Tile { groups: gemm_mma::GROUPS, octets, step: D::STEP };
+    let work =
+        Work::new(plan, problem, tile, if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 })?;
+    let (packed, factors) = plan_pack::<D>(plan, operands, work.schedule)?;
+    let config = work.config(gemm_mma::THREADS, gemm_mma::shared_bytes(tier));
     // SAFETY: the problem describes the matrices, and the scratch memory was sized for it and for the
-    // schedule. The launches have the shapes that the kernels document.
+    // schedule. The launch has the shape that the kernel documents.
     unsafe {
-        plan.launch(
-            gemm,
-            config,
-            (packed.global(), factors.global(), w, y, partials, problem, schedule),
-        );
-        if schedule.split_tiles > 0 {
-            plan.launch(reduce::reduce(), reduce_config, (partials, factors.global(), y, schedule));
-        }
-    }
+        plan.launch(kernel, config, (packed, factors, w, y, work.partials, problem, work.schedule))
+    };
+    work.plan_reduce(plan, factors, y);
+    Ok(())
+}
+
+fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
+    let ((_, w, y), problem) = (operands.views(), operands.problem());
+    let octets = choice::tile_octets(problem.m, &[4, 8, 12, 16]);
+    let kernel = match octets {
+        4 => gemm_wgmma::gemm_wgmma::<D, 4>(),
+        8 => gemm_wgmma::gemm_wgmma::<D, 8>(),
+        12 => gemm_wgmma::gemm_wgmma::<D, 12>(),
+        _ => gemm_wgmma::gemm_wgmma::<D, 16>(),
+    };
+    let work =
+        Work::new(plan, problem, Tile { groups: gemm_wgmma::GROUPS, octets, step: D::STEP }, 1)?;
+    let operand_type = if D::Operand::IS_BF16 { DType::BF16 } else { DType::F16 };
+    let (x, factors) = if !D::EVENS_FIRST && operands.x.dtype == operand_type {
+        let map = plan.device.tensor_map_of(&operands.x, octets * OCTET)?;
+        plan.keep(&map.descriptor);
+        let factors = Factors { of_tokens: Global::default(), common: problem.w_scale };
+        (Activations { packed: Global::default(), map: map.global() }, factors)
+    } else {
+        let (packed, factors) = plan_pack::<D>(plan, operands, work.schedule)?;
+        (Activations { packed, map: TensorMap::default() }, factors)
+    };
+    let config = work.config(gemm_wgmma::THREADS, gemm_wgmma::shared_bytes::<D>(octets as usize));
+    // SAFETY: as for `gemm_mma`.
+    unsafe {
+        plan.launch(kernel, config, (x, factors, w, y, work.partials, problem, work.schedule))
+    };
+    work.plan_reduce(plan, factors, y);
     Ok(())
 }
 
@@ -113,7 +119,7 @@ fn plan_pack<D: Decoder>(
     plan: &mut Plan<'_>,
     operands: &Operands,
     schedule: Schedule,
-) -> Result<[Region; 2]> {
+) -> Result<(Global<u8>, Factors)> {
     let problem = operands.problem();
     let (tiles, tile_tokens) =
         ((schedule.token_tiles * schedule.bands) as usize, schedule.octets * OCTET);
@@ -126,5 +132,49 @@ fn plan_pack<D: Decoder>(
         (operands.x.region.global(), packed.global_mut(), factors.global_mut(), problem, order);
     // SAFETY: the problem describes the activations, and both outputs have room for whole tiles of them.
     unsafe { plan.launch(kernel, LaunchConfig::new(problem.m, threads).overlapping(), arguments) };
-    Ok([packed, factors])
+    Ok((packed.global(), Factors { of_tokens: factors.global(), common: 1.0 }))
+}
+
+/// A schedule, with the grid and the slots that it needs.
+pub struct Work {
+    pub schedule: Schedule,
+    pub partials: GlobalMut<Accumulator>,
+    grid: (u32, u32),
+}
+
+impl Work {
+    /// For a kernel of which a multiprocessor runs `blocks_at_once`.
+    pub fn new(
+        plan: &mut Plan<'_>,
+        problem: Problem,
+        tile: Tile,
+        blocks_at_once: u32,
+    ) -> Result<Self> {
+        let (schedule, grid) =
+            choice::schedule(problem, tile, blocks_at_once * plan.device.multiprocessors())?;
+        let partials = plan.scratch(schedule.partial_sums() * size_of::<f32>())?.global_mut();
+        Ok(Self { schedule, partials, grid })
+    }
+
+    pub fn config(&self, threads: u32, shared_bytes: u32) -> LaunchConfig {
+        LaunchConfig::new(self.grid, threads).shared_bytes(shared_bytes).overlapping()
+    }
+
+    fn plan_reduce(&self, plan: &mut Plan<'_>, factors: Factors, y: Output) {
+        let Schedule { groups, bands, octets, split_tiles, .. } = self.schedule;
+        if split_tiles > 0 {
+            let config = LaunchConfig::new(
+                (groups * warp::SIZE / reduce::THREADS, bands * octets, split_tiles),
+                reduce::THREADS,
+            );
+            // SAFETY: these are the GEMM's own arguments, and the launch has the shape that the kernel documents.
+            unsafe {
+                plan.launch(
+                    reduce::reduce(),
+                    config.overlapping(),
+                    (self.partials, factors, y, self.schedule),
+                )
+            };
+        }
+    }
 }
