@@ -9,6 +9,7 @@ use compat::{Block, BlockQ8_1, DType, f16};
 use simt::{Global, byte_perm, fma, warp};
 
 use crate::format::Float;
+use crate::kind::with_float;
 use crate::problem::Problem;
 
 /// The values in an octet.
@@ -32,13 +33,17 @@ pub fn load_octets<const N: usize>(
     tokens: [u32; N],
     column: u32,
 ) -> [Octet; N] {
-    let tokens = tokens.map(|token| token.min(problem.m - 1));
+    let rows = tokens.map(|token| problem.token::<u8>(x, token.min(problem.m - 1)));
     let inside = column < problem.k;
     let column = if inside { column } else { 0 };
     let octets = if problem.x_kind.is(DType::Q8_1) {
-        tokens.map(|token| from_q8_1(problem.token(x, token), column))
+        rows.map(|row| from_q8_1(row.cast(), column))
     } else {
-        problem.load_floats(x, |i| (tokens[i], column as usize)).map(quantize)
+        // Quantized inside each type's branch, the floats don't all need registers at once.
+        with_float!(problem.x_kind, T => {
+            let loaded = rows.map(|row| row.cast::<T>().load_vector(column));
+            loaded.map(|values| quantize(values.map(T::widen)))
+        })
     };
     octets.map(|octet| Octet { scale: if inside { octet.scale } else { 0.0 }, ..octet })
 }

@@ -14,11 +14,13 @@
 
 use core::array::from_fn;
 
+use compat::DType;
 use simt::{Global, GlobalMut, Shared, Tier, grid, kernel, shared_array, thread, warp};
 
 use super::activations::{OCTET, load_octets};
 use super::dot::{ActivationRun, add_dot, sum_of};
 use crate::format::{Format, RUN, Run, SLICE, unpack};
+use crate::kind::Kind;
 use crate::layout::{Layout, Raw, Tiled, Weights};
 use crate::problem::Problem;
 
@@ -37,7 +39,7 @@ const THREAD_TOKENS: usize = 4;
 const ROW_LANES: u32 = 8;
 const TOKEN_LANES: u32 = 4;
 
-/// Launch a block for each tile. It may overlap the kernel before.
+/// `x` must be f32s or Q8_1 blocks. Launch a block for each tile. It may overlap the kernel before.
 #[kernel(
     max_threads = THREADS,
     // One block computes while the other loads, but Turing has the shared memory for only one.
@@ -146,6 +148,9 @@ fn stage_activations<F: Format>(
     let (thread, octet) = (thread::thread_idx_x(), thread::thread_idx_x() % OCTETS);
     let tokens: [u32; (TILE_TOKENS / TOKENS_AT_ONCE) as usize] =
         from_fn(|i| i as u32 * TOKENS_AT_ONCE + thread / OCTETS);
+    // Saying that floats are f32s drops the code for the others, and the registers that it would take.
+    let x_kind = Kind::of(if problem.x_kind.is(DType::Q8_1) { DType::Q8_1 } else { DType::F32 });
+    let problem = Problem { x_kind, ..problem };
     let loaded =
         load_octets(x, problem, tokens.map(|token| first_token + token), column + octet * OCTET);
     let (run, half) = (octet / 2, octet % 2);

@@ -104,7 +104,8 @@ impl Schedule {
                 tile = tile.wrapping_add(blocks);
                 return Some(Piece { tile, steps: 0..self.steps });
             } else {
-                tile = self.whole_tiles + stripe_start / self.steps;
+                // There are steps, but a check for none would take a register.
+                tile = self.whole_tiles + stripe_start / self.steps.max(1);
             }
             let index = tile - self.whole_tiles;
             let within = |step: u32| step.saturating_sub(index * self.steps).min(self.steps);

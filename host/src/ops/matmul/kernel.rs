@@ -28,6 +28,7 @@ pub(super) enum Activations {
     Q8_1,
     F32,
     AlignedF16,
+    AlignedF32OrQ8_1,
     AlignedFloats,
     AlignedFloatsOrQ8_1,
 }
@@ -79,7 +80,7 @@ kernels! {
     /// under 8·10⁶, and with Q4_0 weights the sum of each 32 under 65520.
     Plain: "plain", Sm75, Blocks, Q8_1, "a thread per output, written as the formula reads";
     GemvDp4a: "gemv-dp4a", Sm75, Blocks, AlignedFloatsOrQ8_1, "dp4a at the speed of memory, for 1 to 8 tokens at a time";
-    GemmDp4a: "gemm-dp4a", Sm75, Blocks, AlignedFloatsOrQ8_1, "dp4a on tiles in shared memory, for many tokens";
+    GemmDp4a: "gemm-dp4a", Sm75, Blocks, AlignedF32OrQ8_1, "dp4a on tiles in shared memory, for many tokens";
     GemvMma: "gemv-mma", Sm75, Decoded, AlignedFloats, "tensor cores in one launch, with up to 16 tokens in registers";
     GemmMma: "gemm-mma", Sm80, DecodedOrHalves, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
     GemmWgmma: "gemm-wgmma", Sm90a, DecodedOrHalves, AlignedFloatsOrQ8_1, "producer and consumer warps, with Hopper's TMA and wgmma";

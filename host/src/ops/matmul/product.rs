@@ -67,8 +67,12 @@ fn prepare_activations(
     let is_aligned =
         x.region.address().is_multiple_of(16) && (x.count == 1 || x.stride.is_multiple_of(16));
     let has_the_type = match (wanted, x.dtype) {
-        (Activations::Q8_1 | Activations::AlignedFloatsOrQ8_1, DType::Q8_1) => true,
+        (
+            Activations::Q8_1 | Activations::AlignedF32OrQ8_1 | Activations::AlignedFloatsOrQ8_1,
+            DType::Q8_1,
+        ) => true,
         (Activations::Q8_1 | Activations::F32, dtype) => dtype == DType::F32,
+        (Activations::AlignedF32OrQ8_1, dtype) => dtype == DType::F32 && is_aligned,
         (Activations::AlignedF16, dtype) => dtype == DType::F16 && is_aligned,
         (_, dtype) => dtype != DType::Q8_1 && is_aligned,
     };
