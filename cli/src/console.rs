@@ -21,17 +21,26 @@ pub struct Console {
 impl Console {
     /// Prints `report` as JSON or as text. Its text should end with a newline.
     pub fn print(self, report: &(impl Serialize + Display)) -> Result<()> {
-        let mut stdout = BufWriter::new(io::stdout().lock());
-        let written = if self.json {
-            writeln!(stdout, "{}", json(report)?)
-        } else {
-            write!(stdout, "{report}")
+        if self.json { write_out(json(report)? + "\n") } else { write_out(report) }.map(drop)
+    }
+
+    /// Prints a piece of a text at once, unless results are JSON. Returns whether anyone still reads.
+    pub fn stream(self, piece: &str) -> Result<bool> {
+        let shown = |character| match character {
+            '\n' | '\t' => String::from(character),
+            _ => printable(&String::from(character)),
         };
-        match written.and_then(|()| stdout.flush()) {
-            // A reader such as `head` has seen all that it wants.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            result => result.context("can't write to standard output"),
-        }
+        if self.json { Ok(true) } else { write_out(String::from_iter(piece.chars().map(shown))) }
+    }
+}
+
+/// Returns whether stdout still has a reader.
+fn write_out(text: impl Display) -> Result<bool> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        // A reader such as `head` has seen all that it wants.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("can't write to standard output"),
     }
 }
 
@@ -41,10 +50,10 @@ pub fn notice(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
 }
 
-/// A bar on stderr, if that is a terminal, for `bytes` of work. Dropping it clears it.
-pub fn progress_bar(bytes: usize) -> ProgressBar {
+/// A bar on stderr, if that is a terminal, for this `amount` of work. Dropping it clears it.
+pub fn progress_bar(amount: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {eta:>3} left  {wide_msg}");
-    ProgressBar::new(bytes as u64)
+    ProgressBar::new(amount as u64)
         .with_style(style.expect("the template is valid"))
         .with_finish(ProgressFinish::AndClear)
 }

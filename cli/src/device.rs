@@ -16,9 +16,21 @@ pub struct DeviceChoice {
 impl DeviceChoice {
     /// Opens the device, and says on stderr which it is.
     pub fn open(self) -> Result<Device> {
-        let device = Device::open(self.device.map_or_else(DeviceSpec::from_env, Ok)?)?;
+        self.open_or(DeviceSpec::Sim)
+    }
+
+    /// The same, but without a GPU `auto` means `cpu`: the simulator takes seconds for each token.
+    pub fn open_for_model(self) -> Result<Device> {
+        self.open_or(DeviceSpec::Cpu)
+    }
+
+    fn open_or(self, fallback: DeviceSpec) -> Result<Device> {
+        let mut device = Device::open(self.device.map_or_else(DeviceSpec::from_env, Ok)?)?;
         if let Some(reason) = &device.info().fallback_reason {
             notice(reason);
+            if device.info().spec != fallback {
+                device = Device::open(fallback)?;
+            }
         }
         notice(format_args!("device: {}", device.info()));
         Ok(device)

@@ -7,6 +7,7 @@ mod device;
 mod files;
 mod finite;
 mod measure;
+mod model_file;
 mod summary;
 mod table;
 mod text;

@@ -5,11 +5,13 @@ mod dequantize;
 mod devices;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod driver;
+mod generate;
 mod inspect;
 mod kernels;
 mod marlin;
 mod matmul;
 mod op;
+mod perplexity;
 mod quantize;
 mod support;
 mod tour;

@@ -29,6 +29,36 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// A tensor of the file is missing, misshapen, of the wrong type, or of no use to the model.
+    #[error("tensor {name:?} {problem}")]
+    #[non_exhaustive]
+    Tensor {
+        /// The tensor's name.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The device refused an op, or failed at one.
+    #[error(transparent)]
+    Device(#[from] qgemm::Error),
+    /// A text has outgrown its session's context.
+    #[error("{tokens} tokens don't fit in a context of {context}")]
+    #[non_exhaustive]
+    ContextFull {
+        /// The text's length, with the tokens that were refused.
+        tokens: usize,
+        /// The context's length.
+        context: usize,
+    },
+    /// A context is longer than the model's table of positions.
+    #[error("a context of {context} tokens is too long: the model has only {positions} positions")]
+    #[non_exhaustive]
+    ContextTooLong {
+        /// The context's length.
+        context: usize,
+        /// The table's.
+        positions: usize,
+    },
     /// A token is past the end of the vocabulary.
     #[error("there is no token {token} in a vocabulary of {vocab_size}")]
     #[non_exhaustive]
@@ -66,6 +96,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn metadata(key: &str, problem: impl Into<String>) -> Self {
         Self::Metadata { key: key.to_owned(), problem: problem.into() }
+    }
+
+    pub(crate) fn tensor(name: &str, problem: impl Into<String>) -> Self {
+        Self::Tensor { name: name.to_owned(), problem: problem.into() }
     }
 
     pub(crate) fn parameter(name: &'static str, range: &'static str, value: impl ToString) -> Self {

@@ -3,10 +3,12 @@
 mod check;
 mod dequantize;
 mod devices;
+mod generate;
 mod inspect;
 mod kernels;
 mod matmul;
 mod op;
+mod perplexity;
 mod quantize;
 mod tour;
 
@@ -43,6 +45,10 @@ pub enum Command {
     /// The result is float16 if the first input is, and otherwise float32.
     #[command(subcommand, subcommand_value_name = "NAME", subcommand_help_heading = "Operators")]
     Op(op::Op),
+    /// Continue a prompt with a GPT-2 or Llama model
+    Generate(generate::Args),
+    /// Measure how well a GPT-2 or Llama model predicts a text, as llama-perplexity does
+    Perplexity(perplexity::Args),
 }
 
 /// Does the work of `command`, or else the tour, and prints its result on `console`.
@@ -57,5 +63,7 @@ pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> 
         Some(Command::Matmul(args)) => matmul::run(&args, device, console),
         Some(Command::Check(args)) => check::run(&args, device, console),
         Some(Command::Op(op)) => op::run(&op, device, console),
+        Some(Command::Generate(args)) => generate::run(&args, device, console),
+        Some(Command::Perplexity(args)) => perplexity::run(&args, device, console),
     }
 }

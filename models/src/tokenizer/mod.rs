@@ -8,7 +8,7 @@
 //!  Hi    ,    Ġtoken s                     neighbours merge, in a learned order    (merges.rs)
 //! ```
 
-mod alphabet;
+pub(crate) mod alphabet;
 mod decoder;
 mod merges;
 mod roles;
