@@ -34,7 +34,9 @@ impl<'a> ModelFile<'a> {
             let (context, trained) = (context(&model), model.trained_context());
             let session = Session::new(&model, context)?;
             if context > trained {
-                notice(format_args!("warning: the model was trained on only {trained} tokens at a time"));
+                notice(format_args!(
+                    "warning: the model was trained on only {trained} tokens at a time"
+                ));
             }
             Ok(session)
         };

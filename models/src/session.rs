@@ -71,7 +71,11 @@ impl Session {
         let mut logits = Vec::new();
         for (first, batch) in (0..).step_by(self.batch).zip(tokens.chunks(self.batch)) {
             let in_batch = |index: usize| index.saturating_sub(first).min(batch.len());
-            let rows = self.run(batch, self.position + first, in_batch(wanted.start)..in_batch(wanted.end))?;
+            let rows = self.run(
+                batch,
+                self.position + first,
+                in_batch(wanted.start)..in_batch(wanted.end),
+            )?;
             if logits.is_empty() { logits = rows } else { logits.extend(rows) }
         }
         self.position += tokens.len();

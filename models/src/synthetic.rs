@@ -97,7 +97,13 @@ impl Synthetic {
     }
 
     /// Sets a tensor to Gaussian f32s.
-    pub fn set_floats(&mut self, name: &str, shape: &[usize], mean: f32, deviation: f32) -> Result<()> {
+    pub fn set_floats(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        mean: f32,
+        deviation: f32,
+    ) -> Result<()> {
         let mut values = gaussian(shape.iter().product(), self.tensors.len() as u64)?;
         values.iter_mut().for_each(|value| *value = mean + deviation * *value);
         let bytes = reference::narrow(DType::F32, &values)?;

@@ -17,6 +17,7 @@ mod quant;
 mod rowwise;
 mod sgemm;
 mod tensor_cores;
+mod transformer;
 
 use std::env;
 use std::process::ExitCode;
@@ -102,6 +103,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
     ]
     .into_iter()
     .chain(rowwise::CASES)
+    .chain(transformer::CASES)
     .flatten();
     let applies = |case: &&Case| match case.scope {
         Scope::Everywhere => true,

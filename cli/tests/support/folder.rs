@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
+use models::synthetic::{Shape, Synthetic};
 use npyz::{NpyFile, WriteOptions, WriterBuilder};
 use qgemm::DType;
 use qgemm::gguf::{self, Gguf, TensorView, Writer};
@@ -18,6 +19,14 @@ pub fn sample_folder() -> Folder {
     let mut writer = Writer::new();
     sample.tensors().for_each(|tensor| writer.add_tensor(tensor).unwrap());
     folder.save("sample.gguf", &writer);
+    folder
+}
+
+/// A folder that holds two tiny random models, `gpt2.gguf` and `llama.gguf`.
+pub fn model_folder() -> Folder {
+    let folder = Folder::new();
+    Synthetic::gpt2(Shape::TINY).unwrap().save(&folder.path("gpt2.gguf")).unwrap();
+    Synthetic::llama(Shape::TINY).unwrap().save(&folder.path("llama.gguf")).unwrap();
     folder
 }
 

@@ -5,7 +5,7 @@ mod run;
 
 use qgemm::{gguf, reference};
 
-pub use self::folder::{Folder, sample_folder};
+pub use self::folder::{Folder, model_folder, sample_folder};
 pub use self::run::{Run, assert_has_row};
 
 /// The shape of the sample's tensors.

@@ -97,7 +97,12 @@ impl SelfAttention {
         self.output.forward(device, &mixed, MatmulOptions::default().residual(stream), stream)
     }
 
-    pub(super) fn new_cache(&self, device: &Device, batches: usize, capacity: usize) -> Result<KvCache> {
+    pub(super) fn new_cache(
+        &self,
+        device: &Device,
+        batches: usize,
+        capacity: usize,
+    ) -> Result<KvCache> {
         Ok(KvCache { heads: device.zeros(DType::F16, &self.cache_shape(batches, capacity))? })
     }
 

@@ -35,7 +35,10 @@ impl Workspace {
     pub(crate) fn check(&self, x: &Tensor, needed: impl Fn(usize) -> usize) -> Result<()> {
         let tokens = token_dimensions(x).iter().product();
         let (found, needed) = (self.bytes(), needed(tokens));
-        ensure!(found >= needed, "the workspace has {found} bytes, but {tokens} tokens need {needed}");
+        ensure!(
+            found >= needed,
+            "the workspace has {found} bytes, but {tokens} tokens need {needed}"
+        );
         Ok(())
     }
 

@@ -43,7 +43,12 @@ fn rope(file: &mut Loader<'_>) -> Result<Rope> {
         "linear" => Ok(rope.frequency_scale(scale)),
         "yarn" => {
             let original = settings.count("rope.scaling.original_context_length")?;
-            Ok(rope.frequency_scale(scale).yarn(original.unwrap_or(sizes.context) as u32, 1.0, 32.0, 1.0))
+            Ok(rope.frequency_scale(scale).yarn(
+                original.unwrap_or(sizes.context) as u32,
+                1.0,
+                32.0,
+                1.0,
+            ))
         }
         other => {
             let (name, supported) = (other.into(), "none, linear and yarn");

@@ -67,7 +67,8 @@ impl<'a> Loader<'a> {
             Some(_) => &[("qkv", queries + 2 * keys)][..],
             None => &[("q", queries), ("k", keys), ("v", keys)],
         };
-        let stored = |(name, rows): &_| self.stored(&format!("{block}.attn_{name}"), [*rows, width]);
+        let stored =
+            |(name, rows): &_| self.stored(&format!("{block}.attn_{name}"), [*rows, width]);
         let parts: Vec<_> = parts.iter().map(stored).collect::<Result<_>>()?;
         // Neighbours of the same types become one matrix, and so one launch.
         let types = |part: &Stored<'_>| (part.weight.dtype(), part.bias.map(|bias| bias.dtype()));
@@ -130,11 +131,17 @@ impl<'a> Loader<'a> {
         let tensor = self.find(name).ok_or_else(|| Error::tensor(name, "is missing"))?;
         let (found, dtype) = (tensor.shape(), tensor.dtype());
         if found != shape {
-            return Err(Error::tensor(name, format!("has shape {found:?}, but must have {shape:?}")));
+            return Err(Error::tensor(
+                name,
+                format!("has shape {found:?}, but must have {shape:?}"),
+            ));
         }
         if !types.contains(&dtype) {
             let types = types.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
-            return Err(Error::tensor(name, format!("is {dtype}, which is not supported (only {types})")));
+            return Err(Error::tensor(
+                name,
+                format!("is {dtype}, which is not supported (only {types})"),
+            ));
         }
         self.used.insert(tensor.name());
         Ok(tensor)

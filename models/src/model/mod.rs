@@ -103,7 +103,8 @@ impl Model {
         logits: &mut Tensor,
     ) -> qgemm::Result<()> {
         let count = inputs.shape()[0] / 2;
-        let (tokens, positions) = (inputs.narrow(0, 0..count)?, inputs.narrow(0, count..2 * count)?);
+        let (tokens, positions) =
+            (inputs.narrow(0, 0..count)?, inputs.narrow(0, count..2 * count)?);
         let mut stream = stream.narrow(1, 0..count)?;
 
         device.get_weight_rows(&self.token_embeddings, &tokens, &mut stream)?;
