@@ -49,14 +49,20 @@ pub struct LlamaCpp {
     device: Handle,
 }
 
+/// The one that was `named`, or else where llama.cpp is built by default. `None`, with a notice, if it isn't.
+pub fn folder(named: Option<&Path>) -> Option<&Path> {
+    let default = Path::new("target/peers/llama.cpp/build/bin");
+    let found = named.or(default.exists().then_some(default));
+    if found.is_none() {
+        eprintln!("llama.cpp is left out: run benches/peers/llama-cpp to set it up");
+    }
+    found
+}
+
 impl LlamaCpp {
-    /// From `folder`, or else from where it is built by default. `None`, with a notice, if it isn't.
-    pub fn load(device: &Device, folder: Option<&Path>) -> Result<Option<Self>> {
-        let default = Path::new("target/peers/llama.cpp/build/bin");
-        let Some(folder) = folder.or(default.exists().then_some(default)) else {
-            eprintln!("llama.cpp is left out: run benches/peers/llama-cpp to set it up");
-            return Ok(None);
-        };
+    /// From its [`folder`], if there is one.
+    pub fn load(device: &Device, named: Option<&Path>) -> Result<Option<Self>> {
+        let Some(folder) = folder(named) else { return Ok(None) };
         let number = device.info().gpu.as_ref().context("no GPU")?.number;
         Self::load_from(folder, number)
             .map(Some)

@@ -9,6 +9,7 @@ mod limit;
 mod llama_cpp;
 mod marlin;
 mod matmul;
+mod model;
 mod op_case;
 mod ops;
 mod report;
@@ -47,7 +48,7 @@ struct Options {
     #[arg(long, value_name = "FILE", requires = "chart", conflicts_with_all = ["suites", "csv"])]
     from_csv: Option<PathBuf>,
 
-    /// Where llama.cpp's libraries are; `benches/peers/llama-cpp` builds them
+    /// Where llama.cpp's libraries and llama-bench are; `benches/peers/llama-cpp` builds them
     #[arg(long, value_name = "DIR")]
     llama_cpp: Option<PathBuf>,
 
@@ -57,6 +58,9 @@ struct Options {
 
     #[command(flatten, next_help_heading = "Options of the matmul suite")]
     matmul: matmul::Options,
+
+    #[command(flatten, next_help_heading = "Options of the model suite")]
+    model: model::Options,
 
     /// Passed by cargo
     #[arg(long, hide = true)]
@@ -73,6 +77,8 @@ enum Suite {
     Ladder,
     /// One Q4_0 matrix at 1 to 512 tokens
     Sweep,
+    /// A whole model, on a prompt of 512 tokens and generating 128
+    Model,
     /// The elementwise ops, norms, softmax and RoPE, on a large batch and on one token
     Ops,
 }
@@ -93,6 +99,9 @@ fn main() -> Result<()> {
         std::env::set_current_dir(typed_in)?;
     }
     let options = Options::parse();
+    if let Some(path) = &options.model.save_model {
+        return model::save_random(&options.model, path);
+    }
     let csv = match &options.from_csv {
         Some(path) => std::fs::read_to_string(path)
             .with_context(|| format!("can't read {}", path.display()))?,
@@ -136,6 +145,9 @@ fn measure(options: &Options) -> Result<Report> {
     }
     if wanted(Suite::Sweep) {
         sweep::run(&device, peers.llama_cpp.as_ref(), &mut report)?;
+    }
+    if wanted(Suite::Model) {
+        model::run(&device, &options.model, options.llama_cpp.as_deref(), &mut report)?;
     }
     if wanted(Suite::Ops) {
         ops::run(&device, Torch::start(&device)?.as_mut(), &mut report)?;

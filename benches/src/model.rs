@@ -1,0 +1,168 @@
+//! The `model` suite: a whole model reads a prompt and generates, as in `llama-bench`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use models::synthetic::{Shape, Synthetic};
+use models::{Model, Session, Token};
+use qgemm::gguf::Gguf;
+use qgemm::reference::Accuracy;
+use qgemm::workload::median_time;
+use qgemm::{DType, Device};
+
+use crate::llama_cpp;
+use crate::report::{LLAMA_CPP, Measurement, Report};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// A GPT-2 or Llama file [default: a temporary one with Llama-3-8B's shapes and random Q4_0 weights]
+    #[arg(long, value_name = "FILE")]
+    model: Option<PathBuf>,
+
+    /// Measure nothing, and save the random model
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "suites"])]
+    pub save_model: Option<PathBuf>,
+
+    /// The random model's layers
+    #[arg(long, value_name = "N", default_value = "32", conflicts_with = "model")]
+    layers: NonZeroUsize,
+}
+
+/// So many `tokens` into an empty cache, `at_once` at a time. After each call the host has one row of logits.
+struct Case {
+    name: &'static str,
+    tokens: usize,
+    at_once: usize,
+    /// The same, for `llama-bench`.
+    flags: [&'static str; 4],
+}
+
+const CASES: [Case; 2] = [
+    Case { name: "pp512", tokens: 512, at_once: 512, flags: ["-p", "512", "-n", "0"] },
+    Case { name: "tg128", tokens: 128, at_once: 1, flags: ["-p", "0", "-n", "128"] },
+];
+
+/// Llama-3-8B's shapes, in the types that `llama-quantize` gives them for Q4_0.
+pub fn save_random(options: &Options, path: &Path) -> Result<()> {
+    let shape = Shape {
+        layers: options.layers.get(),
+        context: 8192,
+        width: 4096,
+        hidden: 14336,
+        heads: 32,
+        kv_heads: 8,
+        vocab_size: 128_256,
+        dtype: DType::Q4_0,
+    };
+    let mut model = Synthetic::llama(shape)?;
+    model.set_matrix("output.weight", DType::Q6_K, [shape.vocab_size, shape.width])?;
+    model.save(path).with_context(|| format!("can't write {}", path.display()))
+}
+
+pub fn run(
+    device: &Device,
+    options: &Options,
+    peer: Option<&Path>,
+    report: &mut Report,
+) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = options.model.clone().unwrap_or_else(|| folder.path().join("random.gguf"));
+    if options.model.is_none() {
+        save_random(options, &path)?;
+    }
+    let (file, peer) = (Gguf::open(&path)?, llama_cpp::folder(peer));
+    for case in &CASES {
+        let (bytes, flops) = case.work_per_token(&file);
+        let mut add = |implementation, time: Duration| {
+            let (series, time) = (String::from(case.name), time / case.tokens as u32);
+            let case = series.clone();
+            report.add(Measurement {
+                suite: "model",
+                series,
+                case,
+                implementation,
+                time,
+                bytes,
+                flops,
+            })
+        };
+        // Loaded for each case, so that the peer has the card's memory to itself.
+        let model = Model::load(device, &file).with_context(|| path.display().to_string())?;
+        add("qgemm", case.time(model)?)?;
+        if let Some(folder) = peer {
+            add(LLAMA_CPP, case.time_peer(device, &folder.join("llama-bench"), &path)?)?;
+        }
+    }
+    Ok(())
+}
+
+impl Case {
+    /// By the host's clock, on tokens that are given rather than sampled.
+    fn time(&self, model: Model) -> Result<Duration> {
+        /// Rounding adds up over the layers, but logits that are simply wrong give about 2.
+        const MOST_NMSE: f64 = 0.05;
+        let scattered = |index: usize| ((index + 1) * 7919 % model.vocab_size()) as Token;
+        let tokens: Vec<_> = (0..self.tokens).map(scattered).collect();
+        let mut session = Session::new(&model, self.tokens)?;
+        let mut feed = |at_once| {
+            session.truncate(0);
+            tokens.chunks(at_once).try_fold(Vec::new(), |_, batch| session.feed(batch))
+        };
+        let mut logits = Vec::new();
+        let time = median_time(|| {
+            let started = Instant::now();
+            logits = feed(self.at_once)?;
+            anyhow::Ok(started.elapsed())
+        })?;
+
+        // Prefill and decoding run different kernels, so each checks the other.
+        let other_way = feed(if self.at_once == 1 { self.tokens } else { 1 })?;
+        let nmse = Accuracy::of(&logits, &other_way)?.nmse;
+        ensure!(
+            nmse < MOST_NMSE,
+            "{}: prefill and decoding differ, with an NMSE of {nmse:.2e}",
+            self.name
+        );
+        Ok(time)
+    }
+
+    fn time_peer(&self, device: &Device, program: &Path, model: &Path) -> Result<Duration> {
+        // Naming the card makes it an error, rather than a slow result, if llama.cpp can't use it.
+        let card = format!("CUDA{}", device.info().gpu.as_ref().context("no GPU")?.number);
+        let output = Command::new(program)
+            .args(["-fa", "1", "-r", "9", "-o", "json", "-dev", &card])
+            .args(self.flags)
+            .arg("-m")
+            .arg(model)
+            .output()
+            .with_context(|| {
+                format!("can't run {}; benches/peers/llama-cpp builds it", program.display())
+            })?;
+        let log = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{} failed:\n{log}", program.display());
+
+        let results: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+        let mut times: Vec<u64> = serde_json::from_value(results[0]["samples_ns"].clone())?;
+        times.sort_unstable();
+        Ok(Duration::from_nanos(*times.get(times.len() / 2).context("llama-bench gave no times")?))
+    }
+
+    /// The bytes of weights and the operations of the matmuls. Only one token of a call needs the output's.
+    fn work_per_token(&self, file: &Gguf) -> (usize, usize) {
+        let output = file.tensor("output.weight").or_else(|_| file.tensor("token_embd.weight"));
+        let layers = file.tensors().filter(|tensor| tensor.name().starts_with("blk."));
+        let uses =
+            layers.map(|tensor| (tensor, self.at_once)).chain(output.map(|tensor| (tensor, 1)));
+        let (bytes, flops) = uses.fold((0, 0), |(bytes, flops), (tensor, tokens)| {
+            (
+                bytes + tensor.data().len(),
+                flops + 2 * tokens * tensor.shape().iter().product::<usize>(),
+            )
+        });
+        (bytes / self.at_once, flops / self.at_once)
+    }
+}
