@@ -106,7 +106,7 @@ fn bos_and_eos_are_added_as_the_file_says() {
         |name| Vocabulary::new(name).with("bos_token_id", 1u32).with("eos_token_id", 2u32);
     let encode = |vocabulary: Vocabulary, text| vocabulary.load().unwrap().encode(text, Named);
     assert_eq!(encode(vocabulary("gpt-2"), "a"), [97]);
-    assert_eq!(encode(vocabulary("gpt-2"), ""), []);
+    assert!(encode(vocabulary("gpt-2"), "").is_empty());
     assert_eq!(encode(vocabulary("gpt-2").with("add_bos_token", true), ""), [1]);
     assert_eq!(encode(vocabulary("llama-bpe").with("add_eos_token", true), "a"), [1, 97, 2]);
     assert_eq!(encode(vocabulary("llama-bpe").with("add_bos_token", false), "a"), [97]);

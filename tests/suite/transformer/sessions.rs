@@ -86,8 +86,9 @@ fn a_large_batch(device: &Device) -> Result<()> {
     check(device, &logits, &formulas.logits(&tokens)[20..39], matmuls(TINY))
 }
 
+/// Two batches, and caches long enough to be split among blocks.
 fn a_long_text(device: &Device) -> Result<()> {
-    let shape = Shape { context: 1024, ..TINY };
+    let shape = Shape { context: 1024, dtype: DType::F16, ..TINY };
     let (source, rotation) = (&Synthetic::llama(shape)?, Some(Rotation::new(10000.0, shape)));
     check_prefill_and_steps(device, &Formulas { source, shape, rotation }, 700)
 }
