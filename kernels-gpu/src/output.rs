@@ -22,19 +22,15 @@ pub type Place = (u32, usize);
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
 pub struct Floats<S> {
-    /// Its first value; a view of nothing if the matrix is absent.
+    /// Its first value.
     pub start: View<u8, S>,
     /// The values from one token to the next.
     pub stride: u64,
-    /// The type of its values.
+    /// The type of its values, unless it is absent.
     pub kind: Kind,
 }
 
 impl<S: Space> Floats<S> {
-    fn exists(self) -> bool {
-        self.start.address() != 0
-    }
-
     /// Where the value for a token and a row is.
     pub fn at<T: Float>(self, (token, row): Place) -> View<T, S> {
         self.start.cast().offset(token as usize * self.stride as usize + row)
@@ -47,7 +43,7 @@ impl<S: Space> Floats<S> {
         place: impl Fn(usize) -> Option<Place>,
         combine: impl Fn(f32, f32) -> f32,
     ) -> [f32; N] {
-        if !self.exists() {
+        if self.kind == Kind::ABSENT {
             return values;
         }
         let loaded: [f32; N] = with_float!(self.kind, T => from_fn(|i| {

@@ -5,11 +5,11 @@
 
 use core::array::from_fn;
 
-use compat::{Block, BlockQ8_1, DType, f16};
+use compat::{Block, BlockQ8_1, f16};
 use simt::{Global, byte_perm, fma, warp};
 
 use crate::format::Float;
-use crate::kind::with_float;
+use crate::kind::{Kind, with_float};
 use crate::problem::Problem;
 
 /// The values in an octet.
@@ -36,7 +36,7 @@ pub fn load_octets<const N: usize>(
     let rows = tokens.map(|token| problem.token::<u8>(x, token.min(problem.m - 1)));
     let inside = column < problem.k;
     let column = if inside { column } else { 0 };
-    let octets = if problem.x_kind.is(DType::Q8_1) {
+    let octets = if problem.x_kind == Kind::Q8_1 {
         rows.map(|row| from_q8_1(row.cast(), column))
     } else {
         // Quantized inside each type's branch, the floats don't all need registers at once.

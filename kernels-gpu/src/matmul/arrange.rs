@@ -1,11 +1,11 @@
 //! Copies activations that a kernel can't read as they are: of another type, unaligned, too short, or in
 //! another order than the weights' columns. A thread owns a value.
 
-use compat::{Block, BlockQ8_1, DType, f16};
+use compat::{Block, BlockQ8_1, f16};
 use simt::{Global, GlobalMut, grid, kernel, thread};
 
 use crate::format::Float;
-use crate::kind::with_float;
+use crate::kind::{Kind, with_float};
 use crate::problem::Problem;
 
 /// The threads of a block.
@@ -33,7 +33,7 @@ pub fn arrange<T: Float>(
     grid::wait_for_previous();
     let value = if source >= problem.k {
         0.0
-    } else if problem.x_kind.is(DType::Q8_1) {
+    } else if problem.x_kind == Kind::Q8_1 {
         let block = problem.token::<BlockQ8_1>(x, token).offset(source / BlockQ8_1::VALUES as u32);
         let code = block.cast::<i8>().load(4 + source % BlockQ8_1::VALUES as u32);
         block.cast::<f16>().load(0_u32).widen() * f32::from(code)

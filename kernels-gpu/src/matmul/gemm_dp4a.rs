@@ -14,7 +14,6 @@
 
 use core::array::from_fn;
 
-use compat::DType;
 use simt::{Global, GlobalMut, Shared, Tier, grid, kernel, shared_array, thread, warp};
 
 use super::activations::{OCTET, load_octets};
@@ -149,7 +148,7 @@ fn stage_activations<F: Format>(
     let tokens: [u32; (TILE_TOKENS / TOKENS_AT_ONCE) as usize] =
         from_fn(|i| i as u32 * TOKENS_AT_ONCE + thread / OCTETS);
     // Saying that floats are f32s drops the code for the others, and the registers that it would take.
-    let x_kind = Kind::of(if problem.x_kind.is(DType::Q8_1) { DType::Q8_1 } else { DType::F32 });
+    let x_kind = if problem.x_kind == Kind::Q8_1 { Kind::Q8_1 } else { Kind::F32 };
     let problem = Problem { x_kind, ..problem };
     let loaded =
         load_octets(x, problem, tokens.map(|token| first_token + token), column + octet * OCTET);

@@ -6,7 +6,7 @@
 use core::array::from_fn;
 use core::marker::PhantomData;
 
-use bytemuck::{Pod, Zeroable, cast};
+use bytemuck::cast;
 use compat::{bf16, f16};
 use simt::space::{Input, Output, Space};
 use simt::tensor::Element;
@@ -15,22 +15,9 @@ use simt::{Parameter, View};
 use super::access::{Access, Singles};
 use super::plan::{Coordinates, Divisor, SHARE, Share, Values};
 use crate::format::Float;
+use crate::kind::Kind;
 
-/// The type of an operand's numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Kind(u32);
-
-#[expect(missing_docs, reason = "each is named after its type")]
 impl Kind {
-    /// There is no such operand.
-    pub const ABSENT: Self = Self(0);
-    pub const F32: Self = Self(1);
-    pub const F16: Self = Self(2);
-    pub const BF16: Self = Self(3);
-    pub const I32: Self = Self(4);
-    pub const I64: Self = Self(5);
-
     /// The same kind of float, but a constant where `A` knows it.
     fn known_to<A: Access>(self) -> Self {
         if A::ALL_F16 { Self::F16 } else { self }

@@ -9,7 +9,7 @@
 use core::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
-use compat::{BlockQ8_1, DType, bf16, f16};
+use compat::{BlockQ8_1, bf16, f16};
 use simt::tensor::{Element, SwizzledTile, TILE_ROW_BYTES};
 use simt::{Global, GlobalMut, grid, kernel, shared_array, thread, warp};
 
@@ -17,6 +17,7 @@ use super::CHUNK;
 use super::decode::Decoder;
 use super::scaling::{Scaling, largest};
 use crate::format::{Float, RUN, SPAN, SPAN_SLICES};
+use crate::kind::Kind;
 use crate::problem::Problem;
 
 /// The threads of a block.
@@ -107,7 +108,7 @@ type Values = [f32; RUN as usize];
 fn load_run(x: Global<u8>, problem: Problem, token: u32, run: u32) -> Values {
     if run >= problem.k / RUN {
         [0.0; _]
-    } else if !problem.x_kind.is(DType::Q8_1) {
+    } else if problem.x_kind != Kind::Q8_1 {
         problem.load_floats::<_, 1>(x, |_| (token, (run * RUN) as usize))[0]
     } else {
         let block = problem.token::<BlockQ8_1>(x, token).offset(run / 2);

@@ -93,7 +93,7 @@ impl Destination {
                 stride: stride(rows),
                 kind: Kind::of(rows.dtype),
             },
-            None => Floats { start: Global::default(), stride: 0, kind: Kind::of(DType::F32) },
+            None => Floats { start: Global::default(), stride: 0, kind: Kind::ABSENT },
         };
         let y = &self.rows;
         Output {

@@ -1,8 +1,9 @@
 //! Checked operands and shapes, as the kernels take them.
 
 use compat::DType;
+use kernels::kind::Kind;
 use kernels::rowwise::access::{Access, Vectors};
-use kernels::rowwise::operand::{Array, Kind, Numbers, Repeated};
+use kernels::rowwise::operand::{Array, Numbers, Repeated};
 use kernels::rowwise::plan::{Divisor, MAX_TEAM, Plan, SHARE, THREADS};
 use simt::space::Output;
 use simt::{LaunchConfig, warp};
@@ -44,15 +45,7 @@ impl Operand for Option<Strided> {
 }
 
 fn kind(view: Option<&Strided>) -> Kind {
-    match view.map(|view| view.dtype) {
-        Some(DType::F32) => Kind::F32,
-        Some(DType::F16) => Kind::F16,
-        Some(DType::BF16) => Kind::BF16,
-        Some(DType::I32) => Kind::I32,
-        Some(DType::I64) => Kind::I64,
-        // Kernels know the format of blocks from their instance.
-        _ => Kind::ABSENT,
-    }
+    view.map_or(Kind::ABSENT, |view| Kind::of(view.dtype))
 }
 
 fn strides(view: Option<&Strided>) -> [u64; 3] {
