@@ -122,6 +122,39 @@ fn write_after_handing_over() {
     assert_at(outcome, FaultKind::Race, "write_after_handing_over");
 }
 
+/// Copies a tile of eight rows to `offset`, and reads it without waiting.
+#[kernel]
+fn hasty_tile_copy(map: simt::TensorMap, offset: u32) {
+    let (landed, tile) =
+        (MBarrier::at(shared_array::<u64, 1>()), dynamic_shared::<qgemm::f16>().offset(offset));
+    landed.init(1);
+    landed.arrive_expecting(1024);
+    landed.copy_tile(SwizzledTile::new(tile), map, 0, 0); // marks: tile_copy_misaligned
+    tile.load(0_u32); // marks: tile_not_waited_for
+}
+
+#[test]
+fn mistakes_with_a_tensor_map() {
+    #[repr(align(128))]
+    struct Descriptor([u8; 128]);
+    let (descriptor, matrix) =
+        (Descriptor(simt::TensorMap::simulated_descriptor([2, 64], 128, 8)), words());
+    let map = simt::TensorMap::new(
+        Global::from_slice(&descriptor.0),
+        Global::from_slice(&matrix.0).cast(),
+    );
+    // SAFETY: both arrays outlive the launches.
+    let run = |offset: u32| unsafe {
+        Stream::new(Tier::Sm90a).launch(
+            &hasty_tile_copy(),
+            &one_block(1).shared_bytes(2048),
+            (map, offset),
+        )
+    };
+    assert_at(run(64), FaultKind::Misaligned, "tile_copy_misaligned");
+    assert_at(run(512), FaultKind::PendingCopy, "tile_not_waited_for");
+}
+
 caught!(run_into_the_next_shared_array, OutOfBounds, one_block(33), |_, _| {
     let first = shared_array::<u32, 32>();
     let _second = shared_array::<u32, 32>();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use qgemm::workload::{Judge, Rotation, Source, gaussian, upload_as};
-use qgemm::{Device, MatmulKernel, MatmulOptions, Weight};
+use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Weight};
 
 use crate::report::{LLAMA_CPP, Measurement, Report};
 
@@ -45,11 +45,22 @@ impl<'a> Case<'a> {
         copies: &[Weight],
         kernel: Option<MatmulKernel>,
     ) -> Result<Outcome> {
+        self.time_qgemm_in(self.w.float_type(), device, copies, kernel)
+    }
+
+    /// The same, with activations and outputs of `dtype`.
+    pub fn time_qgemm_in(
+        &self,
+        dtype: DType,
+        device: &Device,
+        copies: &[Weight],
+        kernel: Option<MatmulKernel>,
+    ) -> Result<Outcome> {
         let [m, _, k] = self.shape();
         let options = kernel.into_iter().fold(MatmulOptions::default(), MatmulOptions::kernel);
         Ok(self.rotation.time_matmul(
             device,
-            &upload_as(device, self.w.float_type(), &self.x, &[m, k])?,
+            &upload_as(device, dtype, &self.x, &[m, k])?,
             copies,
             &options,
         )?)

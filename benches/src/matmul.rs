@@ -105,6 +105,9 @@ fn measure(
         let case = Case::new("matmul", w, tokens)?;
         let time = |copies, kernel| case.time_qgemm(device, copies, kernel);
         case.record(report, "qgemm", time(&repacked, None)?)?;
+        if dtype == DType::F16 {
+            case.record(report, "qgemm-f16", case.time_qgemm_in(dtype, device, &repacked, None)?)?;
+        }
         if measures_raw(tokens) {
             case.record(report, "qgemm-raw", time(&raw, None)?)?;
         }

@@ -5,12 +5,13 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result};
 use qgemm::gguf::TensorView;
 use qgemm::workload::gaussian;
-use qgemm::{DType, Device, Weight, reference};
+use qgemm::{DType, Device, Weight, marlin, reference};
 
 use crate::oracle::{Matrix, Oracle, kernels, multiply, options};
 
 crate::cases! {
-    LargeGpu: the_last_rows_of_huge_weights, the_last_tokens_of_a_huge_output, more_tokens_than_a_grid_axis;
+    LargeGpu: the_last_rows_of_huge_weights, the_last_tokens_of_a_huge_output, more_tokens_than_a_grid_axis,
+        more_tokens_than_a_grid_axis_in_marlins_format;
 }
 
 /// What a card needs for these cases, one at a time.
@@ -82,11 +83,27 @@ fn the_last_tokens_of_a_huge_output(device: &Device) -> Result<()> {
 }
 
 fn more_tokens_than_a_grid_axis(device: &Device) -> Result<()> {
-    let m = 8 * 65535 + 3;
+    let m = 16 * 65535 + 3;
     let (values, matrix) = (gaussian(m * 64, 5)?, Matrix::real(DType::Q4_0, [18, 64], 6)?);
     let (x, w) = (device.upload(&values, &[m, 64])?, device.upload_weight(matrix.view()?)?);
     let oracle = Oracle::new(&values, m, &matrix)?;
     kernels(device, &w)
         .into_iter()
         .try_for_each(|kernel| oracle.check(&multiply(&x, &w, kernel)?, &x, &w, kernel))
+}
+
+fn more_tokens_than_a_grid_axis_in_marlins_format(device: &Device) -> Result<()> {
+    let matrix = marlin::Matrix::quantize(
+        &gaussian(3 * 32, 7)?,
+        [3, 32],
+        marlin::GroupSize::G32,
+        DType::F16,
+    )?;
+    crate::marlin::check(
+        device,
+        &matrix,
+        &gaussian((65535 + 3) * 32, 8)?,
+        DType::F16,
+        crate::marlin::ALL,
+    )
 }

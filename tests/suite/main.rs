@@ -6,6 +6,7 @@
 mod api;
 mod attention;
 mod batched;
+mod chain;
 mod fused;
 mod gptq;
 mod huge;
@@ -92,6 +93,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         tensor_cores::CASES,
         quant::CASES,
         matmul::CASES,
+        chain::CASES,
         fused::CASES,
         batched::CASES,
         marlin::CASES,

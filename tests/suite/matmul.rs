@@ -20,7 +20,7 @@ crate::cases! {
         floats_of_any_length, empty_shapes, random_shapes, views_with_gaps, batch_dimensions,
         sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
-        chained_calls_see_each_other, every_tile_of_tokens, whole_and_split_tiles, weights_past_f16;
+         every_tile_of_tokens, whole_and_split_tiles, weights_past_f16;
 }
 
 fn quantized_types() -> impl Iterator<Item = DType> {
@@ -368,40 +368,5 @@ fn same_bits_every_time(device: &Device) -> Result<()> {
             assert_eq!(multiply(&x, &w, kernel)?, first, "{kernel:?}");
         }
     }
-    Ok(())
-}
-
-/// Layers that overlap on the GPU, and reuse two buffers, must give what they give one at a time.
-fn chained_calls_see_each_other(device: &Device) -> Result<()> {
-    let width = if device.info().gpu.is_some() { 1024 } else { 256 };
-    // Weights of this size keep the activations near 1 through any number of layers.
-    let values: Vec<_> =
-        gaussian(width * width, 17)?.iter().map(|value| value / (width as f32).sqrt()).collect();
-    let bytes = reference::quantize(DType::Q4_0, &values)?;
-    let weights = Matrix { dtype: DType::Q4_0, shape: [width, width], bytes }.upload(device)?;
-    // Every kernel follows every other, on both layouts.
-    let all: Vec<_> = weights
-        .iter()
-        .flat_map(|w| tuned_kernels(device, w).flatten().map(move |kernel| (w, kernel)))
-        .collect();
-    let layers: Vec<_> =
-        all.iter().flat_map(|&first| all.iter().flat_map(move |&second| [first, second])).collect();
-    let start = gaussian(width, 18)?;
-
-    let mut expected = start.clone();
-    for &(w, kernel) in &layers {
-        expected = multiply(&device.upload(&expected, &[1, width])?, w, Some(kernel))?;
-    }
-    let (mut x, mut y) =
-        (device.upload(&start, &[1, width])?, poisoned(device, DType::F32, &[1, width])?);
-    let graph = device.capture(|device| {
-        layers.iter().try_for_each(|&(w, kernel)| {
-            device.matmul_with(&x, w, &mut y, &options(Some(kernel)))?;
-            std::mem::swap(&mut x, &mut y);
-            Ok(())
-        })
-    })?;
-    graph.launch()?;
-    assert_eq!(x.to_vec::<f32>()?, expected);
     Ok(())
 }

@@ -108,3 +108,34 @@ impl Destination {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Device, DeviceSpec};
+
+    #[test]
+    fn parts_within_the_grid_share_the_bias_and_split_the_rest() {
+        let device = Device::open(DeviceSpec::Cpu).unwrap();
+        let rows =
+            |count| device.zeros(DType::F32, &[count, 1]).unwrap().rows(&device, "").unwrap();
+        let tokens = 2 * 65535 + 7;
+        let y = Destination {
+            bias: Some(rows(1)),
+            residual: Some(rows(tokens)),
+            ..Destination::bare(rows(tokens))
+        };
+        let whole = Operands { x: rows(tokens), w: Resident::ggml(rows(1), false), y };
+        let places = |Operands { x, y, .. }: &Operands| {
+            [Some(x), Some(&y.rows), y.residual.as_ref(), y.bias.as_ref()]
+                .map(|rows| rows.map(|rows| (rows.region.address(), rows.count)).unwrap())
+        };
+        let ([x, y, residual, bias], parts) =
+            (places(&whole), whole.within_grid(2).map(|part| places(&part)));
+        let part =
+            |first: u64, count| [x, y, residual].map(|(address, _)| (address + 4 * first, count));
+        let expected =
+            [part(0, 2 * 65535), part(2 * 65535, 7)].map(|[x, y, residual]| [x, y, residual, bias]);
+        assert_eq!(parts.collect::<Vec<_>>(), expected);
+    }
+}
