@@ -53,12 +53,20 @@ pub const DEQUANTIZABLE_TYPES: &[DType] =
     &decodable_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));
 
 /// The error for a type that `action` doesn't take.
-pub(crate) fn unsupported(action: &str, dtype: DType, supported: &[DType]) -> Error {
+pub(crate) fn unsupported(
+    action: impl std::fmt::Display,
+    dtype: DType,
+    supported: &[DType],
+) -> Error {
     let names: Vec<_> = supported.iter().map(|dtype| dtype.name()).collect();
     Error::Unsupported(format!("can't {action} {dtype}; the choices are {}", names.join(", ")))
 }
 
 /// Fails with [`unsupported`] unless `dtype` is `supported`.
-pub(crate) fn require(action: &str, dtype: DType, supported: &[DType]) -> crate::Result<()> {
+pub(crate) fn require(
+    action: impl std::fmt::Display,
+    dtype: DType,
+    supported: &[DType],
+) -> crate::Result<()> {
     if supported.contains(&dtype) { Ok(()) } else { Err(unsupported(action, dtype, supported)) }
 }

@@ -32,6 +32,7 @@ mod device;
 mod error;
 mod formats;
 pub mod marlin;
+mod names;
 mod ops;
 pub mod reference;
 #[doc(hidden)]

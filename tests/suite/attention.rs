@@ -9,6 +9,7 @@ use example::{Array, Example, Layout};
 use qgemm::AttentionKernel::{self, FlashMma, FlashWgmma, Plain, SplitKv};
 use qgemm::{AttentionOptions, DType, Device, DeviceSpec, Tensor, Tier};
 
+use crate::api::assert_refused;
 use crate::huge::ONE_AT_A_TIME;
 
 crate::cases! {
@@ -274,12 +275,6 @@ fn the_same_bits_each_time(device: &Device) -> Result<()> {
         }
     }
     Ok(())
-}
-
-#[track_caller]
-fn assert_refused<T>(result: qgemm::Result<T>, cause: &str) {
-    let message = result.err().map(|error| error.to_string()).unwrap_or_default();
-    assert!(message.contains(cause), "{message:?} doesn't say {cause:?}");
 }
 
 fn bad_arguments(device: &Device) -> Result<()> {

@@ -1,6 +1,6 @@
 //! An op that takes several launches, put together before the first one starts.
 
-use simt::{Arguments, Kernel, LaunchConfig};
+use simt::{Arguments, Kernel, LaunchConfig, Tier};
 
 use super::graph::Op;
 use super::{Device, Queue, Region, SCRATCH_ALIGNMENT};
@@ -19,6 +19,10 @@ impl<'a> Plan<'a> {
         Self { device, steps: Vec::new(), memory: Vec::new(), scratch_in_use: 0 }
     }
 
+    pub fn tier(&self) -> Tier {
+        self.device.info().tier.expect("only a device with kernels plans them")
+    }
+
     /// Keeps `region` alive for as long as the plan can run.
     pub fn keep(&mut self, region: &Region) {
         self.memory.push(region.clone());
@@ -30,6 +34,11 @@ impl<'a> Plan<'a> {
         self.scratch_in_use = self.scratch_in_use.next_multiple_of(SCRATCH_ALIGNMENT) + bytes;
         self.keep(&region);
         Ok(region)
+    }
+
+    /// The device's [counters](Device::counters), which are [kept](Self::keep).
+    pub fn counters(&mut self, count: usize) -> Result<Region> {
+        self.device.counters(count).inspect(|region| self.keep(region))
     }
 
     /// Lets the steps from here on have the scratch memory of those so far.

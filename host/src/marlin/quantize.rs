@@ -53,12 +53,7 @@ impl FromStr for GroupSize {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let size = Self::ALL.iter().find(|size| size.to_string().eq_ignore_ascii_case(name));
-        size.copied().ok_or_else(|| {
-            Error::Invalid(format!(
-                "{name:?} is not a size of group; the choices are 32, 64, 128, row"
-            ))
-        })
+        crate::names::parse(name, Self::ALL, "a size of group")
     }
 }
 

@@ -1,11 +1,12 @@
 //! Attention a query at a time: all its scores, their softmax, and the average of the values, in f64.
 
-use bytemuck::{Pod, cast_slice, pod_read_unaligned};
-use compat::{DType, f16};
+use bytemuck::{Pod, pod_read_unaligned};
+use compat::f16;
 use rayon::prelude::*;
 
 use super::matmul::dot;
-use super::quant::decoder;
+use super::quant::{decoder, narrow};
+use super::rowwise::slope;
 use crate::ops::attention::Operands;
 use crate::tensor::Strided;
 use crate::{Result, host_buffer};
@@ -36,7 +37,7 @@ pub(crate) fn attention(
     outputs.par_chunks_mut(value_size).enumerate().for_each(|(index, output)| {
         let (batch, token, head) = (index / heads / tokens, index / heads % tokens, index % heads);
         let (kv_batch, kv_head) = (batch / (batches / kv_batches), head / (heads / kv_heads));
-        let (query, slope) = (q.row(batch, head, token), slope(operands.max_bias, head, heads));
+        let (query, slope) = (q.row(batch, head, token), slope(operands.max_bias, heads, head));
         let visible = |key: usize| {
             let place = [batch, head, token, key];
             let bias = operands.mask.as_ref().map_or(f16::ZERO, |m| element(m, mask, place));
@@ -51,12 +52,7 @@ pub(crate) fn attention(
         average(&seen, sink.map_or(f64::NEG_INFINITY, f64::from), output);
     });
 
-    if operands.out.dtype == DType::F16 {
-        let narrowed: Vec<_> = outputs.into_iter().map(f16::from_f32).collect();
-        operands.out.scatter(cast_slice(&narrowed), out);
-    } else {
-        operands.out.scatter(cast_slice(&outputs), out);
-    }
+    operands.out.scatter(&narrow(operands.out.dtype, &outputs)?, out);
     Ok(())
 }
 
@@ -75,12 +71,6 @@ fn average(seen: &[(f64, &[f32])], sink: f64, output: &mut [f32]) {
 
 fn capped(score: f64, cap: f64) -> f64 {
     if cap == 0.0 { score } else { cap * (score / cap).tanh() }
-}
-
-fn slope(max_bias: f32, head: usize, heads: usize) -> f64 {
-    let whole = 1 << heads.ilog2();
-    let steps = if head < whole { head as f64 + 1.0 } else { (head - whole) as f64 + 0.5 };
-    (-f64::from(max_bias) * steps / whole as f64).exp2()
 }
 
 /// A number of a tensor that repeats in every dimension.

@@ -38,9 +38,8 @@ pub fn narrow(dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
 
 fn narrow_to<T: Float>(values: &[f32]) -> Result<Vec<u8>> {
     let mut bytes = host_buffer(values.len() * T::BYTES)?;
-    for (&value, bytes) in values.iter().zip(bytes.chunks_exact_mut(T::BYTES)) {
-        bytes.copy_from_slice(bytes_of(&T::from_f32(value)));
-    }
+    let pairs = values.par_iter().zip(bytes.par_chunks_mut(T::BYTES)).with_min_len(4096);
+    pairs.for_each(|(&value, bytes)| bytes.copy_from_slice(bytes_of(&T::from_f32(value))));
     Ok(bytes)
 }
 

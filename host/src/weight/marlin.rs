@@ -84,9 +84,9 @@ impl<'a> Padded<'a> {
         check_extent(sources.len())?;
 
         // With the largest scale under 2¹¹, no weight is too large for an f16, and the fewest too small.
-        let exponent = (matrix.largest_scale().to_bits() >> 23).saturating_sub(10).max(1);
-        let scale =
-            if matrix.largest_scale() == 0.0 { 1.0 } else { f32::from_bits(exponent << 23) };
+        let largest = matrix.largest_scale();
+        let exponent = (largest.to_bits() >> 23).saturating_sub(10).max(1);
+        let scale = if largest == 0.0 { 1.0 } else { f32::from_bits(exponent << 23) };
         Ok(Self { matrix, group_size, sources, scale })
     }
 

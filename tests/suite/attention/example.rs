@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use qgemm::reference::{self, Accuracy};
-use qgemm::workload::gaussian;
+use qgemm::workload::{download, gaussian};
 use qgemm::{AttentionKernel, AttentionOptions, DType, Device, Tensor, Tier, f16};
 use rayon::prelude::*;
 
@@ -44,12 +44,7 @@ impl Array {
 
     fn upload(&self, device: &Device, layout: Layout) -> Result<Tensor> {
         let mut tensor = layout.poisoned(device, self.dtype, self.shape)?.0;
-        match self.dtype {
-            DType::F16 => {
-                tensor.write(&self.values.iter().map(|&x| f16::from_f32(x)).collect::<Vec<_>>())?
-            }
-            _ => tensor.write(&self.values)?,
-        }
+        tensor.write_bytes(&reference::narrow(self.dtype, &self.values)?)?;
         Ok(tensor)
     }
 }
@@ -298,7 +293,7 @@ impl Call {
     }
 
     pub fn outputs(&self) -> Result<Vec<f32>> {
-        Ok(reference::dequantize(self.out.dtype(), &self.out.to_bytes()?)?)
+        Ok(download(&self.out)?)
     }
 
     pub fn poison(&mut self) -> Result<()> {
@@ -321,7 +316,7 @@ impl Call {
         let nmse = Accuracy::of(&found, &values)?.nmse;
         ensure!(nmse < NMSE, "the NMSE is {nmse:.2e}");
 
-        let around = reference::dequantize(self.out.dtype(), &self.around.to_bytes()?)?;
+        let around = download(&self.around)?;
         let written = around.iter().filter(|value| !value.is_nan()).count();
         ensure!(written == found.len(), "it wrote between the rows of the output");
         Ok(())

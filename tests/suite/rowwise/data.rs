@@ -1,10 +1,9 @@
 //! Operands in awkward places, and judging what an op wrote to one.
 
 use anyhow::{Context, Result, ensure};
-use bytemuck::cast_slice;
 use fastrand::Rng;
-use qgemm::workload::gaussian;
-use qgemm::{DType, Device, Tensor, bf16, f16, reference};
+use qgemm::workload::{download, gaussian};
+use qgemm::{DType, Device, Tensor, reference};
 
 use crate::oracle::poisoned;
 
@@ -52,14 +51,7 @@ impl Data {
     /// Fills it with the nearest numbers to `value` of each index.
     pub fn fill(mut self, value: impl FnMut(usize) -> f32) -> Result<Self> {
         let values: Vec<_> = (0..self.tensor.shape().iter().product()).map(value).collect();
-        let halves = |narrow: fn(f32) -> u16| -> Vec<u8> {
-            values.iter().flat_map(|&value| narrow(value).to_le_bytes()).collect()
-        };
-        self.tensor.write_bytes(&match self.tensor.dtype() {
-            DType::F16 => halves(|value| f16::from_f32(value).to_bits()),
-            DType::BF16 => halves(|value| bf16::from_f32(value).to_bits()),
-            _ => cast_slice(&values).to_vec(),
-        })?;
+        self.tensor.write_bytes(&reference::narrow(self.tensor.dtype(), &values)?)?;
         self.values = self.read()?;
         Ok(self)
     }
@@ -71,8 +63,7 @@ impl Data {
 
     /// What it holds now.
     pub fn read(&self) -> Result<Vec<f64>> {
-        let values = reference::dequantize(self.tensor.dtype(), &self.tensor.to_bytes()?)?;
-        Ok(values.into_iter().map(f64::from).collect())
+        Ok(download(&self.tensor)?.into_iter().map(f64::from).collect())
     }
 
     /// Its values, repeated to fill `shape`.

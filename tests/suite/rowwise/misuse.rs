@@ -5,6 +5,7 @@ use fastrand::Rng;
 use qgemm::{Activation, DType, Device, DeviceSpec, Norm, Rope, Softmax, Tensor, Weight};
 
 use super::data::Data;
+use crate::api::assert_refused;
 
 crate::cases! {
     Everywhere: empty_tensors, an_empty_table_gives_zeros, wrong_arguments_are_named, overlaps_are_refused;
@@ -80,8 +81,7 @@ fn wrong_arguments_are_named(device: &Device) -> Result<()> {
         (device.set_rows(&new(&[4, 8])?, four, y), "don't fit in a table of [2, 4, 8]"),
     ];
     for (result, expected) in cases {
-        let message = result.expect_err(expected).to_string();
-        assert!(message.contains(expected), "{message:?} doesn't say {expected:?}");
+        assert_refused(result, expected);
     }
     Ok(())
 }

@@ -79,7 +79,10 @@ impl Args {
             Model::Gguf(file) => file.tensor(&self.tensor)?,
             Model::Safetensors(file) => {
                 let layer = self.tensor.strip_suffix(".qweight").unwrap_or(&self.tensor);
-                let has = |part: &str| file.names().any(|name| name == format!("{layer}.{part}"));
+                let has = |part: &str| {
+                    let wanted = format!("{layer}.{part}");
+                    file.names().any(|name| name == wanted)
+                };
                 if has("qweight") {
                     return self.import(layer, has("bias")).map(Weights::Marlin);
                 }

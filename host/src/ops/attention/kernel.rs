@@ -102,13 +102,6 @@ impl FromStr for AttentionKernel {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let is_named = |kernel: &Self| kernel.name().eq_ignore_ascii_case(name);
-        Self::ALL.iter().copied().find(is_named).ok_or_else(|| {
-            let choices =
-                Self::ALL.iter().map(|kernel| kernel.name()).collect::<Vec<_>>().join(", ");
-            Error::Invalid(format!(
-                "{name:?} is not an attention kernel; the choices are {choices}"
-            ))
-        })
+        crate::names::parse(name, Self::ALL, "an attention kernel")
     }
 }

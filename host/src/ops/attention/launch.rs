@@ -8,10 +8,10 @@ use kernels::attention::plain::{self, plain_attention};
 use kernels::attention::rows::{BAND, BlockRows};
 use kernels::attention::split_kv::{partial_floats, split_kv, tile_keys};
 use kernels::attention::{Operand, Problem, THREADS, WARPS, walk};
-use simt::{Global, GlobalMut, Kernel, LaunchConfig, Tier};
+use simt::{Global, LaunchConfig};
 
 use super::{AttentionKernel, Operands, choice};
-use crate::device::{Queue, Region};
+use crate::device::Plan;
 use crate::tensor::Strided;
 use crate::{Device, Result};
 
@@ -25,80 +25,53 @@ macro_rules! instance {
     };
 }
 
-/// All that was decided for one attention. It keeps the operands alive.
-pub struct Plan {
-    operands: Operands,
-    config: LaunchConfig,
-    work: Work,
-}
+/// For an output that isn't empty, and a kernel that can take the operands.
+pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> Result<()> {
+    let mut plan = Plan::new(device);
+    let inputs = operands.inputs().into_iter().filter_map(|(input, _)| input);
+    inputs.chain([&operands.out]).for_each(|operand| plan.keep(&operand.region));
 
-enum Work {
-    Whole(Kernel<(Problem,)>),
-    Split {
-        kernel: Kernel<(Problem, GlobalMut<f32>, GlobalMut<u32>)>,
-        partials: Region,
-        counters: Region,
-    },
-}
-
-impl Plan {
-    /// For an output that isn't empty, and a kernel that can take the operands.
-    pub fn new(device: &Device, kernel: AttentionKernel, operands: Operands) -> Result<Self> {
-        let (problem, tier) = (problem(&operands), device.info().tier.unwrap_or(Tier::Sm75));
-        let size = problem.key_size;
-        let flash_config = |shared_bytes| {
-            let config =
-                LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
-            config.shared_bytes(shared_bytes).overlapping()
-        };
-        let (work, config) = match kernel {
-            AttentionKernel::Plain => {
-                let queries = problem.batches * problem.heads() * problem.tokens;
-                let grid = (queries.div_ceil(WARPS), problem.value_size.div_ceil(plain::COLUMNS));
-                (Work::Whole(plain_attention()), LaunchConfig::new(grid, THREADS))
-            }
-            AttentionKernel::FlashMma => (
-                Work::Whole(instance!(flash_mma, size, [64, 80, 96, 128, 256])),
-                flash_config(flash::shared_bytes::<Mma>(size, tier)),
-            ),
-            AttentionKernel::FlashWgmma => (
-                Work::Whole(instance!(flash_wgmma, size, [64, 128])),
-                flash_config(flash::shared_bytes::<Wgmma>(size, tier)),
-            ),
-            AttentionKernel::SplitKv => {
-                let bands = BlockRows::blocks(&problem, BAND);
-                let splits = choice::splits(&problem, device.multiprocessors());
-                let merges = if splits > 1 { bands as usize } else { 0 };
-                let floats = merges * (splits * partial_floats(size)) as usize;
-                let [partials] = device.scratch([floats * size_of::<f32>()])?;
-                let kernel = instance!(split_kv, size, [64, 80, 96, 128, 256]);
-                let work = Work::Split { kernel, partials, counters: device.counters(merges)? };
-                let config = LaunchConfig::new((bands, splits), THREADS);
-                (
-                    work,
-                    config
-                        .shared_bytes(walk::shared_bytes(size, tile_keys(size), tier))
-                        .overlapping(),
-                )
-            }
-        };
-        Ok(Self { operands, config, work })
-    }
-
-    pub fn launch(&self, queue: &mut Queue) -> Result<()> {
-        let (problem, config) = (problem(&self.operands), self.config);
-        // SAFETY: `problem` describes operands whose shapes and alignment have been checked, and it
-        // bounds every position. The launch and its scratch memory are as the kernel documents them.
-        unsafe {
-            match &self.work {
-                Work::Whole(kernel) => queue.launch(*kernel, config, (problem,)),
-                Work::Split { kernel, partials, counters } => {
-                    let arguments = (problem, partials.global_mut(), counters.global_mut());
-                    queue.launch(*kernel, config, arguments)
-                }
-            }
+    let (problem, tier) = (problem(operands), plan.tier());
+    let size = problem.key_size;
+    let flash_config = |shared_bytes| {
+        let config = LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
+        config.shared_bytes(shared_bytes).overlapping()
+    };
+    let (kernel, config) = match kernel {
+        AttentionKernel::Plain => {
+            let queries = problem.batches * problem.heads() * problem.tokens;
+            let grid = (queries.div_ceil(WARPS), problem.value_size.div_ceil(plain::COLUMNS));
+            (plain_attention(), LaunchConfig::new(grid, THREADS))
         }
-    }
+        AttentionKernel::FlashMma => (
+            instance!(flash_mma, size, [64, 80, 96, 128, 256]),
+            flash_config(flash::shared_bytes::<Mma>(size, tier)),
+        ),
+        AttentionKernel::FlashWgmma => (
+            instance!(flash_wgmma, size, [64, 128]),
+            flash_config(flash::shared_bytes::<Wgmma>(size, tier)),
+        ),
+        AttentionKernel::SplitKv => return submit_split(plan, problem),
+    };
+    // SAFETY: `problem` describes operands whose shapes and alignment have been checked, and it bounds
+    // every position. The launch is as the kernel documents it.
+    unsafe { plan.launch(kernel, config, (problem,)) };
+    plan.submit()
+}
+
+fn submit_split(mut plan: Plan<'_>, problem: Problem) -> Result<()> {
+    let (size, bands) = (problem.key_size, BlockRows::blocks(&problem, BAND));
+    let splits = choice::splits(&problem, plan.device.multiprocessors());
+    let merges = if splits > 1 { bands as usize } else { 0 };
+    let floats = merges * (splits * partial_floats(size)) as usize;
+    let (partials, counters) = (plan.scratch(floats * size_of::<f32>())?, plan.counters(merges)?);
+    let kernel = instance!(split_kv, size, [64, 80, 96, 128, 256]);
+    let config = LaunchConfig::new((bands, splits), THREADS)
+        .shared_bytes(walk::shared_bytes(size, tile_keys(size), plan.tier()))
+        .overlapping();
+    // SAFETY: as for the other kernels. The scratch memory is as this one documents it.
+    unsafe { plan.launch(kernel, config, (problem, partials.global_mut(), counters.global_mut())) };
+    plan.submit()
 }
 
 /// The bytes between rows in each dimension. Where there is only one, that is 0, which repeats it.

@@ -7,7 +7,6 @@ mod operands;
 mod options;
 
 pub use kernel::AttentionKernel;
-use launch::Plan;
 pub(crate) use operands::Operands;
 pub use options::AttentionOptions;
 use simt::sim;
@@ -66,8 +65,7 @@ impl Device {
         let Some(kernel) = kernel else {
             return self.submit(move |queue| attend_on_cpu(queue, &operands));
         };
-        let plan = Plan::new(self, kernel, operands)?;
-        self.submit(move |queue| plan.launch(queue))
+        launch::submit(self, kernel, &operands)
     }
 
     /// The kernel that [`attention_with`](Self::attention_with) runs for these arguments, or the error

@@ -35,9 +35,7 @@ impl Operands {
         options: &AttentionOptions,
     ) -> Result<Self> {
         let take = |tensor: &Tensor, what: &str, types: &[DType]| {
-            if !types.contains(&tensor.dtype()) {
-                require(&format!("take attention's {what} as"), tensor.dtype(), types)?;
-            }
+            require(format_args!("take attention's {what} as"), tensor.dtype(), types)?;
             tensor.strided(device, what)
         };
         let take_any = |tensor: &Option<Tensor>, what, dtype| {

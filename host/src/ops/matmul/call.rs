@@ -50,7 +50,7 @@ impl Call {
         };
         let fused = |tensor: &Option<Tensor>, what: &str, shape: &[usize], may_be_y: bool| {
             let Some(tensor) = tensor else { return Ok(None) };
-            require(&format!("take {what} in"), tensor.dtype(), &FLOATS)?;
+            require(format_args!("take {what} in"), tensor.dtype(), &FLOATS)?;
             let found = tensor.shape();
             ensure!(found == shape, Shape, "{what} has shape {found:?}, but must have {shape:?}");
             input(tensor, what, may_be_y).map(Some)

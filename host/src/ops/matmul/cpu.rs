@@ -30,12 +30,13 @@ pub fn multiply(queue: &mut Queue, Operands { x, w, y }: &Operands) -> Result<()
     };
     queue.on_host([&w.region], &y.rows.region, |[w_bytes], y_bytes| {
         let shape = [x.count, w.rows, w.columns];
-        let mut values = sim::on_workers(|| {
-            reference::matmul(&activations, w.dtype(), &weights.gather(w_bytes), shape)
-        })?;
-        values.iter_mut().enumerate().for_each(|(index, value)| *value = finish(index, *value));
-        y.rows.scatter(&reference::narrow(y.rows.dtype, &values)?, y_bytes);
-        Ok(())
+        sim::on_workers(|| {
+            let mut values =
+                reference::matmul(&activations, w.dtype(), &weights.gather(w_bytes), shape)?;
+            values.iter_mut().enumerate().for_each(|(index, value)| *value = finish(index, *value));
+            y.rows.scatter(&reference::narrow(y.rows.dtype, &values)?, y_bytes);
+            Ok(())
+        })
     })
 }
 

@@ -144,16 +144,6 @@ impl FromStr for MatmulKernel {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|kernel| kernel.name().eq_ignore_ascii_case(name))
-            .ok_or_else(|| {
-                let names: Vec<_> = Self::ALL.iter().map(|kernel| kernel.name()).collect();
-                Error::Invalid(format!(
-                    "{name:?} is not a kernel; the choices are {}",
-                    names.join(", ")
-                ))
-            })
+        crate::names::parse(name, Self::ALL, "a kernel")
     }
 }

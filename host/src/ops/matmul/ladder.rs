@@ -10,7 +10,7 @@ use simt::{LaunchConfig, Tier};
 
 use super::operands::Operands;
 use super::product::scratch_rows;
-use super::tensor_cores::{Work, tier};
+use super::tensor_cores::Work;
 use super::{MatmulKernel, choice, float};
 use crate::Result;
 use crate::device::Plan;
@@ -91,14 +91,12 @@ fn plan_gemv(plan: &mut Plan<'_>, step: MatmulKernel, operands: &Operands) {
 }
 
 fn plan_step7<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    let ((x, w, y), problem, tier) = (operands.views(), operands.problem(), tier(plan));
+    let ((x, w, y), problem, tier) = (operands.views(), operands.problem(), plan.tier());
     let octets = choice::tile_octets(problem.m, &[1, 2]);
     let kernel = if octets == 1 { step7::step7::<D, 1>() } else { step7::step7::<D, 2>() };
     let tile = choice::Tile { groups: step7::GROUPS, octets, step: BLOCK };
     let work = Work::new(plan, problem, tile, if tier >= Tier::Sm90a { 2 } else { 1 })?;
-    let counters =
-        plan.device.counters((work.schedule.split_tiles * work.schedule.bands) as usize)?;
-    plan.keep(&counters);
+    let counters = plan.counters((work.schedule.split_tiles * work.schedule.bands) as usize)?;
     // It takes as much as that kernel does, for the same reason.
     let shared_bytes = gemm_mma::shared_bytes(tier).max(step7::shared_bytes::<D>(octets as usize));
     let config = work.config(step7::THREADS, shared_bytes);

@@ -36,20 +36,16 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
     planned.expect("the op has checked the types")
 }
 
-pub fn tier(plan: &Plan<'_>) -> Tier {
-    plan.device.info().tier.expect("only a device with kernels plans them")
-}
-
 fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands) {
     const MOST_GROUP_BYTES: u32 = 16 << 10;
     let ((x, w, y), problem) = (operands.views(), operands.problem());
     let octets = choice::tile_octets(problem.m, &[1, 2]);
     let kernel =
         if octets == 1 { gemv_mma::gemv_mma::<D, 1>() } else { gemv_mma::gemv_mma::<D, 2>() };
-    let bytes_per_warp = gemv_mma::shared_bytes_per_warp::<D>(octets, tier(plan));
+    let bytes_per_warp = gemv_mma::shared_bytes_per_warp::<D>(octets, plan.tier());
     let needs = choice::Gemv {
         tokens: octets * OCTET,
-        max_warps: ((tier(plan).max_shared_bytes() - MOST_GROUP_BYTES) / bytes_per_warp)
+        max_warps: ((plan.tier().max_shared_bytes() - MOST_GROUP_BYTES) / bytes_per_warp)
             .min(MAX_WARPS),
         bytes_per_warp,
         bytes_per_group: |_| gemv_mma::shared_bytes_per_group(octets),
@@ -62,7 +58,7 @@ fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands
 }
 
 fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    let ((_, w, y), problem, tier) = (operands.views(), operands.problem(), tier(plan));
+    let ((_, w, y), problem, tier) = (operands.views(), operands.problem(), plan.tier());
     let widest_fits = gemm_mma::stages::<D>(8, tier) >= 2;
     let octets = choice::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
     let kernel = match octets {

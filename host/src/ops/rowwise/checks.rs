@@ -3,7 +3,7 @@
 use compat::DType;
 
 use crate::error::ensure;
-use crate::formats::{FLOATS, unsupported};
+use crate::formats::{FLOATS, require};
 use crate::tensor::Strided;
 use crate::{Device, Result, Tensor};
 
@@ -111,8 +111,7 @@ pub fn floats(device: &Device, tensor: &Tensor, what: &str) -> Result<Strided> {
 }
 
 pub fn require_type(tensor: &Tensor, types: &[DType], what: &str) -> Result<()> {
-    let refusal = || unsupported(&format!("take {what} as"), tensor.dtype(), types);
-    types.contains(&tensor.dtype()).then_some(()).ok_or_else(refusal)
+    require(format_args!("take {what} as"), tensor.dtype(), types)
 }
 
 /// `tensor`, if it is `device`'s and has packed rows, not too many.

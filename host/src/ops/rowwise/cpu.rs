@@ -2,14 +2,11 @@
 //!
 //! An op reads all its inputs before it writes, so working in place needs no care.
 
-use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
-use compat::{DType, Float};
-use kernels::float_formats;
-use rayon::prelude::*;
+use bytemuck::pod_collect_to_vec;
+use compat::DType;
 use simt::sim;
 
 use crate::device::Queue;
-use crate::formats::dispatch;
 use crate::reference::rowwise::Array;
 use crate::tensor::Strided;
 use crate::{Device, Result, host_buffer, reference};
@@ -46,9 +43,9 @@ impl Cpu<'_> {
     }
 
     pub fn write(&mut self, view: &Strided, array: &Array) -> Result<()> {
-        with_narrowed(array, view.dtype, |packed| {
-            self.0.on_host([], &view.region, |[], bytes| view.scatter(packed, bytes));
-        })
+        let packed = reference::narrow(view.dtype, &array.values)?;
+        self.0.on_host([], &view.region, |[], bytes| view.scatter(&packed, bytes));
+        Ok(())
     }
 
     fn with_packed<R>(&mut self, view: &Strided, read: impl FnOnce(&[u8]) -> R) -> Result<R> {
@@ -62,20 +59,4 @@ impl Cpu<'_> {
             Ok(read(&packed))
         })
     }
-}
-
-/// Lends the bytes of `array` as plain numbers of `dtype`.
-pub fn with_narrowed(array: &Array, dtype: DType, borrow: impl FnOnce(&[u8])) -> Result<()> {
-    fn narrow<T: Float>(values: &[f32], halves: &mut [u16]) {
-        let pairs = values.par_iter().zip(cast_slice_mut::<_, T>(halves)).with_min_len(4096);
-        pairs.for_each(|(&value, narrowed)| *narrowed = T::from_f32(value));
-    }
-    if dtype == DType::F32 {
-        borrow(cast_slice(&array.values));
-    } else {
-        let mut halves = host_buffer(array.values.len())?;
-        float_formats!(dispatch!(dtype, T => narrow::<T>(&array.values, &mut halves)));
-        borrow(cast_slice(&halves));
-    }
-    Ok(())
 }

@@ -8,10 +8,9 @@ use kernels::{accesses, table_formats};
 
 use super::arguments::{Operand, fastest, suits, team_per_chunk};
 use super::checks::{MAX_ROWS, Output, device_rows, divides, floats, require_type};
-use super::cpu::with_narrowed;
 use crate::error::ensure;
 use crate::formats::dispatch;
-use crate::reference::rowwise as reference;
+use crate::reference::{narrow, rowwise as reference};
 use crate::tensor::{Rows, Strided};
 use crate::{DEQUANTIZABLE_TYPES, Device, Result, Tensor, Weight};
 
@@ -86,11 +85,11 @@ impl Device {
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
                 let (x, indices) = (cpu.read(&x)?, cpu.read_indices(&indices)?);
-                with_narrowed(&x, table.dtype, |rows| {
-                    cpu.0.on_host([], &table.region, |[], bytes| {
-                        reference::set_rows(&table, bytes, &indices, x.shape, rows);
-                    });
-                })
+                let rows = narrow(table.dtype, &x.values)?;
+                cpu.0.on_host([], &table.region, |[], bytes| {
+                    reference::set_rows(&table, bytes, &indices, x.shape, &rows);
+                });
+                Ok(())
             });
         }
         let kernel = accesses!(fastest!([&x, &table], A => set_rows::<A>()));

@@ -9,7 +9,7 @@ pub use norm::normalize;
 use rayon::prelude::*;
 pub use rope::{Rotation, Yarn, rotate};
 pub use rows::{get_rows, set_rows};
-pub use softmax::softmax;
+pub use softmax::{slope, softmax};
 
 /// Where a row is in the three slower dimensions.
 pub type Coordinates = [usize; 3];

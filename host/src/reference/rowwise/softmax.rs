@@ -26,7 +26,8 @@ pub fn softmax(x: &mut Array, scale: f32, max_bias: f32, [mask, sinks]: [Option<
     });
 }
 
-fn slope(max_bias: f32, heads: usize, head: usize) -> f64 {
+/// What ALiBi multiplies the mask by for one of `heads`.
+pub fn slope(max_bias: f32, heads: usize, head: usize) -> f64 {
     let (first_heads, head) = (f64::from(1 << heads.ilog2()), head as f64);
     let steps = if head < first_heads { head + 1.0 } else { head - first_heads + 0.5 };
     (-f64::from(max_bias) * steps / first_heads).exp2()
