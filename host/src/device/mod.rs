@@ -26,9 +26,6 @@ pub(crate) use tensor_map::TiledMatrix;
 use crate::error::ensure;
 use crate::{Error, Result};
 
-/// The parts of scratch memory start on cache lines of their own.
-const SCRATCH_ALIGNMENT: usize = 128;
-
 /// Where tensors live and ops run: a GPU, the simulator or the CPU reference.
 ///
 /// A device is one stream of work. Ops check their arguments and return without waiting for the GPU;
@@ -165,19 +162,12 @@ impl Device {
 
     /// Memory for what one op passes between its kernels. All ops share it, since they never run
     /// together, and it is allocated only when it has to grow.
-    pub(crate) fn scratch<const N: usize>(&self, sizes: [usize; N]) -> Result<[Region; N]> {
-        let mut bytes = 0_usize;
-        let starts = sizes.map(|size| {
-            let start = bytes;
-            bytes = start.saturating_add(size.next_multiple_of(SCRATCH_ALIGNMENT));
-            start
-        });
-        let region = self.at_least(bytes, &self.shared.scratch)?;
-        Ok(std::array::from_fn(|i| region.part(starts[i], sizes[i])))
+    fn scratch(&self, bytes: usize) -> Result<Region> {
+        self.at_least(bytes, &self.shared.scratch)
     }
 
     /// Zeros for [`simt::grid::is_last_to_arrive`]. All ops share them, since each leaves zeros behind.
-    pub(crate) fn counters(&self, count: usize) -> Result<Region> {
+    fn counters(&self, count: usize) -> Result<Region> {
         let bytes = count.saturating_mul(size_of::<u32>());
         Ok(self.at_least(bytes, &self.shared.counters)?.part(0, bytes))
     }

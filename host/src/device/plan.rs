@@ -3,8 +3,11 @@
 use simt::{Arguments, Kernel, LaunchConfig, Tier};
 
 use super::graph::Op;
-use super::{Device, Queue, Region, SCRATCH_ALIGNMENT};
+use super::{Device, Queue, Region};
 use crate::Result;
+
+/// The parts of scratch memory start on cache lines of their own.
+const SCRATCH_ALIGNMENT: usize = 128;
 
 /// Launches, and the memory that they use.
 pub struct Plan<'a> {
@@ -30,8 +33,9 @@ impl<'a> Plan<'a> {
 
     /// Scratch memory that overlaps none from earlier calls, and is [kept](Self::keep).
     pub fn scratch(&mut self, bytes: usize) -> Result<Region> {
-        let [_, region] = self.device.scratch([self.scratch_in_use, bytes])?;
-        self.scratch_in_use = self.scratch_in_use.next_multiple_of(SCRATCH_ALIGNMENT) + bytes;
+        let start = self.scratch_in_use;
+        self.scratch_in_use = start.saturating_add(bytes.next_multiple_of(SCRATCH_ALIGNMENT));
+        let region = self.device.scratch(self.scratch_in_use)?.part(start, bytes);
         self.keep(&region);
         Ok(region)
     }
