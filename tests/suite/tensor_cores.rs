@@ -111,6 +111,10 @@ fn tiles_of_a_tensor_map(device: &Device) -> Result<()> {
         assert_refused(device.tensor_map(&matrix, 16), "needs sm_90a");
         return Ok(());
     }
+    // The kernel's one barrier stands between two equal tests, where an optimizer may be tempted to copy it.
+    if let Ok(ptx) = kernels::fetch_tile().ptx(Tier::Sm90a) {
+        assert_eq!(ptx.matches("bar.sync").count(), 1);
+    }
     assert_refused(device.tensor_map(&matrix.narrow(1, 1..9)?, 16), "aligned to 16 bytes");
     assert_refused(device.tensor_map(&matrix.narrow(0, 0..0)?, 16), "shape [0, 91]");
     assert_refused(device.tensor_map(&matrix, 257), "1 to 256 rows");

@@ -26,6 +26,10 @@ pub static TIERS: [Tier; 3] = [
 const LLVM_SETTINGS: &str = "-Cllvm-args=-inline-threshold=1000000 -unroll-threshold=1000000 \
     -unroll-runtime=false -unroll-allow-partial=false -unroll-allow-peeling=false";
 
+/// Between two tests of one condition, rustc would give each outcome its own copy of the code. A barrier
+/// there becomes two, and a warp whose lanes wait at both never goes on.
+const KEEP_BARRIERS_WHOLE: &str = "-Zmir-enable-passes=-JumpThreading";
+
 /// What the outer build tells its build scripts, and the inner one must not inherit.
 const OUTER_VARIABLES: [&str; 8] = [
     "RUSTFLAGS",
@@ -95,6 +99,7 @@ impl<'a> GpuCargo<'a> {
             "-Zunstable-options",
             "-Cpanic=immediate-abort",
             LLVM_SETTINGS,
+            KEEP_BARRIERS_WHOLE,
         ];
         cargo
             .current_dir(self.root)
