@@ -13,6 +13,8 @@ use crate::case::{Case, Outcome};
 use crate::ffi::{Address, Handle, address, call, functions};
 use crate::stream::Stream;
 
+/// With 4096 tokens on an H100, a few of its outputs are wrong.
+pub const MOST_TOKENS: usize = 512;
 const GROUP: usize = 128;
 
 functions! {

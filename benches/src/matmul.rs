@@ -7,9 +7,9 @@ use qgemm::gguf::TensorView;
 use qgemm::workload::{Marlin128, Source, real_weights};
 use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES, WeightFormat};
 
-use crate::Peers;
 use crate::case::{Case, raw_copies, repacked_copies};
 use crate::report::{CUBLAS_F16, LLAMA_CPP, MARLIN, Report};
+use crate::{Peers, marlin};
 
 /// The attention and feed-forward matrices of an 8B Llama, and the largest of a 70B one.
 const SHAPES: &str = "4096x4096,14336x4096,4096x14336,28672x8192";
@@ -120,7 +120,9 @@ fn measure(
         if let (Some(llama_cpp), None) = (&peers.llama_cpp, w.marlin) {
             case.record(report, LLAMA_CPP, llama_cpp.time_matmul(&case)?)?;
         }
-        if let (Some(marlin), Some(copies)) = (&peers.marlin, &for_marlin) {
+        if let (Some(marlin), Some(copies)) = (&peers.marlin, &for_marlin)
+            && tokens <= marlin::MOST_TOKENS
+        {
             case.record(report, MARLIN, marlin.time_matmul(&case, copies)?)?;
         }
         // Until arithmetic is the limit, four times the bytes are no rival to Marlin's format.
