@@ -3,6 +3,7 @@
 use core::ops::{Add, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable};
+use half::f16;
 
 use crate::backend;
 
@@ -16,6 +17,12 @@ impl Half2 {
     #[inline]
     pub fn splat(value: f32) -> Self {
         Self(backend::splat_half2(value))
+    }
+
+    /// `value`, twice. As an operand this is free, since instructions can read either half of a register twice.
+    #[inline]
+    pub fn twice(value: f16) -> Self {
+        Self(backend::twice(value.to_bits()))
     }
 
     /// `self · factor + addend`, rounded once.

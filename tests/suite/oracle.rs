@@ -120,7 +120,7 @@ impl Oracle {
         /// With fewer outputs, an NMSE is too noisy to mean anything.
         const ENOUGH_OUTPUTS: usize = 100;
         let tokens = x.shape().iter().rev().skip(1).product();
-        let kernel = kernel.or(x.device().matmul_kernel(tokens, w));
+        let kernel = kernel.or(x.device().matmul_kernel(x.dtype(), tokens, w));
         let on_tensor_cores = uses_tensor_cores(&kernel);
         // The plain kernel works with Q8_1's f16 fields, and tensor cores in 16 bits. So does Marlin's
         // format, which may also round its scales. All else is in f32.

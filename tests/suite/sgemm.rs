@@ -61,7 +61,7 @@ fn either_operand_unaligned(device: &Device) -> Result<()> {
 fn large_batches_get_the_top_rung(device: &Device) -> Result<()> {
     let matrix = Matrix::real(DType::F32, [1024, 4], 3)?;
     let w = device.upload_weight(matrix.view()?)?;
-    assert_eq!(device.matmul_kernel(8, &w), Some(MatmulKernel::Float));
-    assert_eq!(device.matmul_kernel(512, &w), Some(MatmulKernel::SgemmPipelined));
+    assert_eq!(device.matmul_kernel(DType::F32, 8, &w), Some(MatmulKernel::Float));
+    assert_eq!(device.matmul_kernel(DType::F32, 512, &w), Some(MatmulKernel::SgemmPipelined));
     check_product(device, &gaussian(512 * 4, 4)?, &matrix, &w, None)
 }

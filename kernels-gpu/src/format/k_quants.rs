@@ -28,12 +28,9 @@ fn runs_with_minimums<const W: usize, S: Scale>(
             nibbles(header[3], which) | first_half >> 2 & splat(0x30)
         }
     };
-    let byte = |run: usize| slice / 2 % 2 * 2 + run as u32;
-    from_fn(|run| Run {
-        codes: from_fn(|i| word(run, i)),
-        scale: S::stored(d).times_byte(six_bits(0), byte(run)),
-        min: S::stored(-dmin).times_byte(six_bits(1), byte(run)),
-    })
+    let scales = S::stored(d).times_bytes(six_bits(0), slice / 2 % 2);
+    let mins = S::stored(-dmin).times_bytes(six_bits(1), slice / 2 % 2);
+    from_fn(|run| Run { codes: from_fn(|i| word(run, i)), scale: scales[run], min: mins[run] })
 }
 
 impl Format for BlockQ4K {

@@ -3,12 +3,14 @@
 use compat::f16;
 use simt::{Half2, byte_perm, f16_to_f32};
 
+use super::halves;
+
 /// A scale or a minimum: an f32 for `dp4a`, and two equal f16s for tensor cores.
 pub trait Scale: Copy {
     /// One that is stored as it is.
     fn stored(value: f16) -> Self;
-    /// Times byte `index` of `word`.
-    fn times_byte(self, word: u32, index: u32) -> Self;
+    /// Times each byte of the low (0) or the high (1) `half` of `word`.
+    fn times_bytes(self, word: u32, half: u32) -> [Self; 2];
     /// Times a signed byte.
     fn times_signed(self, byte: i8) -> Self;
 
@@ -23,8 +25,8 @@ impl Scale for f32 {
         f16_to_f32(value)
     }
 
-    fn times_byte(self, word: u32, index: u32) -> Self {
-        self * f32::from((word >> (8 * index)) as u8)
+    fn times_bytes(self, word: u32, half: u32) -> [Self; 2] {
+        [0, 1].map(|byte| self * f32::from((word >> (8 * (2 * half + byte))) as u8))
     }
 
     fn times_signed(self, byte: i8) -> Self {
@@ -36,12 +38,17 @@ impl Scale for f32 {
 /// in ones, so a byte that is put in the low bits of 1024 has been converted.
 impl Scale for Half2 {
     fn stored(value: f16) -> Self {
-        Self(bytemuck::cast([value; 2]))
+        Self::twice(value)
     }
 
-    fn times_byte(self, word: u32, index: u32) -> Self {
+    fn times_bytes(self, word: u32, half: u32) -> [Self; 2] {
         let base = Self::splat(1024.0);
-        self * (Self(byte_perm(word, base.0, 0x5050 + 0x0101 * index)) - base)
+        let both = self * (Self(byte_perm(word, base.0, 0x5150 + 0x0202 * half)) - base);
+        halves(both.0).map(Self::twice)
+    }
+
+    fn none() -> Self {
+        Self::splat(-0.0)
     }
 
     fn times_signed(self, byte: i8) -> Self {

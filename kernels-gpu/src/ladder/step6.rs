@@ -28,7 +28,7 @@ use crate::marlin::{BLOCK, Interleaved};
 use crate::output::Output;
 use crate::problem::Problem;
 use crate::tensor::CHUNK;
-use crate::tensor::decode::{Decoder, decode_chunk, group_bytes, step_source};
+use crate::tensor::decode::{Decoder, decode_chunk, group_bytes, group_source};
 
 /// The threads of a block.
 pub const THREADS: u32 = 2 * SIDE;
@@ -49,8 +49,8 @@ pub fn step6<D: Decoder<Operand = f16>>(x: Global<u8>, w: Global<u8>, y: Output,
 
     if warp >= WARPS {
         return produce(problem.k, |stage| {
-            let source =
-                step_source::<D>(w, problem, thread::block_idx_x(), stage.first_column / BLOCK);
+            let before = (stage.first_column / BLOCK) as usize * group_bytes::<D>(BLOCK) as usize;
+            let source = group_source(w, problem, thread::block_idx_x()).offset(before);
             // Past the end a thread copies the last 16 bytes once more, to where nothing reads them.
             let offset = |i: usize| 16 * (i as u32 * SIDE + own - SIDE);
             let last = group_bytes::<D>(stage.columns) - 16;

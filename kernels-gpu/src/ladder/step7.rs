@@ -2,7 +2,7 @@
 //! less than one cost before. Memory is now the limit, and three things keep it busy:
 //!
 //! - Copies are *asynchronous*. Any warp can start them and go on, so none has to be a producer, and
-//!   five steps of 128 columns are on their way while one is multiplied.
+//!   three steps of 128 columns are on their way while one is multiplied.
 //! - Work is cut into equal [*stripes*](Schedule), so that no multiprocessor idles whatever the shape.
 //! - A tile that is split between blocks is added up, in f32, by *the last of them to finish*.
 //!
@@ -15,20 +15,21 @@ use core::marker::PhantomData;
 
 use compat::f16;
 use simt::tensor::{Accumulator, SwizzledTile};
-use simt::{Global, GlobalMut, Shared, async_copy, dynamic_shared, grid, kernel, thread, warp};
+use simt::{Global, GlobalMut, Shared, async_copy, dynamic_shared, fma, grid, kernel, thread, warp};
 
+use crate::format::{Float, SLICE};
 use crate::marlin::BLOCK;
 use crate::output::Output;
 use crate::problem::Problem;
-use crate::tensor::decode::{Decoder, decode_chunk, group_bytes, step_source};
+use crate::tensor::decode::{Decoder, Grouped, group_bytes, group_source};
 use crate::tensor::output::Outputs;
-use crate::tensor::{CHUNK, OCTET, Schedule, chunk_bytes, copy, multiply_chunk};
+use crate::tensor::{CHUNK, OCTET, Schedule, chunk_bytes, copy, multiply_slice};
 
 /// The groups of rows in a tile.
 pub const GROUPS: u32 = 8;
 /// The threads of a block.
 pub const THREADS: u32 = GROUPS * warp::SIZE;
-const AHEAD: u32 = 5;
+const AHEAD: u32 = 3;
 const STAGES: u32 = AHEAD + 1;
 
 /// The dynamic shared memory that it needs.
@@ -40,7 +41,7 @@ pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
 /// `counters` has a zero for each split tile of each band. Launch the blocks that `schedule` was made
 /// for. It may overlap the kernel before.
 #[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, D in crate::marlin_formats!, OCTETS in [1, 2])]
-pub fn step7<D: Decoder<Operand = f16>, const OCTETS: usize>(
+pub fn step7<D: Grouped, const OCTETS: usize>(
     x: Global<u8>,
     w: Global<u8>,
     y: Output,
@@ -53,7 +54,7 @@ pub fn step7<D: Decoder<Operand = f16>, const OCTETS: usize>(
     let (schedule, group) = (schedule.of_band(thread::block_idx_y()), warp::warp_id());
     for piece in schedule.pieces() {
         let (tile, steps) = (piece.tile, piece.steps);
-        let weights = step_source::<D>(w, problem, schedule.first_group(tile) + group, 0);
+        let weights = group_source(w, problem, schedule.first_group(tile) + group);
         let activations =
             Stage::<D, OCTETS>::own_activations(x, problem, schedule.token_tile(tile));
         let stage = |step| Stage::<D, OCTETS>::of(step, steps.end, group);
@@ -105,7 +106,7 @@ struct Stage<D, const OCTETS: usize> {
     format: PhantomData<D>,
 }
 
-impl<D: Decoder<Operand = f16>, const OCTETS: usize> Stage<D, OCTETS> {
+impl<D: Grouped, const OCTETS: usize> Stage<D, OCTETS> {
     const WEIGHT_BYTES: u32 = group_bytes::<D>(BLOCK);
     /// The threads that copy a token's step, 16 bytes each.
     const TOKEN_THREADS: u32 = BLOCK / 8;
@@ -143,11 +144,20 @@ impl<D: Decoder<Operand = f16>, const OCTETS: usize> Stage<D, OCTETS> {
         copy::start(self.weights, source, [bytes, Self::WEIGHT_BYTES], warp::lane_id(), warp::SIZE);
     }
 
+    /// Tensor cores multiply the bare codes. A lane has far fewer sums than weights, so it scales those.
     fn multiply(&self, sums: &mut [Accumulator; OCTETS]) {
-        for chunk in 0..BLOCK / CHUNK {
-            let tile =
-                SwizzledTile::new(self.activations.offset(chunk * chunk_bytes(OCTETS)).cast());
-            multiply_chunk(decode_chunk::<D>(self.weights, chunk), tile, sums);
+        let slices = D::GROUP / SLICE;
+        for group in 0..BLOCK / D::GROUP {
+            let mut unscaled = [[0.0; 4]; OCTETS];
+            for slice in group * slices..(group + 1) * slices {
+                let tile = self.activations.offset(slice / 2 * chunk_bytes(OCTETS));
+                let codes = D::codes(self.weights, slice);
+                multiply_slice(codes, SwizzledTile::new(tile.cast()), slice % 2, &mut unscaled);
+            }
+            let scales = D::groups(self.weights, group * slices).map(|group| group.scale.widen());
+            *sums = from_fn(|octet| {
+                from_fn(|i| fma(unscaled[octet][i], scales[i / 2], sums[octet][i]))
+            });
         }
     }
 }

@@ -20,14 +20,12 @@ pub fn start(
     }
 }
 
-/// Waits for the oldest of this thread's groups of copies, of which there are at most five.
+/// Waits for the oldest of this thread's groups of copies, of which there are at most three.
 #[inline]
 pub fn wait_for_oldest(groups_under_way: u32) {
     match groups_under_way {
         1 => async_copy::wait::<0>(),
         2 => async_copy::wait::<1>(),
-        3 => async_copy::wait::<2>(),
-        4 => async_copy::wait::<3>(),
-        _ => async_copy::wait::<4>(),
+        _ => async_copy::wait::<2>(),
     }
 }

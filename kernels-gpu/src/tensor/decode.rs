@@ -45,7 +45,7 @@ pub trait Decoder: Copy + 'static {
     const ENCODING: Encoding;
     /// What it is decoded to.
     type Operand: Element;
-    /// The values along K that come into shared memory at a time: whole blocks, and whole chunks.
+    /// The fewest values along K that come into shared memory at a time: whole blocks, and whole chunks.
     const STEP: u32;
     /// Whether each run's even values meet the first eight activations, and its odd ones the rest.
     const EVENS_FIRST: bool;
@@ -65,24 +65,20 @@ pub const fn group_bytes<D: Decoder>(values: u32) -> u32 {
     values / block_values * block_bytes * GROUP_ROWS
 }
 
-/// The values in step `step` of a row: fewer than `D::STEP` only in the last.
-pub fn step_values<D: Decoder>(problem: Problem, step: u32) -> u32 {
-    if D::STEP == const { D::ENCODING.block().0 } {
-        D::STEP
-    } else {
-        D::STEP.min(problem.k - step * D::STEP)
-    }
+/// Whether every row is whole steps of `size`, as it is whole blocks and whole chunks.
+pub const fn has_whole_steps<D: Decoder>(size: u32) -> bool {
+    size == CHUNK || size == const { D::ENCODING.block().0 }
 }
 
-/// Where step `step` of `group` starts. Past the last group any will do, since its results are dropped.
-pub fn step_source<D: Decoder>(
-    w: Global<u8>,
-    problem: Problem,
-    group: u32,
-    step: u32,
-) -> Global<u8> {
-    let row = (group.min((problem.n - 1) / GROUP_ROWS) * GROUP_ROWS) as usize;
-    w.offset(row * problem.w_stride as usize + step as usize * group_bytes::<D>(D::STEP) as usize)
+/// The values in step `step` of a row: fewer than the steps' `size` only in the last.
+pub fn step_values<D: Decoder>(problem: Problem, size: u32, step: u32) -> u32 {
+    if has_whole_steps::<D>(size) { size } else { size.min(problem.k - step * size) }
+}
+
+/// Where `group` starts. Past the last group any will do, since its results are dropped.
+pub fn group_source(w: Global<u8>, problem: Problem, group: u32) -> Global<u8> {
+    let row = group.min((problem.n - 1) / GROUP_ROWS) * GROUP_ROWS;
+    w.offset(row as usize * problem.w_stride as usize)
 }
 
 /// Chunk `chunk` of a step of one group.
@@ -178,8 +174,45 @@ impl Fields<1> for LaneFields {
     }
 }
 
+/// Marlin's format, whose codes and scales can also be had apart.
+pub trait Grouped: Decoder<Operand = f16> {
+    /// The weights of a row that share a scale.
+    const GROUP: u32;
+
+    /// The groups of this lane's two rows, for slice `slice` of a step.
+    fn groups(step: Shared<u8>, slice: u32) -> [Group; 2];
+
+    /// [`fragments`](Decoder::fragments) of `code − zero`, which have yet to be scaled.
+    fn codes(step: Shared<u8>, slice: u32) -> [FragmentA<f16>; 2];
+}
+
 // ANCHOR: marlin
 /// Each word is a fragment already, and one 16-byte load brings those of a whole chunk.
+impl<const GROUP: u32> Grouped for Interleaved<GROUP> {
+    const GROUP: u32 = GROUP;
+
+    fn groups(step: Shared<u8>, slice: u32) -> [Group; 2] {
+        let (tile, column) = marlin_tile::<Self>(step, slice);
+        let ours = tile.cast::<Group>().offset(warp::lane_id() / 4 * 2);
+        ours.load_vector(marlin::TILE_WORDS + column / GROUP * GROUP_ROWS)
+    }
+
+    fn codes(step: Shared<u8>, slice: u32) -> [FragmentA<f16>; 2] {
+        let ((tile, column), groups) = (marlin_tile::<Self>(step, slice), Self::groups(step, slice));
+        let words: [u32; 4] =
+            tile.offset(4 * warp::lane_id()).load_vector(column / CHUNK * 4 * warp::SIZE);
+        from_fn(|run| {
+            let word = words[2 * (slice as usize % 2) + run];
+            // The upper row has the low nibble of each byte, and the lower row the high one.
+            let [upper, lower] = [0, 1].map(|row| {
+                let (zero, shift) = (Half2::stored(groups[row].zero), 4 * row as u32);
+                exact_halves(word, 4, shift, Half2::splat(-1024.0 / (1 << shift) as f32) - zero)
+            });
+            Fragment::new([upper[0].0, lower[0].0, upper[1].0, lower[1].0])
+        })
+    }
+}
+
 impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
     const ENCODING: Encoding = Encoding::Marlin(GROUP);
     type Operand = f16;
@@ -187,26 +220,18 @@ impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
     const EVENS_FIRST: bool = false;
 
     fn fragments(step: Shared<u8>, slice: u32) -> [FragmentA<f16>; 2] {
-        let (block, column) = (slice * SLICE / marlin::BLOCK, slice * SLICE % marlin::BLOCK);
-        let tile = step.offset(block * group_bytes::<Self>(marlin::BLOCK)).cast::<u32>();
-        let words: [u32; 4] =
-            tile.offset(4 * warp::lane_id()).load_vector(column / CHUNK * 4 * warp::SIZE);
-        let groups = tile.cast::<Group>().offset(warp::lane_id() / 4 * 2);
-        let groups: [Group; 2] =
-            groups.load_vector(marlin::TILE_WORDS + column / GROUP * GROUP_ROWS);
-        from_fn(|run| {
-            let word = words[2 * (slice as usize % 2) + run];
-            // The upper row has the low nibble of each byte, and the lower row the high one.
-            let [upper, lower] = [0, 1].map(|row| {
-                let (Group { scale, zero }, shift) = (groups[row], 4 * row as u32);
-                let excess = Half2::splat(-1024.0 / (1 << shift) as f32) - Half2::stored(zero);
-                exact_halves(word, 4, shift, excess).map(|code| code * Half2::stored(scale))
-            });
-            Fragment::new([upper[0].0, lower[0].0, upper[1].0, lower[1].0])
-        })
+        let scales = Self::groups(step, slice).map(|group| Half2::stored(group.scale));
+        let scaled = |codes: [u32; 4]| from_fn(|i| (Half2(codes[i]) * scales[i % 2]).0);
+        Self::codes(step, slice).map(|codes| Fragment::new(scaled(codes.words())))
     }
 }
 // ANCHOR_END: marlin
+
+/// The tile that holds slice `slice` of a step, and the slice's first column in it.
+fn marlin_tile<D: Decoder>(step: Shared<u8>, slice: u32) -> (Shared<u32>, u32) {
+    let (block, column) = (slice * SLICE / marlin::BLOCK, slice * SLICE % marlin::BLOCK);
+    (step.offset(block * group_bytes::<D>(marlin::BLOCK)).cast(), column)
+}
 
 /// Tiled floats need no decoding: 16 rows of two fields are the four matrices of one `ldmatrix`.
 macro_rules! float_decoder {

@@ -1,7 +1,7 @@
 //! Tensor cores on Ampere: `mma`, fed by a pipeline of asynchronous copies.
 //!
 //! A block owns a tile of 128 rows by up to 64 tokens, and each of its eight warps one group of rows.
-//! The idea is to *compute one step while the next few are on their way*: shared memory has up to six
+//! The idea is to *compute one step while the next few are on their way*: shared memory has up to four
 //! stages, each with a step of the weights as they are stored, and of the packed activations.
 
 use core::marker::PhantomData;
@@ -11,9 +11,9 @@ use simt::{
     Global, GlobalMut, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp,
 };
 
-use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
+use super::decode::{Decoder, group_bytes, group_source, step_values};
 use super::output::{Factors, Outputs};
-use super::{CHUNK, OCTET, Schedule, chunk_bytes, copy, multiply_chunk, pack};
+use super::{CHUNK, OCTET, Schedule, chunk_bytes, copy, multiply_slice, pack};
 use crate::output::Output;
 use crate::problem::Problem;
 
@@ -21,7 +21,7 @@ use crate::problem::Problem;
 pub const GROUPS: u32 = 8;
 /// The threads of a block.
 pub const THREADS: u32 = GROUPS * warp::SIZE;
-const MOST_STAGES: u32 = 6;
+const MOST_STAGES: u32 = 4;
 
 const fn activation_bytes<D: Decoder>(octets: usize) -> u32 {
     D::STEP / CHUNK * chunk_bytes(octets)
@@ -44,14 +44,21 @@ pub fn stages<D: Decoder>(octets: usize, tier: Tier) -> u32 {
     (shared_bytes(tier) / stage_bytes::<D>(octets)).min(MOST_STAGES)
 }
 
+/// The steps of weights that a block fetches while it waits for the kernels before. Their last loads and
+/// stores queue behind these, so more would delay the very thing that it is waiting for.
+fn early_steps<D: Decoder>() -> u32 {
+    ((18 << 10) / (GROUPS * group_bytes::<D>(D::STEP))).max(1)
+}
+
 // ANCHOR: kernel
 /// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
 /// the kernel before.
 #[kernel(
     tier = Sm80,
-    max_threads = THREADS,
-    // With few tokens, two blocks run side by side, and leave registers for the kernels that follow.
-    min_blocks = if OCTETS == 2 { 3 } else { 1 },
+    // With few tokens, two blocks run side by side. A bound past their size caps their registers, which
+    // leaves room for the next kernels to start.
+    max_threads = if OCTETS == 2 { 352 } else { THREADS },
+    min_blocks = if OCTETS == 2 { 2 } else { 1 },
     D in crate::tensor_formats!,
     OCTETS in [2, 4, 8],
 )]
@@ -67,25 +74,23 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
     grid::allow_next();
     let schedule = schedule.of_band(thread::block_idx_y());
     let (group, ahead) = (warp::warp_id(), stages::<D>(OCTETS, tier()).max(2) - 1);
+    let early = early_steps::<D>().min(ahead);
     for piece in schedule.pieces() {
         let x = x.offset(
             schedule.token_tile(piece.tile) as usize
                 * pack::tile_bytes(problem.k, OCTETS as u32 * OCTET),
         );
         let stage = |step: u32| Stage::<D, OCTETS>::of(step, piece.steps.end, group, problem);
-        let copy_weights = |step| {
-            stage(step).copy_weights(step_source::<D>(
-                w,
-                problem,
-                schedule.first_group(piece.tile) + group,
-                step,
-            ))
-        };
+        let w = group_source(w, problem, schedule.first_group(piece.tile) + group);
 
-        (0..ahead).for_each(|i| copy_weights(piece.steps.start + i));
+        (0..early).for_each(|i| stage(piece.steps.start + i).copy_weights(w));
         grid::wait_for_previous();
         for i in 0..ahead {
-            stage(piece.steps.start + i).copy_activations(x);
+            let stage = stage(piece.steps.start + i);
+            if i >= early {
+                stage.copy_weights(w);
+            }
+            stage.copy_activations(x);
             async_copy::commit();
         }
 
@@ -94,7 +99,7 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
             copy::wait_for_oldest(ahead);
             // This also frees the previous step's stage, which the next copies go to.
             thread::sync_threads();
-            copy_weights(step + ahead);
+            stage(step + ahead).copy_weights(w);
             stage(step + ahead).copy_activations(x);
             async_copy::commit();
             stage(step).multiply(&mut sums);
@@ -127,12 +132,13 @@ impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
             weights,
             format: PhantomData,
             step,
-            values: if step < end { step_values::<D>(problem, step) } else { 0 },
+            values: if step < end { step_values::<D>(problem, D::STEP, step) } else { 0 },
         }
     }
 
     /// The warp copies its own group.
-    fn copy_weights(&self, source: Global<u8>) {
+    fn copy_weights(&self, group: Global<u8>) {
+        let source = group.offset(self.step as usize * group_bytes::<D>(D::STEP) as usize);
         let bytes = [self.values, D::STEP].map(group_bytes::<D>);
         copy::start(self.weights, source, bytes, warp::lane_id(), warp::SIZE);
     }
@@ -152,7 +158,9 @@ impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
 
             let tile =
                 SwizzledTile::new(self.activations.offset(chunk * chunk_bytes(OCTETS)).cast());
-            multiply_chunk(decode_chunk::<D>(self.weights, chunk), tile, sums);
+            for half in 0..2 {
+                multiply_slice(D::fragments(self.weights, 2 * chunk + half), tile, half, sums);
+            }
         }
     }
 }

@@ -21,10 +21,12 @@ use simt::{
     thread, warp, warpgroup,
 };
 
-use super::decode::{Decoder, decode_chunk, group_bytes, step_source, step_values};
+use super::decode::{Decoder, decode_chunk, group_bytes, group_source, has_whole_steps, step_values};
 use super::output::{Factors, Outputs};
 
 use super::{CHUNK, OCTET, Piece, Schedule, chunk_bytes, pack};
+use crate::format::SPAN;
+use crate::layout::GROUP_ROWS;
 use crate::output::Output;
 use crate::problem::Problem;
 
@@ -34,6 +36,11 @@ pub const GROUPS: u32 = 16;
 pub const THREADS: u32 = GROUPS * warp::SIZE + warpgroup::SIZE;
 const MOST_STAGES: u32 = 8;
 
+/// The values along K in a step. Each costs the producer a copy for each group, so they are long if they can be.
+pub const fn step_size<D: Decoder>() -> u32 {
+    if group_bytes::<D>(SPAN) <= 3 << 10 { SPAN } else { D::STEP }
+}
+
 /// The number and the size of a ring's stages.
 const fn activation_stages(octets: usize) -> (u32, u32) {
     (if octets <= 8 { MOST_STAGES } else { 5 }, chunk_bytes(octets))
@@ -42,7 +49,7 @@ const fn activation_stages(octets: usize) -> (u32, u32) {
 /// The weights get all the memory that is left.
 const fn weight_stages<D: Decoder>(octets: usize) -> (u32, u32) {
     const FOR_BARRIERS: u32 = 1024;
-    let (activations, bytes) = (activation_stages(octets), GROUPS * group_bytes::<D>(D::STEP));
+    let (activations, bytes) = (activation_stages(octets), GROUPS * group_bytes::<D>(step_size::<D>()));
     let fitting =
         (Tier::Sm90a.max_shared_bytes() - FOR_BARRIERS - activations.0 * activations.1) / bytes;
     (if fitting < MOST_STAGES { fitting } else { MOST_STAGES }, bytes)
@@ -86,7 +93,7 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
     grid::allow_next();
     let schedule = schedule.of_band(thread::block_idx_y());
     let warp = warp::warp_id();
-    let (mut activations, mut weights) = rings::<D, OCTETS>(warp);
+    let (mut activations, mut weights) = rings::<D, OCTETS>(warp, schedule.groups);
     // Only the larger tiles need more than an equal share.
     let moves_registers = OCTETS > 8;
 
@@ -99,13 +106,15 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
         } else if warp::lane_id() == 0 && warp == GROUPS + 1 {
             produce_activations::<D, OCTETS>(activations, x, problem, schedule);
         }
-    } else {
+    } else if warp < schedule.groups {
         if moves_registers {
             warpgroup::claim_registers::<112>();
         }
         grid::wait_for_previous();
         for piece in schedule.pieces() {
-            let sums = consume::<D, OCTETS>(&mut activations, &mut weights, &piece, warp, problem);
+            // Past the last group any will do, since its results are dropped.
+            let group = warp.min(groups_in(&piece, problem, schedule) - 1);
+            let sums = consume::<D, OCTETS>(&mut activations, &mut weights, &piece, group, problem);
             let outputs = Outputs { y, partials, schedule, tile: piece.tile, group: warp };
             outputs.store_piece(&sums, |octet| outputs.factors(factors, octet));
         }
@@ -113,7 +122,7 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
 }
 // ANCHOR_END: kernel
 
-fn rings<D: Decoder, const OCTETS: usize>(warp: u32) -> (Ring, Ring) {
+fn rings<D: Decoder, const OCTETS: usize>(warp: u32, consumers: u32) -> (Ring, Ring) {
     let barriers = shared_array::<u64, { 4 * MOST_STAGES as usize }>();
     let ((x_stages, x_bytes), (w_stages, w_bytes)) =
         (activation_stages(OCTETS), weight_stages::<D>(OCTETS));
@@ -126,8 +135,8 @@ fn rings<D: Decoder, const OCTETS: usize>(warp: u32) -> (Ring, Ring) {
         Release::ByLane,
     );
     if warp == 0 {
-        activations.init(GROUPS);
-        weights.init(GROUPS);
+        activations.init(consumers);
+        weights.init(consumers);
     }
     thread::sync_threads();
     (activations, weights)
@@ -139,15 +148,23 @@ fn produce_weights<D: Decoder>(
     problem: Problem,
     schedule: Schedule,
 ) {
+    let step_bytes = group_bytes::<D>(step_size::<D>());
     for piece in schedule.pieces() {
-        let first_group = schedule.first_group(piece.tile);
+        let (first_group, groups) =
+            (schedule.first_group(piece.tile), groups_in(&piece, problem, schedule));
         for step in piece.steps {
-            let bytes = group_bytes::<D>(step_values::<D>(problem, step));
-            let (stage, full) = ring.produce(GROUPS * bytes);
-            for group in 0..schedule.groups {
-                let source = step_source::<D>(w, problem, first_group + group, step);
-                full.copy(stage.offset(group * group_bytes::<D>(D::STEP)), source, bytes);
+            let bytes = group_bytes::<D>(step_values::<D>(problem, step_size::<D>(), step));
+            let (stage, full) = ring.produce(groups * bytes);
+            // One thread starts all the copies, so it has no time to work each address out afresh.
+            let mut source = group_source(w, problem, first_group).offset(step as usize * step_bytes as usize);
+            for group in 0..GROUPS {
+                if group < groups {
+                    full.copy(stage.offset(group * step_bytes), source, bytes);
+                }
+                source = source.offset(GROUP_ROWS as usize * problem.w_stride as usize);
             }
+            // The last loads and stores of the kernels before would queue behind any more than a step.
+            grid::wait_for_previous();
         }
     }
 }
@@ -193,21 +210,26 @@ fn consume<D: Decoder, const OCTETS: usize>(
     let mut sums = [[0.0; 4]; OCTETS];
     let mut chunks_left = chunks::<D>(piece, problem).len() as u32;
     while chunks_left > 0 {
-        let own_weights = weights.wait().offset(group * group_bytes::<D>(D::STEP));
-        for chunk in 0..D::STEP / CHUNK {
-            if chunk < chunks_left {
+        let own_weights = weights.wait().offset(group * group_bytes::<D>(step_size::<D>()));
+        for chunk in 0..step_size::<D>() / CHUNK {
+            if has_whole_steps::<D>(step_size::<D>()) || chunk < chunks_left {
                 let a = decode_chunk::<D>(own_weights, chunk);
                 warpgroup::mma(a, SwizzledTile::new(activations.wait().cast()), &mut sums);
                 activations.release();
             }
         }
         weights.release();
-        chunks_left = chunks_left.saturating_sub(D::STEP / CHUNK);
+        chunks_left = chunks_left.saturating_sub(step_size::<D>() / CHUNK);
     }
     sums
 }
 
+/// The groups of `piece` that lie inside the matrix.
+fn groups_in(piece: &Piece, problem: Problem, schedule: Schedule) -> u32 {
+    schedule.groups.min(problem.n.div_ceil(GROUP_ROWS) - schedule.first_group(piece.tile))
+}
+
 fn chunks<D: Decoder>(Piece { steps, .. }: &Piece, problem: Problem) -> Range<u32> {
-    let in_step = D::STEP / CHUNK;
+    let in_step = step_size::<D>() / CHUNK;
     steps.start * in_step..(steps.end * in_step).min(problem.k / CHUNK)
 }

@@ -44,17 +44,16 @@ pub const fn chunk_bytes(octets: usize) -> u32 {
     octets as u32 * OCTET * TILE_ROW_BYTES
 }
 
-/// Adds the product of a chunk to `sums`: what `wgmma` does in one call, for one warp and with `mma`.
-pub fn multiply_chunk<T: Element, const OCTETS: usize>(
-    weights: [FragmentA<T>; 4],
+/// Adds the product of a slice, which is the first or second `half` of a chunk, to `sums`.
+pub fn multiply_slice<T: Element, const OCTETS: usize>(
+    weights: [FragmentA<T>; 2],
     activations: SwizzledTile<T>,
+    half: u32,
     sums: &mut [Accumulator; OCTETS],
 ) {
-    for half in 0..2 {
-        for octet in 0..OCTETS {
-            let [first, second] = activations.load_b(octet as u32, half as u32);
-            warp::mma(weights[2 * half], first, &mut sums[octet]);
-            warp::mma(weights[2 * half + 1], second, &mut sums[octet]);
-        }
+    for octet in 0..OCTETS {
+        let [first, second] = activations.load_b(octet as u32, half);
+        warp::mma(weights[0], first, &mut sums[octet]);
+        warp::mma(weights[1], second, &mut sums[octet]);
     }
 }

@@ -100,21 +100,20 @@ impl Outputs {
         sums: &[Accumulator; OCTETS],
         factors: impl Fn(u32) -> [f32; 2],
     ) {
-        let scaled = |octet: u32, sums: Accumulator| -> Accumulator {
+        let finished = |octet: u32, sums: Accumulator| {
             let factors = factors(octet);
-            from_fn(|i| sums[i] * factors[i % 2])
+            into_one_row(from_fn(|i| sums[i] * factors[i % 2]))
         };
-        let row = self.first_row() + warp::lane_id() / 4;
-        let token = self.first_token() + first_octet * OCTET + warp::lane_id() % 4 * 2;
+        let row = self.first_row() + warp::lane_id() / 4 + warp::lane_id() % 2 * 8;
+        let token = self.first_token() + first_octet * OCTET + warp::lane_id() % 4 / 2 * 4;
         let store_octet = |octet: u32, sums: Accumulator| {
-            self.y.store_all(scaled(octet, sums), |i| {
-                (token + octet * OCTET + i as u32 % 2, row as usize + i / 2 * 8)
-            });
+            let place = |i| (token + octet * OCTET + i as u32, row as usize);
+            self.y.store_all(finished(octet, sums), place);
         };
         if OCTETS == 1 {
             store_octet(0, sums[0]);
         } else if self.y.is_bare() {
-            let sums = from_fn(|octet| scaled(octet as u32, sums[octet]));
+            let sums = from_fn(|octet| finished(octet as u32, sums[octet]));
             with_float!(self.y.y.kind, T => self.store_bare::<T, OCTETS>(token, row, &sums));
         } else {
             // Unrolled, all that an output may need would be several times the size of the kernel. But a
@@ -136,11 +135,11 @@ impl Outputs {
     ) {
         let Output { y, tokens, rows, .. } = self.y;
         let (mut first, stride) = (y.at::<T>((token, row as usize)), y.stride as usize);
+        let tokens_left = if row < rows { tokens.saturating_sub(token) } else { 0 };
         for octet in 0..OCTETS {
             for i in 0..4 {
-                if token + octet as u32 * OCTET + i % 2 < tokens && row + i / 2 * 8 < rows {
-                    let output = first.offset(i as usize % 2 * stride);
-                    output.store(i / 2 * 8, T::narrow(sums[octet][i as usize]));
+                if (octet * OCTET as usize + i) < tokens_left as usize {
+                    first.store(i * stride, T::narrow(sums[octet][i]));
                 }
             }
             first = first.offset(OCTET as usize * stride);
@@ -161,4 +160,14 @@ impl Outputs {
     fn first_token(self) -> u32 {
         self.schedule.token_tile(self.tile) * self.schedule.octets * OCTET
     }
+}
+
+/// Neighbouring lanes trade, so that each has four tokens of one row: the even lane the upper row.
+///
+/// A store then covers all 16 rows of two tokens, and not 8 rows of four. That is half as many pieces
+/// of memory, and with 16-bit outputs it makes them whole sectors, which L2 takes much faster.
+fn into_one_row([a, b, c, d]: Accumulator) -> [f32; 4] {
+    let is_even = warp::lane_id().is_multiple_of(2);
+    let [e, f] = if is_even { [c, d] } else { [a, b] }.map(|given| warp::shuffle_xor(given, 1));
+    if is_even { [a, b, e, f] } else { [e, f, c, d] }
 }

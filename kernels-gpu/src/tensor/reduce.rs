@@ -24,7 +24,7 @@ pub fn reduce(partials: GlobalMut<Accumulator>, factors: Factors, y: Output, sch
     let (tile, group) =
         (schedule.whole_tiles + thread::block_idx_z(), thread::index_1d() as u32 / warp::SIZE);
     let outputs = Outputs { y, partials, schedule: schedule.of_band(band), tile, group };
-    let exist = outputs.exist(octet);
+    let exist = group < schedule.groups && outputs.exist(octet);
     grid::wait_for_previous();
     if exist {
         let factors = outputs.factors(factors, octet);

@@ -30,6 +30,17 @@ pub fn splat_half2(value: f32) -> u32 {
     bytemuck::cast([(value as f16).to_bits(); 2])
 }
 
+/// LLVM would make a multiplication of it, in which `ptxas` doesn't recognize the pattern.
+#[inline]
+pub fn twice(half: u16) -> u32 {
+    let pair;
+    // SAFETY: it touches only its registers.
+    unsafe {
+        asm!("mov.b32 {0}, {{{1}, {1}}};", out(reg32) pair, in(reg16) half, options(pure, nomem, nostack))
+    }
+    pair
+}
+
 #[inline]
 pub fn pack<T: Element>(low: f32, high: f32) -> u32 {
     let pair;

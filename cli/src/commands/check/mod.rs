@@ -108,7 +108,7 @@ impl Checker<'_> {
                 r#type: dtype.name(),
                 shape,
                 batch,
-                kernel: self.device.matmul_kernel(batch, &w).map(MatmulKernel::name),
+                kernel: self.device.matmul_kernel(DType::F32, batch, &w).map(MatmulKernel::name),
                 score: Trial::new(matrix.into(), batch).score(self.device, &w, None)?,
                 speed: self.speeds[&kind].get::<usize>(index).copied(),
             })

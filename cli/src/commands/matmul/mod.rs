@@ -61,7 +61,7 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     console.print(&Report {
         device: device.info().spec.to_string(),
         output: args.output.display().to_string(),
-        kernel: args.kernel.or(device.matmul_kernel(tokens, &w)).map(MatmulKernel::name),
+        kernel: args.kernel.or(device.matmul_kernel(x.dtype(), tokens, &w)).map(MatmulKernel::name),
         shape,
     })
 }

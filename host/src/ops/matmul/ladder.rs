@@ -1,17 +1,17 @@
 //! The launches of the 4-bit ladder.
 
-use compat::{DType, f16};
+use compat::DType;
 use kernels::ladder::{step1, step2, step3, step4, step5, step6, step7};
 use kernels::marlin::{BLOCK, Plain, WORD};
 use kernels::marlin_formats;
-use kernels::tensor::decode::{Decoder, Encoding};
+use kernels::tensor::decode::{Encoding, Grouped};
 use kernels::tensor::gemm_mma;
 use simt::{LaunchConfig, Tier};
 
 use super::operands::Operands;
 use super::product::scratch_rows;
 use super::tensor_cores::Work;
-use super::{MatmulKernel, choice, float};
+use super::{MatmulKernel, deal, float};
 use crate::Result;
 use crate::device::Plan;
 use crate::formats::dispatch_decoder;
@@ -90,12 +90,12 @@ fn plan_gemv(plan: &mut Plan<'_>, step: MatmulKernel, operands: &Operands) {
     };
 }
 
-fn plan_step7<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
+fn plan_step7<D: Grouped>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
     let ((x, w, y), problem, tier) = (operands.views(), operands.problem(), plan.tier());
-    let octets = choice::tile_octets(problem.m, &[1, 2]);
+    let octets = deal::tile_octets(problem.m, &[1, 2]);
     let kernel = if octets == 1 { step7::step7::<D, 1>() } else { step7::step7::<D, 2>() };
-    let tile = choice::Tile { groups: step7::GROUPS, octets, step: BLOCK };
-    let work = Work::new(plan, problem, tile, if tier >= Tier::Sm90a { 2 } else { 1 })?;
+    let tile = deal::Tile { groups: step7::GROUPS, octets, step: BLOCK };
+    let work = Work::new(plan, problem, &[tile], if tier >= Tier::Sm90a { 2 } else { 1 })?;
     let counters = plan.counters((work.schedule.split_tiles * work.schedule.bands) as usize)?;
     // It takes as much as that kernel does, for the same reason.
     let shared_bytes = gemm_mma::shared_bytes(tier).max(step7::shared_bytes::<D>(octets as usize));

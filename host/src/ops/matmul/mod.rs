@@ -3,6 +3,7 @@
 mod call;
 mod choice;
 mod cpu;
+mod deal;
 mod dp4a;
 mod float;
 mod kernel;
@@ -20,7 +21,7 @@ pub use options::MatmulOptions;
 use simt::Tier;
 
 use crate::device::Plan;
-use crate::{Device, Error, Result, Tensor, Weight, WeightFormat};
+use crate::{DType, Device, Error, Result, Tensor, Weight, WeightFormat};
 
 impl Device {
     /// `y[…, N] = x[…, K] · w[N, K]ᵀ`, with the fastest kernel for the format, the shape and the card.
@@ -53,7 +54,7 @@ impl Device {
         if call.is_empty() {
             return Ok(());
         }
-        let kernel = options.kernel.or_else(|| self.matmul_kernel(call.tokens(), w));
+        let kernel = options.kernel.or_else(|| self.matmul_kernel(x.dtype(), call.tokens(), w));
         let is_one_launch = kernel == Some(MatmulKernel::Float) && !w.is_tiled();
         let whole_batch = call.whole_batch().filter(|_| is_one_launch);
 
@@ -76,10 +77,11 @@ impl Device {
         plan.submit()
     }
 
-    /// The kernel that [`matmul`](Self::matmul) runs for this many `tokens`; none on the `cpu` device.
-    pub fn matmul_kernel(&self, tokens: usize, w: &Weight) -> Option<MatmulKernel> {
+    /// The kernel that [`matmul`](Self::matmul) runs for this many `tokens` of type `x`; none on the `cpu`
+    /// device.
+    pub fn matmul_kernel(&self, x: DType, tokens: usize, w: &Weight) -> Option<MatmulKernel> {
         let can_run = |kernel| self.limit_on(kernel, w).is_none();
-        (!self.is_reference()).then(|| choice::kernel(w, tokens, self.multiprocessors(), can_run))
+        (!self.is_reference()).then(|| choice::kernel(x, tokens, w, self.multiprocessors(), can_run))
     }
 
     /// The kernels that can be [named](MatmulOptions::kernel) for `w` on this device.

@@ -14,7 +14,7 @@ use kernels::{decoded_formats, tensor_formats};
 use simt::tensor::{Accumulator, Element};
 use simt::{Global, GlobalMut, LaunchConfig, TensorMap, Tier, warp};
 
-use super::choice::Tile;
+use super::deal::{self, Deal, Tile};
 use super::operands::Operands;
 use super::{MatmulKernel, choice};
 use crate::Result;
@@ -39,7 +39,7 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
 fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands) {
     const MOST_GROUP_BYTES: u32 = 16 << 10;
     let ((x, w, y), problem) = (operands.views(), operands.problem());
-    let octets = choice::tile_octets(problem.m, &[1, 2]);
+    let octets = deal::tile_octets(problem.m, &[1, 2]);
     let kernel =
         if octets == 1 { gemv_mma::gemv_mma::<D, 1>() } else { gemv_mma::gemv_mma::<D, 2>() };
     let bytes_per_warp = gemv_mma::shared_bytes_per_warp::<D>(octets, plan.tier());
@@ -60,7 +60,7 @@ fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands
 fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
     let ((_, w, y), problem, tier) = (operands.views(), operands.problem(), plan.tier());
     let widest_fits = gemm_mma::stages::<D>(8, tier) >= 2;
-    let octets = choice::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
+    let octets = deal::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
     let kernel = match octets {
         2 => gemm_mma::gemm_mma::<D, 2>(),
         4 => gemm_mma::gemm_mma::<D, 4>(),
@@ -68,7 +68,7 @@ fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> 
     };
     let tile = Tile { groups: gemm_mma::GROUPS, octets, step: D::STEP };
     let work =
-        Work::new(plan, problem, tile, if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 })?;
+        Work::new(plan, problem, &[tile], if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 })?;
     let (packed, factors) = plan_pack::<D>(plan, operands, work.schedule)?;
     let config = work.config(gemm_mma::THREADS, gemm_mma::shared_bytes(tier));
     // SAFETY: the problem describes the matrices, and the scratch memory was sized for it and for the
@@ -82,15 +82,17 @@ fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> 
 
 fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
     let ((_, w, y), problem) = (operands.views(), operands.problem());
-    let octets = choice::tile_octets(problem.m, &[4, 8, 12, 16]);
+    let octets = deal::tile_octets(problem.m, &[4, 8, 12, 16]);
     let kernel = match octets {
+        
         4 => gemm_wgmma::gemm_wgmma::<D, 4>(),
         8 => gemm_wgmma::gemm_wgmma::<D, 8>(),
         12 => gemm_wgmma::gemm_wgmma::<D, 12>(),
         _ => gemm_wgmma::gemm_wgmma::<D, 16>(),
     };
-    let work =
-        Work::new(plan, problem, Tile { groups: gemm_wgmma::GROUPS, octets, step: D::STEP }, 1)?;
+    let step = gemm_wgmma::step_size::<D>();
+    let tiles = [gemm_wgmma::GROUPS, 12, 8].map(|groups| Tile { groups, octets, step });
+    let work = Work::new(plan, problem, &tiles, 1)?;
     let operand_type = if D::Operand::IS_BF16 { DType::BF16 } else { DType::F16 };
     let (x, factors) = if !D::EVENS_FIRST && operands.x.dtype == operand_type {
         let map = plan.device.tensor_map_of(&operands.x, octets * OCTET)?;
@@ -143,11 +145,11 @@ impl Work {
     pub fn new(
         plan: &mut Plan<'_>,
         problem: Problem,
-        tile: Tile,
+        tiles: &[Tile],
         blocks_at_once: u32,
     ) -> Result<Self> {
-        let (schedule, grid) =
-            choice::schedule(problem, tile, blocks_at_once * plan.device.multiprocessors())?;
+        let Deal { schedule, grid, .. } =
+            deal::fastest(problem, tiles, blocks_at_once * plan.device.multiprocessors())?;
         let partials = plan.scratch(schedule.partial_sums() * size_of::<f32>())?.global_mut();
         Ok(Self { schedule, partials, grid })
     }
@@ -160,7 +162,7 @@ impl Work {
         let Schedule { groups, bands, octets, split_tiles, .. } = self.schedule;
         if split_tiles > 0 {
             let config = LaunchConfig::new(
-                (groups * warp::SIZE / reduce::THREADS, bands * octets, split_tiles),
+                ((groups * warp::SIZE).div_ceil(reduce::THREADS), bands * octets, split_tiles),
                 reduce::THREADS,
             );
             // SAFETY: these are the GEMM's own arguments, and the launch has the shape that the kernel documents.

@@ -27,6 +27,10 @@ pub fn splat_half2(value: f32) -> u32 {
     pack::<f16>(value, value)
 }
 
+pub fn twice(half: u16) -> u32 {
+    cast([half; 2])
+}
+
 pub fn pack<T: Element>(low: f32, high: f32) -> u32 {
     if T::IS_BF16 {
         cast([low, high].map(bf16::from_f32))

@@ -1,0 +1,111 @@
+//! Which tiles a matmul on tensor cores is cut into, and whether the last of them are split along K.
+//!
+//! Large tiles multiply fastest, but may be too few to fill the card. Splitting them fills it, but their
+//! sums then have to go through memory. An estimate of the time decides.
+
+use kernels::layout::GROUP_ROWS;
+use kernels::problem::Problem;
+use kernels::tensor::{OCTET, Schedule};
+
+use crate::Result;
+use crate::ops::blocks_for;
+
+/// Of the `sizes` that a kernel's tiles can have, in octets of tokens, the one that takes the least time.
+pub fn tile_octets(tokens: u32, sizes: &[u32]) -> u32 {
+    let time = |&octets: &u32| {
+        u64::from(tokens.div_ceil(octets * OCTET)) * u64::from(octets + DECODING)
+    };
+    sizes.iter().copied().min_by_key(time).expect("a kernel has a size")
+}
+
+/// Decoding a tile's weights takes about as long as multiplying them with this many octets.
+const DECODING: u32 = 12;
+
+/// What one block of a kernel on tensor cores multiplies at a time.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub groups: u32,
+    pub octets: u32,
+    /// The values along K in a step.
+    pub step: u32,
+}
+
+/// How a matmul is dealt out, and the blocks along x and y that do it.
+#[derive(Clone, Copy)]
+pub struct Deal {
+    pub schedule: Schedule,
+    pub grid: (u32, u32),
+    step: u32,
+}
+
+/// The fastest deal of any of these `tiles`, split or not, for a card that runs `at_once` blocks.
+pub fn fastest(problem: Problem, tiles: &[Tile], at_once: u32) -> Result<Deal> {
+    let mut deals = Vec::new();
+    for &tile in tiles {
+        let whole = Deal::whole_tiles(problem, tile, at_once)?;
+        deals.extend([Some(whole), whole.split(at_once)].into_iter().flatten());
+    }
+    let fastest = deals.into_iter().min_by(|a, b| a.nanoseconds().total_cmp(&b.nanoseconds()));
+    Ok(fastest.expect("a kernel has a tile"))
+}
+
+impl Deal {
+    fn whole_tiles(problem: Problem, tile: Tile, at_once: u32) -> Result<Self> {
+        let Tile { groups, octets, step } = tile;
+        let (token_tiles, steps) = (problem.m.div_ceil(octets * OCTET), problem.k.div_ceil(step));
+        let divides =
+            |&bands: &u32| token_tiles.is_multiple_of(bands) && at_once.is_multiple_of(bands);
+        let bands = [4, 3, 2].into_iter().find(divides).unwrap_or(1);
+        let (token_tiles, row_tiles) =
+            (token_tiles / bands, problem.n.div_ceil(groups * GROUP_ROWS));
+        let whole_tiles = blocks_for(row_tiles as usize * token_tiles as usize, 1)?;
+        let schedule = Schedule {
+            groups,
+            octets,
+            token_tiles,
+            steps,
+            whole_tiles,
+            split_tiles: 0,
+            stripe: 1,
+            bands,
+            band: 0,
+        };
+        Ok(Self { schedule, grid: (whole_tiles.min(at_once / bands), bands), step })
+    }
+
+    /// The same with the last round of tiles cut into stripes, if that round isn't full.
+    fn split(self, at_once: u32) -> Option<Self> {
+        /// The least that is worth a block of its own, in values along K.
+        const SHORTEST_STRIPE: u32 = 256;
+        let Schedule { whole_tiles, steps, bands, .. } = self.schedule;
+        // The kernels count the steps of all stripes in 32 bits.
+        at_once.checked_mul(2 * steps)?;
+        let at_once = at_once / bands;
+        let split_tiles = whole_tiles % at_once;
+        let stripe = (split_tiles * steps).div_ceil(at_once).max(SHORTEST_STRIPE / self.step);
+        let whole_tiles = whole_tiles - split_tiles;
+        let schedule = Schedule { whole_tiles, split_tiles, stripe, ..self.schedule };
+        let grid = (whole_tiles.min(at_once).max(schedule.stripes()), bands);
+        (split_tiles > 0 && stripe < steps).then_some(Self { schedule, grid, ..self })
+    }
+
+    /// About how long it takes an H100, by a fit to measurements of `gemm-wgmma`.
+    fn nanoseconds(&self) -> f64 {
+        /// For one value along K, one group and one octet.
+        const MULTIPLYING: f64 = 0.020;
+        /// A block with fewer warps hides its latencies less well, as if it had this many more groups.
+        const WAITING: u32 = 2;
+        const REDUCTION: f64 = 1000.0;
+        /// To write and read back one f32.
+        const PARTIAL_SUM: f64 = 0.0024;
+        let Schedule { groups, octets, steps, whole_tiles, split_tiles, stripe, .. } =
+            self.schedule;
+        let per_step = MULTIPLYING * f64::from(self.step * (groups + WAITING) * (octets + DECODING));
+        let whole = per_step * f64::from(steps) * f64::from(whole_tiles.div_ceil(self.grid.0));
+        if split_tiles == 0 {
+            return whole;
+        }
+        let reduction = REDUCTION + PARTIAL_SUM * self.schedule.partial_sums() as f64;
+        whole + per_step * f64::from(stripe) + reduction
+    }
+}
