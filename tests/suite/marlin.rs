@@ -12,7 +12,8 @@ use crate::oracle::{self, Oracle, kernels, multiply, options, poisoned, uses_ten
 crate::cases! {
     Everywhere: every_size_of_group, any_shape, every_type_of_activations, scales_outside_f16,
         large_activations, quantizing_known_values, bad_input_is_refused;
-    Kernels: long_rows, every_tile_of_tokens, stripes_of_step_7, kernels_read_one_layout;
+    Kernels: long_rows, every_tile_of_tokens, stripes_of_step_7,
+        step_7_is_chosen_for_a_few_f16_tokens, kernels_read_one_layout;
 }
 
 type Selection = fn(&Option<MatmulKernel>) -> bool;
@@ -113,10 +114,19 @@ fn every_tile_of_tokens(device: &Device) -> Result<()> {
 
 /// Stripes that cross from one tile to the next; after a wave of whole tiles; and in bands.
 fn stripes_of_step_7(device: &Device) -> Result<()> {
-    let mut shapes = [[3, 300, 1152], [1, 17_000, 1024], [40, 130, 1024]].into_iter();
+    let mut shapes = [[3, 300, 1152], [1, 34_000, 1024], [40, 130, 1024]].into_iter();
     shapes.try_for_each(|shape| {
         check_shape(device, shape, GroupSize::G128, |&kernel| kernel == Some(MatmulKernel::Step7))
     })
+}
+
+/// Step 7 would narrow other types as they are, which large values don't survive.
+fn step_7_is_chosen_for_a_few_f16_tokens(device: &Device) -> Result<()> {
+    let w = device.upload_marlin(&real([16, 128], GroupSize::G128, DType::F16, 1.0)?)?;
+    let is_chosen = |x, tokens| device.matmul_kernel(x, tokens, &w) == Some(MatmulKernel::Step7);
+    assert_eq!(is_chosen(DType::F16, 16), device.info().tier >= Some(qgemm::Tier::Sm80));
+    assert!(!is_chosen(DType::F16, 17) && !is_chosen(DType::BF16, 1) && !is_chosen(DType::F32, 1));
+    Ok(())
 }
 
 fn every_type_of_activations(device: &Device) -> Result<()> {

@@ -210,13 +210,14 @@ fn every_tile_of_tokens(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// Stripes that cross from one tile to the next; more than eight to a tile; after a wave of whole tiles;
-/// and in two and three bands.
+/// Stripes that cross from one tile to the next; more than eight to a tile; after a wave of whole tiles
+/// of each size; and in two and three bands. The longest tokens are more than `pack` keeps in registers.
 fn whole_and_split_tiles(device: &Device) -> Result<()> {
     let cases = [
-        (DType::Q4_0, [20, 528, 1216]),
+        (DType::Q4_0, [17, 3344, 1088]),
         (DType::Q6_K, [70, 272, 2560]),
-        (DType::F16, [3, 48, 8384]),
+        (DType::F16, [3, 48, 16_448]),
+        (DType::Q4_0, [2, 25_392, 1600]),
         (DType::Q4_1, [2, 34_320, 1088]),
         (DType::Q8_0, [130, 32, 1088]),
         (DType::BF16, [260, 16, 1088]),

@@ -7,7 +7,7 @@
 //! - A tile that is split between blocks is added up, in f32, by *the last of them to finish*.
 //!
 //! A block's tile is 128 rows by up to 16 tokens, and each of its eight warps owns 16 of the rows.
-//! [`gemm_mma`](crate::tensor::gemm_mma) is the same design for activations of any type and size, at the
+//! [`gemm_mma`](crate::tensor::gemm_mma) is the same design for any format and any activations, at the
 //! price of a kernel that packs them.
 
 use core::array::from_fn;
@@ -15,7 +15,9 @@ use core::marker::PhantomData;
 
 use compat::f16;
 use simt::tensor::{Accumulator, SwizzledTile};
-use simt::{Global, GlobalMut, Shared, async_copy, dynamic_shared, fma, grid, kernel, thread, warp};
+use simt::{
+    Global, GlobalMut, Shared, async_copy, dynamic_shared, fma, grid, kernel, thread, warp,
+};
 
 use crate::format::{Float, SLICE};
 use crate::marlin::BLOCK;
@@ -119,22 +121,29 @@ impl<D: Grouped, const OCTETS: usize> Stage<D, OCTETS> {
         Self { activations, weights, step, exists: step < end, format: PhantomData }
     }
 
-    /// What this thread copies of a tile's first step. Past the last token any will do.
-    fn own_activations(x: Global<u8>, problem: Problem, token_tile: u32) -> Global<f16> {
+    /// The token and the part of it that this thread copies.
+    fn own_share() -> (u32, u32) {
         let own = thread::thread_idx_x();
-        let token = token_tile * OCTETS as u32 * OCTET + own / Self::TOKEN_THREADS;
-        problem.token(x, token.min(problem.m - 1)).offset(own % Self::TOKEN_THREADS * 8)
+        (own / Self::TOKEN_THREADS, own % Self::TOKEN_THREADS)
     }
 
-    fn copy_activations(&self, own: Global<f16>) {
-        let (token, part) = (
-            thread::thread_idx_x() / Self::TOKEN_THREADS,
-            thread::thread_idx_x() % Self::TOKEN_THREADS,
-        );
-        let place =
-            part / 8 * chunk_bytes(OCTETS) + SwizzledTile::<f16>::chunk_offset(token, part % 8);
+    /// Where that is in a tile's first step, unless the token is past the last.
+    fn own_activations(x: Global<u8>, problem: Problem, token_tile: u32) -> Option<Global<f16>> {
+        let (token, part) = Self::own_share();
+        let token = token_tile * OCTETS as u32 * OCTET + token;
+        (token < problem.m).then(|| problem.token(x, token).offset(8 * part))
+    }
+
+    fn copy_activations(&self, own: Option<Global<f16>>) {
+        let (token, part) = Self::own_share();
         if self.exists && token < OCTETS as u32 * OCTET {
-            async_copy::start(self.activations.offset(place).cast(), own.offset(self.step * BLOCK));
+            let tile = self.activations.offset(part / 8 * chunk_bytes(OCTETS));
+            let place = tile.offset(SwizzledTile::<f16>::chunk_offset(token, part % 8));
+            match own {
+                Some(own) => async_copy::start(place.cast(), own.offset(self.step * BLOCK)),
+                // Repeating the last token instead would have all blocks queue for the same lines of L2.
+                None => place.cast().store_vector(0_u32, [0_u32; 4]),
+            }
         }
     }
 

@@ -198,7 +198,8 @@ impl<const GROUP: u32> Grouped for Interleaved<GROUP> {
     }
 
     fn codes(step: Shared<u8>, slice: u32) -> [FragmentA<f16>; 2] {
-        let ((tile, column), groups) = (marlin_tile::<Self>(step, slice), Self::groups(step, slice));
+        let ((tile, column), groups) =
+            (marlin_tile::<Self>(step, slice), Self::groups(step, slice));
         let words: [u32; 4] =
             tile.offset(4 * warp::lane_id()).load_vector(column / CHUNK * 4 * warp::SIZE);
         from_fn(|run| {

@@ -39,15 +39,15 @@ pub const fn shared_bytes(tier: Tier) -> u32 {
     if matches!(tier, Tier::Sm90a) { 108 << 10 } else { Tier::Sm80.max_shared_bytes() }
 }
 
-/// How many stages fit. It needs two, which K-quants with 64 tokens may not get.
+/// The stages that it uses. It needs two, which K-quants with 64 tokens may not have room for.
+///
+/// More are not better. A block starts its copies while the kernels before are still running, whose last
+/// loads and stores then queue behind them. On Hopper two blocks share the work of keeping memory busy.
 pub fn stages<D: Decoder>(octets: usize, tier: Tier) -> u32 {
-    (shared_bytes(tier) / stage_bytes::<D>(octets)).min(MOST_STAGES)
-}
-
-/// The steps of weights that a block fetches while it waits for the kernels before. Their last loads and
-/// stores queue behind these, so more would delay the very thing that it is waiting for.
-fn early_steps<D: Decoder>() -> u32 {
-    ((18 << 10) / (GROUPS * group_bytes::<D>(D::STEP))).max(1)
+    let columns_ahead = if matches!(tier, Tier::Sm90a) { 256 } else { 512 };
+    (1 + columns_ahead / D::STEP)
+        .min(shared_bytes(tier) / stage_bytes::<D>(octets))
+        .min(MOST_STAGES)
 }
 
 // ANCHOR: kernel
@@ -74,7 +74,7 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
     grid::allow_next();
     let schedule = schedule.of_band(thread::block_idx_y());
     let (group, ahead) = (warp::warp_id(), stages::<D>(OCTETS, tier()).max(2) - 1);
-    let early = early_steps::<D>().min(ahead);
+
     for piece in schedule.pieces() {
         let x = x.offset(
             schedule.token_tile(piece.tile) as usize
@@ -83,14 +83,10 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
         let stage = |step: u32| Stage::<D, OCTETS>::of(step, piece.steps.end, group, problem);
         let w = group_source(w, problem, schedule.first_group(piece.tile) + group);
 
-        (0..early).for_each(|i| stage(piece.steps.start + i).copy_weights(w));
+        (0..ahead).for_each(|i| stage(piece.steps.start + i).copy_weights(w));
         grid::wait_for_previous();
         for i in 0..ahead {
-            let stage = stage(piece.steps.start + i);
-            if i >= early {
-                stage.copy_weights(w);
-            }
-            stage.copy_activations(x);
+            stage(piece.steps.start + i).copy_activations(x);
             async_copy::commit();
         }
 

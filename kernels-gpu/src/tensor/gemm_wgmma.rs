@@ -1,16 +1,16 @@
 //! Tensor cores on Hopper: `wgmma`, fed by TMA.
 //!
-//! The idea is *warp specialization*. A block owns a tile of 256 rows by up to 128 tokens. Two threads
-//! do nothing but keep two rings of shared memory full, and sixteen warps do nothing but decode and
-//! multiply. While one warpgroup decodes, the other three keep the tensor cores busy.
+//! The idea is *warp specialization*. A block owns a tile of up to 256 rows by 128 tokens. Two threads
+//! do nothing but keep two rings of shared memory full, and up to sixteen warps do nothing but decode and
+//! multiply. While one warpgroup decodes, the others keep the tensor cores busy.
 //!
 //! ```text
 //! warp 16 ── TMA ──> ring of weights, a step each ───> warps 0..16, a group each: decode ─ A ─┐
 //! warp 17 ── TMA ──> ring of activations, a chunk each ─────────────────────────────────── B ─┴─ wgmma
 //! ```
 //!
-//! With a ring of its own, the weights' producer needn't wait for the previous kernel: it has filled
-//! most of shared memory by the time that the activations exist.
+//! With a ring of its own, the weights' producer needn't wait for the previous kernel: the first step is
+//! there by the time that the activations exist.
 
 use core::ops::Range;
 
@@ -21,7 +21,9 @@ use simt::{
     thread, warp, warpgroup,
 };
 
-use super::decode::{Decoder, decode_chunk, group_bytes, group_source, has_whole_steps, step_values};
+use super::decode::{
+    Decoder, decode_chunk, group_bytes, group_source, has_whole_steps, step_values,
+};
 use super::output::{Factors, Outputs};
 
 use super::{CHUNK, OCTET, Piece, Schedule, chunk_bytes, pack};
@@ -30,7 +32,7 @@ use crate::layout::GROUP_ROWS;
 use crate::output::Output;
 use crate::problem::Problem;
 
-/// The groups of rows in a tile, each with a consumer warp.
+/// The most groups of rows in a tile, each with a consumer warp. A tile has whole warpgroups of them.
 pub const GROUPS: u32 = 16;
 /// The threads of a block: the consumers, and a warpgroup that holds the two producers.
 pub const THREADS: u32 = GROUPS * warp::SIZE + warpgroup::SIZE;
@@ -49,7 +51,8 @@ const fn activation_stages(octets: usize) -> (u32, u32) {
 /// The weights get all the memory that is left.
 const fn weight_stages<D: Decoder>(octets: usize) -> (u32, u32) {
     const FOR_BARRIERS: u32 = 1024;
-    let (activations, bytes) = (activation_stages(octets), GROUPS * group_bytes::<D>(step_size::<D>()));
+    let (activations, bytes) =
+        (activation_stages(octets), GROUPS * group_bytes::<D>(step_size::<D>()));
     let fitting =
         (Tier::Sm90a.max_shared_bytes() - FOR_BARRIERS - activations.0 * activations.1) / bytes;
     (if fitting < MOST_STAGES { fitting } else { MOST_STAGES }, bytes)
@@ -156,7 +159,8 @@ fn produce_weights<D: Decoder>(
             let bytes = group_bytes::<D>(step_values::<D>(problem, step_size::<D>(), step));
             let (stage, full) = ring.produce(groups * bytes);
             // One thread starts all the copies, so it has no time to work each address out afresh.
-            let mut source = group_source(w, problem, first_group).offset(step as usize * step_bytes as usize);
+            let mut source =
+                group_source(w, problem, first_group).offset(step as usize * step_bytes as usize);
             for group in 0..GROUPS {
                 if group < groups {
                     full.copy(stage.offset(group * step_bytes), source, bytes);

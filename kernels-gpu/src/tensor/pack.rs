@@ -23,6 +23,8 @@ use crate::problem::Problem;
 /// The threads of a block.
 pub const THREADS: u32 = 512;
 const WARPS: u32 = THREADS / warp::SIZE;
+/// The runs that a thread keeps in registers while the block finds the scaling. It loads others twice.
+const KEPT: usize = 2;
 const CHUNK_RUNS: u32 = CHUNK / RUN;
 const SPAN_RUNS: u32 = SPAN / RUN;
 
@@ -71,18 +73,24 @@ pub fn pack<T: Element>(
     grid::wait_for_previous();
     let (token, own) = (thread::block_idx_x(), thread::thread_idx_x());
     let load = |run: u32| load_run(x, problem, token, order.source_run(run));
-    let first = load(own);
+    let own_run = |turn: u32| own + turn * thread::block_dim_x();
+    let kept: [Values; KEPT] = from_fn(|turn| load(own_run(turn as u32)));
+    let others = (KEPT as u32..).map(own_run).take_while(|&run| run < problem.k / RUN);
 
-    let scaling = if T::IS_BF16 { Scaling::NONE } else { scaling(first, problem.k / RUN, load) };
+    let scaling = if T::IS_BF16 {
+        Scaling::NONE
+    } else {
+        let most = |most: u32, run| most.max(largest(&load(run)));
+        block_scaling(others.clone().fold(largest(kept.as_flattened()), most))
+    };
     if own == 0 {
         factors.store(token, scaling.factor() * problem.w_scale);
     }
 
     let tile = packed
         .offset((token / order.tile_tokens) as usize * tile_bytes(problem.k, order.tile_tokens));
-    let mut run = own;
-    while run < problem.k / RUN {
-        let values = if run == own { first } else { load(run) }.map(|value| scaling.apply(value));
+    let store = |run: u32, values: Values| {
+        let values = values.map(|value| scaling.apply(value));
         let chunk = tile
             .offset((run / CHUNK_RUNS) as usize * (order.tile_tokens * TILE_ROW_BYTES) as usize);
         for half in 0..2 {
@@ -98,8 +106,13 @@ pub fn pack<T: Element>(
                 .cast()
                 .store_vector::<4>(0_u32, from_fn(|i| T::pack(value(2 * i), value(2 * i + 1))));
         }
-        run += thread::block_dim_x();
+    };
+    for turn in 0..KEPT {
+        if own_run(turn as u32) < problem.k / RUN {
+            store(own_run(turn as u32), kept[turn]);
+        }
     }
+    others.for_each(|run| store(run, load(run)));
 }
 
 type Values = [f32; RUN as usize];
@@ -120,13 +133,9 @@ fn load_run(x: Global<u8>, problem: Problem, token: u32, run: u32) -> Values {
     }
 }
 
-/// The block finds the largest of the token's values.
-fn scaling(first: Values, runs: u32, load: impl Fn(u32) -> Values) -> Scaling {
+/// The block finds the largest of the token's values, given each thread's `most`.
+fn block_scaling(mut most: u32) -> Scaling {
     let (per_warp, own) = (shared_array::<u32, { WARPS as usize }>(), thread::thread_idx_x());
-    let (mut most, mut run) = (largest(&first), own + thread::block_dim_x());
-    while run < runs {
-        (most, run) = (most.max(largest(&load(run))), run + thread::block_dim_x());
-    }
     most = warp::reduce::<{ warp::SIZE }, _>(most, u32::max);
     if own.is_multiple_of(warp::SIZE) {
         per_warp.store(own / warp::SIZE, most);

@@ -13,7 +13,7 @@ use crate::output::Output;
 /// The threads of a block: the warps of eight groups.
 pub const THREADS: u32 = 256;
 
-/// Launch a block for each eight groups along x, each octet of each band along y, and each split tile
+/// Launch a block for up to eight groups along x, each octet of each band along y, and each split tile
 /// along z. It may overlap the kernel before.
 // Few registers let its blocks wait beside that kernel's, rather than start after them.
 #[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 5)]

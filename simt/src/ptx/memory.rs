@@ -140,15 +140,21 @@ pub fn start_copy(destination: Pointer, source: Pointer) {
     if !HAS_ASYNC_COPY {
         return store::<[u32; 4], Block>(destination, 16, load::<_, Input>(source, 16));
     }
-    // SAFETY: see the module's comment.
-    unsafe {
-        asm!(
-            "cp.async.cg.shared.global [{}], [{}], 16;",
-            in(reg32) destination.address() as u32,
-            in(reg64) source.start,
-            options(nostack),
-        );
+    macro_rules! copy {
+        ($hint:literal) => {
+            // SAFETY: see the module's comment.
+            unsafe {
+                asm!(
+                    concat!("cp.async.cg.shared.global", $hint, " [{}], [{}], 16;"),
+                    in(reg32) destination.address() as u32,
+                    in(reg64) source.start,
+                    options(nostack),
+                )
+            }
+        };
     }
+    // Copies come in streams, so L2 may as well fetch what follows. The hint is too new for `sm_80`'s PTX.
+    if cfg!(simt_tier = "sm_90a") { copy!(".L2::256B") } else { copy!("") }
 }
 
 #[inline]

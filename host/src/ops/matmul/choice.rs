@@ -22,6 +22,10 @@ pub fn kernel(
     use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step4, Step7};
     let preferred: &[_] = match tokens {
         17.. => &[GemmWgmma, GemmMma],
+        // With nothing to decode, all that counts is that TMA keeps memory busier.
+        _ if matches!(w.format(), WeightFormat::Ggml(DType::F16 | DType::BF16)) => {
+            &[GemmWgmma, GemmMma]
+        }
         // It is `gemm-mma` in one launch, for activations that need no packing.
         _ if x == DType::F16 && can_run(Step7) => &[Step7],
         _ if suits_gemv_mma(tokens, w) => &[GemvMma, GemmMma],

@@ -10,16 +10,15 @@ use kernels::tensor::{OCTET, Schedule};
 use crate::Result;
 use crate::ops::blocks_for;
 
-/// Of the `sizes` that a kernel's tiles can have, in octets of tokens, the one that takes the least time.
-pub fn tile_octets(tokens: u32, sizes: &[u32]) -> u32 {
-    let time = |&octets: &u32| {
-        u64::from(tokens.div_ceil(octets * OCTET)) * u64::from(octets + DECODING)
-    };
-    sizes.iter().copied().min_by_key(time).expect("a kernel has a size")
-}
-
 /// Decoding a tile's weights takes about as long as multiplying them with this many octets.
 const DECODING: u32 = 12;
+
+/// Of the `sizes` that a kernel's tiles can have, in octets of tokens, the one that takes the least time.
+pub fn tile_octets(tokens: u32, sizes: &[u32]) -> u32 {
+    let time =
+        |&octets: &u32| u64::from(tokens.div_ceil(octets * OCTET)) * u64::from(octets + DECODING);
+    sizes.iter().copied().min_by_key(time).expect("a kernel has a size")
+}
 
 /// What one block of a kernel on tensor cores multiplies at a time.
 #[derive(Clone, Copy)]
@@ -77,7 +76,7 @@ impl Deal {
     fn split(self, at_once: u32) -> Option<Self> {
         /// The least that is worth a block of its own, in values along K.
         const SHORTEST_STRIPE: u32 = 256;
-        let Schedule { whole_tiles, steps, bands, .. } = self.schedule;
+        let Schedule { whole_tiles, steps, octets, bands, .. } = self.schedule;
         // The kernels count the steps of all stripes in 32 bits.
         at_once.checked_mul(2 * steps)?;
         let at_once = at_once / bands;
@@ -86,7 +85,10 @@ impl Deal {
         let whole_tiles = whole_tiles - split_tiles;
         let schedule = Schedule { whole_tiles, split_tiles, stripe, ..self.schedule };
         let grid = (whole_tiles.min(at_once).max(schedule.stripes()), bands);
-        (split_tiles > 0 && stripe < steps).then_some(Self { schedule, grid, ..self })
+        // With so few tokens the limit is memory, which four fifths of the blocks can keep busy.
+        let is_full_enough = octets <= 2 && 5 * split_tiles >= 4 * at_once;
+        let may_pay = split_tiles > 0 && stripe < steps && !is_full_enough;
+        may_pay.then_some(Self { schedule, grid, ..self })
     }
 
     /// About how long it takes an H100, by a fit to measurements of `gemm-wgmma`.
@@ -100,12 +102,49 @@ impl Deal {
         const PARTIAL_SUM: f64 = 0.0024;
         let Schedule { groups, octets, steps, whole_tiles, split_tiles, stripe, .. } =
             self.schedule;
-        let per_step = MULTIPLYING * f64::from(self.step * (groups + WAITING) * (octets + DECODING));
+        let per_step =
+            MULTIPLYING * f64::from(self.step * (groups + WAITING) * (octets + DECODING));
         let whole = per_step * f64::from(steps) * f64::from(whole_tiles.div_ceil(self.grid.0));
         if split_tiles == 0 {
             return whole;
         }
         let reduction = REDUCTION + PARTIAL_SUM * self.schedule.partial_sums() as f64;
         whole + per_step * f64::from(stripe) + reduction
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernels::kind::Kind;
+
+    use super::*;
+
+    /// The groups, whole tiles and split tiles of `gemm-wgmma` on an H100, with 4-bit weights.
+    fn tiles([m, n, k]: [u32; 3]) -> [u32; 3] {
+        let (x_stride, w_stride, y_stride) = (0, 0, 0);
+        let problem =
+            Problem { m, n, k, x_kind: Kind::F32, x_stride, w_stride, y_stride, w_scale: 1.0 };
+        let octets = tile_octets(m, &[4, 8, 12, 16]);
+        let tiles = [16, 12, 8].map(|groups| Tile { groups, octets, step: 256 });
+        let Schedule { groups, whole_tiles, split_tiles, bands, .. } =
+            fastest(problem, &tiles, 132).unwrap().schedule;
+        [groups, whole_tiles * bands, split_tiles * bands]
+    }
+
+    #[test]
+    fn the_estimate_picks_what_measures_fastest() {
+        assert_eq!(tiles([64, 4096, 4096]), [8, 0, 32]);
+        assert_eq!(tiles([64, 14336, 4096]), [8, 112, 0]);
+        assert_eq!(tiles([512, 4096, 4096]), [8, 128, 0]);
+        assert_eq!(tiles([512, 14336, 4096]), [16, 224, 0]);
+        assert_eq!(tiles([512, 28672, 8192]), [16, 396, 52]);
+    }
+
+    /// If this changes, `whole_and_split_tiles` in the suite needs other shapes.
+    #[test]
+    fn the_suite_splits_tiles_of_every_size() {
+        assert_eq!(tiles([17, 3344, 1088]), [8, 0, 27]);
+        assert_eq!(tiles([2, 25_392, 1600]), [12, 132, 1]);
+        assert_eq!(tiles([2, 34_320, 1088]), [16, 132, 3]);
     }
 }

@@ -81,7 +81,8 @@ impl Device {
     /// device.
     pub fn matmul_kernel(&self, x: DType, tokens: usize, w: &Weight) -> Option<MatmulKernel> {
         let can_run = |kernel| self.limit_on(kernel, w).is_none();
-        (!self.is_reference()).then(|| choice::kernel(x, tokens, w, self.multiprocessors(), can_run))
+        (!self.is_reference())
+            .then(|| choice::kernel(x, tokens, w, self.multiprocessors(), can_run))
     }
 
     /// The kernels that can be [named](MatmulOptions::kernel) for `w` on this device.

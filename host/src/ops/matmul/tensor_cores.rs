@@ -84,7 +84,6 @@ fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
     let ((_, w, y), problem) = (operands.views(), operands.problem());
     let octets = deal::tile_octets(problem.m, &[4, 8, 12, 16]);
     let kernel = match octets {
-        
         4 => gemm_wgmma::gemm_wgmma::<D, 4>(),
         8 => gemm_wgmma::gemm_wgmma::<D, 8>(),
         12 => gemm_wgmma::gemm_wgmma::<D, 12>(),
