@@ -19,6 +19,7 @@ mod rowwise;
 mod sgemm;
 mod tensor_cores;
 mod transformer;
+mod views;
 
 use std::env;
 use std::process::ExitCode;
@@ -101,6 +102,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         sgemm::CASES,
         attention::CASES,
         api::CASES,
+        views::CASES,
         huge::CASES,
     ]
     .into_iter()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Call;
-use super::driver::{self, Handle};
+use super::driver::{self, Owned};
 use super::stream::CudaStream;
 use crate::Result;
 use crate::device::gpu::Enqueue;
@@ -14,18 +14,6 @@ use crate::device::gpu::Enqueue;
 const NON_BLOCKING: u32 = 1;
 /// Lets every thread go on allocating and loading kernels during the capture.
 const RELAXED: u32 = 2;
-
-/// One of the driver's objects, with the function that destroys it.
-struct Owned(Handle, unsafe extern "C" fn(Handle) -> driver::Status);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        if !self.0.is_null() {
-            // SAFETY: the handle is live, and this is its only owner.
-            unsafe { self.1(self.0) };
-        }
-    }
-}
 
 pub struct CudaGraph {
     executable: Owned,
@@ -41,9 +29,9 @@ impl CudaGraph {
     pub fn capture(gpu: Arc<CudaStream>, enqueue: Enqueue<'_>) -> Result<Self> {
         const ACTION: &str = "capture a graph";
         gpu.enter()?;
-        let mut stream = Owned(null_mut(), driver::cuStreamDestroy_v2);
-        let mut graph = Owned(null_mut(), driver::cuGraphDestroy);
-        let mut executable = Owned(null_mut(), driver::cuGraphExecDestroy);
+        let mut stream = Owned::empty(driver::cuStreamDestroy_v2);
+        let mut graph = Owned::empty(driver::cuGraphDestroy);
+        let mut executable = Owned::empty(driver::cuGraphExecDestroy);
         // SAFETY: each call gets handles that the ones before it have made.
         unsafe {
             driver::cuStreamCreateWithPriority(&mut stream.0, NON_BLOCKING, 0).to(ACTION)?;

@@ -7,6 +7,7 @@ use cust::error::CudaResult;
 use cust::{CudaApiVersion, CudaFlags};
 use simt::Tier;
 
+use super::context::Target;
 use super::stream::CudaStream;
 use super::{Call, driver};
 use crate::device::gpu::SharedGpu;
@@ -34,6 +35,12 @@ fn describe(number: u32) -> CudaResult<GpuInfo> {
     Ok(GpuInfo {
         number,
         name: device.name()?,
+        pci_address: format!(
+            "{:04x}:{:02x}:{:02x}.0",
+            attribute(DeviceAttribute::PciDomainId)?,
+            attribute(DeviceAttribute::PciBusId)?,
+            attribute(DeviceAttribute::PciDeviceId)?
+        ),
         capability: (
             attribute(DeviceAttribute::ComputeCapabilityMajor)?,
             attribute(DeviceAttribute::ComputeCapabilityMinor)?,
@@ -45,6 +52,21 @@ fn describe(number: u32) -> CudaResult<GpuInfo> {
 }
 
 pub fn open(number: u32, forced: Option<Tier>) -> Result<SharedGpu> {
+    let (info, tier) = choose(number, forced)?;
+    Ok(Arc::new(CudaStream::new(info, tier, Target::new(number)?)))
+}
+
+/// # Safety
+///
+/// As for [`Target::borrowed`].
+pub unsafe fn open_stream(stream: driver::Handle, forced: Option<Tier>) -> Result<SharedGpu> {
+    // SAFETY: the caller vouches for it.
+    let (target, number) = unsafe { Target::borrowed(stream) }?;
+    let (info, tier) = choose(number, forced)?;
+    Ok(Arc::new(CudaStream::new(info, tier, target)))
+}
+
+fn choose(number: u32, forced: Option<Tier>) -> Result<(GpuInfo, Tier)> {
     let gpus = list()?;
     let missing =
         || Error::NoGpu(format!("there is no gpu:{number}; the driver finds {}", gpus.len()));
@@ -53,7 +75,7 @@ pub fn open(number: u32, forced: Option<Tier>) -> Result<SharedGpu> {
     // If none fits, the oldest tier gives the most useful reason.
     let tier = forced.or_else(best).unwrap_or(Tier::Sm75);
     check(info, tier)?;
-    Ok(Arc::new(CudaStream::new(info.clone(), tier)?))
+    Ok((info.clone(), tier))
 }
 
 fn check(gpu: &GpuInfo, tier: Tier) -> Result<()> {

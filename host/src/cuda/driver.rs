@@ -50,6 +50,25 @@ pub fn describe(status: Status) -> String {
     name.map_or(format!("error {status}"), |name| name.to_string_lossy().into_owned())
 }
 
+/// One of the driver's objects, with the function that destroys it.
+pub struct Owned(pub Handle, unsafe extern "C" fn(Handle) -> Status);
+
+impl Owned {
+    /// A place for the driver to put an object that `destroy` takes.
+    pub fn empty(destroy: unsafe extern "C" fn(Handle) -> Status) -> Self {
+        Self(std::ptr::null_mut(), destroy)
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: the handle is live, and this is its only owner.
+            unsafe { self.1(self.0) };
+        }
+    }
+}
+
 /// `CUlaunchConfig`, which is newer than `cust`.
 #[repr(C)]
 pub struct LaunchConfig {
@@ -108,6 +127,9 @@ forward! {
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32);
     fn cuDevicePrimaryCtxRelease_v2(device: i32);
     fn cuCtxSetCurrent(context: Handle);
+    fn cuCtxGetCurrent(context: *mut Handle);
+    fn cuCtxGetDevice(device: *mut i32);
+    fn cuCtxGetId(context: Handle, id: *mut u64);
     fn cuCtxSetLimit(limit: u32, value: usize);
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize);

@@ -1,6 +1,7 @@
 //! Real GPUs, through `cust` and CUDA's driver.
 
 mod capture;
+mod context;
 mod discover;
 mod driver;
 mod stream;
@@ -8,8 +9,9 @@ mod tensor_map;
 
 use std::fmt::Display;
 
+pub use context::current_context;
 use cust::error::CudaResult;
-pub use discover::{list, open};
+pub use discover::{list, open, open_stream};
 
 use crate::{Error, Result};
 

@@ -8,15 +8,13 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cust::context::{Context, CurrentContext, ResourceLimit};
-use cust::device::Device;
-use cust::event::{Event, EventFlags};
+use cust::context::{CurrentContext, ResourceLimit};
 use cust::memory::{self, DevicePointer};
 use cust::module::Module;
-use cust::stream::{Stream, StreamFlags};
 use simt::{LaunchConfig, Tier};
 
-use super::driver::{self, Handle};
+use super::context::Target;
+use super::driver::{self, Handle, Owned};
 use super::{Call, capture};
 use crate::device::TiledMatrix;
 use crate::device::gpu::{Enqueue, Entry, Gpu, Replay};
@@ -27,11 +25,10 @@ pub struct CudaStream {
     info: GpuInfo,
     tier: Tier,
     kernels: Mutex<HashMap<(&'static str, &'static str), LoadedKernel>>,
-    /// Where launches go instead of `stream`, while a graph is captured.
+    /// Where launches go instead of the stream, while a graph is captured.
     pub(super) capturing: AtomicPtr<c_void>,
-    stream: Stream,
     // Last, since the fields above need it when they are dropped.
-    context: Context,
+    target: Target,
 }
 
 struct LoadedKernel {
@@ -45,23 +42,12 @@ struct LoadedKernel {
 unsafe impl Send for LoadedKernel {}
 
 impl CudaStream {
-    pub fn new(info: GpuInfo, tier: Tier) -> Result<Self> {
-        let context = Device::get_device(info.number).and_then(Context::new).to("open the GPU")?;
-        let stream = Stream::new(StreamFlags::DEFAULT, None).to("create a stream")?;
-        Ok(Self {
-            info,
-            tier,
-            kernels: Mutex::default(),
-            capturing: AtomicPtr::default(),
-            stream,
-            context,
-        })
+    pub fn new(info: GpuInfo, tier: Tier, target: Target) -> Self {
+        Self { info, tier, kernels: Mutex::default(), capturing: AtomicPtr::default(), target }
     }
 
-    /// Makes this GPU the calling thread's, as each call to the driver needs, and returns the stream.
     pub(super) fn enter(&self) -> Result<Handle> {
-        CurrentContext::set_current(&self.context).to("select the GPU")?;
-        Ok(self.stream.as_inner().cast())
+        self.target.enter()
     }
 
     /// The kernel, loaded and allowed `shared_bytes` of dynamic shared memory.
@@ -116,25 +102,16 @@ impl Gpu for CudaStream {
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {
-        let stream = self.enter()?;
+        self.enter()?;
         // SAFETY: the memory is cleared below, before anything can read it.
         let allocated = unsafe { memory::cuda_malloc::<u8>(bytes) };
         if allocated.is_err() && driver::last_failure() == driver::OUT_OF_MEMORY {
-            let (device, free) =
-                (DeviceSpec::Gpu(self.info.number).to_string(), memory::mem_get_info());
-            return Err(Error::OutOfMemory {
-                device,
-                bytes,
-                free: free.ok().map(|(free, _total)| free),
-            });
+            let device = DeviceSpec::Gpu(self.info.number).to_string();
+            return Err(Error::OutOfMemory { device, bytes, free: self.free_memory().ok() });
         }
         let address = allocated.to("allocate memory")?.as_raw();
         // SAFETY: the range is the new allocation, which nothing else knows of.
-        unsafe {
-            driver::cuMemsetD8Async(address, 0, bytes, stream)
-                .to("clear memory")
-                .inspect_err(|_| self.free(address))
-        }?;
+        unsafe { self.fill(address, bytes, 0).inspect_err(|_| self.free(address)) }?;
         Ok(address)
     }
 
@@ -143,6 +120,16 @@ impl Gpu for CudaStream {
         _ = self.synchronize();
         // SAFETY: no work uses the memory any longer, and the caller won't.
         _ = unsafe { memory::cuda_free(DevicePointer::<u8>::from_raw(address)) };
+    }
+
+    fn free_memory(&self) -> Result<usize> {
+        self.enter()?;
+        memory::mem_get_info().map(|(free, _total)| free).to("measure its memory")
+    }
+
+    unsafe fn fill(&self, address: u64, bytes: usize, value: u8) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { driver::cuMemsetD8Async(address, value, bytes, self.enter()?) }.to("fill memory")
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
@@ -214,8 +201,8 @@ impl Gpu for CudaStream {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.enter()?;
-        self.stream.synchronize().to("finish its work")
+        // SAFETY: the stream is live.
+        unsafe { driver::cuStreamSynchronize(self.enter()?) }.to("finish its work")
     }
 
     fn capture(self: Arc<Self>, enqueue: Enqueue<'_>) -> Result<Replay> {
@@ -224,15 +211,20 @@ impl Gpu for CudaStream {
     }
 
     fn time(&self, enqueue: Enqueue<'_>) -> Result<Duration> {
-        self.enter()?;
-        let event = || Event::new(EventFlags::DEFAULT).to("create an event");
-        let (start, end) = (event()?, event()?);
-        start.record(&self.stream).to("record an event")?;
-        enqueue()?;
-        end.record(&self.stream)
-            .and_then(|()| end.synchronize())
-            .and_then(|()| end.elapsed(&start))
-            .to("time its work")
+        const ACTION: &str = "time its work";
+        let (stream, mut milliseconds) = (self.enter()?, 0.0);
+        let [mut start, mut end] = [(); 2].map(|()| Owned::empty(driver::cuEventDestroy_v2));
+        // SAFETY: each call gets handles that the ones before it have made.
+        unsafe {
+            driver::cuEventCreate(&mut start.0, 0).to(ACTION)?;
+            driver::cuEventCreate(&mut end.0, 0).to(ACTION)?;
+            driver::cuEventRecord(start.0, stream).to(ACTION)?;
+            enqueue()?;
+            driver::cuEventRecord(end.0, stream).to(ACTION)?;
+            driver::cuEventSynchronize(end.0).to(ACTION)?;
+            driver::cuEventElapsedTime(&mut milliseconds, start.0, end.0).to(ACTION)?;
+        }
+        Ok(Duration::from_secs_f32(milliseconds / 1e3))
     }
 }
 

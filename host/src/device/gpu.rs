@@ -10,7 +10,7 @@ use super::{GpuInfo, TiledMatrix};
 use crate::Result;
 
 #[cfg(feature = "cuda")]
-pub use crate::cuda::{list, open};
+pub use crate::cuda::{current_context, list, open, open_stream};
 
 #[cfg(not(feature = "cuda"))]
 pub fn list() -> Result<Vec<GpuInfo>> {
@@ -20,6 +20,16 @@ pub fn list() -> Result<Vec<GpuInfo>> {
 #[cfg(not(feature = "cuda"))]
 pub fn open(_number: u32, _tier: Option<Tier>) -> Result<SharedGpu> {
     list().map(|_| unreachable!("listing fails without the feature"))
+}
+
+#[cfg(not(feature = "cuda"))]
+pub unsafe fn open_stream(_stream: *mut c_void, tier: Option<Tier>) -> Result<SharedGpu> {
+    open(0, tier)
+}
+
+#[cfg(not(feature = "cuda"))]
+pub fn current_context() -> Result<u64> {
+    open(0, None).map(|_| 0)
 }
 
 pub type SharedGpu = Arc<dyn Gpu>;
@@ -53,6 +63,16 @@ pub trait Gpu: Send + Sync {
     ///
     /// `address` must come from `allocate`, and never be used again.
     unsafe fn free(&self, address: u64);
+
+    /// How many bytes can still be allocated.
+    fn free_memory(&self) -> Result<usize>;
+
+    /// Sets each byte of a range, after all work so far.
+    ///
+    /// # Safety
+    ///
+    /// The range must lie inside an allocation.
+    unsafe fn fill(&self, address: u64, bytes: usize, value: u8) -> Result<()>;
 
     /// Copies to the GPU after all work so far, and waits for that.
     ///

@@ -20,6 +20,7 @@ pub struct Allocation {
 enum Owner {
     Gpu(SharedGpu),
     Host(Layout),
+    Caller,
 }
 
 impl Drop for Allocation {
@@ -29,6 +30,7 @@ impl Drop for Allocation {
             Owner::Gpu(gpu) => unsafe { gpu.free(self.address) },
             // SAFETY: it was allocated with this layout.
             Owner::Host(layout) => unsafe { alloc::dealloc(host_pointer(self.address), *layout) },
+            Owner::Caller => {}
         }
     }
 }
@@ -46,7 +48,7 @@ pub struct Region {
 
 impl Region {
     /// The alignment that kernels may count on at the start of an allocation.
-    const ALIGNMENT: usize = 16;
+    pub const ALIGNMENT: usize = 16;
 
     pub(super) fn allocate(
         spec: DeviceSpec,
@@ -77,6 +79,11 @@ impl Region {
         Ok(Self { allocation: Arc::new(allocation), range: 0..bytes })
     }
 
+    /// Memory that the caller of the library keeps alive.
+    pub fn borrowed(address: u64, bytes: usize) -> Self {
+        Self { allocation: Arc::new(Allocation { address, owner: Owner::Caller }), range: 0..bytes }
+    }
+
     pub fn len(&self) -> usize {
         self.range.len()
     }
@@ -93,10 +100,16 @@ impl Region {
         Self { allocation: self.allocation.clone(), range: start..start + bytes }
     }
 
-    /// Whether the two have a byte in common.
+    /// Both as one, if `next` starts where this ends.
+    pub fn followed_by(&self, next: &Self) -> Option<Self> {
+        (Arc::ptr_eq(&self.allocation, &next.allocation) && self.range.end == next.range.start)
+            .then(|| Self { range: self.range.start..next.range.end, ..self.clone() })
+    }
+
+    /// Whether the two, which must be one device's, have a byte in common.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let common = self.range.start.max(other.range.start)..self.range.end.min(other.range.end);
-        Arc::ptr_eq(&self.allocation, &other.allocation) && !common.is_empty()
+        let end = |region: &Self| region.address() + region.len() as u64;
+        self.address().max(other.address()) < end(self).min(end(other))
     }
 
     pub fn global<T: Pod>(&self) -> Global<T> {

@@ -8,6 +8,7 @@ mod queue;
 mod spec;
 mod tensor_map;
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -46,6 +47,8 @@ struct Shared {
     queue: Mutex<Queue>,
     scratch: Mutex<Option<Region>>,
     counters: Mutex<Option<Region>>,
+    /// On a caller's stream, scratch memory that became too small: the caller's own graphs may use it.
+    outgrown: Option<Mutex<Vec<Region>>>,
     descriptors: Mutex<tensor_map::Descriptors>,
 }
 
@@ -67,6 +70,28 @@ impl Device {
         Self::open_as(spec, Some(tier))
     }
 
+    /// A device whose ops go to a CUDA stream of yours, in the calling thread's current context.
+    ///
+    /// That context becomes current on any thread that uses the device. You may capture its ops in a
+    /// graph of your own once they have run with the same shapes, since they then allocate nothing. The
+    /// device must outlive that graph.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be a `CUstream` of that context, or null. Both must outlive the device.
+    pub unsafe fn on_stream(stream: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller vouches for it.
+        let queue = Queue::Gpu(unsafe { gpu::open_stream(stream, spec::forced_tier()?) }?);
+        Ok(Self::with_queue(queue, None, Some(Mutex::default())))
+    }
+
+    /// A number that tells the calling thread's CUDA context from all others, and so which of the
+    /// devices from [`on_stream`](Self::on_stream) a stream belongs to.
+    #[doc(hidden)]
+    pub fn current_context() -> Result<u64> {
+        gpu::current_context()
+    }
+
     fn open_as(spec: DeviceSpec, tier: Option<Tier>) -> Result<Self> {
         let simulator = || Queue::Sim(sim::Stream::new(tier.unwrap_or(Tier::Sm90a)));
         let (queue, fallback_reason) = match spec {
@@ -78,6 +103,14 @@ impl Device {
                 Err(reason) => (simulator(), Some(reason.to_string())),
             },
         };
+        Ok(Self::with_queue(queue, fallback_reason, None))
+    }
+
+    fn with_queue(
+        queue: Queue,
+        fallback_reason: Option<String>,
+        outgrown: Option<Mutex<Vec<Region>>>,
+    ) -> Self {
         let (spec, tier, gpu) = match &queue {
             Queue::Gpu(gpu) => {
                 (DeviceSpec::Gpu(gpu.info().number), Some(gpu.tier()), Some(gpu.clone()))
@@ -97,9 +130,10 @@ impl Device {
             queue: Mutex::new(queue),
             scratch: Mutex::new(None),
             counters: Mutex::new(None),
+            outgrown,
             descriptors: Mutex::default(),
         };
-        Ok(Self { shared: Arc::new(shared), recording: None })
+        Self { shared: Arc::new(shared), recording: None }
     }
 
     /// The GPUs of this machine, or why none can be found.
@@ -110,6 +144,11 @@ impl Device {
     /// What this device is.
     pub fn info(&self) -> &DeviceInfo {
         &self.shared.info
+    }
+
+    /// How many bytes a GPU has left. The other devices don't know.
+    pub fn free_memory(&self) -> Result<Option<usize>> {
+        self.shared.gpu.as_ref().map(|gpu| gpu.free_memory()).transpose()
     }
 
     /// Waits for all work so far, and reports an error in any of it.
@@ -175,9 +214,18 @@ impl Device {
     /// The region that is `kept`, or a new one in its place if it is too small.
     fn at_least(&self, bytes: usize, kept: &Mutex<Option<Region>>) -> Result<Region> {
         let mut kept = lock(kept);
-        let region = match kept.take().filter(|region| region.len() >= bytes) {
-            Some(region) => region,
-            None => self.allocate(bytes)?,
+        let region = match (kept.take(), &self.shared.outgrown) {
+            (Some(region), _) if region.len() >= bytes => region,
+            (Some(small), Some(outgrown)) => {
+                // Doubling keeps all the old ones together smaller than the newest.
+                let bytes = bytes.max(2 * small.len());
+                lock(outgrown).push(small);
+                self.allocate(bytes)?
+            }
+            (small, _) => {
+                drop(small);
+                self.allocate(bytes)?
+            }
         };
         Ok(kept.insert(region).clone())
     }

@@ -68,6 +68,16 @@ impl Queue {
         self.synchronize()
     }
 
+    /// Sets each byte of `region`, which must be this device's, after all work so far.
+    pub fn fill(&mut self, region: &Region, value: u8) -> Result<()> {
+        if let Self::Gpu(gpu) = self {
+            // SAFETY: a region lies inside an allocation.
+            return unsafe { gpu.fill(region.address(), region.len(), value) };
+        }
+        self.on_host([], region, |[], target| target.fill(value));
+        self.synchronize()
+    }
+
     /// Copies `region`, which must be this device's, after all work so far.
     pub fn read(&mut self, region: &Region, bytes: &mut [u8]) -> Result<()> {
         assert_eq!(region.len(), bytes.len());
@@ -89,7 +99,8 @@ impl Queue {
         assert!(
             !matches!(self, Self::Gpu(_)) && !inputs.iter().any(|input| input.overlaps(output))
         );
-        let pointer = |region: &Region| host_pointer(region.address());
+        // Borrowed memory of no size may be at address 0, which no slice can be.
+        let pointer = |region: &Region| host_pointer(region.address().max(1));
         // SAFETY: the regions are live host memory that only the holder of this queue touches, and
         // the one that is written overlaps no other.
         unsafe {

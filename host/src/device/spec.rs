@@ -109,6 +109,8 @@ pub struct GpuInfo {
     pub number: u32,
     /// Its product name.
     pub name: String,
+    /// Where it is on the PCI bus, such as `0000:c1:00.0`.
+    pub pci_address: String,
     /// Its (major, minor) compute capability.
     pub capability: (u32, u32),
     /// How many streaming multiprocessors it has.

@@ -3,6 +3,7 @@
 mod rows;
 mod strided;
 mod transfer;
+mod view;
 
 use std::fmt;
 use std::ops::Range;
@@ -87,13 +88,7 @@ impl Tensor {
 
         let mut view = self.clone();
         view.shape[dimension] = range.len();
-        let last_step = |d: usize| (view.shape[d] / view.unit(d) - 1) * view.strides[d];
-        let bytes = if view.is_empty() {
-            0
-        } else {
-            (0..shape.len()).map(last_step).sum::<usize>() + dtype.block_bytes()
-        };
-        view.region = self.region.part(range.start / unit * self.strides[dimension], bytes);
+        view.region = self.region.part(range.start / unit * self.strides[dimension], view.reach()?);
         Ok(view)
     }
 

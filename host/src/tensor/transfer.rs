@@ -29,14 +29,14 @@ impl Tensor {
     pub fn to_vec<T: Block>(&self) -> Result<Vec<T>> {
         self.check_type::<T>()?;
         let mut data = host_buffer(self.packed_bytes() / size_of::<T>())?;
-        self.read_into(cast_slice_mut(&mut data))?;
+        self.read_bytes(cast_slice_mut(&mut data))?;
         Ok(data)
     }
 
     /// Its bytes, without gaps, as a GGUF file would hold them.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = host_buffer(self.packed_bytes())?;
-        self.read_into(&mut bytes)?;
+        self.read_bytes(&mut bytes)?;
         Ok(bytes)
     }
 
@@ -48,13 +48,7 @@ impl Tensor {
 
     /// Replaces all its bytes. Gaps stay as they are.
     pub fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        let (dtype, shape, needed, given) =
-            (self.dtype, self.shape(), self.packed_bytes(), bytes.len());
-        ensure!(
-            given == needed,
-            Shape,
-            "a {dtype} tensor of shape {shape:?} takes {needed} bytes, not {given}"
-        );
+        self.check_size(bytes.len())?;
         let mut queue = self.device.queue();
         if self.is_packed() {
             return queue.write(&self.region, bytes);
@@ -66,13 +60,31 @@ impl Tensor {
         queue.write(&self.region, &with_gaps)
     }
 
-    fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
+    /// Sets each of its bytes to `value`, after all work so far. The tensor must have no gaps.
+    pub fn fill_bytes(&mut self, value: u8) -> Result<()> {
+        ensure!(self.is_packed(), Shape, "can't fill a view that has gaps or is transposed");
+        self.device.queue().fill(&self.region, value)
+    }
+
+    /// [`to_bytes`](Self::to_bytes), into memory of just that size.
+    pub fn read_bytes(&self, bytes: &mut [u8]) -> Result<()> {
+        self.check_size(bytes.len())?;
         if self.is_packed() {
             return self.device.queue().read(&self.region, bytes);
         }
         let mut with_gaps = host_buffer(self.region.len())?;
         self.device.queue().read(&self.region, &mut with_gaps)?;
         self.layout().gather(&with_gaps, bytes);
+        Ok(())
+    }
+
+    pub(crate) fn check_size(&self, given: usize) -> Result<()> {
+        let (dtype, shape, needed) = (self.dtype, self.shape(), self.packed_bytes());
+        ensure!(
+            given == needed,
+            Shape,
+            "a {dtype} tensor of shape {shape:?} takes {needed} bytes, not {given}"
+        );
         Ok(())
     }
 

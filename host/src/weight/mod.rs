@@ -15,6 +15,7 @@ use kernels::tensor::CHUNK;
 pub(crate) use resident::Resident;
 use tiling::Direction;
 
+use crate::device::Region;
 use crate::error::ensure;
 use crate::formats::require;
 use crate::tensor::{Extents, Rows};
@@ -52,31 +53,48 @@ impl Device {
     /// It takes exactly as many bytes as in the file. For bytes that come from elsewhere, make the
     /// view with [`TensorView::new`].
     pub fn upload_weight(&self, source: TensorView<'_>) -> Result<Weight> {
-        let dtype = source.dtype();
-        check_matrices(dtype, source.shape())?;
-        let mut weight = Weight::raw(self.zeros(dtype, source.shape())?)?;
+        check_matrices(source.dtype(), source.shape())?;
+        Weight::upload_to(self.zeros(source.dtype(), source.shape())?, source.data())
+    }
+}
+
+impl Weight {
+    /// [`Device::upload_weight`] into memory that you have: `tensor`, of which `bytes` are the values in
+    /// ggml's order. It must have no gaps, and be aligned to 16 bytes.
+    ///
+    /// From then on the tensor holds them in a private order, and only [`to_bytes`](Self::to_bytes) can
+    /// read them.
+    pub fn upload_to(tensor: Tensor, bytes: &[u8]) -> Result<Self> {
+        let (dtype, device, layout) = (tensor.dtype(), tensor.device().clone(), tensor.layout());
+        tensor.check_size(bytes.len())?;
+        let is_aligned = layout.region.address().is_multiple_of(Region::ALIGNMENT as u64);
+        let is_usable = layout.is_empty() || layout.is_packed() && is_aligned;
+        ensure!(
+            is_usable,
+            Shape,
+            "a weight's memory must have no gaps, and be aligned to 16 bytes"
+        );
+        let mut weight = Self::raw(tensor)?;
         let has_groups = weight.rows() >= tiling::ROWS
             && (!weight.is_batch() || weight.rows().is_multiple_of(tiling::ROWS));
-        if has_groups && tiling::applies(dtype, weight.columns()) && !self.is_reference() {
-            let exceeds_f16 = range::may_exceed_f16(dtype, source.data());
+        if has_groups && tiling::applies(dtype, weight.columns()) && !device.is_reference() {
+            let exceeds_f16 = range::may_exceed_f16(dtype, bytes);
             weight.storage = Storage::Ggml { is_tiled: true, exceeds_f16 };
         }
 
-        let [tiled, raw] = weight.parts(self)?;
-        let (for_tiles, rest) = source.data().split_at(tiled.region.len());
+        let [tiled, raw] = weight.parts(&device)?;
+        let (for_tiles, rest) = bytes.split_at(tiled.region.len());
         let chunk_bytes = STAGING_BYTES.next_multiple_of((tiling::ROWS * tiled.stride).max(1));
         let mut staging = host_buffer(chunk_bytes.min(for_tiles.len()))?;
         for (index, chunk) in for_tiles.chunks(chunk_bytes).enumerate() {
             let staging = &mut staging[..chunk.len()];
             tiling::convert(Direction::Tile, dtype, tiled.stride, chunk, staging);
-            self.queue().write(&tiled.region.part(index * chunk_bytes, chunk.len()), staging)?;
+            device.queue().write(&tiled.region.part(index * chunk_bytes, chunk.len()), staging)?;
         }
-        self.queue().write(&raw.region, rest)?;
+        device.queue().write(&raw.region, rest)?;
         Ok(weight)
     }
-}
 
-impl Weight {
     /// Uses a matrix or a batch that is on the device already, in place and in ggml's own order.
     ///
     /// Later writes to the tensor change the weight. It can't use tensor cores, and other kernels are
@@ -85,6 +103,26 @@ impl Weight {
         check_matrices(tensor.dtype(), tensor.shape())?;
         let storage = Storage::Ggml { is_tiled: false, exceeds_f16: false };
         Ok(Self { shape: tensor.shape().into(), tensor, storage })
+    }
+
+    /// This matrix and `next` as one, which gives both their outputs in a single launch. There is none
+    /// unless they are views of one tensor, with the rows of `next` right behind its own and in the same order.
+    pub fn followed_by(&self, next: &Self) -> Option<Self> {
+        let (
+            &Storage::Ggml { is_tiled, exceeds_f16 },
+            &Storage::Ggml { exceeds_f16: next_exceeds, .. },
+        ) = (&self.storage, &next.storage)
+        else {
+            return None;
+        };
+        let has_whole_groups = !is_tiled || self.rows().is_multiple_of(tiling::ROWS);
+        let tensor = self.tensor.followed_by(&next.tensor)?;
+        let storage = Storage::Ggml { is_tiled, exceeds_f16: exceeds_f16 || next_exceeds };
+        (is_tiled == next.is_tiled() && has_whole_groups).then(|| Self {
+            shape: tensor.shape().into(),
+            tensor,
+            storage,
+        })
     }
 
     /// What it is made of.

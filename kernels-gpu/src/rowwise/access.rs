@@ -47,3 +47,11 @@ macro_rules! accesses {
         }
     };
 }
+
+/// Deals out a row in whole runs of 16, for the kernels that decode and encode blocks.
+#[derive(Clone, Copy)]
+pub struct Runs;
+
+impl Access for Runs {
+    const PIECE: usize = super::plan::SHARE;
+}

@@ -7,7 +7,7 @@ use compat::{bf16, f16};
 use simt::space::Output;
 use simt::{Global, Parameter, grid, kernel};
 
-use super::access::{Access, Singles, Vectors};
+use super::access::{Access, Runs, Singles, Vectors};
 use super::operand::{Array, Repeated};
 use super::plan::{Plan, SHARE, Share, THREADS, Values};
 use crate::format::{Float, Format, unpack, values};
@@ -27,14 +27,6 @@ pub struct Table {
     pub rows: u32,
 }
 
-/// Deals out a row in whole runs.
-#[derive(Clone, Copy)]
-struct Runs;
-
-impl Access for Runs {
-    const PIECE: usize = SHARE;
-}
-
 /// A type whose rows can be read a run at a time.
 pub trait Decode {
     /// The values of the `number`th run of `row` in the order of storage, and which run that is.
@@ -42,7 +34,7 @@ pub trait Decode {
 }
 
 /// `y[a, b, i] = table[a, b, indices[a, b, i]]`, where a row that the table lacks is zeros.
-/// `y` takes vectors if it `is_aligned`.
+/// The indices are optional, and `y` takes vectors if it `is_aligned`.
 #[kernel(max_threads = THREADS, T in crate::table_formats!)]
 pub fn decode_rows<T: Decode>(
     table: Table,
@@ -59,7 +51,7 @@ pub fn decode_rows<T: Decode>(
     }
 
     let (number, row_bytes) = ((share.column(0) / SHARE) as u32, table.raw.array.strides[2]);
-    let (values, run) = match indices.row(at).index_below(table.rows) {
+    let (values, run) = match indices.named_row(at, table.rows) {
         None => ([0.0; SHARE], number),
         Some(row) if row < table.tiled_rows => T::run::<Tiled>(table.tiled, row_bytes, row, number),
         Some(row) => {

@@ -11,6 +11,7 @@
 
 pub mod access;
 pub mod decode;
+pub mod encode;
 pub mod map;
 pub mod norm;
 pub mod operand;

@@ -66,6 +66,12 @@ impl Repeated {
     pub fn row(self, at: Coordinates) -> Numbers {
         self.array.row(from_fn(|d| self.extents[d].divide(at[d]).1))
     }
+
+    /// The row of a table of `count` that these indices name, or if there are none, the row `at` itself.
+    #[track_caller]
+    pub fn named_row(self, at: Coordinates, count: u32) -> Option<u32> {
+        if self.array.first.is_present() { self.row(at).index_below(count) } else { Some(at[2]) }
+    }
 }
 
 impl<S: Space> Numbers<S> {

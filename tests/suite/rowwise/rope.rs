@@ -21,19 +21,30 @@ struct Settings {
     frequency_scale: f32,
     magnitude: f32,
     yarn: f32,
+    rounds_ramp: bool,
     factors: Option<Data>,
 }
 
 impl Settings {
     fn plain(is_neox: bool, channels: usize) -> Self {
         let (base, frequency_scale, magnitude) = (10000.0, 1.0, 1.0);
-        Self { is_neox, channels, base, frequency_scale, magnitude, yarn: 0.0, factors: None }
+        Self {
+            is_neox,
+            channels,
+            base,
+            frequency_scale,
+            magnitude,
+            yarn: 0.0,
+            rounds_ramp: true,
+            factors: None,
+        }
     }
 
     fn rope(&self) -> Rope {
         let rope = if self.is_neox { Rope::neox(self.base) } else { Rope::normal(self.base) };
         let rope = rope.channels(self.channels).frequency_scale(self.frequency_scale);
         let rope = rope.magnitude(self.magnitude).yarn(4096, self.yarn, 32.0, 1.0);
+        let rope = if self.rounds_ramp { rope } else { rope.exact_ramp() };
         self.factors.iter().fold(rope, |rope, factors| rope.frequency_factors(&factors.tensor))
     }
 
@@ -43,7 +54,9 @@ impl Settings {
             [self.base, self.frequency_scale, self.magnitude, self.yarn].map(f64::from);
         let (n, half, shape) = (self.channels as f64, self.channels / 2, padded(shape));
         let correction = |beta: f64| n * (4096.0 / (TAU * beta)).ln() / (2.0 * base.ln());
-        let (low, high) = (correction(32.0).floor().max(0.0), correction(1.0).ceil().min(n - 1.0));
+        let (low, high) = (correction(32.0), correction(1.0));
+        let (low, high) = if self.rounds_ramp { (low.floor(), high.ceil()) } else { (low, high) };
+        let (low, high) = (low.max(0.0), high.min(n - 1.0));
         let gain = if yarn == 0.0 { magnitude } else { magnitude * (1.0 - 0.1 * scale.ln()) };
         let value = |i: usize| {
             let [batch, token, _, channel] = coordinates(i, shape);
@@ -86,6 +99,7 @@ fn random_rotations(device: &Device) -> Result<()> {
             frequency_scale: draw.pick(&[1.0, 0.25, 0.7]),
             magnitude: draw.pick(&[1.0, 1.4]),
             yarn: draw.pick(&[0.0, 0.0, 1.0, 0.75]),
+            rounds_ramp: draw.rng.bool(),
             factors: draw.rng.bool().then_some(factors),
             ..Settings::plain(draw.rng.bool(), channels)
         };

@@ -2,14 +2,15 @@
 
 use anyhow::{Context, Result};
 use qgemm::workload::gaussian;
-use qgemm::{DType, Device, Tensor, WEIGHT_TYPES, reference};
+use qgemm::{DType, Device, QUANTIZABLE_TYPES, Tensor, WEIGHT_TYPES, reference};
 
 use super::data::{Data, Draw, Place, coordinates};
 use crate::oracle::Matrix;
 
 crate::cases! {
     Everywhere: random_lookups, every_format_of_table, batches_of_quantized_tables, random_writes,
-        a_range_of_positions, a_replayed_graph_follows_its_indices;
+        quantized_writes, copies_quantize_and_dequantize, a_range_of_positions,
+        a_replayed_graph_follows_its_indices;
 }
 
 /// Indices for `[a, b, count]` rows. Those of a batch all differ, and some are out of range.
@@ -136,6 +137,44 @@ fn random_writes(device: &Device) -> Result<()> {
             }
         }
         table.check(&expected, 0.0)
+    })
+}
+
+fn quantized_writes(device: &Device) -> Result<()> {
+    Draw::trials(device, 30, |draw| {
+        let (dtype, columns) = (draw.pick(QUANTIZABLE_TYPES), draw.pick(&[32, 96, 4128]));
+        let (shape, table_shape) = ([2, 2, 3, columns], [2, 2, 4, columns]);
+        let (x, indices) = (draw.input(&shape)?, Indices::draw(device, draw, [2, 2, 3], 4)?);
+        let mut values = gaussian(16 * columns, 1)?;
+        let mut table =
+            device.zeros(dtype, &[2, 2, 4, columns + 32])?.narrow(3, 32..columns + 32)?;
+        table.write_bytes(&reference::quantize(dtype, &values)?)?;
+        device.set_rows(&x.tensor, &indices.tensor, &mut table)?;
+        for (i, &value) in x.values.iter().enumerate() {
+            if let Some(place) = indices.place(coordinates(i, shape), table_shape) {
+                values[place] = value as f32;
+            }
+        }
+        assert!(table.to_bytes()? == reference::quantize(dtype, &values)?, "{dtype}");
+        Ok(())
+    })
+}
+
+/// The blocks are in the order of a KV cache: token by token, but seen head by head.
+fn copies_quantize_and_dequantize(device: &Device) -> Result<()> {
+    Draw::trials(device, 12, |draw| {
+        let (dtype, shape) = (draw.pick(QUANTIZABLE_TYPES), [2, 3, 5, 64]);
+        let (x, mut y) = (draw.input(&shape)?, draw.output(&shape)?);
+        let mut cache = device.zeros(dtype, &[2, 5, 3, 64])?.transpose(1, 2)?;
+        device.copy(&x.tensor, &mut cache)?;
+        device.copy(&cache, &mut y.tensor)?;
+        let blocks =
+            reference::quantize(dtype, &Vec::from_iter(x.values.iter().map(|&x| x as f32)))?;
+        assert!(cache.to_bytes()? == blocks, "{dtype}");
+        y.check(
+            &Vec::from_iter(reference::dequantize(dtype, &blocks)?.into_iter().map(f64::from)),
+            0.0,
+        )
     })
 }
 

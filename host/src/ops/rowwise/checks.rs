@@ -20,7 +20,17 @@ pub struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub fn new(device: &'a Device, tensor: &'a Tensor, name: &'static str) -> Result<Self> {
-        Ok(Self { device, name, shape: tensor.shape(), view: floats(device, tensor, name)? })
+        Self::of_types(device, tensor, &FLOATS, name)
+    }
+
+    pub fn of_types(
+        device: &'a Device,
+        tensor: &'a Tensor,
+        types: &[DType],
+        name: &'static str,
+    ) -> Result<Self> {
+        require_type(tensor, types, name)?;
+        Ok(Self { device, name, shape: tensor.shape(), view: device_rows(device, tensor, name)? })
     }
 
     /// An input of the same shape, which may be the output itself.

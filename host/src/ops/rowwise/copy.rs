@@ -18,7 +18,8 @@ impl Device {
     /// Copies the values of `x` to `y` in order, converting among F32, F16 and BF16.
     ///
     /// Their shapes may differ, if they hold as many values, and either may be
-    /// [transposed](Tensor::transpose) in any way.
+    /// [transposed](Tensor::transpose) in any way. One of them may instead be quantized, as in
+    /// [`get_rows`](Self::get_rows) and [`set_rows`](Self::set_rows), if the other can take its rows.
     pub fn copy(&self, x: &Tensor, y: &mut Tensor) -> Result<()> {
         let (from, to) = (x.shape(), y.shape());
         let count: usize = from.iter().product();
@@ -34,7 +35,13 @@ impl Device {
             _ => (x.clone(), y.clone()),
         };
         if x.shape() == y.shape() && x.layout().has_packed_rows() && y.layout().has_packed_rows() {
-            return self.map(&x, Arithmetic::None, None, &y);
+            return if x.dtype().is_quantized() {
+                self.read_table(&x, None, &y)
+            } else if y.dtype().is_quantized() {
+                self.write_table(&x, None, &y)
+            } else {
+                self.map(&x, Arithmetic::None, None, &y)
+            };
         }
 
         let checked = |tensor: &Tensor, what| {

@@ -40,7 +40,14 @@ impl Rope {
 
     fn new(is_neox: bool, base: f32) -> Self {
         let base = base.into();
-        let rotation = Rotation { is_neox, base, frequency_scale: 1.0, magnitude: 1.0, yarn: None };
+        let rotation = Rotation {
+            is_neox,
+            base,
+            frequency_scale: 1.0,
+            magnitude: 1.0,
+            yarn: None,
+            rounds_ramp: true,
+        };
         Self { rotation, channels: None, factors: None }
     }
 
@@ -84,6 +91,12 @@ impl Rope {
             strength: strength.into(),
             betas: [beta_fast, beta_slow].map(f64::from),
         });
+        self
+    }
+
+    /// Leaves the ends of YaRN's ramp from fast pairs to slow ones unrounded: ggml's `truncate = false`.
+    pub fn exact_ramp(mut self) -> Self {
+        self.rotation.rounds_ramp = false;
         self
     }
 

@@ -3,16 +3,19 @@
 use compat::DType;
 use kernels::rowwise::access::Vectors;
 use kernels::rowwise::decode::{Table, decode_rows};
+use kernels::rowwise::encode::encode_rows;
 use kernels::rowwise::rows::{get_rows, set_rows};
-use kernels::{accesses, table_formats};
+use kernels::{accesses, encodable_formats, table_formats};
 
 use super::arguments::{Operand, fastest, suits, team_per_chunk};
 use super::checks::{MAX_ROWS, Output, device_rows, divides, floats, require_type};
+use super::cpu::Cpu;
 use crate::error::ensure;
-use crate::formats::dispatch;
-use crate::reference::{narrow, rowwise as reference};
+use crate::formats::{FLOATS, dispatch};
+use crate::reference::rowwise::{self as reference, Array};
+use crate::reference::{narrow, quantize};
 use crate::tensor::{Rows, Strided};
-use crate::{DEQUANTIZABLE_TYPES, Device, Result, Tensor, Weight};
+use crate::{DEQUANTIZABLE_TYPES, Device, QUANTIZABLE_TYPES, Result, Tensor, Weight};
 
 const INDEX_TYPES: &[DType] = &[DType::I32, DType::I64];
 
@@ -30,6 +33,16 @@ impl Device {
     /// A table of more than two dimensions has a matrix for each batch of `y`. Its batches, and those
     /// of `indices`, repeat as in [`add`](Self::add).
     pub fn get_rows(&self, table: &Tensor, indices: &Tensor, y: &mut Tensor) -> Result<()> {
+        self.read_table(table, Some(indices), y)
+    }
+
+    /// Without `indices` it reads each row in turn, and `y` must have the table's shape.
+    pub(super) fn read_table(
+        &self,
+        table: &Tensor,
+        indices: Option<&Tensor>,
+        y: &Tensor,
+    ) -> Result<()> {
         require_type(table, DEQUANTIZABLE_TYPES, "the table")?;
         let source = Source { tiled: None, raw: device_rows(self, table, "the table")? };
         self.look_up(source, indices, None, y)
@@ -48,7 +61,7 @@ impl Device {
         };
         let [tiled, raw] = table.parts(self)?.map(strided);
         let source = Source { tiled: Some(tiled).filter(|tiled| !tiled.is_empty()), raw };
-        self.look_up(source, indices, None, y)
+        self.look_up(source, Some(indices), None, y)
     }
 
     /// `y[…, i, :] = x[…, i, :] + table[positions[…, i], :]`: learned position embeddings, from a
@@ -63,36 +76,51 @@ impl Device {
         y: &mut Tensor,
     ) -> Result<()> {
         let source = Source { tiled: None, raw: floats(self, table, "the table")? };
-        self.look_up(source, positions, Some(x), y)
+        self.look_up(source, Some(positions), Some(x), y)
     }
 
-    /// `table[…, indices[…, i], :] = x[…, i, :]`, converting among F32, F16 and BF16.
+    /// `table[…, indices[…, i], :] = x[…, i, :]`, converting among F32, F16 and BF16, or
+    /// quantizing to any of [`QUANTIZABLE_TYPES`].
     ///
     /// The batches of `indices` repeat as in [`add`](Self::add). Those of one batch must differ: a row
     /// that is named twice gets a mix of both, and the simulator reports the race.
     pub fn set_rows(&self, x: &Tensor, indices: &Tensor, table: &mut Tensor) -> Result<()> {
+        self.write_table(x, Some(indices), table)
+    }
+
+    /// Without `indices` it writes each row in turn, and `x` must have the table's shape.
+    pub(super) fn write_table(
+        &self,
+        x: &Tensor,
+        indices: Option<&Tensor>,
+        table: &Tensor,
+    ) -> Result<()> {
         let (from, to) = (x.shape(), table.shape());
-        let (output, x) = (Output::new(self, table, "the table")?, floats(self, x, "x")?);
+        let types = if table.dtype().is_quantized() { QUANTIZABLE_TYPES } else { &FLOATS };
+        let (output, x) =
+            (Output::of_types(self, table, types, "the table")?, floats(self, x, "x")?);
         let ([a, b, count, columns], table) = (x.shape, output.view.clone());
         let fits = table.shape == [a, b, table.shape[2], columns];
         ensure!(fits, Shape, "x has shape {from:?}, so its rows don't fit in a table of {to:?}");
         output.check_apart(&x, "x")?;
-        let indices = output.indices(indices, INDEX_TYPES, [a, b, count], "the indices")?;
+        let indices = checked_indices(&output, indices, [a, b, count], "the indices")?;
         if x.is_empty() {
             return Ok(());
         }
 
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
-                let (x, indices) = (cpu.read(&x)?, cpu.read_indices(&indices)?);
-                let rows = narrow(table.dtype, &x.values)?;
+                let (x, indices) = (cpu.read(&x)?, read_or_count(cpu, &indices, count)?);
+                let encode = if table.dtype.is_quantized() { quantize } else { narrow };
+                let rows = encode(table.dtype, &x.values)?;
                 cpu.0.on_host([], &table.region, |[], bytes| {
                     reference::set_rows(&table, bytes, &indices, x.shape, &rows);
                 });
                 Ok(())
             });
         }
-        let kernel = accesses!(fastest!([&x, &table], A => set_rows::<A>()));
+        let kernel = encodable_formats!(dispatch!(table.dtype, Q => encode_rows::<Q>()))
+            .unwrap_or_else(|| accesses!(fastest!([&x, &table], A => set_rows::<A>())));
         let ((plan, config), rows) = (team_per_chunk(x.shape)?, table.shape[2] as u32);
         self.submit(move |queue| {
             let arguments = (x.input(), indices.repeated(), table.output(), rows, plan);
@@ -102,11 +130,11 @@ impl Device {
         })
     }
 
-    /// Only a table of plain numbers in ggml's order can have an `addend`.
+    /// Only a table of plain numbers in ggml's order can have an `addend`, and it needs `indices`.
     fn look_up(
         &self,
         Source { tiled, raw }: Source,
-        indices: &Tensor,
+        indices: Option<&Tensor>,
         addend: Option<&Tensor>,
         y: &Tensor,
     ) -> Result<()> {
@@ -124,7 +152,7 @@ impl Device {
         ensure!(fits, Shape, "a table can have at most {MAX_ROWS} rows and columns");
         output.check_apart(&raw, "the table")?;
         let what = if addend.is_some() { "the positions" } else { "the indices" };
-        let indices = output.indices(indices, INDEX_TYPES, [a, b, count], what)?;
+        let indices = checked_indices(&output, indices, [a, b, count], what)?;
         let addend = addend.map(|x| output.input(x, "x")).transpose()?;
         let y = output.view;
         if y.is_empty() {
@@ -133,7 +161,7 @@ impl Device {
 
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
-                let indices = cpu.read_indices(&indices)?;
+                let indices = read_or_count(cpu, &indices, count)?;
                 let mut values = cpu.0.on_host([], &raw.region, |[], bytes| {
                     reference::get_rows(&raw, bytes, &indices, y.shape)
                 })?;
@@ -164,5 +192,22 @@ impl Device {
             // SAFETY: as above. Rows of these types are whole slices, aligned as their blocks are.
             unsafe { queue.launch(kernel, config, arguments) }
         })
+    }
+}
+
+fn checked_indices(
+    output: &Output<'_>,
+    indices: Option<&Tensor>,
+    rows: [usize; 3],
+    what: &str,
+) -> Result<Option<Strided>> {
+    indices.map(|indices| output.indices(indices, INDEX_TYPES, rows, what)).transpose()
+}
+
+/// The indices, or if there are none, the numbers below `count`.
+fn read_or_count(cpu: &mut Cpu<'_>, indices: &Option<Strided>, count: usize) -> Result<Array<i64>> {
+    match indices {
+        Some(indices) => cpu.read_indices(indices),
+        None => Ok(Array { shape: [1, 1, count, 1], values: (0..count as i64).collect() }),
     }
 }

@@ -14,6 +14,8 @@ pub struct Rotation {
     pub frequency_scale: f64,
     pub magnitude: f64,
     pub yarn: Option<Yarn>,
+    /// Whether YaRN's ramp is widened to start and end on whole pairs.
+    pub rounds_ramp: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,8 +40,10 @@ impl Rotation {
         let [fast, slow] = betas.map(|turns| {
             channels * (original_context / (TAU * turns)).ln() / (2.0 * self.base.ln())
         });
-        let start = fast.floor().max(0.0);
-        [start, (slow.ceil().min(channels - 1.0) - start).max(0.001)]
+        let [fast, slow] =
+            if self.rounds_ramp { [fast.floor(), slow.ceil()] } else { [fast, slow] };
+        let start = fast.max(0.0);
+        [start, (slow.min(channels - 1.0) - start).max(0.001)]
     }
 
     /// What the results are multiplied by.
