@@ -154,7 +154,7 @@ pub fn stream_through_a_ring(input: Global<u32>, output: GlobalMut<u32>, tiles: 
         warpgroup::release_registers::<40>();
         for tile in 0..if own == 256 { tiles } else { 0 } {
             let (stage, full) = ring.produce(1024);
-            for half in [0, 128] {
+            for half in (0..256).step_by(128) {
                 full.copy(stage.cast().offset(half), input.offset(256 * tile + half), 512);
             }
         }
