@@ -1,0 +1,152 @@
+//! Reading ggml's tensors and graphs. A reference to either is taken to be to a live one of ggml's, so
+//! that its pointers can be followed.
+
+use std::collections::HashMap;
+use std::{ptr, slice};
+
+use qgemm::{DType, Error, Result, WEIGHT_TYPES};
+
+use super::layout::{BACKEND_BUFFER_USAGE_COMPUTE, BACKEND_BUFFER_USAGE_WEIGHTS};
+use super::layout::{Graph, TENSOR_FLAG_COMPUTE, TENSOR_FLAG_OUTPUT, Tensor};
+use super::library::Ggml;
+use super::ops::VIEWS;
+use crate::step::{Origin, Step, View};
+
+/// In which buffers matrices are repacked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repack {
+    /// Those that are marked as holding weights.
+    Weights,
+    /// Unmarked ones too.
+    Always,
+}
+
+impl Tensor {
+    pub fn sources(&self) -> impl Iterator<Item = (usize, &Self)> {
+        // SAFETY: a tensor's sources live as long as it does.
+        self.src
+            .iter()
+            .enumerate()
+            .filter_map(|(index, source)| Some((index, unsafe { source.as_ref() }?)))
+    }
+
+    /// The tensor whose memory it is in. ggml never makes that one a view.
+    fn owner(&self) -> &Self {
+        // SAFETY: a tensor lives as long as its views.
+        unsafe { self.view_src.as_ref() }.unwrap_or(self)
+    }
+
+    fn view_at(&self, address: usize, origin: Origin) -> Option<View> {
+        let [mut shape, mut strides] = [self.ne.map(|extent| extent as usize), self.nb];
+        shape.reverse();
+        strides.reverse();
+        Some(View { dtype: DType::from_id(self.r#type)?, shape, strides, address, origin })
+    }
+}
+
+impl Graph {
+    fn nodes(&self) -> impl Iterator<Item = &Tensor> {
+        let count = self.n_nodes as usize;
+        // SAFETY: a graph has this many nodes, which live as long as it does.
+        let nodes =
+            if count == 0 { &[] } else { unsafe { slice::from_raw_parts(self.nodes, count) } };
+        // SAFETY: as above.
+        nodes.iter().filter_map(|node| unsafe { node.as_ref() })
+    }
+}
+
+/// How often `node` is a source in the whole graph, of which this one may be a part.
+pub fn uses(graph: &Graph, node: *const Tensor) -> Option<i32> {
+    let set = &graph.visited_hash_set;
+    if set.size == 0 || graph.use_counts.is_null() {
+        return None;
+    }
+    // Linear probing, from the address less its last four bits.
+    let slots = (0..set.size).map(|step| ((node.addr() >> 4) + step) % set.size);
+    // SAFETY: each slot has a bit, and those whose bit is set have a key and a count.
+    unsafe {
+        let mut filled = slots.take_while(|slot| *set.used.add(slot / 32) >> (slot % 32) & 1 == 1);
+        filled.find(|&slot| *set.keys.add(slot) == node).map(|slot| *graph.use_counts.add(slot))
+    }
+}
+
+impl Ggml {
+    /// Whether a node has nothing to compute.
+    pub fn is_idle(&self, node: &Tensor) -> bool {
+        VIEWS.contains(&self.op_of(node)) || node.ne.contains(&0)
+    }
+
+    /// All of `tensor`, if it is a matrix that may be kept repacked.
+    pub fn weight(&self, tensor: &Tensor, repack: Repack) -> Option<View> {
+        // SAFETY: a buffer outlives its tensors.
+        let usage = unsafe { tensor.buffer.as_ref() }?.usage;
+        let is_wanted = usage == BACKEND_BUFFER_USAGE_WEIGHTS
+            || repack == Repack::Always && usage != BACKEND_BUFFER_USAGE_COMPUTE;
+        let is_given = is_wanted && tensor.view_src.is_null() && self.op_of(tensor) == "NONE";
+        tensor.view_at(tensor.data.addr(), Origin::Weight).filter(|view| {
+            let can_gain = view.dtype != DType::F32 && WEIGHT_TYPES.contains(&view.dtype);
+            is_given && can_gain && view.is_packed() && !view.is_empty()
+        })
+    }
+
+    /// A node whose tensors may have no memory yet, as a step in which each has a made-up place of its own.
+    pub fn unplaced_step(&self, node: &Tensor) -> Option<Step> {
+        const ROOM: usize = 1 << 48;
+        let mut owners = Vec::new();
+        self.step(node, |tensor| {
+            let owner = ptr::from_ref(tensor.owner());
+            owners.push(owner);
+            let place = owners.iter().position(|&earlier| earlier == owner)?;
+            tensor.view_at((place + 1) * ROOM + tensor.view_offs, Origin::Other)
+        })
+    }
+
+    /// The nodes that have something to compute, in order.
+    pub fn steps(&self, graph: &Graph, repack: Repack) -> Result<Vec<Step>> {
+        let private = private_nodes(graph);
+        let view = |tensor: &Tensor| {
+            let number = private.get(&ptr::from_ref(tensor.owner()));
+            let origin = number.map_or(Origin::Other, |&number| Origin::Private(number));
+            self.weight(tensor, repack).or_else(|| tensor.view_at(tensor.data.addr(), origin))
+        };
+        let busy = graph
+            .nodes()
+            .filter(|node| node.flags & TENSOR_FLAG_COMPUTE != 0 && !self.is_idle(node));
+        busy.map(|node| {
+            let unknown =
+                || Error::Unsupported(format!("can't compute this {}", self.variant_of(node)));
+            self.step(node, view).ok_or_else(unknown)
+        })
+        .collect()
+    }
+
+    /// For each gated activation of a matmul: that matmul's activations, and the node. Fused, the node is
+    /// written while they are read, so it mustn't be given their memory.
+    pub fn gated_products<'a>(&self, graph: &'a Graph) -> impl Iterator<Item = [&'a Tensor; 2]> {
+        graph.nodes().filter(|node| self.op_of(node) == "GLU").filter_map(|node| {
+            let (_, product) =
+                node.sources().next().filter(|(_, first)| self.op_of(first) == "MUL_MAT")?;
+            Some([product.sources().nth(1)?.1, node])
+        })
+    }
+}
+
+/// The number of each node whose memory only this graph reads.
+fn private_nodes(graph: &Graph) -> HashMap<*const Tensor, usize> {
+    let mut seen = HashMap::<_, i32>::new();
+    for (_, source) in graph.nodes().flat_map(Tensor::sources) {
+        *seen.entry(ptr::from_ref(source)).or_default() += 1;
+    }
+    let mut private = HashMap::new();
+    for (number, node) in graph.nodes().enumerate() {
+        // One that nothing uses is a result, whether or not it is marked as one.
+        let is_inner = node.flags & TENSOR_FLAG_OUTPUT == 0
+            && seen.get(&ptr::from_ref(node)).is_some_and(|&seen| uses(graph, node) == Some(seen));
+        if !is_inner {
+            private.remove(&ptr::from_ref(node.owner()));
+        } else if node.view_src.is_null() {
+            private.insert(ptr::from_ref(node), number);
+        }
+    }
+    private
+}

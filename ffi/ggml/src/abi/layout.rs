@@ -1,0 +1,234 @@
+//! ggml's structs and constants, each with a description that can be compared with its headers.
+
+use std::ffi::{c_char, c_int, c_void};
+
+/// One of ggml's structs, as it is declared here.
+#[derive(Debug)]
+pub struct Struct {
+    /// Its type in C.
+    pub name: &'static str,
+    /// Its size.
+    pub bytes: usize,
+    /// The name and the offset of each field.
+    pub fields: &'static [(&'static str, usize)],
+}
+
+macro_rules! structs {
+    ($($(#[$attribute:meta])* $name:ident = $tag:ident { $($field:ident: $type:ty,)* })*) => {
+        $(
+            $(#[$attribute])*
+            #[repr(C)]
+            pub(crate) struct $name { $(pub $field: $type,)* }
+        )*
+
+        /// Every struct that the backend reads or writes. Names that are Rust's keywords start with `r#`.
+        pub const STRUCTS: &[Struct] = &[$(Struct {
+            name: concat!("struct ", stringify!($tag)),
+            bytes: size_of::<$name>(),
+            fields: &[$((stringify!($field), std::mem::offset_of!($name, $field))),*],
+        }),*];
+    };
+}
+
+macro_rules! constants {
+    ($($name:ident = $value:literal;)*) => {
+        $(pub(crate) const $name: c_int = $value;)*
+
+        /// Every constant that the backend uses.
+        pub const CONSTANTS: &[(&str, c_int)] = &[$((concat!("GGML_", stringify!($name)), $name)),*];
+    };
+}
+
+constants! {
+    BACKEND_API_VERSION = 3;
+    STATUS_SUCCESS = 0;
+    STATUS_FAILED = -1;
+    STATUS_ALLOC_FAILED = -2;
+    BACKEND_DEVICE_TYPE_GPU = 1;
+    BACKEND_BUFFER_USAGE_WEIGHTS = 1;
+    BACKEND_BUFFER_USAGE_COMPUTE = 2;
+    TENSOR_FLAG_OUTPUT = 2;
+    TENSOR_FLAG_COMPUTE = 16;
+    ROPE_TYPE_NORMAL = 0;
+    ROPE_TYPE_NEOX = 2;
+    PREC_UNDEFINED = 0;
+    PREC_Q8 = 30;
+    PREC_Q4 = 40;
+}
+
+/// A slot that ggml does without.
+type Unused = Option<extern "C" fn()>;
+
+macro_rules! slot {
+    ($($parameter:ty),* $(=> $returned:ty)?) => {
+        Option<unsafe extern "C" fn($($parameter),*) $(-> $returned)?>
+    };
+}
+
+structs! {
+    Tensor = ggml_tensor {
+        r#type: u32,
+        buffer: *const Buffer,
+        ne: [i64; 4],
+        nb: [usize; 4],
+        op: c_int,
+        op_params: [i32; 16],
+        flags: c_int,
+        src: [*const Tensor; 10],
+        view_src: *const Tensor,
+        view_offs: usize,
+        data: *mut c_void,
+        name: [c_char; 64],
+        extra: *mut c_void,
+        padding: [c_char; 8],
+    }
+    HashSet = ggml_hash_set {
+        size: usize,
+        used: *const u32,
+        keys: *const *const Tensor,
+    }
+    Graph = ggml_cgraph {
+        size: c_int,
+        n_nodes: c_int,
+        n_leafs: c_int,
+        nodes: *const *const Tensor,
+        grads: *const c_void,
+        grad_accs: *const c_void,
+        leafs: *const c_void,
+        use_counts: *const i32,
+        visited_hash_set: HashSet,
+        order: c_int,
+        uid: u64,
+    }
+    InitParams = ggml_init_params {
+        mem_size: usize,
+        mem_buffer: *mut c_void,
+        no_alloc: bool,
+    }
+
+    #[derive(Default)]
+    RegistryTable = ggml_backend_reg_i {
+        get_name: slot!(*const Registry => *const c_char),
+        get_device_count: slot!(*const Registry => usize),
+        get_device: slot!(*const Registry, usize => *const Device),
+        get_proc_address: Unused,
+    }
+    Registry = ggml_backend_reg {
+        api_version: c_int,
+        iface: RegistryTable,
+        context: *const c_void,
+    }
+
+    #[derive(Default)]
+    DeviceTable = ggml_backend_device_i {
+        get_name: slot!(*const Device => *const c_char),
+        get_description: slot!(*const Device => *const c_char),
+        get_memory: slot!(*const Device, *mut usize, *mut usize),
+        get_type: slot!(*const Device => c_int),
+        get_props: slot!(*const Device, *mut Properties),
+        init_backend: slot!(*const Device, *const c_char => *mut Backend),
+        get_buffer_type: slot!(*const Device => *const BufferType),
+        get_host_buffer_type: Unused,
+        buffer_from_host_ptr: Unused,
+        supports_op: slot!(*const Device, *const Tensor => bool),
+        supports_buft: slot!(*const Device, *const BufferType => bool),
+        offload_op: Unused,
+        event_new: Unused,
+        event_free: Unused,
+        event_synchronize: Unused,
+    }
+    Device = ggml_backend_device {
+        iface: DeviceTable,
+        reg: *const Registry,
+        context: *const c_void,
+    }
+    #[derive(Default)]
+    Capabilities = ggml_backend_dev_caps {
+        r#async: bool,
+        host_buffer: bool,
+        buffer_from_host_ptr: bool,
+        events: bool,
+        mmap_support: bool,
+    }
+    Properties = ggml_backend_dev_props {
+        name: *const c_char,
+        description: *const c_char,
+        memory_free: usize,
+        memory_total: usize,
+        r#type: c_int,
+        device_id: *const c_char,
+        caps: Capabilities,
+    }
+
+    #[derive(Default)]
+    BufferTypeTable = ggml_backend_buffer_type_i {
+        get_name: slot!(*const BufferType => *const c_char),
+        alloc_buffer: slot!(*const BufferType, usize => *mut Buffer),
+        alloc_buffer_n: Unused,
+        get_alignment: slot!(*const BufferType => usize),
+        get_max_size: Unused,
+        get_alloc_size: Unused,
+        get_alloc_size_n: Unused,
+        is_host: Unused,
+    }
+    BufferType = ggml_backend_buffer_type {
+        iface: BufferTypeTable,
+        device: *const Device,
+        context: *const c_void,
+    }
+
+    #[derive(Default)]
+    BufferTable = ggml_backend_buffer_i {
+        free_buffer: slot!(*const Buffer),
+        get_base: slot!(*const Buffer => *mut c_void),
+        init_tensor: Unused,
+        memset_tensor: Unused,
+        set_tensor: slot!(*const Buffer, *const Tensor, *const u8, usize, usize),
+        get_tensor: slot!(*const Buffer, *const Tensor, *mut u8, usize, usize),
+        set_tensor_2d: Unused,
+        get_tensor_2d: Unused,
+        cpy_tensor: Unused,
+        clear: slot!(*const Buffer, u8),
+        reset: Unused,
+        set_tensor_n: Unused,
+        get_tensor_n: Unused,
+        cpy_tensor_n: Unused,
+    }
+    Buffer = ggml_backend_buffer {
+        iface: BufferTable,
+        buft: *const BufferType,
+        context: *mut c_void,
+        size: usize,
+        usage: c_int,
+    }
+
+    #[derive(Default)]
+    BackendTable = ggml_backend_i {
+        get_name: slot!(*const Backend => *const c_char),
+        free: slot!(*mut Backend),
+        set_tensor_async: Unused,
+        get_tensor_async: Unused,
+        set_tensor_2d_async: Unused,
+        get_tensor_2d_async: Unused,
+        cpy_tensor_async: Unused,
+        synchronize: slot!(*const Backend),
+        graph_plan_create: Unused,
+        graph_plan_free: Unused,
+        graph_plan_update: Unused,
+        graph_plan_compute: Unused,
+        graph_compute: slot!(*const Backend, *const Graph => c_int),
+        event_record: Unused,
+        event_wait: Unused,
+        graph_optimize: slot!(*const Backend, *const Graph, *const Lifetimes),
+    }
+    Backend = ggml_backend {
+        guid: *const [u8; 16],
+        iface: BackendTable,
+        device: *const Device,
+        context: *const c_void,
+    }
+    Lifetimes = ggml_backend_graph_optimize_params {
+        add_alloc_dep: slot!(*mut c_void, *const Tensor, *const Tensor),
+        user_data: *mut c_void,
+    }
+}

@@ -1,0 +1,19 @@
+//! All that is known here of ggml's memory layout. It holds for one release, and for no other: ggml has
+//! renumbered its ops and grown its tables without changing the version of its backend API.
+
+pub(crate) mod graph;
+pub mod layout;
+pub(crate) mod library;
+mod ops;
+mod probe;
+
+/// The release of ggml that this backend is for.
+pub const VERSION: &str = "1.0.0";
+
+/// The ops that are looked up by name, each as ggml's header spells it.
+pub fn op_names() -> impl Iterator<Item = String> {
+    let ops = ops::OPS.iter().map(|op| op.name).chain(ops::VIEWS.iter().copied());
+    let unary = ops::ACTIVATIONS.iter().map(|(name, ..)| format!("GGML_UNARY_OP_{name}"));
+    let gated = ops::ACTIVATIONS.iter().map(|(_, name, _)| format!("GGML_GLU_OP_{name}"));
+    ops.map(|name| format!("GGML_OP_{name}")).chain(unary).chain(gated)
+}

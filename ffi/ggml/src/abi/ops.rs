@@ -1,0 +1,173 @@
+//! What ggml's ops mean. They go by name, since their numbers change from one release to the next.
+
+use std::ffi::{CStr, c_char};
+
+use qgemm::{Activation, DType};
+
+use super::layout::{PREC_Q4, PREC_Q8, PREC_UNDEFINED, ROPE_TYPE_NEOX, ROPE_TYPE_NORMAL, Tensor};
+use super::library::Ggml;
+use crate::step::{Op, Rotation, Step, View};
+
+/// Those that compute nothing.
+pub const VIEWS: &[&str] = &["NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"];
+
+/// Each function's name as a `UNARY`, and as a `GLU`.
+pub const ACTIVATIONS: &[(&str, &str, Activation)] = &[
+    ("RELU", "REGLU", Activation::Relu),
+    ("SILU", "SWIGLU", Activation::Silu),
+    ("GELU", "GEGLU", Activation::GeluTanh),
+    ("GELU_ERF", "GEGLU_ERF", Activation::Gelu),
+];
+
+/// An op that the library has. A node with more sources or parameters than these asks for something
+/// that is not known here, and is declined.
+pub struct Known {
+    pub name: &'static str,
+    sources: usize,
+    parameters: usize,
+    read: fn(&mut Node<'_>) -> Option<Op>,
+}
+
+const fn known(
+    name: &'static str,
+    sources: usize,
+    parameters: usize,
+    read: fn(&mut Node<'_>) -> Option<Op>,
+) -> Known {
+    Known { name, sources, parameters, read }
+}
+
+pub const OPS: &[Known] = &[
+    known("MUL_MAT", 2, 4, matmul),
+    known("ADD", 2, 0, |_| Some(Op::Add)),
+    known("MUL", 2, 0, |_| Some(Op::Mul)),
+    known("SCALE", 1, 2, |node| Some(Op::Scale { factor: node.float(0), shift: node.float(1) })),
+    known("UNARY", 1, 1, |node| node.activation().map(Op::Activate)),
+    known("GLU", 2, 2, gated),
+    known("DUP", 1, 0, |_| Some(Op::Copy)),
+    known("CONT", 1, 0, |_| Some(Op::Copy)),
+    known("CPY", 2, 0, |node| node.without_destination(1, Op::Copy)),
+    known("GET_ROWS", 2, 0, |_| Some(Op::GetRows)),
+    known("SET_ROWS", 3, 0, |node| node.without_destination(2, Op::SetRows)),
+    known("NORM", 1, 1, |node| Some(Op::Norm { centres: true, epsilon: node.float(0) })),
+    known("RMS_NORM", 1, 1, |node| Some(Op::Norm { centres: false, epsilon: node.float(0) })),
+    known("SOFT_MAX", 3, 2, |node| {
+        Some(Op::Softmax { scale: node.float(0), max_bias: node.float(1) })
+    }),
+    known("ROPE", 3, 16, rope),
+    // Its last two parameters ask for f32 sums, and hint at a sparse mask.
+    known("FLASH_ATTN_EXT", 6, 5, |node| {
+        Some(Op::Attention {
+            scale: node.float(0),
+            max_bias: node.float(1),
+            soft_cap: node.float(2),
+        })
+    }),
+];
+
+struct Node<'a> {
+    /// For `UNARY` and `GLU`, the function's name.
+    variant: &'a str,
+    parameters: [i32; 16],
+    inputs: [Option<View>; 6],
+}
+
+impl Node<'_> {
+    fn float(&self, index: usize) -> f32 {
+        f32::from_bits(self.parameters[index].cast_unsigned())
+    }
+
+    fn activation(&self) -> Option<Activation> {
+        let named =
+            ACTIVATIONS.iter().find(|(plain, gated, _)| [*plain, *gated].contains(&self.variant));
+        named.map(|&(.., activation)| activation)
+    }
+
+    /// The node is a view of that source, so the step has it as its output.
+    fn without_destination(&mut self, source: usize, op: Op) -> Option<Op> {
+        let (from, to) = (self.inputs[0]?.dtype, self.inputs[source].take()?.dtype);
+        // 16-bit floats often lie halfway between two codes, and ggml's CPU backend breaks such ties another
+        // way than the reference quantizers, which the library follows.
+        (from == DType::F32 || !to.is_quantized()).then_some(op)
+    }
+}
+
+fn matmul(node: &mut Node<'_>) -> Option<Op> {
+    // The first parameter asks for wide sums, which they always are, and the second is only a hint. The last
+    // says how coarsely activations may be rounded, and only F32 weights are sure to leave them as they are.
+    let may_round = [PREC_UNDEFINED, PREC_Q8, PREC_Q4].contains(&node.parameters[3]);
+    (may_round || node.inputs[0]?.dtype == DType::F32).then_some(Op::Matmul(None))
+}
+
+fn gated(node: &mut Node<'_>) -> Option<Op> {
+    if let [Some(both), None, ..] = node.inputs {
+        let half = both.shape[3] / 2;
+        let mut halves = [0..half, half..2 * half].map(|range| Some(both.columns(range)));
+        halves.rotate_left(usize::from(node.parameters[1] != 0));
+        node.inputs[..2].copy_from_slice(&halves);
+    }
+    node.activation().map(Op::Activate)
+}
+
+fn rope(node: &mut Node<'_>) -> Option<Op> {
+    let [_, channels, mode, keeps_fractions, original_context, .., offset] = node.parameters;
+    let rotation = Rotation {
+        is_neox: mode == ROPE_TYPE_NEOX,
+        offset: offset.try_into().ok()?,
+        channels: channels.try_into().ok()?,
+        base: node.float(5),
+        frequency_scale: node.float(6),
+        yarn_strength: node.float(7),
+        magnitude: node.float(8),
+        betas: [node.float(9), node.float(10)],
+        // In a context of 0 every pair is slow, as it is in one of 1.
+        original_context: original_context.max(1).cast_unsigned(),
+        rounds_ramp: keeps_fractions == 0,
+    };
+    let pairs = rotation.channels / 2;
+    node.inputs[2] = node.inputs[2].map(|factors| factors.columns(0..pairs.min(factors.shape[3])));
+    [ROPE_TYPE_NORMAL, ROPE_TYPE_NEOX].contains(&mode).then_some(Op::Rope(rotation))
+}
+
+impl Ggml {
+    /// The name of a node's op.
+    pub fn op_of(&self, node: &Tensor) -> &'static str {
+        // SAFETY: the number is one of ggml's own.
+        unsafe { name((self.op_name)(node.op)) }
+    }
+
+    /// The same, but for `UNARY` and `GLU` the name of the function.
+    pub fn variant_of(&self, node: &Tensor) -> &'static str {
+        // SAFETY: the node is one of ggml's own.
+        unsafe { name((self.op_desc)(node)) }
+    }
+
+    /// A node as a step, with the `view` of each of its tensors, unless its op or a type is not known.
+    pub(super) fn step(
+        &self,
+        node: &Tensor,
+        mut view: impl FnMut(&Tensor) -> Option<View>,
+    ) -> Option<Step> {
+        let name = self.op_of(node);
+        let known = OPS.iter().find(|known| known.name == name)?;
+        let asks_for_more = node.src[known.sources..].iter().any(|source| !source.is_null())
+            || node.op_params[known.parameters..].iter().any(|&parameter| parameter != 0);
+        if asks_for_more {
+            return None;
+        }
+        let mut read =
+            Node { variant: self.variant_of(node), parameters: node.op_params, inputs: [None; 6] };
+        for (index, source) in node.sources() {
+            read.inputs[index] = Some(view(source)?);
+        }
+        Some(Step { op: (known.read)(&mut read)?, inputs: read.inputs, output: view(node)? })
+    }
+}
+
+/// # Safety
+///
+/// It must be a C string that lives for ever.
+unsafe fn name(text: *const c_char) -> &'static str {
+    // SAFETY: the caller vouches for it.
+    unsafe { CStr::from_ptr(text) }.to_str().unwrap_or_default()
+}

@@ -1,0 +1,223 @@
+//! A device's buffers, found by address, and the weights that lie repacked in them.
+//!
+//! Only a matmul or a lookup can read a repacked weight. Whatever else touches one first puts ggml's
+//! bytes back.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use qgemm::{DType, Device, DeviceSpec, Error, Result, Tensor, Tier, Weight};
+
+use crate::step::{Op, Origin, Step, View};
+
+/// Of each tensor in a buffer: a cache line.
+pub const ALIGNMENT: usize = 128;
+
+pub struct Memory {
+    device: Device,
+    buffers: BTreeMap<usize, Tensor>,
+    /// None of them overlap.
+    matrices: BTreeMap<usize, Matrix>,
+    /// How often something has happened that makes a planned graph wrong.
+    changes: u64,
+    temporary: Mutex<Option<Tensor>>,
+}
+
+struct Matrix {
+    view: View,
+    /// None once a graph has needed ggml's bytes. It then stays so, rather than change with each graph.
+    repacked: Option<Weight>,
+}
+
+impl Memory {
+    pub fn new(device: Device) -> Self {
+        let (buffers, matrices) = Default::default();
+        Self { device, buffers, matrices, changes: 0, temporary: Mutex::default() }
+    }
+
+    /// Memory at every address, on a `cpu` device.
+    ///
+    /// # Safety
+    ///
+    /// It isn't there, so ops on it may be checked but never run, and nothing may be copied.
+    pub unsafe fn imaginary() -> Result<Self> {
+        const HALF: usize = 1 << 59;
+        let mut memory = Self::new(Device::open_with_tier(DeviceSpec::Cpu, Tier::Sm75)?);
+        // SAFETY: the caller never touches it.
+        let [low, high] =
+            [ALIGNMENT, 2 * HALF].map(|start| unsafe { memory.device.borrow_memory(start, HALF) });
+        memory.buffers.insert(ALIGNMENT, low?);
+        memory.temporary = Mutex::new(Some(high?));
+        Ok(memory)
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// The address of a new buffer.
+    pub fn allocate(&mut self, bytes: usize) -> Result<usize> {
+        // No card has this much, and the library would call it a wrong shape.
+        let padded = bytes.saturating_add(ALIGNMENT).min(1 << 56);
+        let all = self.device.zeros(DType::I8, &[padded])?;
+        let start = all.global::<u8>().address();
+        let address = start.next_multiple_of(ALIGNMENT);
+        self.buffers.insert(address, all.view(address - start, DType::I8, &[bytes], None)?);
+        Ok(address)
+    }
+
+    pub fn free(&mut self, buffer: Range<usize>) {
+        self.buffers.remove(&buffer.start);
+        self.forget_matrices(buffer);
+        self.changes += 1;
+    }
+
+    pub fn clear(&mut self, buffer: Range<usize>, value: u8) -> Result<()> {
+        self.forget_matrices(buffer.clone());
+        self.bytes(buffer)?.fill_bytes(value)
+    }
+
+    /// Copies ggml's bytes in. They are repacked if they are all of `weight`.
+    pub fn write(&mut self, address: usize, bytes: &[u8], weight: Option<View>) -> Result<()> {
+        let range = address..address + bytes.len();
+        // What is left of a matrix stays as it is, and is repacked when it is next multiplied.
+        for start in self.repacked_in(&range) {
+            self.restore(start)?;
+            self.matrices.remove(&start);
+        }
+        match weight
+            .filter(|view| view.bytes() == range && self.overlapping(&range).next().is_none())
+        {
+            Some(view) => self.repack(view, bytes),
+            None => self.bytes(range)?.write_bytes(bytes),
+        }
+    }
+
+    /// Copies ggml's bytes out.
+    pub fn read(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
+        let range = address..address + bytes.len();
+        self.bytes(range.clone())?.read_bytes(bytes)?;
+        for Matrix { view, repacked } in self.overlapping(&range) {
+            let Some(weight) = repacked else { continue };
+            let common = range.start.max(view.address)..range.end.min(view.bytes().end);
+            let original = &weight.to_bytes()?[common.start - view.address..][..common.len()];
+            bytes[common.start - address..][..common.len()].copy_from_slice(original);
+        }
+        Ok(())
+    }
+
+    /// Puts each matrix in the order that `steps` need it in.
+    pub fn settle(&mut self, steps: &[Step]) -> Result<()> {
+        let multiplied = steps.iter().filter(|step| matches!(step.op, Op::Matmul(_)));
+        for view in multiplied.filter_map(|step| step.inputs[0]) {
+            if view.origin == Origin::Weight && self.overlapping(&view.bytes()).next().is_none() {
+                self.repack(view, &self.bytes(view.bytes())?.to_bytes()?)?;
+            }
+        }
+        for step in steps {
+            let is_served = step.reads_a_weight()
+                && step.inputs[0].is_some_and(|view| self.repacked(&view).is_some());
+            for view in step.views().skip(usize::from(is_served)) {
+                self.repacked_in(&view.bytes())
+                    .into_iter()
+                    .try_for_each(|start| self.restore(start))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// It must be in ggml's order.
+    pub fn tensor(&self, view: &View) -> Result<Tensor> {
+        if !self.repacked_in(&view.bytes()).is_empty() {
+            return Err(Error::Invalid("a view is of part of a repacked weight".into()));
+        }
+        self.bytes(view.bytes())?.view(0, view.dtype, &view.shape, Some(&view.strides))
+    }
+
+    pub fn weight(&self, view: &View) -> Result<Weight> {
+        self.repacked(view).map_or_else(|| Weight::raw(self.tensor(view)?), Ok)
+    }
+
+    /// At least this many bytes, which the next step may overwrite.
+    pub fn temporary(&self, bytes: usize) -> Result<Tensor> {
+        let mut kept = self.temporary.lock().unwrap_or_else(PoisonError::into_inner);
+        let enough = match kept.take().filter(|tensor| tensor.shape()[0] >= bytes) {
+            Some(tensor) => tensor,
+            // A cache grows a little at a time, and the graphs of its earlier sizes keep theirs.
+            None => self.device.zeros(DType::I8, &[bytes.next_power_of_two()])?,
+        };
+        Ok(kept.insert(enough).clone())
+    }
+
+    /// `view`, if it is one repacked matrix, or several that can be multiplied as one.
+    fn repacked(&self, view: &View) -> Option<Weight> {
+        let mut parts =
+            self.matrices.range(view.bytes()).map(|(_, matrix)| matrix.repacked.as_ref());
+        let first = self.matrices.get(&view.address)?;
+        let weight = parts.next()??.clone();
+        let weight = parts.try_fold(weight, |weight, part| weight.followed_by(part?))?;
+        let is_alike = view.origin == Origin::Weight && first.view.dtype == view.dtype;
+        (is_alike && weight.shape() == weight_shape(view)).then_some(weight)
+    }
+
+    fn repack(&mut self, view: View, bytes: &[u8]) -> Result<()> {
+        let tensor = self.bytes(view.bytes())?.view(0, view.dtype, weight_shape(&view), None)?;
+        let repacked = Some(Weight::upload_to(tensor, bytes)?);
+        self.matrices.insert(view.address, Matrix { view, repacked });
+        self.changes += 1;
+        Ok(())
+    }
+
+    /// Puts ggml's bytes back in the matrix at `start`.
+    fn restore(&mut self, start: usize) -> Result<()> {
+        let Matrix { view, repacked } = &self.matrices[&start];
+        if let Some(weight) = repacked {
+            self.bytes(view.bytes())?.write_bytes(&weight.to_bytes()?)?;
+            self.matrices.insert(start, Matrix { view: *view, repacked: None });
+            self.changes += 1;
+        }
+        Ok(())
+    }
+
+    fn forget_matrices(&mut self, buffer: Range<usize>) {
+        let before = self.matrices.len();
+        self.matrices.retain(|start, _| !buffer.contains(start));
+        self.changes += u64::from(self.matrices.len() < before);
+    }
+
+    fn overlapping(&self, range: &Range<usize>) -> impl Iterator<Item = &Matrix> {
+        let before_the_end = self.matrices.range(..range.end).rev().map(|(_, matrix)| matrix);
+        before_the_end
+            .take_while(|matrix| !range.is_empty() && matrix.view.bytes().end > range.start)
+    }
+
+    /// Where the repacked matrices that overlap `range` start.
+    fn repacked_in(&self, range: &Range<usize>) -> Vec<usize> {
+        let repacked = self.overlapping(range).filter(|matrix| matrix.repacked.is_some());
+        repacked.map(|matrix| matrix.view.address).collect()
+    }
+
+    /// As they are, in whatever order.
+    fn bytes(&self, range: Range<usize>) -> Result<Tensor> {
+        if range.is_empty() {
+            // SAFETY: no bytes can be touched. An empty tensor may have no buffer.
+            return unsafe { self.device.borrow_memory(0, 0) };
+        }
+        let outside =
+            || Error::Invalid(format!("address {:#x} is in none of its buffers", range.start));
+        let nearest = self.buffers.range(..=range.start).next_back();
+        let (start, buffer) = nearest
+            .filter(|&(start, buffer)| range.end - start <= buffer.shape()[0])
+            .ok_or_else(outside)?;
+        buffer.view(range.start - start, DType::I8, &[range.len()], None)
+    }
+}
+
+fn weight_shape(view: &View) -> &[usize] {
+    &view.shape[if view.fits_rank(2) { 2 } else { 0 }..]
+}

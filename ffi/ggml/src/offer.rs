@@ -1,0 +1,70 @@
+//! Which devices ggml is offered, and what it is told of them.
+
+use std::env;
+use std::ffi::CString;
+use std::sync::{Mutex, PoisonError};
+
+use qgemm::{Device, DeviceSpec, Error, GpuInfo, Result};
+
+use crate::abi::graph::Repack;
+use crate::card::Card;
+
+pub struct Offer {
+    pub name: CString,
+    pub description: CString,
+    pub pci_address: Option<CString>,
+    /// Zero if it isn't known.
+    pub memory_bytes: usize,
+    spec: DeviceSpec,
+    /// Opened on first use, since that takes some of a GPU's memory.
+    card: Mutex<Option<Card>>,
+}
+
+impl Offer {
+    /// Each GPU, or else the one device that `QGEMM_DEVICE` names.
+    pub fn all() -> Result<Vec<Self>> {
+        let of_gpu = |gpu: GpuInfo| Self {
+            pci_address: Some(c_string(&gpu.pci_address)),
+            memory_bytes: gpu.memory_bytes,
+            ..Self::new(DeviceSpec::Gpu(gpu.number), gpu.number, &gpu.name)
+        };
+        match DeviceSpec::from_env()? {
+            DeviceSpec::Auto => Ok(Device::gpus()?.into_iter().map(of_gpu).collect()),
+            spec => {
+                let info = Device::open(spec)?.info().clone();
+                Ok(vec![
+                    info.gpu.clone().map_or_else(|| Self::new(spec, 0, &info.to_string()), of_gpu),
+                ])
+            }
+        }
+    }
+
+    fn new(spec: DeviceSpec, number: u32, description: &str) -> Self {
+        let (name, description) = (c_string(&format!("QGEMM{number}")), c_string(description));
+        Self { name, description, pci_address: None, memory_bytes: 0, spec, card: Mutex::default() }
+    }
+
+    /// Threads take turns, as they would on the device's one stream.
+    pub fn with_card<T>(&self, work: impl FnOnce(&mut Card) -> Result<T>) -> Result<T> {
+        let mut card = self.card.lock().unwrap_or_else(PoisonError::into_inner);
+        match &mut *card {
+            Some(card) => work(card),
+            None => work(card.insert(Card::new(Device::open(self.spec)?)?)),
+        }
+    }
+}
+
+/// What `QGEMM_REPACK` asks for.
+pub fn repack_from_env() -> Result<Repack> {
+    match env::var_os("QGEMM_REPACK").unwrap_or_default().to_string_lossy().as_ref() {
+        "" | "weights" => Ok(Repack::Weights),
+        "always" => Ok(Repack::Always),
+        other => {
+            Err(Error::Invalid(format!("QGEMM_REPACK: {other:?} is neither weights nor always")))
+        }
+    }
+}
+
+pub fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "")).unwrap_or_default()
+}

@@ -1,0 +1,69 @@
+//! `ggml_backend_i`. All the backends of a device share its one stream.
+
+use std::ffi::{c_char, c_int};
+use std::ptr::null_mut;
+
+use qgemm::Error;
+
+use super::{Loaded, loaded, offered, reported, required};
+use crate::abi::layout::{Backend, BackendTable, Device, Graph, Lifetimes};
+use crate::abi::layout::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS};
+
+static GUID: [u8; 16] = 0x6f1d_93c4_a7e2_4b58_9c30_d51e_82fa_47b6_u128.to_be_bytes();
+
+pub unsafe extern "C" fn new(device: *const Device, _parameters: *const c_char) -> *mut Backend {
+    let iface = BackendTable {
+        get_name: Some(name),
+        free: Some(free),
+        synchronize: Some(synchronize),
+        graph_compute: Some(compute),
+        graph_optimize: Some(prepare),
+        ..BackendTable::default()
+    };
+    // SAFETY: ggml passes our device.
+    let (context, offered) = unsafe { ((*device).context, offered((*device).context)) };
+    let opened = reported("open the device", || offered.offer.with_card(|_| Ok(())));
+    opened.map_or(null_mut(), |()| {
+        Box::into_raw(Box::new(Backend { guid: &GUID, iface, device, context }))
+    })
+}
+
+unsafe extern "C" fn free(backend: *mut Backend) {
+    // SAFETY: it came from `new`, and ggml is done with it.
+    drop(unsafe { Box::from_raw(backend) });
+}
+
+unsafe extern "C" fn name(backend: *const Backend) -> *const c_char {
+    // SAFETY: ggml passes our backend.
+    unsafe { offered((*backend).context) }.offer.name.as_ptr()
+}
+
+unsafe extern "C" fn synchronize(backend: *const Backend) {
+    // SAFETY: ggml passes our backend.
+    let offer = &unsafe { offered((*backend).context) }.offer;
+    required("finish a graph", || offer.with_card(|card| card.memory.device().synchronize()));
+}
+
+unsafe extern "C" fn compute(backend: *const Backend, graph: *const Graph) -> c_int {
+    // SAFETY: ggml passes our backend, and one of its graphs.
+    let (offer, graph) = unsafe { (&offered((*backend).context).offer, &*graph) };
+    let (Loaded { ggml, repack, .. }, uid) = (loaded(), Some(graph.uid).filter(|&uid| uid != 0));
+    match reported("compute a graph", || {
+        offer.with_card(|card| card.compute(uid, || ggml.steps(graph, *repack)))
+    }) {
+        Ok(()) => STATUS_SUCCESS,
+        Err(Error::OutOfMemory { .. }) => STATUS_ALLOC_FAILED,
+        Err(_) => STATUS_FAILED,
+    }
+}
+
+/// Called before the graph's tensors get their memory.
+unsafe extern "C" fn prepare(_: *const Backend, graph: *const Graph, lifetimes: *const Lifetimes) {
+    // SAFETY: ggml passes one of its graphs.
+    let (graph, lifetimes) = unsafe { (&*graph, lifetimes.as_ref()) };
+    let Some(&Lifetimes { add_alloc_dep: Some(keep), user_data }) = lifetimes else { return };
+    for [tensor, until] in loaded().ggml.gated_products(graph) {
+        // SAFETY: both are tensors of this graph.
+        unsafe { keep(user_data, tensor, until) };
+    }
+}

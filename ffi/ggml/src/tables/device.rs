@@ -1,0 +1,84 @@
+//! `ggml_backend_device_i`.
+
+use std::ffi::{c_char, c_int};
+use std::ptr::{self, null};
+
+use super::{backend, caught, loaded, offered, reported};
+use crate::abi::layout::{
+    BACKEND_DEVICE_TYPE_GPU, BufferType, Capabilities, Device, DeviceTable, Properties, Tensor,
+};
+
+pub fn table() -> DeviceTable {
+    DeviceTable {
+        get_name: Some(name),
+        get_description: Some(description),
+        get_memory: Some(memory),
+        get_type: Some(kind),
+        get_props: Some(properties),
+        init_backend: Some(backend::new),
+        get_buffer_type: Some(buffer_type),
+        supports_op: Some(supports_op),
+        supports_buft: Some(supports_buffer_type),
+        ..DeviceTable::default()
+    }
+}
+
+unsafe extern "C" fn name(device: *const Device) -> *const c_char {
+    // SAFETY: ggml passes our device.
+    unsafe { offered((*device).context) }.offer.name.as_ptr()
+}
+
+unsafe extern "C" fn description(device: *const Device) -> *const c_char {
+    // SAFETY: ggml passes our device.
+    unsafe { offered((*device).context) }.offer.description.as_ptr()
+}
+
+unsafe extern "C" fn memory(device: *const Device, free: *mut usize, total: *mut usize) {
+    // SAFETY: ggml passes our device.
+    let offer = &unsafe { offered((*device).context) }.offer;
+    let measured = reported("measure its memory", || {
+        offer.with_card(|card| card.memory.device().free_memory())
+    });
+    // SAFETY: ggml passes places for both.
+    unsafe { (*free, *total) = (measured.ok().flatten().unwrap_or(0), offer.memory_bytes) };
+}
+
+/// The simulator claims to be a GPU too, so that llama.cpp gives it layers.
+extern "C" fn kind(_: *const Device) -> c_int {
+    BACKEND_DEVICE_TYPE_GPU
+}
+
+unsafe extern "C" fn properties(device: *const Device, properties: *mut Properties) {
+    // SAFETY: ggml passes our device, and a place for the answer.
+    unsafe {
+        let (offer, mut memory_free, mut memory_total) = (&offered((*device).context).offer, 0, 0);
+        memory(device, &mut memory_free, &mut memory_total);
+        properties.write(Properties {
+            name: offer.name.as_ptr(),
+            description: offer.description.as_ptr(),
+            memory_free,
+            memory_total,
+            r#type: kind(device),
+            // It keeps llama.cpp from counting one card twice, if its CUDA backend is there too.
+            device_id: offer.pci_address.as_ref().map_or(null(), |address| address.as_ptr()),
+            caps: Capabilities { mmap_support: true, ..Capabilities::default() },
+        });
+    }
+}
+
+unsafe extern "C" fn buffer_type(device: *const Device) -> *const BufferType {
+    // SAFETY: ggml passes our device.
+    &unsafe { offered((*device).context) }.buffer_type
+}
+
+unsafe extern "C" fn supports_buffer_type(device: *const Device, other: *const BufferType) -> bool {
+    // SAFETY: ggml passes our device.
+    ptr::eq(unsafe { buffer_type(device) }, other)
+}
+
+unsafe extern "C" fn supports_op(_: *const Device, node: *const Tensor) -> bool {
+    // SAFETY: ggml passes one of its tensors.
+    let (ggml, node) = (&loaded().ggml, unsafe { &*node });
+    let is_possible = || ggml.unplaced_step(node).is_some_and(|step| step.is_possible());
+    caught(|| Ok(ggml.is_idle(node) || is_possible())).unwrap_or(false)
+}
