@@ -1,7 +1,30 @@
-//! Compiles this crate a second time, for the GPU.
+//! Compiles this crate a second time, for the GPU, and lists its source for the profiler.
 
-fn main() {
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
     simt_builder::PtxBuilder::new()
         .families(["attention", "ladder", "limit", "matmul", "quant", "rowwise", "sgemm", "tensor"])
         .build();
+
+    let mut entries = Vec::new();
+    list(&env::current_dir()?.join("src"), "", &mut entries)?;
+    entries.sort();
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    fs::write(out_dir.join("sources.rs"), format!("&[{}]", entries.join(",")))
+}
+
+/// Adds a Rust expression of the short path and the text of each source file under `folder`.
+fn list(folder: &Path, prefix: &str, entries: &mut Vec<String>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = format!("{prefix}{}", path.file_name().unwrap_or_default().display());
+        if path.is_dir() {
+            list(&path, &format!("{name}/"), entries)?;
+        } else if name.ends_with(".rs") {
+            entries.push(format!("({name:?}, include_str!({path:?}))"));
+        }
+    }
+    Ok(())
 }

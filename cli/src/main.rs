@@ -8,6 +8,7 @@ mod files;
 mod finite;
 mod measure;
 mod model_file;
+mod subject;
 mod summary;
 mod table;
 mod text;

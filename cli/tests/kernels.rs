@@ -27,3 +27,16 @@ fn json_gives_the_types() {
     let takes = |op: &str, dtype: &str| report[op].as_array().unwrap().contains(&json!(dtype));
     assert!(takes("quantize", "Q4_0") && takes("dequantize", "Q6_K") && !takes("quantize", "F32"));
 }
+
+#[test]
+fn ptx_is_that_of_the_named_kernel_alone() {
+    let folder = Folder::new();
+    let ptx = folder.qgemm("kernels --ptx gemv-dp4a --type q8_0 --shape 16x256").text();
+    assert_eq!(ptx.matches(".visible .entry gemv_dp4a_").count(), 1, "{ptx}");
+    assert!(ptx.matches(".entry").count() == 1 && ptx.contains("dp4a.s32.s32"), "{ptx}");
+    // This one's first launch quantizes the activations.
+    let report = folder.qgemm("kernels --ptx plain --shape 16x256").json(0);
+    assert!(report["entry"].as_str().unwrap().starts_with("plain_"), "{report}");
+    folder.qgemm("kernels --ptx step8").is_misuse("step7");
+    folder.qgemm("kernels --shape 16x256").is_misuse("--ptx");
+}

@@ -12,6 +12,7 @@ mod marlin;
 mod matmul;
 mod op;
 mod perplexity;
+mod profile;
 mod quantize;
 mod support;
 mod tour;

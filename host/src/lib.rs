@@ -52,7 +52,7 @@ pub mod blocks {
 
 pub use activation::Activation;
 pub use compat::{DType, bf16, f16, gguf};
-pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph, TensorMap};
+pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph, Occupancy, TensorMap};
 use error::host_buffer;
 pub use error::{Error, Result};
 pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};

@@ -46,3 +46,7 @@ pub mod listed {
 }
 
 simt::include_ptx!();
+
+/// The path under `src` and the text of each file of this crate.
+#[cfg(not(target_os = "cuda"))]
+pub static SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use qgemm::{
     AttentionKernel, DEQUANTIZABLE_TYPES, DType, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES,
     WeightFormat,
@@ -10,12 +10,54 @@ use qgemm::{
 use serde::Serialize;
 
 use crate::console::Console;
+use crate::device::DeviceChoice;
+use crate::subject::{Inputs, Name, Subject};
 use crate::table::Align::Left;
 use crate::table::Table;
 use crate::text::listed;
 
+/// The arguments of `qgemm kernels`.
+#[derive(clap::Args)]
+#[command(mut_group("Inputs", |group| group.requires("ptx")))]
+pub struct Args {
+    /// Print the PTX of this kernel or operator, for the device's tier and these inputs
+    #[arg(long, value_name = "KERNEL")]
+    ptx: Option<Name>,
+
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+/// Prints one kernel's PTX, or else the list.
+pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
+    let Some(name) = args.ptx else { return list(console) };
+    let subject = Subject::new(name, &args.inputs)?;
+    let tier =
+        device.open()?.info().tier.context("the cpu device runs no kernels; use sim or gpu")?;
+    // The library picks an instance by type and shape, and may launch helpers around it.
+    let launched: Vec<_> =
+        subject.profile(tier)?.into_iter().map(|profile| profile.kernel).collect();
+    let function = name.as_str().replace('-', "_");
+    let named = launched.iter().find(|kernel| kernel.name().starts_with(&function));
+    let kernel = named.or(launched.last()).context("it launches no kernel")?;
+    console.print(&Assembly { entry: kernel.name(), tier: tier.name(), ptx: kernel.ptx(tier)? })
+}
+
+#[derive(Serialize)]
+struct Assembly {
+    entry: &'static str,
+    tier: &'static str,
+    ptx: String,
+}
+
+impl fmt::Display for Assembly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.ptx.trim_end().replace('\t', "    "))
+    }
+}
+
 /// Lists the kernels of matmul and attention, and the types that can be quantized and dequantized.
-pub fn run(console: Console) -> Result<()> {
+fn list(console: Console) -> Result<()> {
     let formats = || WEIGHT_TYPES.iter().map(|&dtype| dtype.into()).chain([WeightFormat::Marlin]);
     let describe = |&kernel: &MatmulKernel| Kernel {
         name: kernel.name(),

@@ -9,6 +9,7 @@ mod kernels;
 mod matmul;
 mod op;
 mod perplexity;
+mod profile;
 mod quantize;
 mod tour;
 
@@ -23,8 +24,8 @@ use crate::device::DeviceChoice;
 pub enum Command {
     /// List the devices, and say which one `auto` picks
     Devices,
-    /// List the kernels, and the types that each takes
-    Kernels,
+    /// List the kernels, and the types that each takes; or print the PTX of one
+    Kernels(kernels::Args),
     /// List a GGUF file's metadata and tensors
     ///
     /// Long strings and arrays are cut short; with --json they are given whole.
@@ -49,6 +50,10 @@ pub enum Command {
     Generate(generate::Args),
     /// Measure how well a GPT-2 or Llama model predicts a text, as llama-perplexity does
     Perplexity(perplexity::Args),
+    /// Count a kernel's sectors, bank conflicts and idle lanes, line by line, on the simulator
+    ///
+    /// On a GPU it adds the measured time, the registers and the occupancy.
+    Profile(profile::Args),
 }
 
 /// Does the work of `command`, or else the tour, and prints its result on `console`.
@@ -56,7 +61,7 @@ pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> 
     match command {
         None => tour::run(device, console),
         Some(Command::Devices) => devices::run(console),
-        Some(Command::Kernels) => kernels::run(console),
+        Some(Command::Kernels(args)) => kernels::run(&args, device, console),
         Some(Command::Inspect(args)) => inspect::run(&args, console),
         Some(Command::Quantize(args)) => quantize::run(&args, device, console),
         Some(Command::Dequantize(args)) => dequantize::run(&args, device, console),
@@ -65,5 +70,6 @@ pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> 
         Some(Command::Op(op)) => op::run(&op, device, console),
         Some(Command::Generate(args)) => generate::run(&args, device, console),
         Some(Command::Perplexity(args)) => perplexity::run(&args, device, console),
+        Some(Command::Profile(args)) => profile::run(&args, device, console),
     }
 }

@@ -141,6 +141,8 @@ forward! {
     fn cuModuleUnload(module: Handle);
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
     fn cuFuncSetAttribute(function: Handle, attribute: u32, value: u32);
+    fn cuFuncGetAttribute(value: *mut u32, attribute: u32, function: Handle);
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut u32, function: Handle, threads: u32, shared_bytes: usize);
     fn cuLaunchKernel(
         function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Handle, arguments: *const Handle, extra: Handle

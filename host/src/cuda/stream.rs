@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cust::context::{CurrentContext, ResourceLimit};
+use cust::device::{Device, DeviceAttribute};
 use cust::memory::{self, DevicePointer};
 use cust::module::Module;
-use simt::{LaunchConfig, Tier};
+use simt::{LaunchConfig, Tier, warp};
 
 use super::context::Target;
 use super::driver::{self, Handle, Owned};
@@ -19,7 +20,7 @@ use super::{Call, capture};
 use crate::device::TiledMatrix;
 use crate::device::gpu::{Enqueue, Entry, Gpu, Replay};
 use crate::device::lock;
-use crate::{DeviceSpec, Error, GpuInfo, Result};
+use crate::{DeviceSpec, Error, GpuInfo, Occupancy, Result};
 
 pub struct CudaStream {
     info: GpuInfo,
@@ -193,6 +194,31 @@ impl Gpu for CudaStream {
             }
         };
         status.to(format_args!("launch kernel `{}`", entry.name))
+    }
+
+    fn occupancy(&self, entry: Entry<'_>, config: &LaunchConfig) -> Result<Occupancy> {
+        const ACTION: &str = "work out a kernel's occupancy";
+        const NUM_REGS: u32 = 4;
+        self.enter()?;
+        let function = self.function(&entry, config.shared_bytes)?;
+        let (threads, shared_bytes) = (config.block.count() as u32, config.shared_bytes as usize);
+        let (mut registers, mut blocks) = (0, 0);
+        // SAFETY: the function is loaded.
+        unsafe {
+            driver::cuFuncGetAttribute(&mut registers, NUM_REGS, function).to(ACTION)?;
+            driver::cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                function,
+                threads,
+                shared_bytes,
+            )
+            .to(ACTION)?;
+        }
+        let most_threads = Device::get_device(self.info.number)
+            .and_then(|device| device.get_attribute(DeviceAttribute::MaxThreadsPerMultiprocessor))
+            .to(ACTION)?;
+        let resident = blocks * threads.next_multiple_of(warp::SIZE);
+        Ok(Occupancy { registers, blocks, share: f64::from(resident) / f64::from(most_threads) })
     }
 
     fn describe(&self, matrix: TiledMatrix) -> Result<[u8; simt::TensorMap::DESCRIPTOR_BYTES]> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use simt::{LaunchConfig, MissingPtx, Tier};
 
-use super::{GpuInfo, TiledMatrix};
+use super::{GpuInfo, Occupancy, TiledMatrix};
 use crate::Result;
 
 #[cfg(feature = "cuda")]
@@ -99,6 +99,9 @@ pub trait Gpu: Send + Sync {
         config: &LaunchConfig,
         arguments: &[*mut c_void],
     ) -> Result<()>;
+
+    /// How a kernel would fit, once it is compiled.
+    fn occupancy(&self, entry: Entry<'_>, config: &LaunchConfig) -> Result<Occupancy>;
 
     /// The bytes of a descriptor for TMA.
     fn describe(&self, matrix: TiledMatrix) -> Result<[u8; simt::TensorMap::DESCRIPTOR_BYTES]>;

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use simt::sim::Profile;
+
 use super::gpu::Replay;
 use super::{Device, Queue, lock};
 use crate::error::ensure;
@@ -79,6 +81,21 @@ impl Graph {
         };
         let _turn = self.device.queue();
         gpu.time(&mut || replay())
+    }
+
+    /// Launches the graph, and returns a profile of each kernel in it. Only the simulator can do this.
+    pub fn profile(&self) -> Result<Vec<Profile>> {
+        let mut queue = self.device.queue();
+        let info = self.device.info();
+        let Queue::Sim(stream) = &mut *queue else {
+            let what = format!("only the simulator can profile a graph, and this is {info}");
+            return Err(Error::Unsupported(what));
+        };
+        stream.start_profiling();
+        let outcome = run(&self.ops, &mut queue);
+        let Queue::Sim(stream) = &mut *queue else { unreachable!("a queue keeps its kind") };
+        let profiles = stream.finish_profiling();
+        outcome.map(|()| profiles)
     }
 }
 

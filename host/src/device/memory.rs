@@ -11,6 +11,9 @@ use super::DeviceSpec;
 use super::gpu::SharedGpu;
 use crate::{Error, Result};
 
+/// CUDA's allocations start at multiples of this. So do the simulator's, for its profiles to be a GPU's.
+const GPU_ALIGNMENT: usize = 256;
+
 /// Memory on a GPU, or the host memory that stands for it. It starts as zeros.
 pub struct Allocation {
     address: u64,
@@ -19,7 +22,8 @@ pub struct Allocation {
 
 enum Owner {
     Gpu(SharedGpu),
-    Host(Layout),
+    /// The allocator's own address, which may be a little lower.
+    Host(u64, Layout),
     Caller,
 }
 
@@ -29,7 +33,7 @@ impl Drop for Allocation {
             // SAFETY: the address is that GPU's, and whatever used it kept `self` alive.
             Owner::Gpu(gpu) => unsafe { gpu.free(self.address) },
             // SAFETY: it was allocated with this layout.
-            Owner::Host(layout) => unsafe { alloc::dealloc(host_pointer(self.address), *layout) },
+            Owner::Host(start, layout) => unsafe { alloc::dealloc(host_pointer(*start), *layout) },
             Owner::Caller => {}
         }
     }
@@ -55,25 +59,25 @@ impl Region {
         gpu: Option<&SharedGpu>,
         bytes: usize,
     ) -> Result<Self> {
-        // Neither allocator takes a size of zero.
         let allocation = match gpu {
+            // The driver takes no size of zero.
             Some(gpu) => {
                 Allocation { address: gpu.allocate(bytes.max(1))?, owner: Owner::Gpu(gpu.clone()) }
             }
             None => {
                 let out_of_memory =
                     || Error::OutOfMemory { device: spec.to_string(), bytes, free: None };
-                let layout = Layout::from_size_align(bytes.max(1), Self::ALIGNMENT)
+                // Asked for so large an alignment, the allocator would touch every page to clear it.
+                let layout = Layout::array::<u8>(bytes.saturating_add(GPU_ALIGNMENT))
                     .map_err(|_| out_of_memory())?;
                 // SAFETY: the size is not zero.
                 let pointer = unsafe { alloc::alloc_zeroed(layout) };
                 if pointer.is_null() {
                     return Err(out_of_memory());
                 }
-                Allocation {
-                    address: pointer.expose_provenance() as u64,
-                    owner: Owner::Host(layout),
-                }
+                let start = pointer.expose_provenance() as u64;
+                let address = start.next_multiple_of(GPU_ALIGNMENT as u64);
+                Allocation { address, owner: Owner::Host(start, layout) }
             }
         };
         Ok(Self { allocation: Arc::new(allocation), range: 0..bytes })

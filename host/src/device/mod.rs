@@ -3,6 +3,7 @@
 pub(crate) mod gpu;
 mod graph;
 mod memory;
+mod occupancy;
 mod plan;
 mod queue;
 mod spec;
@@ -16,6 +17,7 @@ use gpu::SharedGpu;
 pub use graph::Graph;
 use graph::Recording;
 pub(crate) use memory::Region;
+pub use occupancy::Occupancy;
 pub(crate) use plan::Plan;
 pub(crate) use queue::Queue;
 use simt::{Arguments, Kernel, LaunchConfig, Tier, sim};

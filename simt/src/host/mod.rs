@@ -35,6 +35,11 @@ impl<A> Kernel<A> {
         Self { name, module_path, ptx, max_threads, tier, run_thread }
     }
 
+    pub(crate) fn erased(&self) -> Kernel<()> {
+        let Self { name, module_path, ptx, max_threads, tier, .. } = *self;
+        Kernel { name, module_path, ptx, max_threads, tier, run_thread: |()| () }
+    }
+
     /// The name of its PTX entry point: the function's name, then its generic arguments.
     pub fn name(&self) -> &'static str {
         self.name

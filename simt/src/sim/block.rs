@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 
-use super::Fault;
 use super::clock::Clock;
 use super::counters::Counter;
 use super::fault::Mistake;
 use super::launch::Launch;
 use super::meetings::HandedOver;
 use super::memory::{Copies, SharedMemory};
+use super::profile::{Instruction, Operation, Recorder};
 use super::rendezvous::{Scope, Team};
+use super::{Fault, Site};
 use crate::Dim3;
 
 pub struct Block<'a> {
@@ -29,6 +30,7 @@ pub struct Block<'a> {
     pub shared: SharedMemory,
     /// What other blocks are known to have done.
     pub handed_over: HandedOver,
+    pub recorder: Option<Recorder>,
 }
 
 impl<'a> Block<'a> {
@@ -46,12 +48,30 @@ impl<'a> Block<'a> {
             counters: Vec::new(),
             shared: SharedMemory::new(launch.config.shared_bytes as usize),
             handed_over: HandedOver::default(),
+            recorder: launch.tally.is_some().then(|| Recorder::new(number, threads)),
         }
     }
 
     /// Where the thread with this number stands in the block.
     pub fn thread_place(&self, thread: usize) -> Dim3 {
         self.launch.config.block.place(thread as u64)
+    }
+
+    /// For the profile: the current thread runs `instruction` on each part of `bytes` bytes.
+    #[inline]
+    pub fn note_access(&mut self, instruction: Instruction, address: u64, bytes: usize) {
+        let Some(recorder) = &mut self.recorder else { return };
+        for offset in (0..bytes as u64).step_by(instruction.width) {
+            recorder.record(self.current, instruction, address + offset);
+        }
+    }
+
+    /// For the profile: the current thread runs an operation that has no address.
+    #[inline]
+    pub fn note(&mut self, site: Site, operation: Operation) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record(self.current, Instruction::new(site, operation, 0), 0);
+        }
     }
 
     /// `mistake`, as made by the current thread.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use super::meetings::Meetings;
+use super::profile::Tally;
 use super::shadow::{GRANULE, History};
 use crate::host::Buffer;
 use crate::{LaunchConfig, Tier};
@@ -14,6 +15,8 @@ pub struct Launch {
     pub config: LaunchConfig,
     pub tier: Tier,
     pub meetings: Meetings,
+    /// The counts of the blocks that have ended, if a profile is wanted.
+    pub tally: Option<Mutex<Tally>>,
     /// Memory that no argument can write has no races, so only these have a history.
     writable: Vec<GlobalShadow>,
     /// What earlier kernels may still be using, among this one's buffers.
@@ -36,6 +39,7 @@ impl Launch {
             config,
             tier,
             meetings: Meetings::default(),
+            tally: None,
             writable,
             in_flight: in_flight.iter().filter(concerns_us).cloned().collect(),
         }

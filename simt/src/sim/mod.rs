@@ -6,6 +6,8 @@
 //!
 //! Races are found from the happens-before order that barriers create, not from the order in which the
 //! threads happened to run, so a race is reported even when this run gave the right result.
+//!
+//! On request it also makes a [`Profile`] of each launch.
 
 pub(crate) mod backend;
 mod block;
@@ -15,6 +17,7 @@ mod fault;
 mod launch;
 mod meetings;
 mod memory;
+mod profile;
 mod rendezvous;
 mod scheduler;
 mod shadow;
@@ -22,6 +25,7 @@ mod stream;
 mod workers;
 
 pub use fault::{Fault, FaultKind};
+pub use profile::{Arithmetic, Counts, LineProfile, Operation, Profile, WarpAccess};
 pub use stream::Stream;
 pub use workers::on_workers;
 

@@ -80,6 +80,9 @@ impl Block<'_> {
         // Running them next keeps one warp's stacks in the CPU's cache.
         team.waiting.drain(..).rev().for_each(|thread| self.runnable.push_front(thread));
         team.site = None;
+        if let Some(recorder) = &mut self.recorder {
+            recorder.close(team.members.clone());
+        }
         Ok(Arrival::GoesOn)
     }
 

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
+use std::sync::PoisonError;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -37,6 +38,10 @@ pub fn run_block(launch: &Launch, number: u64, body: &dyn Fn()) -> Result<(), Bo
     BLOCK.set(ptr::null());
     // After a fault, dropping the threads that still wait unwinds their stacks.
     drop(threads);
+    if let Some((tally, recorder)) = launch.tally.as_ref().zip(block.borrow_mut().recorder.take()) {
+        let counted = recorder.finish();
+        tally.lock().unwrap_or_else(PoisonError::into_inner).merge(counted);
+    }
     outcome.map_err(|mistake| block.borrow().fault(*mistake))
 }
 

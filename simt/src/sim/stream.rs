@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::panic::Location;
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
 use super::launch::Launch;
-use super::{Fault, FaultKind, on_workers, scheduler};
+use super::{Fault, FaultKind, Profile, on_workers, scheduler};
 use crate::host::Buffer;
 use crate::{Arguments, Kernel, LaunchConfig, Tier};
 
@@ -18,12 +19,13 @@ use crate::{Arguments, Kernel, LaunchConfig, Tier};
 pub struct Stream {
     tier: Tier,
     in_flight: HashSet<Buffer>,
+    profiles: Option<Vec<Profile>>,
 }
 
 impl Stream {
     /// A stream on a simulated card of this tier.
     pub fn new(tier: Tier) -> Self {
-        Self { tier, in_flight: HashSet::new() }
+        Self { tier, in_flight: HashSet::new(), profiles: None }
     }
 
     /// The tier that its kernels see.
@@ -58,9 +60,25 @@ impl Stream {
             self.synchronize();
         }
         let buffers = arguments.encode().0.buffers;
-        let launch = Launch::new(kernel.name(), *config, self.tier, &buffers, &self.in_flight);
+        let mut launch = Launch::new(kernel.name(), *config, self.tier, &buffers, &self.in_flight);
         self.in_flight.extend(buffers);
-        run_grid(&launch, &|| (kernel.run_thread)(arguments)).map_or(Ok(()), Err)
+        launch.tally = self.profiles.is_some().then(Mutex::default);
+        run_grid(&launch, &|| (kernel.run_thread)(arguments)).map_or(Ok(()), Err)?;
+        if let Some((profiles, tally)) = self.profiles.as_mut().zip(launch.tally) {
+            let tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
+            profiles.push(tally.finish(kernel.erased(), *config));
+        }
+        Ok(())
+    }
+
+    /// Has each launch from now on counted, which makes it a few times slower.
+    pub fn start_profiling(&mut self) {
+        self.profiles.get_or_insert_default();
+    }
+
+    /// Stops counting, and returns a profile of each launch that ended without a fault.
+    pub fn finish_profiling(&mut self) -> Vec<Profile> {
+        self.profiles.take().unwrap_or_default()
     }
 
     /// Notes that the host has waited for every launch so far.

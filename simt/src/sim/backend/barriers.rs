@@ -5,17 +5,17 @@ use std::{ptr, slice};
 
 use half::f16;
 
-use super::{Pointer, access, load, require};
+use super::{Pointer, access, note, require};
 use crate::sim::memory::Request;
-use crate::sim::scheduler::{checked, meet};
+use crate::sim::profile::Operation;
+use crate::sim::scheduler::{checked, meet, with_block};
 use crate::sim::shadow::Kind;
-use crate::space::Input;
 use crate::tensor::{SwizzledTile, TILE_COLUMNS, TILE_ROW_BYTES};
 use crate::{TensorMap, Tier};
 
 #[track_caller]
 pub fn named_barrier(id: u32, threads: u32, waits: bool) {
-    let site = Location::caller();
+    let site = note(Operation::Barrier);
     meet(|block| block.arrive_at_named_barrier(id, threads, waits, site));
 }
 
@@ -33,7 +33,7 @@ pub fn mbarrier_arrive(barrier: Pointer, expected_bytes: Option<u32>) {
 
 #[track_caller]
 pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
-    let site = Location::caller();
+    let site = note(Operation::Barrier);
     meet(|block| block.wait_at_mbarrier(barrier, parity, site));
 }
 
@@ -41,16 +41,27 @@ pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
 /// barrier's phase is a fault.
 #[track_caller]
 fn land(destination: Pointer, bytes: usize, width: usize, barrier: Pointer) -> *mut u8 {
-    let site = Location::caller();
+    let site = note(Operation::BulkCopy);
     let write =
         Request { pointer: destination, shared: true, bytes, width, kind: Kind::Write, site };
     checked(|block| block.land_copy(&write, barrier))
 }
 
+/// Where a run of `bytes` that a copy reads is.
+#[track_caller]
+fn fetch(source: Pointer, bytes: usize, width: usize) -> *const u8 {
+    let (from, site) = (access(source, false, bytes, width, Kind::Read), Location::caller());
+    let addresses = source.address()..source.address() + bytes as u64;
+    with_block(|block| {
+        block.recorder.as_mut().map(|recorder| recorder.record_run(site, addresses))
+    });
+    from
+}
+
 #[track_caller]
 pub fn bulk_copy(destination: Pointer, source: Pointer, bytes: u32, barrier: Pointer) {
     let bytes = bytes as usize;
-    let from = access(source, false, bytes, 16, Kind::Read);
+    let from = fetch(source, bytes, 16);
     // SAFETY: both ranges have been checked, and one is shared memory while the other is not.
     unsafe { ptr::copy_nonoverlapping(from, land(destination, bytes, 16, barrier), bytes) }
 }
@@ -63,7 +74,9 @@ pub fn tile_copy(
     barrier: Pointer,
 ) {
     acquire_tensor_map(map.descriptor.pointer);
-    let [rows, columns, stride, tile_rows] = load::<[u64; 4], Input>(map.descriptor.pointer, 16);
+    let descriptor = access(map.descriptor.pointer, false, 32, 16, Kind::Read).cast::<[u64; 4]>();
+    // SAFETY: the bytes have been checked.
+    let [rows, columns, stride, tile_rows] = unsafe { descriptor.read_unaligned() };
     let mut tile = vec![0; tile_rows as usize * TILE_ROW_BYTES as usize];
     let bytes = 2 * columns.saturating_sub(first_column.into()).min(TILE_COLUMNS.into()) as usize;
     let rows_inside =
@@ -76,8 +89,7 @@ pub fn tile_copy(
         // An access of no bytes checks only the alignment.
         access(source, false, 0, 16, Kind::Read);
         // SAFETY: the range has been checked.
-        let values =
-            unsafe { slice::from_raw_parts(access(source, false, bytes, 2, Kind::Read), bytes) };
+        let values = unsafe { slice::from_raw_parts(fetch(source, bytes, 2), bytes) };
         for (chunk, values) in (0..).zip(values.chunks(16)) {
             let place = SwizzledTile::<f16>::chunk_offset(row as u32, chunk) as usize;
             tile[place..][..values.len()].copy_from_slice(values);

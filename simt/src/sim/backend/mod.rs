@@ -14,6 +14,7 @@ pub use tensor::*;
 use super::fault::mistake;
 pub use super::memory::Pointer;
 use super::memory::Request;
+use super::profile::{Instruction, Operation, count};
 use super::rendezvous::Scope;
 use super::scheduler::{checked, meet, with_block};
 use super::shadow::Kind;
@@ -41,6 +42,14 @@ fn require(needed: Tier) -> Site {
     })
 }
 
+/// Counts an operation for the profile, and returns the caller's line.
+#[track_caller]
+fn note(operation: Operation) -> Site {
+    let site = Location::caller();
+    with_block(|block| block.note(site, operation));
+    site
+}
+
 pub fn thread_idx() -> [u32; 3] {
     with_block(|block| block.thread_place(block.current).0)
 }
@@ -63,7 +72,7 @@ pub fn lane_id() -> u32 {
 
 #[track_caller]
 pub fn sync_threads() {
-    let site = Location::caller();
+    let site = note(Operation::Barrier);
     meet(|block| block.arrive_at_barrier(Scope::Block, site));
 }
 
@@ -80,9 +89,9 @@ pub fn sync_threads_or(predicate: bool) -> bool {
 pub fn count_block(counter: Pointer, blocks: u32) -> u32 {
     let site = Location::caller();
     // As a read, it conflicts with an ordinary store to the counter, but not with another count.
-    let count = access(counter, false, 4, 4, Kind::Read).cast::<u32>();
+    let place = access(counter, false, 4, 4, Kind::Read).cast::<u32>();
     // SAFETY: the counter lies in memory that the launch vouched for, and only counts write it.
-    checked(|block| unsafe { block.count_at(count, blocks, site) })
+    checked(|block| unsafe { block.count_at(place, blocks, site) })
 }
 
 #[track_caller]
@@ -93,7 +102,7 @@ pub fn sync_warp() {
 
 #[track_caller]
 pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
-    let site = Location::caller();
+    let site = note(Operation::Shuffle);
     meet(|block| block.arrive_with(Scope::Warp, site, &[value], |_, _| ()));
     checked(|block| {
         let (lane, operand) = (block.lane(), (operand % warp::SIZE) as usize);
@@ -117,7 +126,7 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
 
 #[track_caller]
 pub fn ballot(predicate: bool) -> u32 {
-    let site = Location::caller();
+    let site = note(Operation::Shuffle);
     meet(|block| block.arrive_with(Scope::Warp, site, &[predicate.into()], |_, _| ()));
     with_block(|block| block.outcome(Scope::Warp).iter().rev().fold(0, |bits, bit| bits << 1 | bit))
 }
@@ -135,10 +144,28 @@ fn access(pointer: Pointer, shared: bool, bytes: usize, width: usize, kind: Kind
     checked(|block| block.access(&request))
 }
 
+/// An [`access`] that a lane makes with instructions of its own, which the profile counts.
+#[track_caller]
+fn lane_access(pointer: Pointer, shared: bool, bytes: usize, width: usize, kind: Kind) -> *mut u8 {
+    let request = Request { pointer, shared, bytes, width, kind, site: Location::caller() };
+    let operation = match (shared, kind == Kind::Read) {
+        (false, true) => Operation::GlobalLoad,
+        (false, false) => Operation::GlobalStore,
+        (true, true) => Operation::SharedLoad,
+        (true, false) => Operation::SharedStore,
+    };
+    checked(|block| {
+        let place = block.access(&request)?;
+        let instruction = Instruction::new(request.site, operation, width);
+        block.note_access(instruction, pointer.address(), bytes);
+        Ok(place)
+    })
+}
+
 #[inline]
 #[track_caller]
 pub fn load<T: Pod, S: Space>(pointer: Pointer, width: usize) -> T {
-    let bytes = access(pointer, S::SHARED, size_of::<T>(), width, Kind::Read);
+    let bytes = lane_access(pointer, S::SHARED, size_of::<T>(), width, Kind::Read);
     // SAFETY: the bytes lie in memory that the launch vouched for, and no other thread writes them.
     unsafe { bytes.cast::<T>().read_unaligned() }
 }
@@ -146,7 +173,7 @@ pub fn load<T: Pod, S: Space>(pointer: Pointer, width: usize) -> T {
 #[inline]
 #[track_caller]
 pub fn store<T: Pod, S: Space>(pointer: Pointer, width: usize, value: T) {
-    let bytes = access(pointer, S::SHARED, size_of::<T>(), width, Kind::Write);
+    let bytes = lane_access(pointer, S::SHARED, size_of::<T>(), width, Kind::Write);
     // SAFETY: the bytes lie in memory that the launch vouched for, and no other thread uses them.
     unsafe { bytes.cast::<T>().write_unaligned(value) }
 }
@@ -178,7 +205,7 @@ pub fn dynamic_shared() -> Pointer {
 pub fn start_copy(destination: Pointer, source: Pointer) {
     // The bytes can land at once, since any look at them before the wait is a fault.
     let value = load::<[u8; 16], Input>(source, 16);
-    let bytes = access(destination, true, 16, 16, Kind::PendingCopy);
+    let bytes = lane_access(destination, true, 16, 16, Kind::PendingCopy);
     // SAFETY: the bytes lie in the block's shared memory.
     unsafe { bytes.cast::<[u8; 16]>().write(value) }
 }
@@ -193,12 +220,14 @@ pub fn wait_for_copies<const PENDING: usize>() {
 
 #[inline]
 pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
+    count(|done| done.dp4a += 4);
     let (a, b) = (a.to_le_bytes(), b.to_le_bytes());
     sum.wrapping_add((0..4).map(|i| i32::from(a[i] as i8) * i32::from(b[i] as i8)).sum())
 }
 
 #[inline]
 pub fn fma(a: f32, b: f32, c: f32) -> f32 {
+    count(|done| done.f32 += 1);
     a.mul_add(b, c)
 }
 

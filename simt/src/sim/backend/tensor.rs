@@ -1,18 +1,21 @@
 //! Half-precision arithmetic and tensor cores, with the hardware's fragment layouts and swizzle.
 
 use std::array::from_fn;
+use std::panic::Location;
 
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::{bf16, f16};
 
 use super::{Pointer, access, require};
 use crate::Tier;
+use crate::sim::profile::{Instruction, Operation, count};
 use crate::sim::rendezvous::Scope;
 use crate::sim::scheduler::{checked, meet, with_block};
 use crate::sim::shadow::Kind;
 use crate::tensor::{Accumulator, Element, SwizzledTile, TILE_ROW_BYTES};
 
 pub fn fma_half2(a: u32, b: u32, c: u32) -> u32 {
+    count(|done| done.f16 += 2);
     let [a, b, c] = [a, b, c].map(unpack::<f16>);
     cast([0, 1].map(|i| {
         let exact = f64::from(a[i]) * f64::from(b[i]) + f64::from(c[i]);
@@ -57,12 +60,14 @@ fn exchange(scope: Scope, tier: Tier, words: &[u32], combine: impl FnOnce(&mut V
 
 #[track_caller]
 pub fn load_matrices<const TRANSPOSED: bool>(row: Pointer) -> [u32; 4] {
-    exchange(
-        Scope::Warp,
-        Tier::Sm75,
-        &super::load::<[u32; 4], crate::space::Block>(row, 16),
-        |_, _| (),
-    );
+    // SAFETY: the bytes have been checked.
+    let words =
+        unsafe { access(row, true, 16, 16, Kind::Read).cast::<[u32; 4]>().read_unaligned() };
+    let load = Instruction::new(Location::caller(), Operation::SharedLoad, 16);
+    with_block(|block| {
+        block.note_access(Instruction { is_ldmatrix: true, ..load }, row.address(), 16)
+    });
+    exchange(Scope::Warp, Tier::Sm75, &words, |_, _| ());
     with_block(|block| {
         let (lane, words) = (block.lane(), block.outcome(Scope::Warp));
         let values: &[[[u16; 8]; 8]] = cast_slice(words);
@@ -88,6 +93,7 @@ fn row_of_a<T: Element>(warp: &[u32], stride: usize, first: usize, row: usize) -
 
 /// `A · Bᵀ`, row after row, as bits.
 fn product<const K: usize>(a: &[[f32; K]], b: &[[f32; K]]) -> Vec<u32> {
+    count(|done| done.tensor += (a.len() * b.len() * K) as u64);
     let dot = |a: &[f32; K], b: &[f32; K]| {
         let steps = a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0);
         steps.fold([0.0; 16], |sums, (a, b)| from_fn(|i| sums[i] + a[i] * b[i])).iter().sum::<f32>()

@@ -1,0 +1,124 @@
+//! Putting the lanes' accesses together into the requests of their warps.
+//!
+//! Simulated lanes run one after another, not in step. So the n-th time that each lane reaches an
+//! instruction, since its warp last met, counts as one request.
+
+use std::ops::Range;
+use std::{mem, ptr};
+
+use super::cost::{self, LINE_BYTES, Lanes};
+use super::{Counts, Example, Operation, Tally, WarpAccess, arithmetic};
+use crate::sim::Site;
+use crate::warp;
+
+const LANES: usize = warp::SIZE as usize;
+
+/// What lanes must have in common to make one request.
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    pub site: Site,
+    pub operation: Operation,
+    /// The bytes of a lane's access, or 0.
+    pub width: usize,
+    /// `ldmatrix` always takes eight lanes at a time.
+    pub is_ldmatrix: bool,
+}
+
+impl Instruction {
+    pub fn new(site: Site, operation: Operation, width: usize) -> Self {
+        Self { site, operation, width, is_ldmatrix: false }
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        ptr::eq(self.site, other.site)
+            && (self.operation, self.width) == (other.operation, other.width)
+    }
+
+    fn cost(&self, lanes: &Lanes) -> Counts {
+        let width = self.width as u64;
+        match self.operation {
+            Operation::GlobalLoad | Operation::GlobalStore => cost::global(lanes, width),
+            Operation::SharedLoad => cost::shared(lanes, width, !self.is_ldmatrix),
+            Operation::SharedStore => cost::shared(lanes, width, false),
+            Operation::BulkCopy | Operation::Barrier | Operation::Shuffle => cost::bare(lanes),
+        }
+    }
+}
+
+/// The requests that one warp is making with one instruction.
+struct Open {
+    instruction: Instruction,
+    /// How many of them each lane has joined.
+    joined: [usize; LANES],
+    requests: Vec<Lanes>,
+}
+
+/// The counts of one running block.
+pub struct Recorder {
+    block: u64,
+    warps: Vec<Vec<Open>>,
+    tally: Tally,
+}
+
+impl Recorder {
+    pub fn new(block: u64, threads: usize) -> Self {
+        arithmetic::take();
+        let warps = (0..threads.div_ceil(LANES)).map(|_| Vec::new()).collect();
+        Self { block, warps, tally: Tally::default() }
+    }
+
+    /// Notes that `thread` runs `instruction` once.
+    pub fn record(&mut self, thread: usize, instruction: Instruction, address: u64) {
+        let (warp, lane) = (&mut self.warps[thread / LANES], thread % LANES);
+        let known = warp.iter().position(|open| open.instruction.is(&instruction));
+        let index = known.unwrap_or_else(|| {
+            warp.push(Open { instruction, joined: [0; LANES], requests: Vec::new() });
+            warp.len() - 1
+        });
+        let Open { joined, requests, .. } = &mut warp[index];
+        if joined[lane] == requests.len() {
+            requests.push([None; LANES]);
+        }
+        requests[joined[lane]][lane] = Some(address);
+        joined[lane] += 1;
+    }
+
+    /// Notes one of the runs of bytes that a bulk copy reads.
+    pub fn record_run(&mut self, site: Site, addresses: Range<u64>) {
+        let sectors = cost::sectors_of(&addresses);
+        let counts = &mut self.tally.line(site, Operation::BulkCopy).counts;
+        counts.sectors += sectors.end - sectors.start;
+        counts.sectors_needed += (addresses.end - addresses.start).div_ceil(Counts::SECTOR_BYTES);
+        self.tally.sectors.extend(sectors);
+    }
+
+    /// Notes that these `threads`, which are whole warps, have met: no lane will join a request so far.
+    pub fn close(&mut self, threads: Range<usize>) {
+        for warp in threads.start / LANES..threads.end.div_ceil(LANES) {
+            for Open { instruction, requests, .. } in mem::take(&mut self.warps[warp]) {
+                requests.iter().for_each(|lanes| self.add(instruction, lanes));
+            }
+        }
+    }
+
+    fn add(&mut self, instruction: Instruction, lanes: &Lanes) {
+        let Instruction { site, operation, width, .. } = instruction;
+        if width > 0 && Operation::GLOBAL.contains(&operation) {
+            self.tally.sectors.extend(cost::pieces(lanes, Counts::SECTOR_BYTES));
+        }
+        let (counts, line) = (instruction.cost(lanes), self.tally.line(site, operation));
+        line.counts.add(counts);
+        let waste = counts.waste();
+        if width > 0 && line.example.as_ref().is_none_or(|example| example.waste < waste) {
+            let first = lanes.iter().flatten().min().map_or(0, |lowest| lowest & !(LINE_BYTES - 1));
+            let offsets = lanes.map(|address| Some(address? - first));
+            let access = WarpAccess { width: width as u32, offsets };
+            line.example = Some(Example { waste, block: self.block, access });
+        }
+    }
+
+    pub fn finish(mut self) -> Tally {
+        self.close(0..self.warps.len() * LANES);
+        Tally { arithmetic: arithmetic::take(), ..self.tally }
+    }
+}
