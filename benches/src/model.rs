@@ -23,6 +23,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
 
+    /// Also time llama.cpp on this ggml backend, such as target/release/libggml_qgemm.so
+    #[arg(long, value_name = "FILE")]
+    backend: Option<PathBuf>,
+
     /// Measure nothing, and save the random model
     #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "suites"])]
     pub save_model: Option<PathBuf>,
@@ -94,7 +98,11 @@ pub fn run(
         let model = Model::load(device, &file).with_context(|| path.display().to_string())?;
         add("qgemm", case.time(model)?)?;
         if let Some(folder) = peer {
-            add(LLAMA_CPP, case.time_peer(device, &folder.join("llama-bench"), &path)?)?;
+            let (program, backend) = (folder.join("llama-bench"), options.backend.as_deref());
+            let times = case.time_peer(device, &program, backend, &path)?;
+            for (implementation, time) in [LLAMA_CPP, "qgemm-ggml"].into_iter().zip(times) {
+                add(implementation, time)?;
+            }
         }
     }
     Ok(())
@@ -130,11 +138,23 @@ impl Case {
         Ok(time)
     }
 
-    fn time_peer(&self, device: &Device, program: &Path, model: &Path) -> Result<Duration> {
+    /// On llama.cpp's own CUDA, and then in the same run on our `backend`.
+    fn time_peer(
+        &self,
+        device: &Device,
+        program: &Path,
+        backend: Option<&Path>,
+        model: &Path,
+    ) -> Result<Vec<Duration>> {
         // Naming the card makes it an error, rather than a slow result, if llama.cpp can't use it.
-        let card = format!("CUDA{}", device.info().gpu.as_ref().context("no GPU")?.number);
-        let output = Command::new(program)
-            .args(["-fa", "1", "-r", "9", "-o", "json", "-dev", &card])
+        let number = device.info().gpu.as_ref().context("no GPU")?.number;
+        let (mut command, mut cards) = (Command::new(program), format!("CUDA{number}"));
+        if let Some(backend) = backend {
+            command.env("GGML_BACKEND_PATH", backend).env("QGEMM_DEVICE", format!("gpu:{number}"));
+            cards += ",QGEMM0";
+        }
+        let output = command
+            .args(["-fa", "1", "-r", "9", "-o", "json", "-dev", &cards])
             .args(self.flags)
             .arg("-m")
             .arg(model)
@@ -145,10 +165,13 @@ impl Case {
         let log = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} failed:\n{log}", program.display());
 
-        let results: serde_json::Value = serde_json::from_slice(&output.stdout)?;
-        let mut times: Vec<u64> = serde_json::from_value(results[0]["samples_ns"].clone())?;
-        times.sort_unstable();
-        Ok(Duration::from_nanos(*times.get(times.len() / 2).context("llama-bench gave no times")?))
+        let median = |result: &serde_json::Value| {
+            let mut times: Vec<u64> = serde_json::from_value(result["samples_ns"].clone())?;
+            times.sort_unstable();
+            let median = times.get(times.len() / 2).context("llama-bench gave no times")?;
+            Ok(Duration::from_nanos(*median))
+        };
+        serde_json::from_slice::<Vec<_>>(&output.stdout)?.iter().map(median).collect()
     }
 
     /// The bytes of weights and the operations of the matmuls. Only one token of a call needs the output's.

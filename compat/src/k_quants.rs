@@ -5,6 +5,7 @@ use half::f16;
 
 use crate::{DType, Quantized};
 
+// ANCHOR: q4_k
 /// 4-bit codes in eight sub-blocks of 32: `value = (d · scale) · q − dmin · min`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -18,6 +19,7 @@ pub struct BlockQ4K {
     /// Each 32 bytes hold one sub-block in their low nibbles and the next in their high ones.
     pub qs: [u8; 128],
 }
+// ANCHOR_END: q4_k
 
 /// 5-bit codes, otherwise as [`BlockQ4K`].
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]

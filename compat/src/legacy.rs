@@ -65,6 +65,7 @@ pub struct BlockQ8_0 {
     pub qs: [i8; 32],
 }
 
+// ANCHOR: q8_1
 /// 8-bit codes with their sum, for activations: `value = d · q`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -77,6 +78,7 @@ pub struct BlockQ8_1 {
     /// The codes.
     pub qs: [i8; 32],
 }
+// ANCHOR_END: q8_1
 
 const _: () = {
     assert!(size_of::<BlockQ4_0>() == 18);

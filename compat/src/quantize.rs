@@ -64,6 +64,7 @@ impl Quantize for BlockQ8_1 {
     }
 }
 
+// ANCHOR: symmetric
 /// Codes `0..2·zero`. There is one more code below `zero` than above it, so the scale takes the
 /// sign that puts the most extreme value on code 0.
 #[inline]
@@ -73,7 +74,9 @@ fn around_zero(values: &[f32; 32], zero: u8) -> (f16, [u8; 32]) {
     let codes = values.map(|x| ((x * steps + rounded_zero) as u8).min(2 * zero - 1));
     (f16::from_f32(d), codes)
 }
+// ANCHOR_END: symmetric
 
+// ANCHOR: asymmetric
 /// Codes `0..=top`, spread from the least value to the greatest.
 #[inline]
 fn above_minimum(values: &[f32; 32], top: u8) -> (f16, f16, [u8; 32]) {
@@ -85,6 +88,7 @@ fn above_minimum(values: &[f32; 32], top: u8) -> (f16, f16, [u8; 32]) {
     let codes = values.map(|x| (((x - least) * steps + 0.5) as u8).min(top));
     (f16::from_f32(d), f16::from_f32(least), codes)
 }
+// ANCHOR_END: asymmetric
 
 /// Codes `−127..=127`, rounded with ties away from zero.
 #[inline]

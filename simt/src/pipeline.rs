@@ -55,6 +55,7 @@ impl Ring {
         }
     }
 
+    // ANCHOR: turns
     /// For the one producing thread: waits for the next stage to be empty, and returns it with the
     /// barrier on which to [`copy`](MBarrier::copy) exactly `bytes` into it.
     #[inline]
@@ -87,6 +88,7 @@ impl Ring {
         }
         self.turns += 1;
     }
+    // ANCHOR_END: turns
 
     #[inline]
     fn buffer(&self) -> Shared<u8> {

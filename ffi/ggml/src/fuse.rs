@@ -34,6 +34,7 @@ pub fn fuse(steps: &[Step]) -> Vec<Step> {
     fused
 }
 
+// ANCHOR: join
 /// The steps that do what `first` and then `second` do, if the library takes their shapes and places.
 fn ways_to_join(first: &Step, second: &Step) -> [Option<Step>; 2] {
     let result = Some(first.output);
@@ -63,3 +64,4 @@ fn ways_to_join(first: &Step, second: &Step) -> [Option<Step>; 2] {
         _ => [None; 2],
     }
 }
+// ANCHOR_END: join

@@ -10,6 +10,7 @@ use crate::memory::{ALIGNMENT, Memory};
 use crate::step::{Op, Rotation, Step};
 
 impl Step {
+    // ANCHOR: possible
     /// Whether the library takes it. Asking the ops themselves leaves no list of rules to fall behind them.
     pub fn is_possible(&self) -> bool {
         // SAFETY: the ops are only recorded, in a graph that is never launched.
@@ -18,6 +19,7 @@ impl Step {
             .as_ref()
             .is_ok_and(|memory| memory.device().capture(|device| self.run(device, memory)).is_ok())
     }
+    // ANCHOR_END: possible
 
     /// `device` is that of `memory`, or a handle that records its ops.
     pub fn run(&self, device: &Device, memory: &Memory) -> Result<()> {

@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use crate::Activation;
 
+// ANCHOR: reference
 /// `activation` of `x`.
 pub fn activate(activation: Activation, x: f64) -> f64 {
     match activation {
@@ -16,3 +17,4 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
         }
     }
 }
+// ANCHOR_END: reference

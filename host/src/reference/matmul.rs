@@ -29,6 +29,7 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
         return Ok(y);
     }
 
+    // ANCHOR: rows
     // Working by rows of weights decodes each of them only once, but gives the transpose.
     let mut transposed = host_buffer(y.len())?;
     let rows = w.par_chunks(w.len() / n).zip(transposed.par_chunks_mut(m));
@@ -42,6 +43,7 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
         },
     );
     y.par_iter_mut().enumerate().for_each(|(i, output)| *output = transposed[i % n * m + i / n]);
+    // ANCHOR_END: rows
     Ok(y)
 }
 

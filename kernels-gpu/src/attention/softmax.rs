@@ -11,6 +11,7 @@ use compat::f16;
 use simt::tensor::{Accumulator, Element, Fragment, FragmentA};
 use simt::{approx, warp};
 
+// ANCHOR: total
 /// The denominator of one query's softmax, so far.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -45,6 +46,7 @@ impl Total {
         if self.sum == 0.0 { 0.0 } else { approx::reciprocal(self.sum + self.weight(sink)) }
     }
 }
+// ANCHOR_END: total
 
 /// Tensor cores take weights as f16s. The reference starts this many bits below the best score, which
 /// keeps small weights from vanishing,

@@ -35,7 +35,8 @@ pub fn step3(x: Global<u8>, w: Plain, y: Output, problem: Problem) {
 
     let mut share = 0.0;
     for column in (own % ROW_THREADS * SLICE..problem.k).step_by((ROW_THREADS * SLICE) as usize) {
-        share += dot(weights.load(column), activations.load_vector(column));
+        let slice = weights.load(column);
+        share += dot(slice, activations.load_vector(column));
     }
 
     shares.store(own, share);

@@ -153,6 +153,7 @@ impl<D: Grouped, const OCTETS: usize> Stage<D, OCTETS> {
         copy::start(self.weights, source, [bytes, Self::WEIGHT_BYTES], warp::lane_id(), warp::SIZE);
     }
 
+    // ANCHOR: multiply
     /// Tensor cores multiply the bare codes. A lane has far fewer sums than weights, so it scales those.
     fn multiply(&self, sums: &mut [Accumulator; OCTETS]) {
         let slices = D::GROUP / SLICE;
@@ -169,4 +170,5 @@ impl<D: Grouped, const OCTETS: usize> Stage<D, OCTETS> {
             });
         }
     }
+    // ANCHOR_END: multiply
 }

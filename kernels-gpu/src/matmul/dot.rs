@@ -18,6 +18,7 @@ pub fn sum_of(codes: &[u32]) -> i32 {
     codes.iter().fold(0, |sum, &word| dp4a(word, 0x0101_0101, sum))
 }
 
+// ANCHOR: dot
 /// `total` plus the dot product of two runs of weights with two of activations.
 ///
 /// If the two runs share their scales (`one_scale`), the floating-point work is done once for both.
@@ -36,3 +37,4 @@ pub fn add_dot<F: Format>(total: f32, w: [Run; 2], x: [ActivationRun; 2], one_sc
         (0..2).fold(total, |total, run| add_scaled(total, run, products(run, 0), x[run].sum))
     }
 }
+// ANCHOR_END: dot

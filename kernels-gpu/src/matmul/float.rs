@@ -62,7 +62,8 @@ pub fn float<T: Float, L: Layout>(
         sums = from_fn(|t| fma(weight, tokens[t].load(column), sums[t]));
     }
     // Every lane gets every total, and lane `t` writes that of token `t`.
-    let (totals, lane) = (sums.map(warp::sum), warp::lane_id());
+    let totals: [f32; TOKENS as usize] = from_fn(|t| warp::sum(sums[t]));
+    let lane = warp::lane_id();
     let own = (0..TOKENS).fold(0.0, |own, t| if t == lane { totals[t as usize] } else { own });
     if lane < TOKENS {
         y.store(first_token + lane, row, own);

@@ -38,6 +38,7 @@ const THREAD_TOKENS: usize = 4;
 const ROW_LANES: u32 = 8;
 const TOKEN_LANES: u32 = 4;
 
+// ANCHOR: kernel
 /// `x` must be f32s or Q8_1 blocks. Launch a block for each tile. It may overlap the kernel before.
 #[kernel(
     max_threads = THREADS,
@@ -92,6 +93,7 @@ pub fn gemm_dp4a<F: Format, L: Layout>(
         }
     }
 }
+// ANCHOR_END: kernel
 
 /// The first row and the first token of the tile whose product this thread adds up.
 fn first_own_output() -> (u32, u32) {

@@ -46,6 +46,7 @@ const fn resident_blocks<A: Access>(tier: Tier) -> u32 {
     }
 }
 
+// ANCHOR: kernel
 /// `y = formula(x, other)`. If the rows of `other` are shorter and repeat, `period` is their length;
 /// otherwise it is zeroed.
 #[kernel(max_threads = THREADS, min_blocks = resident_blocks::<A>(simt::tier()), A in crate::accesses!)]
@@ -80,3 +81,4 @@ pub fn map<A: Access>(
     }
     y.store(share, values);
 }
+// ANCHOR_END: kernel

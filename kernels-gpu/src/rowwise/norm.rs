@@ -27,6 +27,7 @@ pub struct Settings {
     pub centres: u32,
 }
 
+// ANCHOR: kernel
 /// `y = normalize(x) · gain + bias`. With a `residual`, `sum = x + residual` is normalized instead.
 #[kernel(
     max_threads = MAX_TEAM,
@@ -97,3 +98,4 @@ pub fn norm<A: Access, const FITS: bool>(
         y.row(row.at).store(share, values);
     }
 }
+// ANCHOR_END: kernel

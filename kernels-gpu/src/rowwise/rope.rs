@@ -140,6 +140,7 @@ pub fn rope<A: Access>(
     y.row([batch, token, head]).store(share, values);
 }
 
+// ANCHOR: rotate
 /// Turns the pairs of two pieces, given each one's cosine and sine and its two places.
 fn rotate<A: Access>(
     mut values: Values,
@@ -153,3 +154,4 @@ fn rotate<A: Access>(
     }
     values
 }
+// ANCHOR_END: rotate

@@ -37,6 +37,7 @@ impl Settings {
     }
 }
 
+// ANCHOR: kernel
 /// A row in which everything is masked gives zeros.
 #[kernel(max_threads = MAX_TEAM, A in crate::accesses!, FITS in [false, true])]
 pub fn softmax<A: Access, const FITS: bool>(
@@ -75,3 +76,4 @@ pub fn softmax<A: Access, const FITS: bool>(
         y.store(share, weights(share).map(|weight| weight * factor));
     }
 }
+// ANCHOR_END: kernel

@@ -12,6 +12,7 @@ use crate::problem::Problem;
 /// The threads of a block.
 pub const THREADS: u32 = 256;
 
+// ANCHOR: kernel
 /// Launch a warp for each output.
 #[kernel(max_threads = THREADS)]
 pub fn sgemm_coalesced(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
@@ -29,3 +30,4 @@ pub fn sgemm_coalesced(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
         problem.store(y, token, row, sum);
     }
 }
+// ANCHOR_END: kernel

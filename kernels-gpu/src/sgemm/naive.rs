@@ -11,6 +11,7 @@ use crate::problem::Problem;
 /// The threads of a block.
 pub const THREADS: u32 = 256;
 
+// ANCHOR: kernel
 /// Launch a thread for each output.
 #[kernel(max_threads = THREADS)]
 pub fn sgemm_naive(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
@@ -21,7 +22,10 @@ pub fn sgemm_naive(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Pro
 
     let mut sum = 0.0;
     for column in 0..problem.k {
-        sum = fma(activations.load(column), weights.load(column), sum);
+        let activation = activations.load(column);
+        let weight = weights.load(column);
+        sum = fma(activation, weight, sum);
     }
     problem.store(y, token, row, sum);
 }
+// ANCHOR_END: kernel

@@ -36,6 +36,7 @@ const PITCH: u32 = TILE + QUAD as u32;
 /// The values of one step of one operand in shared memory.
 const BUFFER: u32 = STEP * PITCH;
 
+// ANCHOR: kernel
 /// Launch a block for each tile.
 // With two blocks on a multiprocessor, one multiplies while the other is at its barrier.
 #[kernel(max_threads = THREADS, min_blocks = 2)]
@@ -65,9 +66,9 @@ pub fn sgemm_pipelined(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
     let mut sums = [[0.0; OWN]; OWN];
     let mut buffer = 0;
     publish(buffer, fetch(0));
-    for step in 1..problem.k.div_ceil(STEP) + 1 {
+    for first_column in (0..problem.k).step_by(STEP as usize) {
         // Nothing waits for these loads until `publish` uses them. After the last step they are zeros.
-        let next = fetch(step * STEP);
+        let next = fetch(first_column + STEP);
         let (tokens, rows) =
             (x_buffers.offset(buffer + own_token), w_buffers.offset(buffer + own_row));
         for column in 0..STEP {
@@ -91,6 +92,7 @@ pub fn sgemm_pipelined(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
         }
     }
 }
+// ANCHOR_END: kernel
 
 /// The first token and the first row of the tile whose product this thread adds up.
 fn first_own_output() -> (u32, u32) {

@@ -31,6 +31,7 @@ const STEP: u32 = 8;
 const PITCH: u32 = STEP + 1;
 const TILE_VALUES: usize = (TILE * PITCH) as usize;
 
+// ANCHOR: kernel
 /// Launch a block for each tile.
 #[kernel(max_threads = THREADS)]
 pub fn sgemm_registers(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
@@ -63,6 +64,7 @@ pub fn sgemm_registers(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
         }
     }
 }
+// ANCHOR_END: kernel
 
 /// Copies a step into shared memory. Neighbouring threads take neighbouring columns.
 fn stage(tile: Shared<f32>, operand: Operand, first_line: u32, first_column: u32) {

@@ -23,6 +23,7 @@ pub const THREADS: u32 = TILE * TILE;
 const PITCH: u32 = TILE + 1;
 const TILE_VALUES: usize = (TILE * PITCH) as usize;
 
+// ANCHOR: kernel
 /// Launch a block for each tile.
 #[kernel(max_threads = THREADS)]
 pub fn sgemm_tiled(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
@@ -47,3 +48,4 @@ pub fn sgemm_tiled(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Pro
     }
     problem.store(y, first_token + warp, first_row + lane, sum);
 }
+// ANCHOR_END: kernel

@@ -125,6 +125,7 @@ fn base(bits: u32) -> f32 {
     if bits == 8 { 1024.0 + 128.0 } else { 1024.0 }
 }
 
+// ANCHOR: halves
 /// The codes in the even and in the odd bytes of `word`, less their zero.
 ///
 /// One `lop3` puts two codes in the low bits of 1024, which [converts](crate::format::Scale) them. An
@@ -136,6 +137,7 @@ fn exact_halves(word: u32, bits: u32, shift: u32, excess: Half2) -> [Half2; 2] {
             .fma(Half2::splat(unit), excess)
     })
 }
+// ANCHOR_END: halves
 
 /// This lane's part of a block in row `g + below` of a tile.
 #[derive(Clone, Copy)]

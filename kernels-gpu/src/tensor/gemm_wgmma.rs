@@ -204,6 +204,7 @@ fn produce_activations<D: Decoder, const OCTETS: usize>(
     }
 }
 
+// ANCHOR: consume
 fn consume<D: Decoder, const OCTETS: usize>(
     activations: &mut Ring,
     weights: &mut Ring,
@@ -227,6 +228,7 @@ fn consume<D: Decoder, const OCTETS: usize>(
     }
     sums
 }
+// ANCHOR_END: consume
 
 /// The groups of `piece` that lie inside the matrix.
 fn groups_in(piece: &Piece, problem: Problem, schedule: Schedule) -> u32 {

@@ -73,6 +73,7 @@ impl SelfAttention {
         let (projected, rest) = workspace.split(x, self.projected_width())?;
         let (mixed, _) = rest.split(x, heads * head_size)?;
 
+        // ANCHOR: forward
         let mut first = 0;
         for part in &self.qkv {
             let mut outputs = projected.narrow(2, first..first + part.outputs())?;
@@ -95,6 +96,7 @@ impl SelfAttention {
             &AttentionOptions::default().positions(positions),
         )?;
         self.output.forward(device, &mixed, MatmulOptions::default().residual(stream), stream)
+        // ANCHOR_END: forward
     }
 
     pub(super) fn new_cache(

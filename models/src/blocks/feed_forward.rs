@@ -34,6 +34,7 @@ impl FeedForward {
         Workspace::bytes_for(tokens, self.up.outputs())
     }
 
+    // ANCHOR: forward
     /// Writes its result for each row of `x` to `y`, plus the `residual` if there is one. `y` may be
     /// `x`, the residual, or both.
     pub fn forward(
@@ -57,6 +58,7 @@ impl FeedForward {
         let added = residual.into_iter().fold(MatmulOptions::default(), MatmulOptions::residual);
         self.down.forward(device, &hidden, added, y)
     }
+    // ANCHOR_END: forward
 
     /// The values that it takes from a token, and those that it gives.
     pub(super) fn widths(&self) -> [usize; 2] {

@@ -6,6 +6,7 @@ use super::{Loader, Model};
 use crate::Result;
 use crate::blocks::{FeedForward, Layer};
 
+// ANCHOR: assemble
 pub fn assemble(file: &mut Loader<'_>) -> Result<Model> {
     let (width, hidden) = (file.sizes.width, file.sizes.hidden);
     let norm = Norm::layer(file.settings.required_number("attention.layer_norm_epsilon")?);
@@ -22,3 +23,4 @@ pub fn assemble(file: &mut Loader<'_>) -> Result<Model> {
         )?)
     })
 }
+// ANCHOR_END: assemble

@@ -7,6 +7,7 @@ use super::{Loader, Model};
 use crate::blocks::{FeedForward, Layer};
 use crate::{Error, Result};
 
+// ANCHOR: assemble
 pub fn assemble(file: &mut Loader<'_>) -> Result<Model> {
     let (width, hidden) = (file.sizes.width, file.sizes.hidden);
     let norm = Norm::rms(file.settings.required_number("attention.layer_norm_rms_epsilon")?);
@@ -24,6 +25,7 @@ pub fn assemble(file: &mut Loader<'_>) -> Result<Model> {
         )?)
     })
 }
+// ANCHOR_END: assemble
 
 /// RoPE, with whatever stretches it over a longer context. The defaults are llama.cpp's.
 fn rope(file: &mut Loader<'_>) -> Result<Rope> {

@@ -55,6 +55,11 @@ impl<A> Kernel<A> {
         self.max_threads
     }
 
+    /// The lowest tier that has it.
+    pub fn tier(&self) -> Tier {
+        self.tier
+    }
+
     /// Why it can't be launched like this on a card of `tier`, if it can't.
     pub fn broken_limit(&self, config: &LaunchConfig, tier: Tier) -> Option<String> {
         let too_old = (tier < self.tier)

@@ -8,6 +8,7 @@ use crate::abi::layout::{
     BACKEND_DEVICE_TYPE_GPU, BufferType, Capabilities, Device, DeviceTable, Properties, Tensor,
 };
 
+// ANCHOR: table
 pub fn table() -> DeviceTable {
     DeviceTable {
         get_name: Some(name),
@@ -22,6 +23,7 @@ pub fn table() -> DeviceTable {
         ..DeviceTable::default()
     }
 }
+// ANCHOR_END: table
 
 unsafe extern "C" fn name(device: *const Device) -> *const c_char {
     // SAFETY: ggml passes our device.

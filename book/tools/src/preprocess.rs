@@ -1,0 +1,93 @@
+//! The mdBook preprocessor. What it writes needs neither scripts nor a network.
+
+use std::io::{Read, Write};
+
+use anyhow::{Context, Result, bail};
+use pulldown_cmark::Event;
+use pulldown_latex::config::DisplayMode;
+use pulldown_latex::{RenderConfig, Storage};
+use serde_json::Value;
+
+use crate::{diagram, markdown};
+
+/// Reads mdBook's `[context, book]`, and writes the book back.
+pub fn run(input: impl Read, output: impl Write) -> Result<()> {
+    let (_, mut book): (Value, Value) = serde_json::from_reader(input)?;
+    render_chapters(&mut book)?;
+    Ok(serde_json::to_writer(output, &book)?)
+}
+
+fn render_chapters(value: &mut Value) -> Result<()> {
+    if let Some(page) = value["content"].as_str() {
+        value["content"] = render(page).with_context(|| format!("in {}", value["path"]))?.into();
+    }
+    match value {
+        Value::Array(items) => items.iter_mut().try_for_each(render_chapters),
+        Value::Object(fields) => fields.values_mut().try_for_each(render_chapters),
+        _ => Ok(()),
+    }
+}
+
+fn render(page: &str) -> Result<String> {
+    let mut changes = Vec::new();
+    for (event, place) in markdown::events(page) {
+        match event {
+            Event::InlineMath(latex) => {
+                changes.push((place, formula(&latex, DisplayMode::Inline)?))
+            }
+            Event::DisplayMath(latex) => {
+                changes.push((place, formula(&latex, DisplayMode::Block)?))
+            }
+            _ => {}
+        }
+    }
+    for (place, source) in markdown::blocks(page, "diagram") {
+        changes.push((place, diagram::render(source)?));
+    }
+    // mdBook includes an anchor that doesn't exist as nothing.
+    if markdown::blocks(page, "rust").any(|(_, listing)| listing.trim().is_empty()) {
+        bail!("a listing is empty: is its anchor still in the source?");
+    }
+
+    changes.sort_by_key(|(place, _)| place.start);
+    let mut page = page.to_owned();
+    for (place, html) in changes.into_iter().rev() {
+        page.replace_range(place, &html);
+    }
+    Ok(page)
+}
+
+fn formula(latex: &str, display_mode: DisplayMode) -> Result<String> {
+    let storage = Storage::new();
+    let parser = || pulldown_latex::Parser::new(latex, &storage);
+    if let Some(error) = parser().find_map(Result::err) {
+        bail!("can't read the formula {latex:?}: {error}");
+    }
+    let mut mathml = String::new();
+    let config = RenderConfig { display_mode, ..RenderConfig::default() };
+    pulldown_latex::push_mathml(&mut mathml, parser(), config)?;
+    // The page is still Markdown, in which these would mean something.
+    let escaped = |c: char| match c {
+        '*' | '_' | '[' | ']' | '|' | '\\' | '\n' => format!("&#{};", u32::from(c)),
+        _ => c.to_string(),
+    };
+    Ok(mathml.chars().map(escaped).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::render;
+
+    #[test]
+    fn formulas_become_mathml_but_not_in_code() {
+        let page = render("Take $x^2$, `$x^2$`.\n\n```console\n$ a $b\n```\n").unwrap();
+        assert_eq!(page.matches("<msup><mi>x</mi><mn>2</mn></msup>").count(), 1);
+        assert!(page.contains("`$x^2$`") && page.contains("$ a $b"));
+    }
+
+    #[test]
+    fn a_bad_formula_or_an_empty_listing_is_an_error() {
+        assert!(render(r"$\nonsense$").unwrap_err().to_string().contains("nonsense"));
+        assert!(render("```rust\n\n```\n").unwrap_err().to_string().contains("anchor"));
+    }
+}

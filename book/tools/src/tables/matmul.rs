@@ -1,0 +1,108 @@
+//! The `matmul` suite.
+
+use anyhow::{Context, Result};
+
+use super::results::{Results, shape_headings};
+use super::{ratio, table, time};
+
+const SUITE: &str = "matmul";
+const LLAMA_CPP: &str = "llama.cpp";
+const CUBLAS: &str = "cublas-f16";
+const TOKENS: [u32; 6] = [1, 4, 16, 64, 512, 4096];
+
+fn series(format: &str, tokens: u32) -> String {
+    format!("{} m={tokens}", format.to_lowercase())
+}
+
+/// Each batch that a format was measured at, with its series.
+fn batches(results: &Results, format: &str) -> Vec<(u32, String)> {
+    let all = TOKENS.map(|tokens| (tokens, series(format, tokens)));
+    all.into_iter().filter(|(_, series)| results.shapes(SUITE, series, "qgemm").is_ok()).collect()
+}
+
+/// For each shape, `ours / theirs`; or only ours, if the peer wasn't measured.
+fn times(results: &Results, series: &str, [ours, theirs]: [&str; 2]) -> Result<Vec<String>> {
+    let theirs = results.shapes(SUITE, series, theirs).unwrap_or_default();
+    let cells = results.shapes(SUITE, series, ours)?.into_iter().enumerate().map(|(i, ours)| {
+        let both = [Some(&ours), theirs.get(i)].into_iter().flatten();
+        Vec::from_iter(both.map(|row| time(row.microseconds))).join(" / ")
+    });
+    Ok(cells.collect())
+}
+
+/// The `labels`, the times of the first pair, and the speed-up of each pair.
+fn row(
+    results: &Results,
+    labels: &[String],
+    series: &str,
+    pairs: &[[&str; 2]],
+) -> Result<Vec<String>> {
+    let speedups = pairs.iter().map(|&pair| ratio(results.speedup(SUITE, series, pair)));
+    Ok([labels, &times(results, series, pairs[0])?, &Vec::from_iter(speedups)].concat())
+}
+
+pub fn headline(results: &Results) -> Result<String> {
+    let formats = ["Q4_0", "Q8_0", "Q4_K", "Q6_K"];
+    let rows = [1, 16, 64, 512].map(|tokens| {
+        let mut cells = vec![tokens.to_string()];
+        for (format, peer) in
+            formats.map(|format| (format, LLAMA_CPP)).into_iter().chain([("w4g128", "marlin")])
+        {
+            let speedup = results.speedup(SUITE, &series(format, tokens), ["qgemm", peer]);
+            cells.push(ratio(Some(speedup.with_context(|| format!("{format} lacks {peer}"))?)));
+        }
+        Ok(cells)
+    });
+    table(&format!("Tokens | {} | Marlin's format", formats.join(" | ")), rows)
+}
+
+pub fn quantized(results: &Results) -> Result<String> {
+    let formats = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"];
+    let pairs = [["qgemm", LLAMA_CPP], ["qgemm-raw", LLAMA_CPP]];
+    let rows = formats.into_iter().flat_map(|format| {
+        batches(results, format).into_iter().map(move |(tokens, series)| {
+            row(results, &[format.into(), tokens.to_string()], &series, &pairs)
+        })
+    });
+    table(&format!("Weights | M | {} | Repacked | Raw", shape_headings()), rows)
+}
+
+/// A row for each batch of one format.
+fn by_batch(
+    results: &Results,
+    format: &str,
+    speedups: &str,
+    pairs: &[[&str; 2]],
+) -> Result<String> {
+    let rows = batches(results, format).into_iter();
+    let rows = rows.map(|(tokens, series)| row(results, &[tokens.to_string()], &series, pairs));
+    table(&format!("M | {} | {speedups}", shape_headings()), rows)
+}
+
+pub fn marlin(results: &Results) -> Result<String> {
+    let pairs = [["qgemm", "marlin"], ["qgemm", CUBLAS]];
+    by_batch(results, "w4g128", "Over Marlin | Over cuBLAS f16", &pairs)
+}
+
+pub fn f16(results: &Results) -> Result<String> {
+    let pairs = [["qgemm-f16", CUBLAS], ["qgemm", CUBLAS], ["qgemm", LLAMA_CPP]];
+    let speedups = "Over cuBLAS | With f32, over cuBLAS | With f32, over llama.cpp";
+    by_batch(results, "f16", speedups, &pairs)
+}
+
+/// How near to the card's limits the largest Q4_0 matrix comes.
+pub fn rates(results: &Results) -> Result<String> {
+    let cases = [
+        (1, "qgemm", "`gemv-dp4a`"),
+        (1, LLAMA_CPP, LLAMA_CPP),
+        (512, "qgemm-dp4a", "`gemm-dp4a`"),
+        (512, LLAMA_CPP, LLAMA_CPP),
+        (512, "qgemm", "`gemm-wgmma`"),
+    ];
+    let rows = cases.map(|(tokens, implementation, name)| {
+        let row = results.shapes(SUITE, &series("Q4_0", tokens), implementation)?[3];
+        let (rate, share) = (format!("{:.0}", row.tflop_per_s()), results.share(row)?);
+        Ok(vec![tokens.to_string(), name.into(), time(row.microseconds), share, rate])
+    });
+    table("M | Q4_0, 28672×8192 | Microseconds | Of read bandwidth | TOP/s", rows)
+}

@@ -1,0 +1,103 @@
+//! The benchmark's CSV.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+
+/// N and K of the four matrices that means are taken over.
+pub const SHAPES: [[u32; 2]; 4] = [[4096, 4096], [14336, 4096], [4096, 14336], [28672, 8192]];
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub microseconds: f64,
+    bytes: f64,
+    flops: f64,
+}
+
+impl Row {
+    pub fn gb_per_s(self) -> f64 {
+        self.bytes / self.microseconds / 1e3
+    }
+
+    pub fn tflop_per_s(self) -> f64 {
+        self.flops / self.microseconds / 1e6
+    }
+
+    pub fn speedup_over(self, other: Self) -> f64 {
+        other.microseconds / self.microseconds
+    }
+}
+
+pub struct Results {
+    pub gpu: String,
+    /// By `suite,case,implementation`.
+    rows: HashMap<String, Row>,
+}
+
+impl Results {
+    pub fn parse(csv: &str) -> Result<Self> {
+        let mut results = Self { gpu: String::new(), rows: HashMap::new() };
+        for line in csv.lines().skip(1) {
+            let read = || {
+                let fields: [_; 7] = Vec::from_iter(line.split(',')).try_into().ok()?;
+                let [microseconds, bytes, flops] = [4, 5, 6].map(|i| fields[i].parse().ok());
+                let row = Row { microseconds: microseconds?, bytes: bytes?, flops: flops? };
+                Some((fields[0], fields[1..4].join(","), row))
+            };
+            let (gpu, key, row) = read().with_context(|| format!("can't read the row {line:?}"))?;
+            results.gpu = gpu.into();
+            results.rows.insert(key, row);
+        }
+        Ok(results)
+    }
+
+    pub fn get(&self, suite: &str, case: &str, implementation: &str) -> Result<Row> {
+        let key = format!("{suite},{case},{implementation}");
+        self.rows.get(&key).copied().with_context(|| format!("there is no result for {key}"))
+    }
+
+    /// The rows of a `series` such as `q4_0 m=1`, for each of the [`SHAPES`].
+    pub fn shapes(&self, suite: &str, series: &str, implementation: &str) -> Result<Vec<Row>> {
+        let row =
+            |[n, k]: [u32; 2]| self.get(suite, &format!("{series} n={n} k={k}"), implementation);
+        SHAPES.into_iter().map(row).collect()
+    }
+
+    /// The geometric mean of the speed-ups, if both were measured.
+    pub fn speedup(&self, suite: &str, series: &str, [ours, theirs]: [&str; 2]) -> Option<f64> {
+        let [ours, theirs] = [ours, theirs].map(|name| self.shapes(suite, series, name).ok());
+        let logarithms = ours?.into_iter().zip(theirs?).map(|(a, b)| a.speedup_over(b).ln());
+        Some((logarithms.sum::<f64>() / SHAPES.len() as f64).exp())
+    }
+
+    /// That of a kernel that only reads.
+    pub fn bandwidth(&self) -> Result<f64> {
+        Ok(self.get("limit", "read", "qgemm")?.gb_per_s())
+    }
+
+    /// How much of the bandwidth `row` uses.
+    pub fn share(&self, row: Row) -> Result<String> {
+        Ok(format!("{:.0}%", 100.0 * row.gb_per_s() / self.bandwidth()?))
+    }
+}
+
+/// A column for each of the [`SHAPES`].
+pub fn shape_headings() -> String {
+    SHAPES.map(|[n, k]| format!("{n}×{k}")).join(" | ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn speedups_are_geometric_means() {
+        let rows = SHAPES.iter().zip([1, 2, 2, 4]).map(|([n, k], time)| {
+            format!("\ng,s,t n={n} k={k},a,1,0,0\ng,s,t n={n} k={k},b,{time},0,0")
+        });
+        let results = Results::parse(&rows.collect::<String>()).unwrap();
+        assert_eq!(results.speedup("s", "t", ["a", "b"]).map(|mean| mean as f32), Some(2.0));
+        assert_eq!(results.speedup("s", "t", ["a", "c"]), None);
+        assert!(Results::parse("heading\ng,s,t,a,fast,0,0").is_err());
+    }
+}

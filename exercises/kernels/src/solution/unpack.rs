@@ -1,0 +1,17 @@
+//! The two nibbles are 16 bits apart, so one mask leaves one in each half.
+
+use core::array::from_fn;
+
+use simt::{Global, GlobalMut, Half2, kernel, thread};
+
+/// Writes `code − 8` for the nibbles of each word, in the order 0, 4, 1, 5, 2, 6, 3, 7. Launch a thread
+/// for each word.
+#[kernel]
+pub fn unpack(words: Global<u32>, weights: GlobalMut<[Half2; 4]>) {
+    let word = words.load(thread::index_1d());
+    let pairs = from_fn(|i| {
+        let biased = Half2(word >> (4 * i) & 0x000F_000F | 0x6400_6400);
+        biased - Half2::splat(1032.0)
+    });
+    weights.store(thread::index_1d(), pairs);
+}

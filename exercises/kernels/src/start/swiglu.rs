@@ -1,0 +1,15 @@
+//! The formula is right on paper, but not in f32.
+//!
+//! Rewrite the sigmoid so that it holds for gates of any size.
+
+use simt::approx::exp;
+use simt::{Global, GlobalMut, kernel, thread};
+
+/// `y = silu(gate) · up`. Launch a thread for each value.
+#[kernel]
+pub fn swiglu(gates: Global<f32>, up: Global<f32>, y: GlobalMut<f32>) {
+    let i = thread::index_1d();
+    let gate = gates.load(i);
+    let sigmoid = exp(gate) / (1.0 + exp(gate));
+    y.store(i, gate * sigmoid * up.load(i));
+}

@@ -1,0 +1,12 @@
+//! A grid is made of whole blocks, so it has more threads than there are values.
+//!
+//! Keep the spare threads away from memory.
+
+use simt::{Global, GlobalMut, kernel, thread};
+
+/// `c = a + b`. Launch at least a thread for each value.
+#[kernel]
+pub fn vector_add(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>, count: u32) {
+    let i = thread::index_1d();
+    c.store(i, a.load(i) + b.load(i));
+}
