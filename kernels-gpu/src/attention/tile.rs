@@ -112,7 +112,7 @@ impl<const D: u32> Tile<D> {
 
     /// Starts the block's copy from a head of the `cache`, reading no key from `end` on.
     pub fn start_copy(&self, problem: &Problem, cache: [Global<f16>; 2], end: u32) {
-        self.for_own_copies(problem, cache, end, async_copy::start);
+        self.for_own_copies(problem, cache, end, |place, source| async_copy::start(place, source));
         async_copy::commit();
     }
 
