@@ -84,7 +84,7 @@ pub static EXERCISES: &[Exercise] = exercises! {
     7, marlin::swizzle, OverBudget, "bank conflicts, without padding";
     7, marlin::async_copy, Fault(PendingCopy), "waiting for a copy";
     7, marlin::mma, Wrong, "a tensor core's fragments";
-    8, marlin::tma, Fault(PendingCopy), "the phases of an mbarrier";
+    8, marlin::tma, Fault(Race), "the phases of an mbarrier";
     9, operators::swiglu, Wrong, "a sigmoid that doesn't overflow";
     10, operators::layer_norm, Wrong, "a variance that doesn't cancel";
     11, operators::online_softmax, Wrong, "softmax in one pass";
