@@ -9,11 +9,13 @@ use qgemm::{Device, DeviceSpec, Error, GpuInfo, Result};
 use crate::abi::graph::Repack;
 use crate::card::Card;
 
+/// What the simulator and the reference claim to have. llama.cpp gives no layers to a device without memory.
+const NOMINAL_MEMORY: usize = 80 << 30;
+
 pub struct Offer {
     pub name: CString,
     pub description: CString,
     pub pci_address: Option<CString>,
-    /// Zero if it isn't known.
     pub memory_bytes: usize,
     spec: DeviceSpec,
     /// Opened on first use, since that takes some of a GPU's memory.
@@ -41,7 +43,14 @@ impl Offer {
 
     fn new(spec: DeviceSpec, number: u32, description: &str) -> Self {
         let (name, description) = (c_string(&format!("QGEMM{number}")), c_string(description));
-        Self { name, description, pci_address: None, memory_bytes: 0, spec, card: Mutex::default() }
+        Self {
+            name,
+            description,
+            pci_address: None,
+            memory_bytes: NOMINAL_MEMORY,
+            spec,
+            card: Mutex::default(),
+        }
     }
 
     /// Threads take turns, as they would on the device's one stream.

@@ -41,8 +41,9 @@ unsafe extern "C" fn memory(device: *const Device, free: *mut usize, total: *mut
     let measured = reported("measure its memory", || {
         offer.with_card(|card| card.memory.device().free_memory())
     });
+    let unused = measured.map_or(0, |bytes| bytes.unwrap_or(offer.memory_bytes));
     // SAFETY: ggml passes places for both.
-    unsafe { (*free, *total) = (measured.ok().flatten().unwrap_or(0), offer.memory_bytes) };
+    unsafe { (*free, *total) = (unused, offer.memory_bytes) };
 }
 
 /// The simulator claims to be a GPU too, so that llama.cpp gives it layers.
