@@ -20,4 +20,6 @@ function(add_example name library)
 endfunction()
 
 add_example(example_static libqgemm.a)
+# The archive has unused functions that would otherwise need the driver's library to link.
+target_link_options(example_static PRIVATE -Wl,--gc-sections)
 add_example(example_shared libqgemm.so)
