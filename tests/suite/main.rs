@@ -54,6 +54,11 @@ macro_rules! cases {
 
 use cases;
 
+/// Whether a case can afford more repeats than the simulator gets. `.ci/sanitize` says that it can't.
+fn is_fast(device: &Device) -> bool {
+    device.info().gpu.is_some() && env::var_os("SUITE_IS_SANITIZED").is_none()
+}
+
 fn main() -> Result<ExitCode> {
     if let Ok(target) = env::var(primitives::GREETING_DEVICE) {
         return primitives::greet_from(&Device::open(target.parse()?)?).map(|()| ExitCode::SUCCESS);

@@ -65,11 +65,13 @@ impl Card {
         self.seen[..=index].rotate_right(1);
         let (seen, memory) = (&mut self.seen[0], &self.memory);
         seen.uid = uid;
-        let graph = match seen.captured.take() {
-            Some(graph) => graph,
-            None => memory.device().capture(|device| run(&seen.plan, device, memory))?,
-        };
-        seen.captured.insert(graph).launch()
+        if let Some(graph) = &seen.captured {
+            return graph.launch();
+        }
+        // Running it first keeps the GPU busy during the capture, which takes milliseconds.
+        run(&seen.plan, memory.device(), memory)?;
+        seen.captured = Some(memory.device().capture(|device| run(&seen.plan, device, memory))?);
+        Ok(())
     }
 
     /// The steps that are run for those of a graph.

@@ -134,6 +134,8 @@ forward! {
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize);
     fn cuMemFree_v2(address: u64);
+    fn cuMemHostRegister_v2(start: *mut u8, bytes: usize, flags: u32);
+    fn cuMemHostUnregister(start: *mut u8);
     fn cuMemsetD8Async(address: u64, value: u8, count: usize, stream: Handle);
     fn cuMemcpyHtoDAsync_v2(target: u64, source: *const u8, bytes: usize, stream: Handle);
     fn cuMemcpyDtoHAsync_v2(target: *mut u8, source: u64, bytes: usize, stream: Handle);

@@ -128,6 +128,19 @@ impl Gpu for CudaStream {
         memory::mem_get_info().map(|(free, _total)| free).to("measure its memory")
     }
 
+    unsafe fn pin(&self, start: *mut u8, bytes: usize) -> Result<()> {
+        const FOR_ALL_CONTEXTS: u32 = 1;
+        self.enter()?;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { driver::cuMemHostRegister_v2(start, bytes, FOR_ALL_CONTEXTS) }.to("pin memory")
+    }
+
+    fn unpin(&self, start: *mut u8) -> Result<()> {
+        self.enter()?;
+        // SAFETY: the driver refuses an address that isn't pinned, and no copy outlasts its call.
+        unsafe { driver::cuMemHostUnregister(start) }.to("unpin memory")
+    }
+
     unsafe fn fill(&self, address: u64, bytes: usize, value: u8) -> Result<()> {
         // SAFETY: the caller vouches for the range.
         unsafe { driver::cuMemsetD8Async(address, value, bytes, self.enter()?) }.to("fill memory")

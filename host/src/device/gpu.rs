@@ -67,6 +67,16 @@ pub trait Gpu: Send + Sync {
     /// How many bytes can still be allocated.
     fn free_memory(&self) -> Result<usize>;
 
+    /// Locks host memory in place, so that copies need no staging.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay allocated until it is unpinned.
+    unsafe fn pin(&self, start: *mut u8, bytes: usize) -> Result<()>;
+
+    /// Undoes [`pin`](Self::pin).
+    fn unpin(&self, start: *mut u8) -> Result<()>;
+
     /// Sets each byte of a range, after all work so far.
     ///
     /// # Safety

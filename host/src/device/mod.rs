@@ -153,6 +153,23 @@ impl Device {
         self.shared.gpu.as_ref().map(|gpu| gpu.free_memory()).transpose()
     }
 
+    /// Locks host memory in place, so that a GPU copies it directly. Other devices do nothing.
+    ///
+    /// # Safety
+    ///
+    /// It must be whole pages, which stay allocated until [`unpin`](Self::unpin).
+    #[doc(hidden)]
+    pub unsafe fn pin(&self, start: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for it.
+        self.shared.gpu.as_ref().map_or(Ok(()), |gpu| unsafe { gpu.pin(start, bytes) })
+    }
+
+    /// Undoes [`pin`](Self::pin).
+    #[doc(hidden)]
+    pub fn unpin(&self, start: *mut u8) -> Result<()> {
+        self.shared.gpu.as_ref().map_or(Ok(()), |gpu| gpu.unpin(start))
+    }
+
     /// Waits for all work so far, and reports an error in any of it.
     pub fn synchronize(&self) -> Result<()> {
         self.queue().synchronize()

@@ -124,13 +124,13 @@ pub struct Draw<'a> {
 }
 
 impl Draw<'_> {
-    /// Runs `trial` with seed after seed: `count` of them, or many more on a GPU.
+    /// Runs `trial` with seed after seed: `count` of them, or many more on a fast device.
     pub fn trials(
         device: &Device,
         count: u64,
         trial: impl Fn(&mut Draw<'_>) -> Result<()>,
     ) -> Result<()> {
-        let count = if device.info().gpu.is_some() { 4 * count } else { count };
+        let count = if crate::is_fast(device) { 4 * count } else { count };
         (0..count).try_for_each(|seed| {
             // Kernels have an instance for each of these three cases.
             let (is_aligned, types) = match seed % 3 {

@@ -113,7 +113,7 @@ fn nan_reaches_its_row_alone(device: &Device) -> Result<()> {
 }
 
 fn same_bits_every_time(device: &Device) -> Result<()> {
-    let (rows, runs) = if device.info().gpu.is_some() { (4096, 20) } else { (8, 2) };
+    let (rows, runs) = if crate::is_fast(device) { (4096, 20) } else { (8, 2) };
     let x = device.upload(&gaussian(rows * 2048, 1)?, &[rows, 2048])?;
     let run = || -> Result<_> {
         let mut y = Data::packed(device, DType::F32, x.shape())?.tensor;

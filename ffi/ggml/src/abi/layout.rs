@@ -128,7 +128,7 @@ structs! {
         get_props: slot!(*const Device, *mut Properties),
         init_backend: slot!(*const Device, *const c_char => *mut Backend),
         get_buffer_type: slot!(*const Device => *const BufferType),
-        get_host_buffer_type: Unused,
+        get_host_buffer_type: slot!(*const Device => *const BufferType),
         buffer_from_host_ptr: Unused,
         supports_op: slot!(*const Device, *const Tensor => bool),
         supports_buft: slot!(*const Device, *const BufferType => bool),
@@ -169,7 +169,7 @@ structs! {
         get_max_size: Unused,
         get_alloc_size: Unused,
         get_alloc_size_n: Unused,
-        is_host: Unused,
+        is_host: slot!(*const BufferType => bool),
     }
     BufferType = ggml_backend_buffer_type {
         iface: BufferTypeTable,

@@ -35,6 +35,7 @@ functions! {
     op_name: unsafe extern "C" fn(c_int) -> *const c_char;
     op_desc: unsafe extern "C" fn(*const Tensor) -> *const c_char;
     backend_buffer_init: unsafe extern "C" fn(*const BufferType, BufferTable, *mut c_void, usize) -> *mut Buffer;
+    backend_cpu_buffer_from_ptr: unsafe extern "C" fn(*mut c_void, usize) -> *mut Buffer;
 
     // The rest are for the probe.
     type_name: unsafe extern "C" fn(u32) -> *const c_char;

@@ -25,7 +25,7 @@ unsafe extern "C" fn name(buffer_type: *const BufferType) -> *const c_char {
     unsafe { offered((*buffer_type).context) }.offer.name.as_ptr()
 }
 
-extern "C" fn alignment(_: *const BufferType) -> usize {
+pub extern "C" fn alignment(_: *const BufferType) -> usize {
     ALIGNMENT
 }
 

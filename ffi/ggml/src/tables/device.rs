@@ -18,6 +18,7 @@ pub fn table() -> DeviceTable {
         get_props: Some(properties),
         init_backend: Some(backend::new),
         get_buffer_type: Some(buffer_type),
+        get_host_buffer_type: Some(pinned_type),
         supports_op: Some(supports_op),
         supports_buft: Some(supports_buffer_type),
         ..DeviceTable::default()
@@ -64,7 +65,7 @@ unsafe extern "C" fn properties(device: *const Device, properties: *mut Properti
             r#type: kind(device),
             // It keeps llama.cpp from counting one card twice, if its CUDA backend is there too.
             device_id: offer.pci_address.as_ref().map_or(null(), |address| address.as_ptr()),
-            caps: Capabilities { mmap_support: true, ..Capabilities::default() },
+            caps: Capabilities { host_buffer: true, mmap_support: true, ..Capabilities::default() },
         });
     }
 }
@@ -72,6 +73,11 @@ unsafe extern "C" fn properties(device: *const Device, properties: *mut Properti
 unsafe extern "C" fn buffer_type(device: *const Device) -> *const BufferType {
     // SAFETY: ggml passes our device.
     &unsafe { offered((*device).context) }.buffer_type
+}
+
+unsafe extern "C" fn pinned_type(device: *const Device) -> *const BufferType {
+    // SAFETY: ggml passes our device.
+    &unsafe { offered((*device).context) }.pinned_type
 }
 
 unsafe extern "C" fn supports_buffer_type(device: *const Device, other: *const BufferType) -> bool {

@@ -5,6 +5,7 @@
 mod backend;
 mod buffer;
 mod device;
+mod pinned;
 
 use std::ffi::c_char;
 use std::panic::{self, AssertUnwindSafe};
@@ -31,10 +32,11 @@ unsafe impl Send for Loaded {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Loaded {}
 
-/// A device, its type of buffer and its backends all have this as their context.
+/// A device, its types of buffer and its backends all have this as their context.
 struct Offered {
     device: Device,
     buffer_type: BufferType,
+    pinned_type: BufferType,
     offer: Offer,
 }
 
@@ -64,13 +66,11 @@ fn load() -> Result<Loaded> {
         let place = Box::leak(Box::<Offered>::new_uninit()).as_mut_ptr();
         // SAFETY: the place is for one of these, and is never freed. Its parts point to it and to each other.
         unsafe {
+            let (device, context) = (&raw const (*place).device, place.cast_const().cast());
             place.write(Offered {
-                device: Device { iface: device::table(), reg: registry, context: place.cast() },
-                buffer_type: BufferType {
-                    iface: buffer::type_table(),
-                    device: &raw const (*place).device,
-                    context: place.cast(),
-                },
+                device: Device { iface: device::table(), reg: registry, context },
+                buffer_type: BufferType { iface: buffer::type_table(), device, context },
+                pinned_type: BufferType { iface: pinned::type_table(), device, context },
                 offer,
             });
             &*place

@@ -1,0 +1,65 @@
+//! The buffer type for host memory that a GPU copies from and to directly. llama.cpp keeps a graph's inputs
+//! and its logits there.
+
+use std::alloc::{self, Layout};
+use std::ffi::c_char;
+use std::ptr::null_mut;
+
+use super::{caught, loaded, offered};
+use crate::abi::layout::{Buffer, BufferType, BufferTypeTable};
+
+/// Memory is pinned by the page, and no two buffers may share one.
+const PAGE: usize = 1 << 16;
+
+pub fn type_table() -> BufferTypeTable {
+    BufferTypeTable {
+        get_name: Some(name),
+        alloc_buffer: Some(allocate),
+        get_alignment: Some(super::buffer::alignment),
+        is_host: Some(is_host),
+        ..BufferTypeTable::default()
+    }
+}
+
+extern "C" fn name(_: *const BufferType) -> *const c_char {
+    c"QGEMM_Host".as_ptr()
+}
+
+extern "C" fn is_host(_: *const BufferType) -> bool {
+    true
+}
+
+fn whole_pages(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes.max(1), PAGE).ok().map(|layout| layout.pad_to_align())
+}
+
+/// One of ggml's own CPU buffers, around our memory. Null tells ggml that there is no room.
+unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *mut Buffer {
+    // SAFETY: the layout isn't empty.
+    let allocated = whole_pages(bytes).map(|layout| (unsafe { alloc::alloc(layout) }, layout));
+    let Some((start, layout)) = allocated.filter(|(start, _)| !start.is_null()) else {
+        return null_mut();
+    };
+    // SAFETY: ggml passes our type, and `free` unpins the memory before it goes.
+    unsafe {
+        let offer = &offered((*buffer_type).context).offer;
+        // Memory that can't be pinned is only slower.
+        _ = caught(|| offer.with_card(|card| card.memory.device().pin(start, layout.size())));
+        let buffer = (loaded().ggml.backend_cpu_buffer_from_ptr)(start.cast(), bytes);
+        (*buffer).buft = buffer_type;
+        (*buffer).iface.free_buffer = Some(free);
+        buffer
+    }
+}
+
+unsafe extern "C" fn free(buffer: *const Buffer) {
+    // SAFETY: ggml passes a buffer from `allocate`, and is done with it.
+    unsafe {
+        let Buffer { buft, context, size, .. } = *buffer;
+        let (offer, start) = (&offered((*buft).context).offer, context.cast());
+        _ = caught(|| offer.with_card(|card| card.memory.device().unpin(start)));
+        if let Some(layout) = whole_pages(size) {
+            alloc::dealloc(start, layout);
+        }
+    }
+}
