@@ -1,6 +1,6 @@
 //! The `matmul` suite.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::results::{Results, shape_headings};
 use super::{ratio, table, time};
@@ -44,16 +44,11 @@ fn row(
 pub fn headline(results: &Results) -> Result<String> {
     let formats = ["Q4_0", "Q8_0", "Q4_K", "Q6_K"];
     let rows = [1, 16, 64, 512].map(|tokens| {
-        let mut cells = vec![tokens.to_string()];
-        for (format, peer) in
-            formats.map(|format| (format, LLAMA_CPP)).into_iter().chain([("w4g128", "marlin")])
-        {
-            let speedup = results.speedup(SUITE, &series(format, tokens), ["qgemm", peer]);
-            cells.push(ratio(Some(speedup.with_context(|| format!("{format} lacks {peer}"))?)));
-        }
-        Ok(cells)
+        let speedup =
+            |format| results.speedup(SUITE, &series(format, tokens), ["qgemm", LLAMA_CPP]);
+        Ok([&[tokens.to_string()][..], &formats.map(|format| ratio(speedup(format)))].concat())
     });
-    table(&format!("Tokens | {} | Marlin's format", formats.join(" | ")), rows)
+    table(&format!("Tokens | {}", formats.join(" | ")), rows)
 }
 
 pub fn quantized(results: &Results) -> Result<String> {

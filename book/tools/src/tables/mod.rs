@@ -64,13 +64,17 @@ fn fill(page: &str, content: impl Fn(&str) -> Result<String>) -> Result<String> 
     Ok(filled)
 }
 
-/// A Markdown table. `headings` are parted by ` | `.
+/// A Markdown table, less the columns of peers that weren't measured. `headings` are parted by ` | `.
 fn table(headings: &str, rows: impl IntoIterator<Item = Result<Vec<String>>>) -> Result<String> {
-    let mut text = format!("| {headings} |\n|{}\n", "---|".repeat(headings.split('|').count()));
-    for row in rows {
-        text += &format!("| {} |\n", row?.join(" | "));
-    }
-    Ok(text)
+    let rows = rows.into_iter().collect::<Result<Vec<_>>>()?;
+    let headings = Vec::from_iter(headings.split(" | ").map(String::from));
+    let has_figures = |&column: &usize| rows.iter().any(|row| !row[column].is_empty());
+    let columns = Vec::from_iter((0..headings.len()).filter(has_figures));
+    let line = |cells: &Vec<String>| {
+        format!("| {} |\n", Vec::from_iter(columns.iter().map(|&i| &*cells[i])).join(" | "))
+    };
+    let rule = format!("|{}\n", "---|".repeat(columns.len()));
+    Ok(line(&headings) + &rule + &String::from_iter(rows.iter().map(line)))
 }
 
 /// A time, to about three digits.
