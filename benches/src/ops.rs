@@ -12,6 +12,8 @@ const HEADS: usize = 32;
 const WIDTH: usize = 4096;
 /// The script has the same.
 const EPSILON: f32 = 1e-5;
+/// The operators that `benches/peers/torch_ops.py` has no peer for.
+const NOT_IN_TORCH: &[&str] = &["rope"];
 
 pub fn run(device: &Device, mut torch: Option<&mut Torch>, report: &mut Report) -> Result<()> {
     // A model's one token is in the cache, where the kernel before has just put it.
@@ -26,7 +28,7 @@ pub fn run(device: &Device, mut torch: Option<&mut Torch>, report: &mut Report) 
         let heads = Input { shape: vec![tokens, HEADS, WIDTH / HEADS], ..x.clone() };
         let positions = Input::positions(1..tokens + 1);
 
-        let cases: [(&str, &[&Input], Op); 7] = [
+        let cases: [(&str, &[&Input], Op); _] = [
             ("add", &[&x, &other], |device, x, y| device.add(&x[0], &x[1], y)),
             ("gelu", &[&x], |device, x, y| device.activate(Activation::Gelu, &x[0], y)),
             ("gelu-tanh", &[&x], |device, x, y| device.activate(Activation::GeluTanh, &x[0], y)),
@@ -43,8 +45,8 @@ pub fn run(device: &Device, mut torch: Option<&mut Torch>, report: &mut Report) 
         ];
         for (operator, inputs, op) in cases {
             let name = format!("{operator} {} {tokens}x{WIDTH}", dtype.name().to_lowercase());
-            // PyTorch has no RoPE of its own.
-            let peers = if operator == "rope" { &[][..] } else { &[("torch", operator)] };
+            let peers =
+                if NOT_IN_TORCH.contains(&operator) { &[][..] } else { &[("torch", operator)] };
             let case = OpCase {
                 suite: "ops",
                 name,

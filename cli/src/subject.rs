@@ -17,7 +17,7 @@ use crate::text::listed;
 type Operator = fn(&Device, [&Tensor; 2], &mut Tensor) -> qgemm::Result<()>;
 
 /// The operators, by the names that `qgemm op` has for them.
-const OPERATORS: [(&str, Operator); 9] = [
+const OPERATORS: &[(&str, Operator)] = &[
     ("add", |device, [x, other], y| device.add(x, other, y)),
     ("relu", |device, [x, _], y| device.activate(Activation::Relu, x, y)),
     ("silu", |device, [x, _], y| device.activate(Activation::Silu, x, y)),
@@ -47,7 +47,9 @@ impl Name {
     fn all() -> impl Iterator<Item = Self> {
         let matmul = MatmulKernel::ALL.iter().copied().map(Self::Matmul);
         let attention = AttentionKernel::ALL.iter().copied().map(Self::Attention);
-        matmul.chain(attention).chain(OPERATORS.map(|(name, run)| Self::Operator(name, run)))
+        matmul
+            .chain(attention)
+            .chain(OPERATORS.iter().map(|&(name, run)| Self::Operator(name, run)))
     }
 
     pub fn as_str(self) -> &'static str {

@@ -111,7 +111,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         huge::CASES,
     ]
     .into_iter()
-    .chain(rowwise::CASES)
+    .chain(rowwise::CASES.iter().copied())
     .chain(transformer::CASES)
     .flatten();
     let applies = |case: &&Case| match case.scope {

@@ -44,9 +44,8 @@ fn render(page: &str) -> Result<String> {
     for (place, source) in markdown::blocks(page, "diagram") {
         changes.push((place, diagram::render(source)?));
     }
-    // mdBook includes an anchor that doesn't exist as nothing.
-    if markdown::blocks(page, "rust").any(|(_, listing)| listing.trim().is_empty()) {
-        bail!("a listing is empty: is its anchor still in the source?");
+    for (place, listing) in markdown::blocks(page, "rust") {
+        changes.push((place, format!("```rust\n{}```", unindented(listing)?)));
     }
 
     changes.sort_by_key(|(place, _)| place.start);
@@ -55,6 +54,15 @@ fn render(page: &str) -> Result<String> {
         page.replace_range(place, &html);
     }
     Ok(page)
+}
+
+/// A listing from the middle of a file, moved to the left margin.
+fn unindented(listing: &str) -> Result<String> {
+    let filled = listing.lines().filter(|line| !line.trim().is_empty());
+    let margin = filled.map(|line| line.len() - line.trim_start().len()).min();
+    // mdBook includes an anchor that doesn't exist as nothing.
+    let margin = margin.context("a listing is empty: is its anchor still in the source?")?;
+    Ok(listing.lines().flat_map(|line| [line.get(margin..).unwrap_or_default(), "\n"]).collect())
 }
 
 fn formula(latex: &str, display_mode: DisplayMode) -> Result<String> {
@@ -83,6 +91,11 @@ mod tests {
         let page = render("Take $x^2$, `$x^2$`.\n\n```console\n$ a $b\n```\n").unwrap();
         assert_eq!(page.matches("<msup><mi>x</mi><mn>2</mn></msup>").count(), 1);
         assert!(page.contains("`$x^2$`") && page.contains("$ a $b"));
+    }
+
+    #[test]
+    fn listings_move_to_the_margin() {
+        assert_eq!(render("```rust\n  a\n\n   b\n```\n").unwrap(), "```rust\na\n\n b\n```\n");
     }
 
     #[test]

@@ -9,7 +9,7 @@ mod rope;
 mod rows;
 mod softmax;
 
-pub const CASES: [&[crate::Case]; 7] = [
+pub const CASES: &[&[crate::Case]] = &[
     elementwise::CASES,
     rows::CASES,
     norm::CASES,

@@ -47,9 +47,11 @@ impl Tensor {
 impl Graph {
     fn nodes(&self) -> impl Iterator<Item = &Tensor> {
         let count = self.n_nodes as usize;
-        // SAFETY: a graph has this many nodes, which live as long as it does.
-        let nodes =
-            if count == 0 { &[] } else { unsafe { slice::from_raw_parts(self.nodes, count) } };
+        let nodes = match count {
+            0 => &[],
+            // SAFETY: a graph has this many nodes, which live as long as it does.
+            _ => unsafe { slice::from_raw_parts(self.nodes, count) },
+        };
         // SAFETY: as above.
         nodes.iter().filter_map(|node| unsafe { node.as_ref() })
     }
