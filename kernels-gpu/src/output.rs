@@ -87,7 +87,6 @@ impl Output {
         self.store_all([sum], |_| (token, row as usize));
     }
 
-    // ANCHOR: epilogue
     /// The same for several, where `place` gives the token and the row of each.
     pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
         let inside = |i| {
@@ -106,5 +105,4 @@ impl Output {
             }
         });
     }
-    // ANCHOR_END: epilogue
 }

@@ -4,7 +4,6 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use crate::Activation;
 
-// ANCHOR: reference
 /// `activation` of `x`.
 pub fn activate(activation: Activation, x: f64) -> f64 {
     match activation {
@@ -17,4 +16,3 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
         }
     }
 }
-// ANCHOR_END: reference

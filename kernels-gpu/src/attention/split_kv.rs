@@ -35,7 +35,6 @@ pub const fn partial_floats(size: u32) -> u32 {
     BAND * row_floats(size)
 }
 
-// ANCHOR: kernel
 /// Launch [`BlockRows::blocks`] for a [`BAND`] along x, with [`shared_bytes`](super::walk::shared_bytes).
 /// With more than one along y, it needs [`partial_floats`] for each block and a counter for each x.
 /// It may overlap the kernel before.
@@ -86,7 +85,6 @@ pub fn split_kv<const D: u32>(
         partials.merge(problem, block, splits);
     }
 }
-// ANCHOR_END: kernel
 
 /// A guess at whether a tile will be read, from before the positions and the mask can be.
 fn is_probably_in_use(problem: &Problem, tile: u32) -> bool {

@@ -111,7 +111,6 @@ impl<F: Format, L: Layout> Weights<F, L> {
     }
 }
 
-// ANCHOR: unpack
 /// Decodes what [`Weights::fetch`] gave for slice `slice` of a row, to codes that are signed bytes.
 pub fn unpack<F: Format>(packed: F::Packed<4>, slice: u32) -> [Run; 2] {
     let runs: [Run; 2] = F::unpack(packed, slice % F::SLICES);
@@ -132,7 +131,6 @@ pub fn unpack<F: Format>(packed: F::Packed<4>, slice: u32) -> [Run; 2] {
         Run { codes, scale: scale * (1.0 / (1 << spare_bits) as f32), min }
     })
 }
-// ANCHOR_END: unpack
 
 /// The values of a run that [`unpack`] gave, with ggml's bits.
 pub fn values<F: Format>(run: Run) -> [f32; RUN as usize] {

@@ -54,7 +54,6 @@ fn from_q8_1(blocks: Global<BlockQ8_1>, column: u32) -> Octet {
     Octet { codes, scale: block.cast::<f16>().load(0_u32).widen() }
 }
 
-// ANCHOR: quantize
 fn quantize(values: [f32; OCTET as usize]) -> Octet {
     /// Any less, and the scale's reciprocal would overflow.
     const SMALLEST: f32 = 1e-35;
@@ -71,4 +70,3 @@ fn quantize(values: [f32; OCTET as usize]) -> Octet {
     let pair = |i: usize| byte_perm(code(i), code(i + 1), 0x0040);
     Octet { codes: from_fn(|word| byte_perm(pair(4 * word), pair(4 * word + 2), 0x5410)), scale }
 }
-// ANCHOR_END: quantize

@@ -188,7 +188,6 @@ pub trait Grouped: Decoder<Operand = f16> {
     fn codes(step: Shared<u8>, slice: u32) -> [FragmentA<f16>; 2];
 }
 
-// ANCHOR: marlin
 /// Each word is a fragment already, and one 16-byte load brings those of a whole chunk.
 impl<const GROUP: u32> Grouped for Interleaved<GROUP> {
     const GROUP: u32 = GROUP;
@@ -228,7 +227,6 @@ impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
         Self::codes(step, slice).map(|codes| Fragment::new(scaled(codes.words())))
     }
 }
-// ANCHOR_END: marlin
 
 /// The tile that holds slice `slice` of a step, and the slice's first column in it.
 fn marlin_tile<D: Decoder>(step: Shared<u8>, slice: u32) -> (Shared<u32>, u32) {

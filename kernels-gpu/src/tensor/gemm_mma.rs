@@ -50,7 +50,6 @@ pub fn stages<D: Decoder>(octets: usize, tier: Tier) -> u32 {
         .min(MOST_STAGES)
 }
 
-// ANCHOR: kernel
 /// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
 /// the kernel before.
 #[kernel(
@@ -105,7 +104,6 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
         thread::sync_threads();
     }
 }
-// ANCHOR_END: kernel
 
 /// A step's place in shared memory, as one warp sees it.
 struct Stage<D, const OCTETS: usize> {

@@ -44,7 +44,6 @@ pub const fn shared_bytes_per_warp<D: Decoder>(octets: u32, tier: Tier) -> u32 {
     stages::<D>(tier) * group_bytes::<D>(SPAN) + 2 * shared_bytes_per_group(octets)
 }
 
-// ANCHOR: kernel
 /// `x` must be floats, with tokens aligned to 16 bytes, and `k` whole chunks. Launch at most a block for
 /// each group along x, and one for each `OCTETS` octets of tokens along y. It may overlap the kernel before.
 #[kernel(max_threads = MAX_WARPS * warp::SIZE, D in crate::decoded_formats!, OCTETS in [1, 2])]
@@ -76,7 +75,6 @@ pub fn gemv_mma<D: Decoder<Operand = f16>, const OCTETS: usize>(
     }
     totals.store(warp, y, first_token);
 }
-// ANCHOR_END: kernel
 
 /// The columns of `span` that are inside the matrix.
 fn columns_in(problem: Problem, span: u32) -> u32 {

@@ -44,6 +44,7 @@ pub const fn chunk_bytes(octets: usize) -> u32 {
     octets as u32 * OCTET * TILE_ROW_BYTES
 }
 
+// ANCHOR: slice
 /// Adds the product of a slice, which is the first or second `half` of a chunk, to `sums`.
 pub fn multiply_slice<T: Element, const OCTETS: usize>(
     weights: [FragmentA<T>; 2],
@@ -57,3 +58,4 @@ pub fn multiply_slice<T: Element, const OCTETS: usize>(
         warp::mma(weights[1], second, &mut sums[octet]);
     }
 }
+// ANCHOR_END: slice
