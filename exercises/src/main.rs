@@ -28,8 +28,14 @@ struct Options {
     solution: bool,
 }
 
-fn main() -> Result<ExitCode> {
-    let options = Options::parse();
+fn main() -> ExitCode {
+    run(Options::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: Options) -> Result<ExitCode> {
     let Some(name) = options.name else {
         println!("chapter  exercise        about");
         for exercise in EXERCISES {

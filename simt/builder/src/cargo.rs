@@ -1,5 +1,7 @@
 //! Running cargo for the GPU target, from inside a build for the host.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -30,6 +32,9 @@ const LLVM_SETTINGS: &str = "-Cllvm-args=-inline-threshold=1000000 -unroll-thres
 /// there becomes two, and a warp whose lanes wait at both never goes on.
 const KEEP_BARRIERS_WHOLE: &str = "-Zmir-enable-passes=-JumpThreading";
 
+const NO_STD_HINT: &str = "hint: a GPU has only `core`, whose floats lack `sqrt`, `exp`, `round` and the like. \
+    See `simt::approx`; to round, add 0.5 and cast.";
+
 /// What the outer build tells its build scripts, and the inner one must not inherit.
 const OUTER_VARIABLES: [&str; 8] = [
     "RUSTFLAGS",
@@ -48,6 +53,8 @@ pub struct GpuCargo<'a> {
     library: &'a Path,
     tier: &'a Tier,
     target_dir: PathBuf,
+    /// The files that the builds so far have read.
+    sources: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> GpuCargo<'a> {
@@ -58,7 +65,7 @@ impl<'a> GpuCargo<'a> {
         let outer_target_dir =
             out_dir.ancestors().nth(4).filter(|dir| dir.join(".rustc_info.json").exists());
         let target_dir = outer_target_dir.unwrap_or(&out_dir).join("simt").join(tier.name);
-        Ok(Self { root, library, tier, target_dir })
+        Ok(Self { root, library, tier, target_dir, sources: RefCell::default() })
     }
 
     /// The PTX of the crate with one feature, or with its default ones.
@@ -74,7 +81,7 @@ impl<'a> GpuCargo<'a> {
             .args(["--crate-type=staticlib", "--"])
             .arg(format!("--emit=asm={}", assembly.display()));
         self.run(&mut cargo)?;
-        self.watch_sources();
+        self.note_sources();
         Ok(fs::read_to_string(&assembly)
             .map_err(|error| format!("{}: {error}", assembly.display()))?)
     }
@@ -126,12 +133,19 @@ impl<'a> GpuCargo<'a> {
             return Ok(());
         }
         let messages = String::from_utf8_lossy(&output.stderr);
-        Err(format!("the kernels don't compile for {}:\n{messages}", self.tier.name).into())
+        let hint = if messages.contains("found for type `f") { NO_STD_HINT } else { "" };
+        Err(format!("the kernels don't compile for {}:\n{messages}{hint}", self.tier.name).into())
     }
 
     /// Has the outer build rerun when a source changes, even one that only the GPU compiles.
-    fn watch_sources(&self) {
+    ///
+    /// Call it last: if the script fails, cargo shows all that it has printed before the error.
+    pub fn watch_sources(&self) {
         println!("cargo::rerun-if-changed=src");
+        self.sources.borrow().iter().for_each(|path| println!("cargo::rerun-if-changed={path}"));
+    }
+
+    fn note_sources(&self) {
         let outputs = fs::read_dir(self.target_dir.join(TARGET).join("release"));
         let paths = outputs.into_iter().flatten().flatten().map(|entry| entry.path());
         let root = self.root.to_string_lossy();
@@ -143,7 +157,7 @@ impl<'a> GpuCargo<'a> {
             let sources = rule.split_whitespace().skip(1).map(|path| path.replace('\0', " "));
             let sources: Vec<_> = sources.filter(|path| Path::new(path).is_file()).collect();
             if sources.iter().any(|path| path.starts_with(&*root)) {
-                sources.iter().for_each(|path| println!("cargo::rerun-if-changed={path}"));
+                self.sources.borrow_mut().extend(sources);
             }
         }
     }

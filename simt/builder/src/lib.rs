@@ -137,6 +137,7 @@ impl PtxBuilder {
                 cargo.clippy()?;
             }
             self.modules(tier, |feature| launch_bounds::apply(&cargo.compile(feature)?))
+                .inspect(|_| cargo.watch_sources())
         };
         thread::scope(|scope| {
             let builds: Vec<_> =
