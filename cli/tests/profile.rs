@@ -15,10 +15,11 @@ fn the_naive_kernel_has_the_counts_that_its_source_implies() {
     let report = profile("sgemm-naive --batch 8 --shape 32x64");
     let launch = &report["launches"][0];
     // Eight warps take 64 steps. Each has one activation for all lanes, and 32 weights from 32 rows.
-    let (load, steps) = (&launch["lines"][0], 8 * 64);
+    let (activation, load, steps) = (&launch["lines"][0], &launch["lines"][1], 8 * 64);
+    assert_eq!([&activation["requests"], &activation["sectors"]], [steps, steps]);
     assert_eq!(load["file"], "sgemm/naive.rs");
-    assert_eq!([&load["requests"], &load["sectors"]], [2 * steps, 33 * steps]);
-    assert_eq!([&load["sectors_needed"], &load["idle_lanes"]], [5 * steps, 0]);
+    assert_eq!([&load["requests"], &load["sectors"]], [steps, 32 * steps]);
+    assert_eq!([&load["sectors_needed"], &load["idle_lanes"]], [4 * steps, 0]);
     assert_eq!(load["example"]["offsets"][3], 3 * 64 * 4);
     assert_eq!(
         launch["multiply_adds"],
@@ -78,7 +79,7 @@ fn bad_requests_are_refused() {
     folder.qgemm("profile step2 --shape 0x128").is_misuse("two positive numbers");
     folder.qgemm("profile step2 --type q4_0").is_refused(&["step2 doesn't take Q4_0"]);
     folder.qgemm("profile gelu --batch 2").is_refused(&["no batch"]);
-    folder.qgemm("profile plain --shape 4x33").is_refused(&["can't run plain"]);
+    folder.qgemm("profile plain --shape 4x33 --device sim").is_refused(&["can't run plain"]);
     folder.qgemm("profile plain --shape 4000000000x4000000000").is_refused(&["too large"]);
     folder.qgemm("profile plain --device cpu").is_refused(&["runs no kernels"]);
     folder.qgemm("profile plain --html nowhere/page.html").is_refused(&["doesn't exist"]);

@@ -42,12 +42,16 @@ extern "C" fn cuDeviceGetName(name: &mut [u8; 9], _capacity: i32, _device: i32) 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, _device: i32) -> i32 {
     const MULTIPROCESSOR_COUNT: u32 = 16;
+    const PCI_BUS: u32 = 33;
+    const PCI_DEVICE: u32 = 34;
+    const PCI_DOMAIN: u32 = 50;
     const CAPABILITY_MAJOR: u32 = 75;
     const CAPABILITY_MINOR: u32 = 76;
     const INVALID_VALUE: i32 = 1;
     let capability = setting("MOCK_CAPABILITY", 90);
     match attribute {
         MULTIPROCESSOR_COUNT => answer(value, 40),
+        PCI_BUS | PCI_DEVICE | PCI_DOMAIN => answer(value, 0),
         CAPABILITY_MAJOR => answer(value, capability / 10),
         CAPABILITY_MINOR => answer(value, capability % 10),
         _ => INVALID_VALUE,
