@@ -1,7 +1,7 @@
 //! The device that the user chose.
 
-use anyhow::Result;
-use qgemm::{Device, DeviceSpec};
+use anyhow::{Context, Result};
+use qgemm::{Device, DeviceSpec, Tier};
 
 use crate::console::notice;
 
@@ -22,6 +22,13 @@ impl DeviceChoice {
     /// The same, but without a GPU `auto` means `cpu`: the simulator takes seconds for each token.
     pub fn open_for_model(self) -> Result<Device> {
         self.open_or(DeviceSpec::Cpu)
+    }
+
+    /// The same as [`open`](Self::open), with the tier of its kernels, for commands that are about those.
+    pub fn open_for_kernels(self) -> Result<(Device, Tier)> {
+        let device = self.open()?;
+        let tier = device.info().tier.context("the cpu device runs no kernels; use sim or gpu")?;
+        Ok((device, tier))
     }
 
     fn open_or(self, fallback: DeviceSpec) -> Result<Device> {

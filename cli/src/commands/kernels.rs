@@ -32,8 +32,7 @@ pub struct Args {
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let Some(name) = args.ptx else { return list(console) };
     let subject = Subject::new(name, &args.inputs)?;
-    let tier =
-        device.open()?.info().tier.context("the cpu device runs no kernels; use sim or gpu")?;
+    let (_, tier) = device.open_for_kernels()?;
     // The library picks an instance by type and shape, and may launch helpers around it.
     let launched: Vec<_> =
         subject.profile(tier)?.into_iter().map(|profile| profile.kernel).collect();

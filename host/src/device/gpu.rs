@@ -4,17 +4,17 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
 
-use simt::{LaunchConfig, MissingPtx, Tier};
+use simt::{Kernel, LaunchConfig, MissingPtx, Tier};
 
 use super::{GpuInfo, Occupancy, TiledMatrix};
-use crate::Result;
+use crate::{Error, Result};
 
 #[cfg(feature = "cuda")]
 pub use crate::cuda::{current_context, list, open, open_stream};
 
 #[cfg(not(feature = "cuda"))]
 pub fn list() -> Result<Vec<GpuInfo>> {
-    Err(crate::Error::NoGpu("this program was built without qgemm's `cuda` feature".into()))
+    Err(Error::NoGpu("this program was built without qgemm's `cuda` feature".into()))
 }
 
 #[cfg(not(feature = "cuda"))]
@@ -46,6 +46,20 @@ pub struct Entry<'a> {
     pub module_path: &'static str,
     pub name: &'static str,
     pub ptx: &'a dyn Fn(Tier) -> std::result::Result<String, MissingPtx>,
+}
+
+/// Lends the [`Entry`] of `kernel` to `work`, unless `config` breaks a limit of the kernel or of `gpu`.
+pub fn with_entry<A, R>(
+    gpu: &SharedGpu,
+    kernel: &Kernel<A>,
+    config: &LaunchConfig,
+    work: impl FnOnce(Entry<'_>) -> Result<R>,
+) -> Result<R> {
+    let (module_path, name) = (kernel.module_path(), kernel.name());
+    if let Some(limit) = kernel.broken_limit(config, gpu.tier()) {
+        return Err(Error::Invalid(format!("can't launch `{name}`: {limit}")));
+    }
+    work(Entry { module_path, name, ptx: &|tier| kernel.ptx(tier) })
 }
 
 /// One stream on one GPU.

@@ -3,7 +3,7 @@
 use simt::{Kernel, LaunchConfig};
 
 use super::Device;
-use super::gpu::Entry;
+use super::gpu::with_entry;
 use crate::{Error, Result};
 
 /// What a GPU's driver made of a kernel.
@@ -25,10 +25,6 @@ impl Device {
             let what = format!("only a GPU has an occupancy, and this is {}", self.info());
             return Err(Error::Unsupported(what));
         };
-        let (module_path, name) = (kernel.module_path(), kernel.name());
-        if let Some(limit) = kernel.broken_limit(config, gpu.tier()) {
-            return Err(Error::Invalid(format!("can't launch `{name}`: {limit}")));
-        }
-        gpu.occupancy(Entry { module_path, name, ptx: &|tier| kernel.ptx(tier) }, config)
+        with_entry(gpu, kernel, config, |entry| gpu.occupancy(entry, config))
     }
 }

@@ -5,7 +5,7 @@ use std::slice;
 
 use simt::{Arguments, Kernel, LaunchConfig, sim};
 
-use super::gpu::{Entry, SharedGpu};
+use super::gpu::{SharedGpu, with_entry};
 use super::memory::{Region, host_pointer};
 use crate::{Error, Result};
 
@@ -27,19 +27,10 @@ impl Queue {
         arguments: A,
     ) -> Result<()> {
         match self {
-            Self::Gpu(gpu) => {
-                let name = kernel.name();
-                if let Some(limit) = kernel.broken_limit(&config, gpu.tier()) {
-                    return Err(Error::Invalid(format!("can't launch `{name}`: {limit}")));
-                }
-                let entry = Entry {
-                    module_path: kernel.module_path(),
-                    name,
-                    ptx: &|tier| kernel.ptx(tier),
-                };
+            Self::Gpu(gpu) => with_entry(gpu, &kernel, &config, |entry| {
                 // SAFETY: `A` is the kernel's own parameter types, and the caller vouches for the values.
                 arguments.with_pointers(|pointers| unsafe { gpu.launch(entry, &config, pointers) })
-            }
+            }),
             // SAFETY: this device's memory is the host's, and only the holder of its queue touches it.
             Self::Sim(stream) => Ok(unsafe { stream.launch(&kernel, &config, arguments) }?),
             Self::Cpu => {

@@ -8,7 +8,7 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use qgemm::Device;
 use qgemm::workload::median_time;
 
@@ -36,8 +36,7 @@ pub struct Args {
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let subject = Subject::new(args.kernel, &args.inputs)?;
     let page = args.html.as_ref().map(|path| Output::new(path, &[] as &[&Path])).transpose()?;
-    let device = device.open()?;
-    let tier = device.info().tier.context("the cpu device runs no kernels; use sim or gpu")?;
+    let (device, tier) = device.open_for_kernels()?;
     let gpu = device.info().gpu.is_some().then_some(&device);
 
     let launches = subject.profile(tier)?.into_iter().map(|profile| {
