@@ -150,8 +150,8 @@ impl Case {
         let number = device.info().gpu.as_ref().context("no GPU")?.number;
         let (mut command, mut cards) = (Command::new(program), format!("CUDA{number}"));
         if let Some(backend) = backend {
-            command.env("GGML_BACKEND_PATH", backend).env("QGEMM_DEVICE", format!("gpu:{number}"));
-            cards += ",QGEMM0";
+            command.env("GGML_BACKEND_PATH", backend);
+            cards += &format!(",QGEMM{number}");
         }
         let output = command
             .args(["-fa", "1", "-r", "9", "-o", "json", "-dev", &cards])
