@@ -8,6 +8,8 @@ fn main() -> io::Result<()> {
         .families(["attention", "ladder", "limit", "matmul", "quant", "rowwise", "sgemm", "tensor"])
         .build();
 
+    // The builder watches `src` only if it compiles PTX, and this list must follow it regardless.
+    println!("cargo::rerun-if-changed=src");
     let mut entries = Vec::new();
     list(&env::current_dir()?.join("src"), "", &mut entries)?;
     entries.sort();
