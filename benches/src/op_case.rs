@@ -118,7 +118,8 @@ impl OpCase<'_> {
 
     /// Full of NaN, so that a value that is never written can't pass.
     fn poisoned_output(&self, device: &Device) -> Result<Tensor> {
-        let Input { dtype, shape, bytes } = self.inputs[0];
-        Input { dtype: *dtype, shape: shape.clone(), bytes: vec![0xFF; bytes.len()] }.upload(device)
+        let mut y = device.zeros(self.inputs[0].dtype, &self.inputs[0].shape)?;
+        y.fill_bytes(0xFF)?;
+        Ok(y)
     }
 }

@@ -9,7 +9,7 @@ use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight, WeightFo
 /// A tensor of 0xFF bytes, which are NaNs, so that an output that was never written can't pass.
 pub fn poisoned(device: &Device, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let mut tensor = device.zeros(dtype, shape)?;
-    tensor.write_bytes(&vec![0xFF; dtype.bytes_for_shape(shape).unwrap_or_default()])?;
+    tensor.fill_bytes(0xFF)?;
     Ok(tensor)
 }
 

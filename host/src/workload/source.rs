@@ -119,6 +119,6 @@ pub fn download(tensor: &Tensor) -> Result<Vec<f32>> {
 /// misses can't look right.
 pub fn poisoned_output(x: &Tensor, rows: usize) -> Result<Tensor> {
     let mut y = x.device().zeros(x.dtype(), &[x.shape()[0], rows])?;
-    y.write_bytes(&vec![0xFF; x.shape()[0] * rows * x.dtype().block_bytes()])?;
+    y.fill_bytes(0xFF)?;
     Ok(y)
 }
