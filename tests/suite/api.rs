@@ -197,7 +197,9 @@ fn many_threads_share_a_device(device: &Device) -> Result<()> {
     let matrix = Matrix::real(DType::Q4_0, [48, 256], 5)?;
     let w = device.upload_weight(matrix.view()?)?;
     let kernels = kernels(device, &w);
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(8).build()?;
+    // Racecheck looks inside each launch, and loses track of them if several threads call the driver.
+    let threads = if crate::sanitizer().as_deref() == Some("racecheck") { 1 } else { 8 };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
     pool.install(|| {
         (0..48).into_par_iter().try_for_each(|job| {
             let (m, kernel) = (1 + job % 5, kernels[job % kernels.len()]);

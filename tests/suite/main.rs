@@ -54,9 +54,14 @@ macro_rules! cases {
 
 use cases;
 
-/// Whether a case can afford more repeats than the simulator gets. `.ci/sanitize` says that it can't.
+/// The tool that `.ci/sanitize` runs the suite under, if any.
+fn sanitizer() -> Option<String> {
+    env::var("SUITE_SANITIZER").ok()
+}
+
+/// Whether a case can afford more repeats than the simulator gets.
 fn is_fast(device: &Device) -> bool {
-    device.info().gpu.is_some() && env::var_os("SUITE_IS_SANITIZED").is_none()
+    device.info().gpu.is_some() && sanitizer().is_none()
 }
 
 fn main() -> Result<ExitCode> {
