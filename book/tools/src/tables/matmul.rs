@@ -46,9 +46,11 @@ pub fn headline(results: &Results) -> Result<String> {
     let rows = [1, 16, 64, 512].map(|tokens| {
         let speedup =
             |format| results.speedup(SUITE, &series(format, tokens), ["qgemm", LLAMA_CPP]);
-        Ok([&[tokens.to_string()][..], &formats.map(|format| ratio(speedup(format)))].concat())
+        let marlin = results.speedup(SUITE, &series("w4g128", tokens), ["qgemm", "marlin"]);
+        let ratios = formats.map(speedup).into_iter().chain([marlin]).map(ratio);
+        Ok([tokens.to_string()].into_iter().chain(ratios).collect())
     });
-    table(&format!("Tokens | {}", formats.join(" | ")), rows)
+    table(&format!("Tokens | {} | Marlin's format", formats.join(" | ")), rows)
 }
 
 pub fn quantized(results: &Results) -> Result<String> {
