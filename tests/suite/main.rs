@@ -128,7 +128,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         let too_small = case.scope == Scope::LargeGpu
             && memory.is_some_and(|bytes| bytes < huge::NEEDED_MEMORY);
         let ignored = too_small || device.is_err() && may_be_missing;
-        // One word then skips all that would be too slow under a sanitizer.
+        // One word then skips all that are slowest under a sanitizer.
         let is_unmarked = case.scope == Scope::LargeGpu && !case.module.ends_with("huge");
         let mark = if is_unmarked { "huge::" } else { "" };
         let (name, run, device) = (
