@@ -198,7 +198,7 @@ fn many_threads_share_a_device(device: &Device) -> Result<()> {
     let w = device.upload_weight(matrix.view()?)?;
     let kernels = kernels(device, &w);
     // Racecheck looks inside each launch, and loses track of them if several threads call the driver.
-    let threads = if crate::sanitizer().as_deref() == Some("racecheck") { 1 } else { 8 };
+    let threads = if crate::is_under_racecheck() { 1 } else { 8 };
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
     pool.install(|| {
         (0..48).into_par_iter().try_for_each(|job| {

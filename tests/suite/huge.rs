@@ -18,15 +18,20 @@ crate::cases! {
 pub const NEEDED_MEMORY: usize = 14 << 30;
 pub static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
+/// How many of a huge weight's rows to multiply: all of them, except under racecheck.
+///
+/// That tool takes up to a minute over 1,024 rows, so the whole would take hours. It watches only
+/// shared memory, and the size is there to test offsets into global memory, which memcheck sees.
+fn affordable_rows(rows: usize) -> usize {
+    if crate::is_under_racecheck() { rows.min(1024) } else { rows }
+}
+
 fn the_last_rows_of_huge_weights(device: &Device) -> Result<()> {
     const LAST: usize = 128;
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let n = affordable_rows(256_000);
     // More than 2³¹ values, and then more than 2³² bytes.
-    for (dtype, [n, k]) in [
-        (DType::Q4_0, [256_000, 12288]),
-        (DType::Q8_0, [256_000, 16384]),
-        (DType::F16, [256_000, 12288]),
-    ] {
+    for (dtype, k) in [(DType::Q4_0, 12288), (DType::Q8_0, 16384), (DType::F16, 12288)] {
         let (last, x) = (Matrix::real(dtype, [LAST, k], 1)?, gaussian(k, 2)?);
         let raw = device.zeros(dtype, &[n, k])?;
         raw.narrow(0, n - LAST..n)?.write_bytes(&last.bytes)?;
@@ -57,6 +62,7 @@ fn the_last_tokens_of_a_huge_output(device: &Device) -> Result<()> {
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let [m, n, k] = [8450, 256_000, 64];
     assert!(m * n > 1 << 31);
+    let n = affordable_rows(n);
     let values = gaussian(m * k, 3)?;
     let (x, mut y) = (device.upload(&values, &[m, k])?, device.zeros(DType::F32, &[m, n])?);
     let mut last = y.narrow(0, m - 1..m)?;

@@ -59,6 +59,10 @@ fn sanitizer() -> Option<String> {
     env::var("SUITE_SANITIZER").ok()
 }
 
+fn is_under_racecheck() -> bool {
+    sanitizer().as_deref() == Some("racecheck")
+}
+
 /// Whether a case can afford more repeats than the simulator gets.
 fn is_fast(device: &Device) -> bool {
     device.info().gpu.is_some() && sanitizer().is_none()
