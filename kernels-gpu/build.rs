@@ -8,6 +8,10 @@ fn main() -> io::Result<()> {
         .families(["attention", "ladder", "limit", "matmul", "quant", "rowwise", "sgemm", "tensor"])
         .build();
 
+    // In the build for the GPU, watching `src` would have each edit recompile every family.
+    if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "nvptx64") {
+        return Ok(());
+    }
     // The builder watches `src` only if it compiles PTX, and this list must follow it regardless.
     println!("cargo::rerun-if-changed=src");
     let mut entries = Vec::new();

@@ -135,15 +135,9 @@ fn hasty_tile_copy(map: simt::TensorMap, offset: u32) {
 
 #[test]
 fn mistakes_with_a_tensor_map() {
-    #[repr(align(128))]
-    struct Descriptor([u8; 128]);
-    let (descriptor, matrix) =
-        (Descriptor(simt::TensorMap::simulated_descriptor([2, 64], 128, 8)), words());
-    let map = simt::TensorMap::new(
-        Global::from_slice(&descriptor.0),
-        Global::from_slice(&matrix.0).cast(),
-    );
-    // SAFETY: both arrays outlive the launches.
+    let (descriptor, matrix) = (simt::TensorMap::simulated_descriptor([2, 64], 128, 8), words());
+    let map = simt::TensorMap::new(descriptor, Global::from_slice(&matrix.0).cast());
+    // SAFETY: the matrix outlives the launches.
     let run = |offset: u32| unsafe {
         Stream::new(Tier::Sm90a).launch(
             &hasty_tile_copy(),

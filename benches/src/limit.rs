@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use kernels::limit::read::{BLOCK_WORDS, THREADS, read};
+use qgemm::launch::median_time;
 use qgemm::simt::{LaunchConfig, warp};
-use qgemm::workload::{gaussian, median_time};
+use qgemm::workload::gaussian;
 use qgemm::{DType, Device};
 
 use crate::report::{Measurement, Report};

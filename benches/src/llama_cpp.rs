@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
-use qgemm::workload::median_time;
+use qgemm::launch::median_time;
 use qgemm::{DType, Device};
 
 use crate::case::{Case, Outcome};

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use models::synthetic::{Shape, Synthetic};
 use models::{Model, Session, Token};
 use qgemm::gguf::Gguf;
+use qgemm::launch::median_time;
 use qgemm::reference::Accuracy;
-use qgemm::workload::median_time;
 use qgemm::{DType, Device};
 
 use crate::llama_cpp;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use qgemm::launch::median_time;
 use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{Rotation, download, gaussian, median_time};
+use qgemm::workload::{Rotation, download, gaussian};
 use qgemm::{DType, Device, DeviceSpec, Tensor};
 
 use crate::report::{Measurement, Report};

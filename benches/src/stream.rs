@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use libloading::Library;
 use qgemm::Device;
-use qgemm::workload::median_time;
+use qgemm::launch::median_time;
 
 use crate::ffi::{Handle, Owned, call, functions};
 

@@ -4,11 +4,10 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use qgemm::gguf::TensorView;
-use qgemm::simt::sim::Profile;
 use qgemm::workload::{Marlin128, Source, gaussian, real_weights, upload_as};
 use qgemm::{
-    Activation, AttentionKernel, AttentionOptions, DType, Device, DeviceSpec, Graph, MatmulKernel,
-    MatmulOptions, Norm, Rope, Softmax, Tensor, Tier, WeightFormat,
+    Activation, AttentionKernel, AttentionOptions, DType, Device, MatmulKernel, MatmulOptions,
+    Norm, Rope, Softmax, Tensor, WeightFormat,
 };
 
 use crate::text::listed;
@@ -32,8 +31,8 @@ const OPERATORS: &[(&str, Operator)] = &[
 /// Matmul has a `plain` kernel too.
 const PLAIN_ATTENTION: &str = "plain-attention";
 const HEADS: usize = 4;
-/// A profile takes memory and time in proportion to the work.
-const MOST_WORK: usize = 1 << 36;
+/// The most values in any one of the inputs and outputs, all of which are made in the host's memory.
+const MOST_VALUES: usize = 1 << 30;
 
 /// What can be profiled.
 #[derive(Clone, Copy)]
@@ -71,6 +70,19 @@ impl Name {
             Self::Attention(AttentionKernel::SplitKv) => (1, [256, 128]),
             Self::Attention(_) => (128, [128, 128]),
             Self::Operator(..) => (1, [64, 4096]),
+        }
+    }
+
+    /// The base-2 logarithm of the most tokens times rows times columns that the simulator gets through in
+    /// a few minutes. The more that a kernel does with each access, the more it can be given.
+    fn most_work(self) -> u32 {
+        use MatmulKernel::{GemmDp4a, GemmMma, GemmWgmma};
+        match self {
+            Self::Matmul(GemmDp4a | GemmMma | GemmWgmma) => 33,
+            Self::Matmul(_) => 29,
+            Self::Attention(AttentionKernel::Plain) => 26,
+            Self::Attention(_) => 29,
+            Self::Operator(..) => 26,
         }
     }
 }
@@ -146,9 +158,23 @@ impl Subject {
             bail!("{} has no batch: give its rows with --shape", name.as_str());
         }
         let subject = Self { name, tokens, shape, format };
-        let work = shape.into_iter().fold(tokens, usize::saturating_mul);
-        ensure!(work <= MOST_WORK, "{} is too large to simulate", subject.describe());
+        let [rows, columns] = shape;
+        let sizes = [(rows, columns), (tokens, columns), (tokens, rows)];
+        let fits = sizes.iter().all(|&(a, b)| a.saturating_mul(b) <= MOST_VALUES);
+        ensure!(fits, "{} is too large: a matrix may have 2^30 values", subject.describe());
         Ok(subject)
+    }
+
+    /// Fails unless a profile would end within a few minutes.
+    pub fn check_simulation_is_short(&self) -> Result<()> {
+        let (work, power) = (self.tokens * self.shape[0] * self.shape[1], self.name.most_work());
+        ensure!(
+            work <= 1 << power,
+            "{} is too large to simulate: for {}, the batch times the shape may be 2^{power}",
+            self.describe(),
+            self.name.as_str()
+        );
+        Ok(())
     }
 
     /// Its inputs, in words.
@@ -171,43 +197,36 @@ impl Subject {
         }
     }
 
-    /// A profile of each launch of one call, on a simulator of `tier`.
-    pub fn profile(&self, tier: Tier) -> Result<Vec<Profile>> {
-        Ok(self.record(&Device::open_with_tier(DeviceSpec::Sim, tier)?, 1)?.profile()?)
-    }
-
-    /// A graph of so many `calls`.
-    pub fn record(&self, device: &Device, calls: usize) -> Result<Graph> {
-        let repeat = |call: &mut dyn FnMut(&Device) -> qgemm::Result<()>| {
-            device.capture(|device| (0..calls).try_for_each(|_| call(device)))
-        };
+    /// Makes the inputs, and calls the kernel once.
+    pub fn call(&self, stream: &launch::Device) -> Result<()> {
+        let device = &Device::from(stream.clone());
         let random = |dtype, shape: &[usize], seed| {
             upload_as(device, dtype, &gaussian(shape.iter().product(), seed)?, shape)
         };
         let (tokens, [rows, columns]) = (self.tokens, self.shape);
-        let graph = match (self.name, self.format) {
+        let called = match (self.name, self.format) {
             (Name::Matmul(kernel), _) => self.with_weights(|weights| {
                 let (w, dtype) = (weights.upload(device, Some(kernel))?, weights.float_type());
                 let x = random(dtype, &[tokens, columns], 0)?;
                 let mut y = device.zeros(dtype, &[tokens, rows])?;
                 let options = MatmulOptions::default().kernel(kernel);
-                repeat(&mut |device| device.matmul_with(&x, &w, &mut y, &options))
+                device.matmul_with(&x, &w, &mut y, &options)
             }),
             (Name::Attention(kernel), _) => {
                 let q = random(DType::F16, &[HEADS, tokens, columns], 0)?;
                 let [k, v] = [1, 2].map(|seed| random(DType::F16, &[HEADS, rows, columns], seed));
                 let (k, v, options) = (k?, v?, AttentionOptions::default().kernel(kernel));
                 let mut out = device.zeros(DType::F16, &[tokens, HEADS, columns])?;
-                repeat(&mut |device| device.attention_with(&q, &k, &v, &mut out, &options))
+                device.attention_with(&q, &k, &v, &mut out, &options)
             }
             (Name::Operator(_, run), WeightFormat::Ggml(dtype)) => {
                 let (x, other) = (random(dtype, &self.shape, 0)?, random(dtype, &self.shape, 1)?);
                 let mut y = device.zeros(dtype, &self.shape)?;
-                repeat(&mut |device| run(device, [&x, &other], &mut y))
+                run(device, [&x, &other], &mut y)
             }
             (Name::Operator(..), _) => unreachable!("`new` lets an operator have only floats"),
         };
-        graph.with_context(|| format!("can't run {} on {}", self.name.as_str(), self.describe()))
+        called.with_context(|| format!("can't run {} on {}", self.name.as_str(), self.describe()))
     }
 
     fn with_weights<R>(

@@ -11,10 +11,7 @@ pub enum Error {
     #[error("no usable GPU: {0}")]
     NoGpu(String),
     /// The driver is older than the kernels need.
-    #[error(
-        "the NVIDIA driver supports CUDA {}.{}, but {tier} kernels need CUDA {}.{} or newer; update the driver",
-        found.0, found.1, needed.0, needed.1
-    )]
+    #[error("{}", launch::Error::OldDriver { found: *found, needed: *needed, tier: *tier })]
     #[non_exhaustive]
     OldDriver {
         /// The (major, minor) CUDA version of the driver.
@@ -25,7 +22,7 @@ pub enum Error {
         tier: simt::Tier,
     },
     /// An allocation failed.
-    #[error("out of memory on {device}: can't allocate {bytes} bytes{}", free_clause(*free))]
+    #[error("{}", launch::Error::OutOfMemory { device: device.clone(), bytes: *bytes, free: *free })]
     #[non_exhaustive]
     OutOfMemory {
         /// Which device, as [`DeviceSpec`](crate::DeviceSpec) spells it.
@@ -70,8 +67,23 @@ pub enum Error {
     Gguf(#[from] compat::gguf::Error),
 }
 
-fn free_clause(free: Option<usize>) -> String {
-    free.map(|free| format!(" ({free} are free)")).unwrap_or_default()
+impl From<launch::Error> for Error {
+    fn from(error: launch::Error) -> Self {
+        use launch::Error::*;
+        match error {
+            NoGpu(reason) => Self::NoGpu(reason),
+            OldDriver { found, needed, tier } => Self::OldDriver { found, needed, tier },
+            OutOfMemory { device, bytes, free } => Self::OutOfMemory { device, bytes, free },
+            Shape(message) => Self::Shape(message),
+            Unsupported(message) => Self::Unsupported(message),
+            Driver { action, reason } => Self::Driver { action, reason },
+            Fault(fault) => Self::Fault(fault),
+            Op(error) => {
+                error.downcast().map_or_else(|other| Self::Invalid(other.to_string()), |ours| *ours)
+            }
+            other => Self::Invalid(other.to_string()),
+        }
+    }
 }
 
 /// Returns an error of the variant that holds a message, unless a condition holds.

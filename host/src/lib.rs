@@ -26,8 +26,6 @@
 //! [`marlin`] if they are GPTQ's.
 
 mod activation;
-#[cfg(feature = "cuda")]
-mod cuda;
 mod device;
 mod error;
 mod formats;
@@ -52,10 +50,11 @@ pub mod blocks {
 
 pub use activation::Activation;
 pub use compat::{DType, bf16, f16, gguf};
-pub use device::{Device, DeviceInfo, DeviceSpec, GpuInfo, Graph, Occupancy, TensorMap};
+pub use device::{Device, Graph};
 use error::host_buffer;
 pub use error::{Error, Result};
 pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
+pub use launch::{self, DeviceInfo, DeviceSpec, GpuInfo, Occupancy, TensorMap};
 pub use ops::attention::{AttentionKernel, AttentionOptions};
 pub use ops::matmul::{MatmulKernel, MatmulOptions};
 pub use ops::rowwise::{Norm, Rope, Softmax};

@@ -58,7 +58,7 @@ impl Walk {
     /// Where the calling warp starts.
     #[inline]
     pub fn first(self) -> Patch {
-        Patch { group: thread::block_idx_x(), span: warp::warp_id() }
+        Patch { group: thread::block_idx_x(), span: warp::broadcast_warp_id() }
     }
 
     /// The next patch, whose span may be past the end.

@@ -3,7 +3,7 @@
 //!
 //! ```
 //! use simt::{Global, GlobalMut, LaunchConfig, Tier, kernel, sim, thread};
-//! # static PTX: simt::Ptx = simt::Ptx::__new(&[], "");
+//! # static PTX: simt::Ptx = simt::Ptx::__new(&[], &[], "");
 //!
 //! #[kernel]
 //! fn double(input: Global<f32>, output: GlobalMut<f32>, count: u32) {
@@ -36,6 +36,7 @@ extern crate self as simt;
 
 pub mod approx;
 pub mod async_copy;
+mod atomic;
 pub mod barrier;
 pub mod grid;
 mod half2;
@@ -58,13 +59,14 @@ mod host;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod sim;
 #[cfg(not(target_arch = "nvptx64"))]
-#[doc(hidden)]
-pub use host::Encoded as __Encoded;
-#[cfg(not(target_arch = "nvptx64"))]
 pub use host::{Arguments, Dim3, Kernel, LaunchConfig, MissingPtx, Parameter, Ptx};
+#[cfg(not(target_arch = "nvptx64"))]
+#[doc(hidden)]
+pub use host::{Encoded as __Encoded, Module as __Module};
 #[cfg(not(target_arch = "nvptx64"))]
 use sim::backend;
 
+pub use atomic::Integer;
 pub use half2::Half2;
 pub use math::{byte_perm, dp4a, f16_to_f32, f32_to_bf16, f32_to_f16, fma, lop3};
 pub use memory::{Global, GlobalMut, Index, Shared, View, dynamic_shared, shared_array, space};
@@ -90,7 +92,7 @@ pub use tier::{Tier, tier};
 ///
 /// ```compile_fail,E0308
 /// # use simt::*;
-/// # static PTX: Ptx = Ptx::__new(&[], "");
+/// # static PTX: Ptx = Ptx::__new(&[], &[], "");
 /// #[kernel]
 /// fn clear(output: GlobalMut<f32>) {
 ///     output.store(0_u32, 0.0);

@@ -1,42 +1,54 @@
 //! Matrices in global memory, as the tensor memory accelerator (TMA) of `sm_90a` knows them.
 
-use crate::{Global, backend};
+#[cfg(not(target_arch = "nvptx64"))]
+use crate::Global;
+use crate::backend;
 
 /// A matrix of 16-bit values, from which [`MBarrier::copy_tile`](crate::barrier::MBarrier::copy_tile)
 /// cuts tiles of 64 columns. The host makes it, and fixes the number of rows in a tile.
-#[derive(Clone, Copy, Debug, crate::Parameter)]
-#[cfg_attr(not(target_arch = "nvptx64"), derive(Default))]
+///
+/// Its descriptor travels with the launch's arguments, so a CUDA graph has a copy of its own.
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct TensorMap {
-    pub(crate) descriptor: Global<u8>,
+    /// Which of the launch's descriptors is its own, from 1.
+    #[cfg(target_arch = "nvptx64")]
+    pub(crate) number: u32,
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub(crate) descriptor: [u8; Self::DESCRIPTOR_BYTES],
     /// A GPU finds it through the descriptor, but the simulator needs its bounds.
+    #[cfg(not(target_arch = "nvptx64"))]
     pub(crate) matrix: Global<u8>,
 }
 
 impl TensorMap {
+    /// The size of a descriptor.
+    pub const DESCRIPTOR_BYTES: usize = 128;
+    /// How many maps the arguments of one launch may hold.
+    pub const MOST_IN_A_LAUNCH: usize = 8;
+
     /// Whether it is anything but the default, which stands for no matrix.
     #[inline]
     pub fn exists(self) -> bool {
-        self.descriptor.address() != 0
+        #[cfg(target_arch = "nvptx64")]
+        return self.number != 0;
+        #[cfg(not(target_arch = "nvptx64"))]
+        return self.matrix.address() != 0;
     }
 
-    /// Makes TMA forget any other descriptor that has been at this one's address. A thread calls it
-    /// before its first copy. The simulator doesn't notice its absence.
+    /// Has TMA fetch the descriptor now (`prefetch.tensormap`), so that the first copy need not wait for it.
     #[inline]
     #[track_caller]
     pub fn acquire(self) {
-        backend::acquire_tensor_map(self.descriptor.pointer);
+        backend::acquire_tensor_map(self);
     }
 }
 
 #[cfg(not(target_arch = "nvptx64"))]
 impl TensorMap {
-    /// The size of a descriptor, and its alignment.
-    pub const DESCRIPTOR_BYTES: usize = 128;
-
-    /// For a GPU, `descriptor` holds what `cuTensorMapEncodeTiled` made, with the 128-byte swizzle. For
-    /// the simulator it holds what [`simulated_descriptor`](Self::simulated_descriptor) gives.
-    pub fn new(descriptor: Global<u8>, matrix: Global<u8>) -> Self {
+    /// For a GPU, `descriptor` is what `cuTensorMapEncodeTiled` made, with the 128-byte swizzle. For the
+    /// simulator it is what [`simulated_descriptor`](Self::simulated_descriptor) gives.
+    pub fn new(descriptor: [u8; Self::DESCRIPTOR_BYTES], matrix: Global<u8>) -> Self {
         Self { descriptor, matrix }
     }
 
@@ -47,5 +59,12 @@ impl TensorMap {
         tile_rows: u32,
     ) -> [u8; Self::DESCRIPTOR_BYTES] {
         bytemuck::cast([[rows, columns, stride, tile_rows.into()], [0; 4], [0; 4], [0; 4]])
+    }
+}
+
+#[cfg(not(target_arch = "nvptx64"))]
+impl Default for TensorMap {
+    fn default() -> Self {
+        Self::new([0; _], Global::default())
     }
 }

@@ -52,15 +52,11 @@ impl fmt::Display for Tier {
     }
 }
 
-/// The tier that the running kernel was compiled for. On the GPU, branches on it cost nothing.
-#[cfg(not(target_arch = "nvptx64"))]
-pub fn tier() -> Tier {
-    crate::backend::tier()
-}
-
-/// The tier that this is compiled for: a constant, so that `min_blocks` can depend on it.
-#[cfg(target_arch = "nvptx64")]
+/// The tier that the kernel runs as.
+///
+/// On a GPU it becomes a constant when the driver compiles the kernel, so branches on it cost nothing. That
+/// is after Rust's compiler has unrolled its loops: let no index into an array of registers depend on it.
 #[inline]
-pub const fn tier() -> Tier {
+pub fn tier() -> Tier {
     crate::backend::tier()
 }

@@ -1,7 +1,7 @@
 //! What the 32 lanes of a warp do together.
 //!
-//! Every lane of the warp must reach the same call. Shuffles exchange registers; only [`sync_warp`]
-//! orders accesses to memory.
+//! Every lane of the warp must reach the same call, except for [`lane_id`] and [`warp_id`]. Shuffles, votes,
+//! reductions and scans exchange registers; only [`sync_warp`] orders accesses to memory.
 
 use core::ops::Add;
 
@@ -29,13 +29,19 @@ pub fn lane_id() -> u32 {
 }
 
 /// This warp's place in a block that extends along x alone.
+#[inline]
+pub fn warp_id() -> u32 {
+    crate::thread::thread_idx_x() / SIZE
+}
+
+/// [`warp_id`], broadcast from lane 0 by a shuffle.
 ///
-/// It comes through a shuffle, which proves to the compiler that all lanes agree. What is derived from
-/// it can then live in the warp's uniform registers, and branches on it need no care for divergence.
+/// That proves to the compiler that all lanes agree. What is derived from it can then live in the warp's
+/// uniform registers, and branches on it need no care for divergence.
 #[inline]
 #[track_caller]
-pub fn warp_id() -> u32 {
-    shuffle(crate::thread::thread_idx_x() / SIZE, 0)
+pub fn broadcast_warp_id() -> u32 {
+    shuffle(warp_id(), 0)
 }
 
 /// Waits until every lane is here. What they wrote before, all can read after.
@@ -87,6 +93,20 @@ pub fn ballot(predicate: bool) -> u32 {
     backend::ballot(predicate)
 }
 
+/// Whether the `predicate` of any lane holds.
+#[inline]
+#[track_caller]
+pub fn any(predicate: bool) -> bool {
+    ballot(predicate) != 0
+}
+
+/// Whether the `predicate` of every lane holds.
+#[inline]
+#[track_caller]
+pub fn all(predicate: bool) -> bool {
+    !any(!predicate)
+}
+
 /// Combines `value` over each run of `LANES` neighbouring lanes, all of which get the result.
 #[inline]
 #[track_caller]
@@ -103,6 +123,35 @@ pub fn reduce<const LANES: u32, T: Pod>(mut value: T, combine: impl Fn(T, T) -> 
 #[track_caller]
 pub fn sum<T: Pod + Add<Output = T>>(value: T) -> T {
     reduce::<SIZE, T>(value, T::add)
+}
+
+/// Combines the `value`s of lane 0 up to this one, in that order. It takes five shuffles.
+#[inline]
+#[track_caller]
+pub fn scan<T: Pod>(mut value: T, combine: impl Fn(T, T) -> T) -> T {
+    for step in 0..SIZE.ilog2() {
+        let distance = 1 << step;
+        let below = shuffle_up(value, distance);
+        if lane_id() >= distance {
+            value = combine(below, value);
+        }
+    }
+    value
+}
+
+/// The sum of `value` over lane 0 up to this one.
+#[inline]
+#[track_caller]
+pub fn inclusive_sum<T: Pod + Add<Output = T>>(value: T) -> T {
+    scan(value, T::add)
+}
+
+/// The sum of `value` over the lanes below this one, which is zero in lane 0.
+#[inline]
+#[track_caller]
+pub fn exclusive_sum<T: Pod + Add<Output = T>>(value: T) -> T {
+    let below = shuffle_up(inclusive_sum(value), 1);
+    if lane_id() == 0 { T::zeroed() } else { below }
 }
 
 /// Loads four matrices of 8 rows by 16 bytes (`ldmatrix`). Lane `8·m + r` says where row `r` of

@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use qgemm::{
-    AttentionKernel, DEQUANTIZABLE_TYPES, DType, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES,
-    WeightFormat,
+    AttentionKernel, DEQUANTIZABLE_TYPES, DType, DeviceSpec, MatmulKernel, QUANTIZABLE_TYPES,
+    WEIGHT_TYPES, WeightFormat,
 };
 use serde::Serialize;
 
@@ -34,8 +34,9 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let subject = Subject::new(name, &args.inputs)?;
     let (_, tier) = device.open_for_kernels()?;
     // The library picks an instance by type and shape, and may launch helpers around it.
-    let launched: Vec<_> =
-        subject.profile(tier)?.into_iter().map(|profile| profile.kernel).collect();
+    let simulator = launch::Device::open_with_tier(DeviceSpec::Sim, tier)?;
+    let launches = simulator.capture(|stream| subject.call(stream))?.launches()?;
+    let launched = Vec::from_iter(launches.into_iter().map(|(kernel, _)| kernel));
     let function = name.as_str().replace('-', "_");
     let named = launched.iter().find(|kernel| kernel.name().starts_with(&function));
     let kernel = named.or(launched.last()).context("it launches no kernel")?;

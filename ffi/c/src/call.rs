@@ -79,7 +79,11 @@ fn key(Stream(stream): Stream) -> Result<Key> {
         return Ok(Key::Host);
     }
     let thread = (stream.addr() == PER_THREAD).then(|| thread::current().id());
-    Ok(Key::Gpu { context: Device::current_context()?, stream: stream.addr(), thread })
+    Ok(Key::Gpu {
+        context: host::launch::Device::current_context().map_err(host::Error::from)?,
+        stream: stream.addr(),
+        thread,
+    })
 }
 
 /// What `QGEMM_DEVICE` asks for instead of a GPU. Nothing else may choose it: it changes what pointers mean.

@@ -2,17 +2,18 @@
 
 use simt::{Arguments, Kernel, LaunchConfig, Tier};
 
-use super::graph::Op;
 use super::{Device, Queue, Region};
 use crate::Result;
 
 /// The parts of scratch memory start on cache lines of their own.
 const SCRATCH_ALIGNMENT: usize = 128;
 
+type Step = Box<dyn Fn(&mut Queue) -> Result<()> + Send + Sync>;
+
 /// Launches, and the memory that they use.
 pub struct Plan<'a> {
     pub device: &'a Device,
-    steps: Vec<Op>,
+    steps: Vec<Step>,
     memory: Vec<Region>,
     scratch_in_use: usize,
 }
@@ -64,7 +65,7 @@ impl<'a> Plan<'a> {
         arguments: A,
     ) {
         // SAFETY: the caller vouches for it.
-        self.push(move |queue| unsafe { queue.launch(kernel, config, arguments) });
+        self.push(move |queue| Ok(unsafe { queue.launch(kernel, config, arguments) }?));
     }
 
     pub fn submit(self) -> Result<()> {

@@ -69,7 +69,7 @@ pub(super) fn convert(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<
     let arguments = (input.region.global(), output.region.global_mut(), pieces);
     // SAFETY: `pieces` describes the two matrices, each of which is of the kernel's type and aligned
     // as its blocks are.
-    unsafe { queue.launch(kernel.expect("the op has checked the types"), config, arguments) }
+    Ok(unsafe { queue.launch(kernel.expect("the op has checked the types"), config, arguments) }?)
 }
 
 fn convert_on_cpu(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod rows;
 mod strided;
+mod tma;
 mod transfer;
 mod view;
 

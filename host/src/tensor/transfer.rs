@@ -51,31 +51,32 @@ impl Tensor {
         self.check_size(bytes.len())?;
         let mut queue = self.device.queue();
         if self.is_packed() {
-            return queue.write(&self.region, bytes);
+            return Ok(queue.write(&self.region, bytes)?);
         }
         // Two large copies are much faster than one for each row.
         let mut with_gaps = host_buffer(self.region.len())?;
         queue.read(&self.region, &mut with_gaps)?;
         self.layout().scatter(bytes, &mut with_gaps);
-        queue.write(&self.region, &with_gaps)
+        Ok(queue.write(&self.region, &with_gaps)?)
     }
 
     /// Sets each of its bytes to `value`, after all work so far. The tensor must have no gaps.
     pub fn fill_bytes(&mut self, value: u8) -> Result<()> {
         ensure!(self.is_packed(), Shape, "can't fill a view that has gaps or is transposed");
-        self.device.queue().fill(&self.region, value)
+        Ok(self.device.queue().fill(&self.region, value)?)
     }
 
     /// [`to_bytes`](Self::to_bytes), into memory of just that size.
     pub fn read_bytes(&self, bytes: &mut [u8]) -> Result<()> {
         self.check_size(bytes.len())?;
         if self.is_packed() {
-            return self.device.queue().read(&self.region, bytes);
+            self.device.queue().read(&self.region, bytes)?;
+        } else {
+            let mut with_gaps = host_buffer(self.region.len())?;
+            self.device.queue().read(&self.region, &mut with_gaps)?;
+            self.layout().gather(&with_gaps, bytes);
         }
-        let mut with_gaps = host_buffer(self.region.len())?;
-        self.device.queue().read(&self.region, &mut with_gaps)?;
-        self.layout().gather(&with_gaps, bytes);
-        Ok(())
+        self.device.check_status()
     }
 
     pub(crate) fn check_size(&self, given: usize) -> Result<()> {

@@ -19,7 +19,8 @@ impl Device {
         ensure!(is_memory, Invalid, "there can't be {bytes} bytes at address {address:#x}");
         let (dtype, shape) = (DType::I8, Extents::from_slice(&[bytes]));
         let (strides, _) = packed_strides(dtype, &shape)?;
-        let region = Region::borrowed(address as u64, bytes);
+        // SAFETY: the caller vouches for it.
+        let region = unsafe { self.as_ref().borrow(address as u64, bytes) };
         Ok(Tensor { device: self.owner(), region, dtype, shape, strides })
     }
 }

@@ -12,4 +12,4 @@ pub use inputs::{gaussian, real_weights};
 pub use judge::{Judge, MATMUL_MAX_ERROR, MATMUL_NMSE, MatmulError};
 pub use listing::kernel_source;
 pub use source::{Marlin128, Source, download, poisoned_output, upload_as};
-pub use timing::{Rotation, median_time};
+pub use timing::Rotation;

@@ -2,21 +2,10 @@
 
 use std::time::Duration;
 
+use launch::median_time;
+
 use super::{download, poisoned_output};
-
 use crate::{Device, MatmulOptions, Result, Tensor, Weight};
-
-/// The median of nine runs of `measure`, after three that warm up.
-pub fn median_time<E>(
-    mut measure: impl FnMut() -> std::result::Result<Duration, E>,
-) -> std::result::Result<Duration, E> {
-    const WARM_UP: usize = 3;
-    const RUNS: usize = 9;
-    let mut times =
-        (0..WARM_UP + RUNS).map(|_| measure()).collect::<std::result::Result<Vec<_>, E>>()?;
-    times[WARM_UP..].sort();
-    Ok(times[WARM_UP + RUNS / 2])
-}
 
 /// How many copies of a weight a measurement goes round, and how many calls it makes.
 #[derive(Clone, Copy, Debug)]

@@ -57,7 +57,8 @@ pub(super) fn attend<M: Multiplier, const D: u32, const BANDS: usize>(problem: &
     grid::allow_next();
     let block = BlockRows::new(problem, height(D));
     grid::wait_for_previous();
-    let (first_row, ends) = (warp::warp_id() * WarpRows::<BANDS>::COUNT, block.ends(problem));
+    let (first_row, ends) =
+        (warp::broadcast_warp_id() * WarpRows::<BANDS>::COUNT, block.ends(problem));
     let mut rows = WarpRows::<BANDS>::new(problem, block, first_row);
     let route = Route { keys, first: 0, step: 1, ends, is_for_wgmma: M::IS_WGMMA };
     let mut walk = Walk::<D, BANDS>::start(problem, rows, route);

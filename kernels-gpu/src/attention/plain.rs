@@ -52,7 +52,7 @@ pub fn plain_attention(problem: Problem) {
 // ANCHOR_END: kernel
 
 fn own_query(problem: &Problem) -> Option<Query> {
-    let index = thread::block_idx_x() * WARPS + warp::warp_id();
+    let index = thread::block_idx_x() * WARPS + warp::broadcast_warp_id();
     let (token, head) = (index % problem.tokens, index / problem.tokens);
     let query = Query { batch: head / problem.heads(), head: head % problem.heads(), token };
     (query.batch < problem.batches).then_some(query)

@@ -63,7 +63,7 @@ pub fn split_kv<const D: u32>(
     let [queries] = rows.load::<D>(problem);
 
     let columns = D.div_ceil(WARPS).next_multiple_of(16);
-    let (first_column, octets) = (warp::warp_id() * columns, columns as usize / 8);
+    let (first_column, octets) = (warp::broadcast_warp_id() * columns, columns as usize / 8);
     let (mut softmax, mut sums) = (Softmax::NEW, [[[0.0; 4]; 8]]);
     while walk.has_more() {
         let tile = walk.next_tile();

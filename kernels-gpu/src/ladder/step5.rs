@@ -34,7 +34,8 @@ pub fn step5(x: Global<u8>, w: Plain, y: Output, problem: Problem) {
     let activations = shared_array::<f16, { 2 * STAGE as usize }>();
     let words = shared_array::<u32, { 2 * 4 * SLICES as usize }>();
     let groups = shared_array::<Group, { 2 * SLICES as usize }>();
-    let (token, warp, column) = (thread::block_idx_y(), warp::warp_id(), warp::lane_id() * SLICE);
+    let (token, warp, column) =
+        (thread::block_idx_y(), warp::broadcast_warp_id(), warp::lane_id() * SLICE);
     let own_row = |i: usize| warp % WARPS * WARP_ROWS as u32 + i as u32;
     let row = |i: usize| thread::block_idx_x() * ROWS + own_row(i);
     let slice = |buffer: u32, i: usize| buffer * SLICES + own_row(i) * warp::SIZE + warp::lane_id();

@@ -45,7 +45,8 @@ pub fn step6<D: Decoder<Operand = f16>>(x: Global<u8>, w: Global<u8>, y: Output,
     let activations = shared_array::<f16, { 2 * STAGE as usize }>();
     let weights = shared_array::<u8, { 2 * BUFFER_BYTES as usize }>();
     let warp_sums = shared_array::<f32, { (WARPS * ROWS) as usize }>();
-    let (token, warp, own) = (thread::block_idx_y(), warp::warp_id(), thread::thread_idx_x());
+    let (token, warp, own) =
+        (thread::block_idx_y(), warp::broadcast_warp_id(), thread::thread_idx_x());
 
     if warp >= WARPS {
         return produce(problem.k, |stage| {

@@ -53,7 +53,7 @@ pub fn step7<D: Grouped, const OCTETS: usize>(
     schedule: Schedule,
 ) {
     grid::allow_next();
-    let (schedule, group) = (schedule.of_band(thread::block_idx_y()), warp::warp_id());
+    let (schedule, group) = (schedule.of_band(thread::block_idx_y()), warp::broadcast_warp_id());
     for piece in schedule.pieces() {
         let (tile, steps) = (piece.tile, piece.steps);
         let weights = group_source(w, problem, schedule.first_group(tile) + group);

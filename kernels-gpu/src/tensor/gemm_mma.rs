@@ -72,7 +72,7 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
 ) {
     grid::allow_next();
     let schedule = schedule.of_band(thread::block_idx_y());
-    let (group, ahead) = (warp::warp_id(), stages::<D>(OCTETS, tier()).max(2) - 1);
+    let (group, ahead) = (warp::broadcast_warp_id(), stages::<D>(OCTETS, tier()).max(2) - 1);
 
     for piece in schedule.pieces() {
         let x = x.offset(

@@ -95,7 +95,7 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
 ) {
     grid::allow_next();
     let schedule = schedule.of_band(thread::block_idx_y());
-    let warp = warp::warp_id();
+    let warp = warp::broadcast_warp_id();
     let (mut activations, mut weights) = rings::<D, OCTETS>(warp, schedule.groups);
     // Only the larger tiles need more than an equal share.
     let moves_registers = OCTETS > 8;

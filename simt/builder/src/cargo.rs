@@ -1,26 +1,16 @@
 //! Running cargo for the GPU target, from inside a build for the host.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use simt_module::TIERS;
+
 use crate::{Result, WHOLE_CRATE, variable};
 
 const TARGET: &str = "nvptx64-nvidia-cuda";
-
-pub struct Tier {
-    pub name: &'static str,
-    /// The lowest PTX version that has the tier's instructions, since old drivers refuse newer ones.
-    ptx_version: &'static str,
-}
-
-pub static TIERS: [Tier; 3] = [
-    Tier { name: "sm_75", ptx_version: "ptx65" },
-    Tier { name: "sm_80", ptx_version: "ptx70" },
-    Tier { name: "sm_90a", ptx_version: "ptx83" },
-];
 
 /// Registers have no addresses, so an array stays in them only if every index is a constant. These
 /// settings inline every call and unroll every loop of constant length, which makes it so; loops
@@ -47,31 +37,36 @@ const OUTER_VARIABLES: [&str; 8] = [
     "CARGO_PROFILE_",
 ];
 
-/// Cargo, set up to build one crate for one tier.
+/// Cargo, set up to build one crate for the GPU.
 pub struct GpuCargo<'a> {
     root: &'a Path,
     library: &'a Path,
-    tier: &'a Tier,
+    /// Kernels that need a tier past this one are left out.
+    highest_tier: &'static str,
     target_dir: PathBuf,
     /// The files that the builds so far have read.
-    sources: RefCell<BTreeSet<String>>,
+    sources: BTreeSet<String>,
 }
 
 impl<'a> GpuCargo<'a> {
     /// `root` is the kernel crate's folder, and `library` the one that holds `core`'s source.
-    pub fn new(root: &'a Path, library: &'a Path, tier: &'a Tier) -> Result<Self> {
-        // Building beside the outer profiles lets debug, release and clippy builds share the work.
+    pub fn new(root: &'a Path, library: &'a Path, highest_tier: usize) -> Result<Self> {
+        // `OUT_DIR` is `TARGET/PROFILE/build/PACKAGE/out`. Building beside the profiles lets debug, release
+        // and clippy builds share the work, and all kernel crates share `core`.
         let out_dir = PathBuf::from(variable("OUT_DIR")?);
-        let outer_target_dir =
-            out_dir.ancestors().nth(4).filter(|dir| dir.join(".rustc_info.json").exists());
-        let target_dir = outer_target_dir.unwrap_or(&out_dir).join("simt").join(tier.name);
-        Ok(Self { root, library, tier, target_dir, sources: RefCell::default() })
+        let build = out_dir.ancestors().take(4).find(|folder| folder.ends_with("build"));
+        let target_dir = build.and_then(|build| build.ancestors().nth(2)).unwrap_or(&out_dir);
+        let (target_dir, highest_tier) = (target_dir.join("simt"), TIERS[highest_tier].0);
+        Ok(Self { root, library, highest_tier, target_dir, sources: BTreeSet::new() })
     }
 
-    /// The PTX of the crate with one feature, or with its default ones.
-    pub fn compile(&self, feature: Option<&str>) -> Result<String> {
-        let name = format!("{}.{}.s", variable("CARGO_PKG_NAME")?, feature.unwrap_or(WHOLE_CRATE));
-        let assembly = self.target_dir.join(name);
+    /// The file of assembly for the crate with one feature, or with its default ones.
+    pub fn compile(&mut self, feature: Option<&str>) -> Result<PathBuf> {
+        // Cargo writes the file only when it compiles, so no two builds that it tells apart may share one.
+        let mut build = DefaultHasher::new();
+        (self.root, self.highest_tier, flags(), self.library).hash(&mut build);
+        let (package, family) = (variable("CARGO_PKG_NAME")?, feature.unwrap_or(WHOLE_CRATE));
+        let assembly = self.target_dir.join(format!("{package}.{family}.{:x}.s", build.finish()));
         let mut cargo = self.command("rustc")?;
         if let Some(feature) = feature {
             cargo.args(["--no-default-features", "--features", feature]);
@@ -79,16 +74,16 @@ impl<'a> GpuCargo<'a> {
         // With fat LTO a static library is one LLVM module, whose assembly needs no linker.
         cargo
             .args(["--crate-type=staticlib", "--"])
+            .arg(format!("--cfg=simt_tier=\"{}\"", self.highest_tier))
             .arg(format!("--emit=asm={}", assembly.display()));
-        self.run(&mut cargo)?;
+        run(&mut cargo)?;
         self.note_sources();
-        Ok(fs::read_to_string(&assembly)
-            .map_err(|error| format!("{}: {error}", assembly.display()))?)
+        Ok(assembly)
     }
 
     /// Lints the crate and its local dependencies as the GPU sees them.
     pub fn clippy(&self) -> Result<()> {
-        self.run(self.command("clippy")?.args(["--", "-Dwarnings"]))
+        run(self.command("clippy")?.args(["--", "-Dwarnings"]))
     }
 
     fn command(&self, subcommand: &str) -> Result<Command> {
@@ -98,16 +93,6 @@ impl<'a> GpuCargo<'a> {
                 cargo.env_remove(name);
             }
         }
-        let Tier { name, ptx_version } = self.tier;
-        let flags = [
-            &format!("-Ctarget-cpu={name}"),
-            &format!("-Ctarget-feature=+{ptx_version}"),
-            &format!("--cfg=simt_tier=\"{name}\""),
-            "-Zunstable-options",
-            "-Cpanic=immediate-abort",
-            LLVM_SETTINGS,
-            KEEP_BARRIERS_WHOLE,
-        ];
         cargo
             .current_dir(self.root)
             .args([subcommand, "--lib", "--release", "--target", TARGET, "-Zbuild-std=core"])
@@ -115,7 +100,7 @@ impl<'a> GpuCargo<'a> {
             .arg(&self.target_dir)
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", self.library)
-            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+            .env("CARGO_ENCODED_RUSTFLAGS", flags().join("\x1f"))
             .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "3")
             .env("CARGO_PROFILE_RELEASE_LTO", "fat")
             .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")
@@ -127,25 +112,15 @@ impl<'a> GpuCargo<'a> {
         Ok(cargo)
     }
 
-    fn run(&self, cargo: &mut Command) -> Result<()> {
-        let output = cargo.output().map_err(|error| format!("can't run cargo: {error}"))?;
-        if output.status.success() {
-            return Ok(());
-        }
-        let messages = String::from_utf8_lossy(&output.stderr);
-        let hint = if messages.contains("found for type `f") { NO_STD_HINT } else { "" };
-        Err(format!("the kernels don't compile for {}:\n{messages}{hint}", self.tier.name).into())
-    }
-
     /// Has the outer build rerun when a source changes, even one that only the GPU compiles.
     ///
     /// Call it last: if the script fails, cargo shows all that it has printed before the error.
     pub fn watch_sources(&self) {
         println!("cargo::rerun-if-changed=src");
-        self.sources.borrow().iter().for_each(|path| println!("cargo::rerun-if-changed={path}"));
+        self.sources.iter().for_each(|path| println!("cargo::rerun-if-changed={path}"));
     }
 
-    fn note_sources(&self) {
+    fn note_sources(&mut self) {
         let outputs = fs::read_dir(self.target_dir.join(TARGET).join("release"));
         let paths = outputs.into_iter().flatten().flatten().map(|entry| entry.path());
         let root = self.root.to_string_lossy();
@@ -157,8 +132,31 @@ impl<'a> GpuCargo<'a> {
             let sources = rule.split_whitespace().skip(1).map(|path| path.replace('\0', " "));
             let sources: Vec<_> = sources.filter(|path| Path::new(path).is_file()).collect();
             if sources.iter().any(|path| path.starts_with(&*root)) {
-                self.sources.borrow_mut().extend(sources);
+                self.sources.extend(sources);
             }
         }
     }
+}
+
+/// LLVM compiles for the oldest tier. All that the newer ones add is in `simt`'s own assembly.
+fn flags() -> [String; 6] {
+    let (oldest, ptx_version) = TIERS[0];
+    [
+        format!("-Ctarget-cpu={oldest}"),
+        format!("-Ctarget-feature=+ptx{}", ptx_version.replace('.', "")),
+        "-Zunstable-options".into(),
+        "-Cpanic=immediate-abort".into(),
+        LLVM_SETTINGS.into(),
+        KEEP_BARRIERS_WHOLE.into(),
+    ]
+}
+
+fn run(cargo: &mut Command) -> Result<()> {
+    let output = cargo.output().map_err(|error| format!("can't run cargo: {error}"))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let messages = String::from_utf8_lossy(&output.stderr);
+    let hint = if messages.contains("found for type `f") { NO_STD_HINT } else { "" };
+    Err(format!("the kernels don't compile for the GPU:\n{messages}{hint}").into())
 }

@@ -10,41 +10,46 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `SIMT_TIERS` | Compiles only these tiers, such as `sm_90a` or `sm_75,sm_80`; `none` for the simulator alone. |
-//! | `SIMT_EXPORT_PTX` | Also writes each module to `CRATE/FAMILY.TIER.ptx` in this folder. |
+//! | `SIMT_TIERS` | Builds for only these tiers, such as `sm_90a` or `sm_75,sm_80`; `none` for the simulator alone. |
+//! | `SIMT_EXPORT_PTX` | Also writes each module to `CRATE/FAMILY.TIER.ptx` in this folder, and as a package holds it to `CRATE/FAMILY.lzma2`. |
 //! | `SIMT_CLIPPY` | Also runs clippy for the GPU target, with warnings denied. |
 
 mod cargo;
-mod launch_bounds;
+mod headers;
 mod rust_src;
 
 use std::error::Error;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::{env, fs, process, thread};
+use std::process::{self, Command};
+use std::{env, fs};
 
-use cargo::{GpuCargo, TIERS, Tier};
+use cargo::GpuCargo;
+use simt_module::TIERS;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// The name of the one module of a crate that has no families.
 const WHOLE_CRATE: &str = "all";
 
-/// Builds a PTX module for each family of kernels and each tier of GPUs.
+const LEFT_OUT: &str = "SIMT_TIERS left it out; unset that variable and build again";
+const NO_GPU: &str = "nvidia-smi found no GPU; set SIMT_TIERS to this tier and build again";
+
+/// Builds a PTX module for each family of kernels, which serves every tier of GPUs.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct PtxBuilder {
     families: Vec<String>,
+    needs_a_gpu: bool,
 }
 
-struct Module {
-    family: String,
-    tier: &'static str,
-    ptx: String,
+/// The kernels of one cargo feature, or without one, of the whole crate.
+struct Module<'a> {
+    family: Option<&'a str>,
+    compressed: Vec<u8>,
 }
 
 impl PtxBuilder {
-    /// A builder for the crate whose build script is running, as one module per tier.
+    /// A builder for the crate whose build script is running, as one module.
     pub fn new() -> Self {
         Self::default()
     }
@@ -55,6 +60,12 @@ impl PtxBuilder {
     pub fn families<'a>(mut self, families: impl IntoIterator<Item = &'a str>) -> Self {
         self.families.extend(families.into_iter().map(String::from));
         self
+    }
+
+    /// Compiles no PTX on a machine without a GPU, unless `SIMT_TIERS` asks for it. This is for programs
+    /// that only ever run where they are built.
+    pub fn only_with_a_gpu(self) -> Self {
+        Self { needs_a_gpu: true, ..self }
     }
 
     /// Compiles the PTX. If a kernel doesn't compile, this prints why and fails the build.
@@ -73,117 +84,118 @@ impl PtxBuilder {
 
     fn try_build(&self) -> Result<()> {
         let root = PathBuf::from(variable("CARGO_MANIFEST_DIR")?);
-        let tiers = chosen_tiers()?;
+        let (mut tiers, mut why_missing) = match setting("SIMT_TIERS") {
+            Some(names) => (named_tiers(&names)?, LEFT_OUT),
+            None if self.needs_a_gpu && !has_a_gpu() => (Vec::new(), NO_GPU),
+            None => (Vec::from_iter(0..TIERS.len()), LEFT_OUT),
+        };
         // Only a published package has this file; in a checkout, PTX lying around could be stale.
-        let published = root.join("Cargo.toml.orig").exists() && root.join("ptx").is_dir();
-        let mut why_missing =
-            String::from("SIMT_TIERS left it out; unset that variable and build again");
-        let modules = if published || tiers.is_empty() {
-            self.read_published(&root.join("ptx"), &tiers)?
-        } else {
-            match rust_src::find_or_fetch()? {
-                Some(library) => self.compile(&root, &library, &tiers)?,
+        let is_published = root.join("Cargo.toml.orig").exists() && root.join("ptx").is_dir();
+        let modules = match tiers.iter().max() {
+            None => Vec::new(),
+            Some(_) if is_published => {
+                self.modules(|family| read(&root.join("ptx").join(file_name(family))))?
+            }
+            Some(&highest) => match rust_src::find_or_fetch()? {
+                Some(library) => self.compile(GpuCargo::new(&root, &library, highest)?)?,
                 None => {
-                    why_missing = rust_src::MISSING.into();
+                    (tiers, why_missing) = (Vec::new(), rust_src::MISSING);
                     println!("cargo::warning=building for the simulator only: {why_missing}");
                     Vec::new()
                 }
-            }
+            },
         };
         if let Some(folder) = setting("SIMT_EXPORT_PTX") {
-            write_modules(&Path::new(&folder).join(variable("CARGO_PKG_NAME")?), &modules)?;
+            export(&Path::new(&folder).join(variable("CARGO_PKG_NAME")?), &modules, &tiers)?;
         }
-        embed(&modules, &why_missing)
+        embed(&modules, &tiers, why_missing)
     }
 
-    /// The cargo feature of each module: none for a crate that is built whole.
-    fn features(&self) -> Vec<Option<&str>> {
-        if self.families.is_empty() {
-            return vec![None];
-        }
-        self.families.iter().map(|family| Some(family.as_str())).collect()
-    }
-
-    /// A module for each family in this tier, with the text that `ptx` gives for its feature.
+    /// A module for each family, with the bytes that `compressed` gives for it.
     fn modules(
         &self,
-        tier: &Tier,
-        ptx: impl Fn(Option<&str>) -> Result<String>,
-    ) -> Result<Vec<Module>> {
-        let module = |feature: Option<&str>| {
-            let family = feature.unwrap_or(WHOLE_CRATE).into();
-            Ok(Module { family, tier: tier.name, ptx: ptx(feature)? })
-        };
-        self.features().into_iter().map(module).collect()
+        mut compressed: impl FnMut(Option<&str>) -> Result<Vec<u8>>,
+    ) -> Result<Vec<Module<'_>>> {
+        let families = self.families.iter().map(|family| Some(family.as_str()));
+        let families = families.chain(self.families.is_empty().then_some(None));
+        families.map(|family| Ok(Module { family, compressed: compressed(family)? })).collect()
     }
 
-    fn read_published(&self, folder: &Path, tiers: &[&Tier]) -> Result<Vec<Module>> {
-        let mut modules = Vec::new();
-        for tier in tiers {
-            modules.extend(self.modules(tier, |feature| {
-                let path = folder.join(file_name(feature.unwrap_or(WHOLE_CRATE), tier.name));
-                Ok(fs::read_to_string(&path)
-                    .map_err(|error| format!("{}: {error}", path.display()))?)
-            })?);
+    fn compile(&self, mut cargo: GpuCargo<'_>) -> Result<Vec<Module<'_>>> {
+        if setting("SIMT_CLIPPY").is_some() {
+            cargo.clippy()?;
         }
+        let modules = self.modules(|family| compress_once(&cargo.compile(family)?))?;
+        cargo.watch_sources();
         Ok(modules)
-    }
-
-    fn compile(&self, root: &Path, library: &Path, tiers: &[&Tier]) -> Result<Vec<Module>> {
-        let lint = setting("SIMT_CLIPPY").is_some();
-        let compile_tier = |tier: &Tier| {
-            let cargo = GpuCargo::new(root, library, tier)?;
-            if lint {
-                cargo.clippy()?;
-            }
-            self.modules(tier, |feature| launch_bounds::apply(&cargo.compile(feature)?))
-                .inspect(|_| cargo.watch_sources())
-        };
-        thread::scope(|scope| {
-            let builds: Vec<_> =
-                tiers.iter().map(|tier| scope.spawn(|| compile_tier(tier))).collect();
-            let mut modules = Vec::new();
-            for build in builds {
-                modules.extend(build.join().map_err(|_| "the PTX builder panicked")??);
-            }
-            Ok(modules)
-        })
     }
 }
 
-fn chosen_tiers() -> Result<Vec<&'static Tier>> {
-    let Some(names) = setting("SIMT_TIERS") else { return Ok(TIERS.iter().collect()) };
+/// The module for a file of rustc's `assembly`. Compressing takes seconds, so the result is kept beside it.
+fn compress_once(assembly: &Path) -> Result<Vec<u8>> {
+    let module = headers::complete(&String::from_utf8(read(assembly)?)?)?;
+    let kept = assembly.with_extension("lzma2");
+    let is_current =
+        |bytes: &Vec<u8>| simt_module::decompress(bytes).is_ok_and(|old| old == module);
+    if let Some(compressed) = fs::read(&kept).ok().filter(is_current) {
+        return Ok(compressed);
+    }
+    let compressed = simt_module::compress(&module)?;
+    fs::write(&kept, &compressed)?;
+    Ok(compressed)
+}
+
+/// The indices in [`TIERS`] of a list of names.
+fn named_tiers(names: &str) -> Result<Vec<usize>> {
     let named = |name: &str| {
         let unknown = || format!("SIMT_TIERS: `{name}` is not sm_75, sm_80, sm_90a or none").into();
-        TIERS.iter().find(|tier| tier.name == name).ok_or_else(unknown)
+        TIERS.iter().position(|&(known, _)| known == name).ok_or_else(unknown)
     };
     names.split(',').map(str::trim).filter(|&name| name != "none").map(named).collect()
 }
 
+/// The driver comes with this program, which fails if it finds no card.
+fn has_a_gpu() -> bool {
+    Command::new("nvidia-smi").arg("--list-gpus").output().is_ok_and(|ran| ran.status.success())
+}
+
 /// Writes the file that `simt::include_ptx!` includes.
-fn embed(modules: &[Module], why_missing: &str) -> Result<()> {
+fn embed(modules: &[Module<'_>], tiers: &[usize], why_missing: &str) -> Result<()> {
     let out_dir = PathBuf::from(variable("OUT_DIR")?);
-    write_modules(&out_dir, modules)?;
-    let mut source = String::from("::simt::Ptx::__new(&[\n");
-    for Module { family, tier, .. } in modules {
-        let file = file_name(family, tier);
-        let family = (family != WHOLE_CRATE).then_some(family);
-        writeln!(source, "    ({family:?}, {tier:?}, include_str!({file:?})),")?;
+    let mut list = String::new();
+    for Module { family, compressed } in modules {
+        let file = file_name(*family);
+        fs::write(out_dir.join(&file), compressed)?;
+        list += &format!("::simt::__Module::new({family:?}, include_bytes!({file:?})), ");
     }
-    writeln!(source, "], {why_missing:?})")?;
+    let (count, tiers) = (modules.len(), Vec::from_iter(tiers.iter().map(|&tier| TIERS[tier].0)));
+    let source = format!(
+        "{{ static MODULES: [::simt::__Module; {count}] = [{list}]; \
+        ::simt::Ptx::__new(&MODULES, &{tiers:?}, {why_missing:?}) }}"
+    );
     Ok(fs::write(out_dir.join("ptx.rs"), source)?)
 }
 
-fn write_modules(folder: &Path, modules: &[Module]) -> Result<()> {
+fn export(folder: &Path, modules: &[Module<'_>], tiers: &[usize]) -> Result<()> {
     fs::create_dir_all(folder)?;
-    for Module { family, tier, ptx } in modules {
-        fs::write(folder.join(file_name(family, tier)), ptx)?;
+    for Module { family, compressed } in modules {
+        let path = folder.join(file_name(*family));
+        fs::write(&path, compressed)?;
+        let module = simt_module::decompress(compressed)?;
+        for &tier in tiers {
+            let path = path.with_extension(format!("{}.ptx", TIERS[tier].0));
+            fs::write(path, simt_module::for_tier(&module, tier))?;
+        }
     }
     Ok(())
 }
 
-fn file_name(family: &str, tier: &str) -> String {
-    format!("{family}.{tier}.ptx")
+fn file_name(family: Option<&str>) -> String {
+    format!("{}.lzma2", family.unwrap_or(WHOLE_CRATE))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    Ok(fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?)
 }
 
 /// A variable that the user may set.

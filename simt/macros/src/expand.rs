@@ -1,12 +1,12 @@
 //! The code that `#[kernel]` writes.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::{Error, FnArg, GenericParam, Ident, ItemFn, Path, ReturnType, Type, parse_quote};
 
 use crate::options::{List, Options};
 
-/// The variants of `simt::Tier`, and the names that the builder passes as `simt_tier`.
+/// The variants of `simt::Tier`, and their names. The builder passes the highest that it builds as `simt_tier`.
 const TIERS: [(&str, &str); 3] = [("Sm75", "sm_75"), ("Sm80", "sm_80"), ("Sm90a", "sm_90a")];
 
 pub fn kernel(options: &Options, function: &ItemFn) -> syn::Result<TokenStream> {
@@ -125,10 +125,11 @@ impl<'a> Kernel<'a> {
     /// The function itself, and a PTX entry point for each instance.
     fn for_gpu(&self) -> TokenStream {
         let Self { function, parameters, types, max_threads, min_blocks, .. } = self;
-        let name = &function.sig.ident;
+        let (name, tier) = (&function.sig.ident, &self.tier);
+        let min_blocks = TIERS.map(|(variant, _)| on_tier(min_blocks.clone(), variant));
         let lacks_it =
             TIERS.iter().take_while(|(variant, _)| self.tier != variant).map(|(_, name)| name);
-        // On other tiers the entry points are still checked, but nothing exports or compiles them.
+        // In a build for lower tiers alone, the entry points are checked, but nothing exports or compiles them.
         let has_it = quote!(not(any(#(simt_tier = #lacks_it),*)));
         let generics = &function.sig.generics;
         let (declared, used, bounds) = generics.split_for_impl();
@@ -168,8 +169,9 @@ impl<'a> Kernel<'a> {
                     #(type #type_parameters = #type_parameters;)*
                 }
                 impl #declared ::simt::__LaunchBounds for Instance #used #bounds {
+                    const LOWEST_TIER: ::simt::Tier = ::simt::Tier::#tier;
                     const MAX_THREADS: u32 = #max_threads;
-                    const MIN_BLOCKS: u32 = #min_blocks;
+                    const MIN_BLOCKS: [u32; 3] = [#(#min_blocks),*];
                 }
                 #entries
             };
@@ -180,7 +182,7 @@ impl<'a> Kernel<'a> {
     fn for_host(&self) -> TokenStream {
         let Self { function, generics, parameters, types, max_threads, min_blocks, tier, .. } =
             self;
-        let ItemFn { attrs, vis, sig, block } = function;
+        let ItemFn { attrs, vis, sig, block, .. } = function;
         let name = &sig.ident;
         let mut handle = sig.generics.clone();
         handle.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!('static)));
@@ -190,7 +192,9 @@ impl<'a> Kernel<'a> {
         let find_entry = self.for_each_instance(|entry, arguments| {
             quote! {
                 if ::core::any::Any::type_id(&#this) == ::core::any::Any::type_id(&#name::#arguments) {
-                    return ::simt::Kernel::__new(#entry, module_path!(), &crate::PTX, #max_threads, ::simt::Tier::#tier, run);
+                    // As a static, the instance is compiled once, in this crate, and not in each that launches it.
+                    static RUN: unsafe fn(*const ()) = __run::#arguments;
+                    return ::simt::Kernel::__new(#entry, module_path!(), &crate::PTX, #max_threads, ::simt::Tier::#tier, RUN);
                 }
             }
         });
@@ -202,12 +206,51 @@ impl<'a> Kernel<'a> {
             #vis fn #name #declared () -> ::simt::Kernel<(#(#types,)*)> #bounds {
                 #sig #block
                 let _only_for_the_gpu = || -> u32 { #min_blocks };
-                let run: fn((#(#types,)*)) = |(#(#parameters,)*)| #this(#(#parameters),*);
+                unsafe fn __run #declared (arguments: *const ()) #bounds {
+                    // SAFETY: the handle is launched only with a tuple of its parameters' types.
+                    let (#(#parameters,)*) = unsafe { *arguments.cast::<(#(#types,)*)>() };
+                    #this(#(#parameters),*);
+                }
                 #find_entry
                 panic!(#missing)
             }
         }
     }
+}
+
+/// `expression` with each `tier()` in it as a constant, the `variant` of `simt::Tier`.
+fn on_tier(expression: TokenStream, variant: &str) -> TokenStream {
+    let mut tokens = Vec::new();
+    for token in expression {
+        let TokenTree::Group(group) = token else {
+            tokens.push(token);
+            continue;
+        };
+        let is_call = group.delimiter() == Delimiter::Parenthesis && group.stream().is_empty();
+        match path_to_tier(&tokens).filter(|_| is_call) {
+            Some(start) => {
+                // Naming the function keeps its import in use.
+                let (path, variant) = (tokens.split_off(start), format_ident!("{variant}"));
+                tokens.extend(quote!(({ let _ = #(#path)*; ::simt::Tier::#variant })));
+            }
+            None => {
+                tokens.push(Group::new(group.delimiter(), on_tier(group.stream(), variant)).into())
+            }
+        }
+    }
+    TokenStream::from_iter(tokens)
+}
+
+/// Where the path to `simt::tier` starts that `tokens` end with, if they do.
+fn path_to_tier(tokens: &[TokenTree]) -> Option<usize> {
+    let words = Vec::from_iter(tokens.iter().map(ToString::to_string));
+    let paths = [&[":", ":", "simt", ":", ":", "tier"][..], &["simt", ":", ":", "tier"], &["tier"]];
+    let start_of = |path: &[&str]| {
+        words.len().checked_sub(path.len()).filter(|&start| words[start..] == *path)
+    };
+    let start = paths.into_iter().find_map(start_of)?;
+    let is_another = start > 0 && [".", ":"].contains(&words[start - 1].as_str());
+    (!is_another).then_some(start)
 }
 
 /// A generic argument as it appears in an entry point's name: `Tiled` gives `tiled`.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::backend::Pointer;
 use crate::space::{Input, Output, Space};
-use crate::{Global, GlobalMut, View};
+use crate::{Global, GlobalMut, TensorMap, View};
 
 /// The memory behind a view that was passed to a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +22,8 @@ pub struct Buffer {
 pub struct Encoded {
     bytes: SmallVec<[u8; 512]>,
     pub(crate) buffers: SmallVec<[Buffer; 8]>,
+    /// Those of its tensor maps, which a GPU gets as one more parameter.
+    pub(crate) descriptors: Vec<[u8; TensorMap::DESCRIPTOR_BYTES]>,
 }
 
 impl Encoded {
@@ -86,6 +88,19 @@ macro_rules! global_view {
 
 global_view!(Input, Output);
 
+impl Parameter for TensorMap {
+    const ALIGNMENT: usize = align_of::<u32>();
+
+    fn encode(&self, encoded: &mut Encoded) {
+        if !self.exists() {
+            return 0_u32.encode(encoded);
+        }
+        encoded.descriptors.push(self.descriptor);
+        encoded.buffers.push(Buffer { addresses: self.matrix.pointer.bounds(), writable: false });
+        (encoded.descriptors.len() as u32).encode(encoded);
+    }
+}
+
 impl<T: Pod> Global<T> {
     /// A view of host memory, for the simulator.
     pub fn from_slice(slice: &[T]) -> Self {
@@ -109,11 +124,21 @@ mod sealed {
 
 /// A tuple of up to twelve [`Parameter`]s.
 pub trait Arguments: sealed::Arguments + Copy + Send + Sync + 'static {
-    /// Calls `launch` with a pointer to each argument, which is how CUDA's driver takes them.
+    /// Calls `launch` with a pointer to each argument, which is how CUDA's driver takes them, and one more
+    /// to the descriptors of all tensor maps. The driver reads that only if the kernel uses one.
     fn with_pointers<R>(&self, launch: impl FnOnce(&[*mut c_void]) -> R) -> R {
         let (encoded, offsets) = self.encode();
-        let pointer = |&offset: &usize| encoded.bytes[offset..].as_ptr().cast_mut().cast();
-        launch(&offsets.iter().map(pointer).collect::<SmallVec<[_; 12]>>())
+        let mut descriptors = [[0; TensorMap::DESCRIPTOR_BYTES]; TensorMap::MOST_IN_A_LAUNCH];
+        descriptors[..encoded.descriptors.len()].copy_from_slice(&encoded.descriptors);
+        let starts = offsets.iter().map(|&offset| &encoded.bytes[offset..]);
+        let starts = starts.chain([descriptors.as_flattened()]);
+        launch(&starts.map(|bytes| bytes.as_ptr().cast_mut().cast()).collect::<SmallVec<[_; 13]>>())
+    }
+
+    /// Why no kernel can take them, if none can.
+    fn broken_limit(&self) -> Option<String> {
+        let (maps, most) = (self.encode().0.descriptors.len(), TensorMap::MOST_IN_A_LAUNCH);
+        (maps > most).then(|| format!("it has {maps} tensor maps, but a launch takes {most}"))
     }
 }
 

@@ -4,10 +4,12 @@ mod arguments;
 mod config;
 mod ptx;
 
+use std::marker::PhantomData;
+
 pub(crate) use arguments::Buffer;
 pub use arguments::{Arguments, Encoded, Parameter};
 pub use config::{Dim3, LaunchConfig};
-pub use ptx::{MissingPtx, Ptx};
+pub use ptx::{MissingPtx, Module, Ptx};
 
 use crate::Tier;
 
@@ -19,7 +21,9 @@ pub struct Kernel<A> {
     ptx: &'static Ptx,
     max_threads: u32,
     tier: Tier,
-    pub(crate) run_thread: fn(A),
+    /// Runs one simulated thread, given a pointer to an `A`.
+    run_thread: unsafe fn(*const ()),
+    arguments: PhantomData<fn(A)>,
 }
 
 impl<A> Kernel<A> {
@@ -30,14 +34,19 @@ impl<A> Kernel<A> {
         ptx: &'static Ptx,
         max_threads: u32,
         tier: Tier,
-        run_thread: fn(A),
+        run_thread: unsafe fn(*const ()),
     ) -> Self {
-        Self { name, module_path, ptx, max_threads, tier, run_thread }
+        Self { name, module_path, ptx, max_threads, tier, run_thread, arguments: PhantomData }
     }
 
-    pub(crate) fn erased(&self) -> Kernel<()> {
-        let Self { name, module_path, ptx, max_threads, tier, .. } = *self;
-        Kernel { name, module_path, ptx, max_threads, tier, run_thread: |()| () }
+    /// A handle that says all that this one does, whatever the arguments. The simulator runs nothing for it.
+    pub fn erased(&self) -> Kernel<()> {
+        Kernel::__new(self.name, self.module_path, self.ptx, self.max_threads, self.tier, |_| ())
+    }
+
+    pub(crate) fn run_thread(&self, arguments: &A) {
+        // SAFETY: `#[kernel]` made the function for just this type.
+        unsafe { (self.run_thread)(std::ptr::from_ref(arguments).cast()) }
     }
 
     /// The name of its PTX entry point: the function's name, then its generic arguments.

@@ -1,27 +1,50 @@
 //! The PTX that is embedded in a kernel crate.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use crate::Tier;
 
-/// A module's family (none if its crate has one module), the name of its tier, and its text.
-type Module = (Option<&'static str>, &'static str, &'static str);
+/// The kernels of one family, for all tiers.
+pub struct Module {
+    /// None if its crate has one module.
+    family: Option<&'static str>,
+    compressed: &'static [u8],
+    text: OnceLock<String>,
+}
+
+impl Module {
+    /// What the builder's list of modules is made of.
+    pub const fn new(family: Option<&'static str>, compressed: &'static [u8]) -> Self {
+        Self { family, compressed, text: OnceLock::new() }
+    }
+
+    fn text(&self) -> &str {
+        let unpack = || simt_module::decompress(self.compressed).expect("the builder wrote it");
+        self.text.get_or_init(unpack)
+    }
+}
 
 /// A crate's PTX modules. [`include_ptx!`](crate::include_ptx) defines one of these.
 pub struct Ptx {
     modules: &'static [Module],
+    tiers: &'static [&'static str],
     why_missing: &'static str,
 }
 
 impl Ptx {
     #[doc(hidden)]
-    pub const fn __new(modules: &'static [Module], why_missing: &'static str) -> Self {
-        Self { modules, why_missing }
+    pub const fn __new(
+        modules: &'static [Module],
+        tiers: &'static [&'static str],
+        why_missing: &'static str,
+    ) -> Self {
+        Self { modules, tiers, why_missing }
     }
 
     /// Whether the kernels were compiled for `tier`.
     pub fn require(&self, tier: Tier) -> Result<(), MissingPtx> {
-        let compiled = self.modules.iter().any(|&(_, name, _)| name == tier.name());
+        let compiled = self.tiers.contains(&tier.name());
         compiled.then_some(()).ok_or(MissingPtx { tier, reason: self.why_missing })
     }
 
@@ -33,40 +56,22 @@ impl Ptx {
         entry: &str,
     ) -> Result<String, MissingPtx> {
         self.require(tier)?;
-        let holds_it = |module: &&Module| {
-            module.1 == tier.name() && (module.0.is_none() || module.0 == family)
-        };
-        let text =
-            self.modules.iter().find(holds_it).and_then(|module| keep_entry(module.2, entry));
-        text.ok_or(MissingPtx {
-            tier,
-            reason: "the build script doesn't list this kernel's family",
-        })
+        let missing = |reason| MissingPtx { tier, reason };
+        let holds_it = |module: &&Module| module.family.is_none() || module.family == family;
+        let module = self.modules.iter().find(holds_it);
+        let alone = (module.and_then(|module| simt_module::keep_entry(module.text(), entry)))
+            .ok_or(missing("the build script doesn't list this kernel's family"))?;
+        Some(simt_module::for_tier(&alone, tier as usize))
+            .filter(|ptx| ptx.contains(simt_module::ENTRY))
+            .ok_or(missing("this one needs a higher tier"))
     }
 }
 
 impl fmt::Debug for Ptx {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.modules.iter().map(|(family, tier, _)| (family, tier))).finish()
+        let families = Vec::from_iter(self.modules.iter().filter_map(|module| module.family));
+        f.debug_struct("Ptx").field("families", &families).field("tiers", &self.tiers).finish()
     }
-}
-
-fn keep_entry(module: &str, wanted: &str) -> Option<String> {
-    const START: &str = ".visible .entry ";
-    // Only the brace that closes a function stands at the start of a line.
-    const END: &str = "\n}\n";
-    let mut pieces = module.split(START);
-    let mut kept = pieces.next()?.to_owned();
-    let mut found = false;
-    for piece in pieces {
-        if piece.split_once('(')?.0 == wanted {
-            found = true;
-            kept.extend([START, piece]);
-        } else {
-            kept.push_str(piece.split_once(END)?.1);
-        }
-    }
-    found.then_some(kept)
 }
 
 /// The program was built without the PTX that a GPU needs.
@@ -83,22 +88,3 @@ impl fmt::Display for MissingPtx {
 }
 
 impl std::error::Error for MissingPtx {}
-
-#[cfg(test)]
-mod tests {
-    use super::keep_entry;
-
-    #[test]
-    fn other_entries_go_and_shared_declarations_stay() {
-        let [add, add_one] =
-            ["add", "add_one"].map(|name| format!(".visible .entry {name}()\n{{\n\tret;\n}}\n"));
-        let helper = ".func helper()\n{\n\tret;\n}\n";
-        let module = format!(".version 8.0\n{add_one}{helper}{add}");
-        assert_eq!(keep_entry(&module, "add").unwrap(), format!(".version 8.0\n{helper}{add}"));
-        assert_eq!(
-            keep_entry(&module, "add_one").unwrap(),
-            format!(".version 8.0\n{add_one}{helper}")
-        );
-        assert_eq!(keep_entry(&module, "ad"), None);
-    }
-}

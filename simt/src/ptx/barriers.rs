@@ -23,7 +23,7 @@ pub fn mbarrier_init(barrier: Pointer, arrivals: u32) {
     let at = barrier.address() as u32;
     // SAFETY: see the module's comment.
     unsafe {
-        asm!("mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) at, in(reg32) arrivals, options(nostack))
+        asm_from!("sm_90a", "mbarrier.init.shared::cta.b64 [{}], {};", in(reg32) at, in(reg32) arrivals, options(nostack))
     }
 }
 
@@ -33,11 +33,11 @@ pub fn mbarrier_arrive(barrier: Pointer, expected_bytes: Option<u32>) {
     match expected_bytes {
         // SAFETY: see the module's comment.
         None => unsafe {
-            asm!("mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) at, options(nostack))
+            asm_from!("sm_90a", "mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) at, options(nostack))
         },
         // SAFETY: see the module's comment.
         Some(bytes) => unsafe {
-            asm!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) at, in(reg32) bytes, options(nostack));
+            asm_from!("sm_90a", "mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) at, in(reg32) bytes, options(nostack));
         },
     }
 }
@@ -47,7 +47,8 @@ pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
     // SAFETY: see the module's comment. `try_wait` sleeps for a while, and may then give up.
     #[allow(named_asm_labels, reason = "the braces make the label local to this one use")]
     unsafe {
-        asm!(
+        asm_from!(
+            "sm_90a",
             "{{ .reg .pred ended;",
             "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 ended, [{}], {};",
             "@!ended bra AGAIN; }}",
@@ -62,7 +63,8 @@ pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
 pub fn bulk_copy(destination: Pointer, source: Pointer, bytes: u32, barrier: Pointer) {
     // SAFETY: see the module's comment.
     unsafe {
-        asm!(
+        asm_from!(
+            "sm_90a",
             "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [{}], {}, [{}];",
             in(reg32) destination.address() as u32,
             in(reg64) source.address(),
@@ -77,10 +79,11 @@ pub fn bulk_copy(destination: Pointer, source: Pointer, bytes: u32, barrier: Poi
 pub fn tile_copy(destination: Pointer, map: TensorMap, [row, column]: [u32; 2], barrier: Pointer) {
     // SAFETY: see the module's comment.
     unsafe {
-        asm!(
+        asm_from!(
+            "sm_90a",
             "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}}}], [{}];",
             in(reg32) destination.address() as u32,
-            in(reg64) map.descriptor.pointer.address(),
+            in(reg64) descriptor(map),
             in(reg32) column,
             in(reg32) row,
             in(reg32) barrier.address() as u32,
@@ -89,16 +92,35 @@ pub fn tile_copy(destination: Pointer, map: TensorMap, [row, column]: [u32; 2], 
     }
 }
 
+/// The address of the descriptor, which the launch passed by value. rustc can't align a parameter as TMA
+/// needs, so the builder declares one from this comment, behind the kernel's own.
 #[inline]
-pub fn acquire_tensor_map(descriptor: Pointer) {
-    // SAFETY: it only orders accesses.
+fn descriptor(map: TensorMap) -> u64 {
+    let first: u64;
+    // SAFETY: it only takes an address.
     unsafe {
-        asm!("fence.proxy.tensormap::generic.acquire.sys [{}], 128;", in(reg64) descriptor.address(), options(nostack))
+        asm_from!(
+            "sm_90a",
+            "// last parameter: .param .align 64 .b8 tensor_maps[{bytes}]",
+            "mov.b64 {first}, tensor_maps; cvta.param.u64 {first}, {first};",
+            first = out(reg64) first,
+            bytes = const TensorMap::MOST_IN_A_LAUNCH * TensorMap::DESCRIPTOR_BYTES,
+            options(pure, nomem, nostack),
+        );
+    }
+    first + u64::from(map.number - 1) * TensorMap::DESCRIPTOR_BYTES as u64
+}
+
+#[inline]
+pub fn acquire_tensor_map(map: TensorMap) {
+    // SAFETY: a prefetch changes no memory.
+    unsafe {
+        asm_from!("sm_90a", "prefetch.tensormap [{}];", in(reg64) descriptor(map), options(nomem, nostack))
     }
 }
 
 #[inline]
 pub fn fence_async() {
     // SAFETY: it only orders accesses.
-    unsafe { asm!("fence.proxy.async.shared::cta;", options(nostack)) }
+    unsafe { asm_from!("sm_90a", "fence.proxy.async.shared::cta;", options(nostack)) }
 }

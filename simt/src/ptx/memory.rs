@@ -7,13 +7,13 @@ use core::arch::{asm, global_asm};
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut, pod_read_unaligned};
 
-use crate::space::{Block, Input, Space};
+use crate::space::Space;
 
 /// An address. In shared memory only its low 32 bits count, and the optimizer drops the rest.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Pointer {
-    start: *const u8,
+    pub(super) start: *const u8,
 }
 
 impl Pointer {
@@ -36,7 +36,7 @@ impl Pointer {
 
 /// One instruction on the address space of `$space`, whose address is operand `{at}`.
 macro_rules! access {
-    ($space:ty, $pointer:expr, $verb:literal, $rest:literal, $($operands:tt)*) => {
+    ($space:ty, $pointer:expr, $verb:literal, $rest:expr, $($operands:tt)*) => {
         if <$space>::SHARED {
             // SAFETY: see the module's comment.
             unsafe { asm!(concat!($verb, ".shared", $rest), at = in(reg32) $pointer.address() as u32, $($operands)*) }
@@ -46,6 +46,8 @@ macro_rules! access {
         }
     };
 }
+
+pub(super) use access;
 
 #[inline]
 pub fn load<T: Pod, S: Space>(start: Pointer, width: usize) -> T {
@@ -133,42 +135,38 @@ pub fn dynamic_shared() -> Pointer {
     Pointer::shared(address)
 }
 
-const HAS_ASYNC_COPY: bool = !cfg!(simt_tier = "sm_75");
-
 #[inline]
 pub fn start_copy(destination: Pointer, source: Pointer) {
-    if !HAS_ASYNC_COPY {
-        return store::<[u32; 4], Block>(destination, 16, load::<_, Input>(source, 16));
+    // SAFETY: see the module's comment.
+    unsafe {
+        asm!(
+            // Copies come in streams, so L2 may as well fetch what follows. The hint is too new for `sm_80`'s PTX.
+            "#if sm_90a",
+            "cp.async.cg.shared.global.L2::256B [{0}], [{1}], 16;",
+            "#else",
+            "#if sm_80",
+            "cp.async.cg.shared.global [{0}], [{1}], 16;",
+            "#else",
+            "{{ .reg .b32 a, b, c, d; ld.global.v4.b32 {{a, b, c, d}}, [{1}]; st.shared.v4.b32 [{0}], {{a, b, c, d}}; }}",
+            "#endif",
+            "#endif",
+            in(reg32) destination.address() as u32,
+            in(reg64) source.start,
+            options(nostack),
+        );
     }
-    macro_rules! copy {
-        ($hint:literal) => {
-            // SAFETY: see the module's comment.
-            unsafe {
-                asm!(
-                    concat!("cp.async.cg.shared.global", $hint, " [{}], [{}], 16;"),
-                    in(reg32) destination.address() as u32,
-                    in(reg64) source.start,
-                    options(nostack),
-                )
-            }
-        };
-    }
-    // Copies come in streams, so L2 may as well fetch what follows. The hint is too new for `sm_80`'s PTX.
-    if cfg!(simt_tier = "sm_90a") { copy!(".L2::256B") } else { copy!("") }
 }
 
 #[inline]
 pub fn commit_copies() {
-    if HAS_ASYNC_COPY {
-        // SAFETY: it only groups copies that were already started.
-        unsafe { asm!("cp.async.commit_group;", options(nostack)) }
-    }
+    // SAFETY: it only groups copies that were already started.
+    unsafe { asm!("#if sm_80", "cp.async.commit_group;", "#endif", options(nostack)) }
 }
 
 #[inline]
 pub fn wait_for_copies<const PENDING: usize>() {
-    if HAS_ASYNC_COPY {
-        // SAFETY: it only waits.
-        unsafe { asm!("cp.async.wait_group {};", const PENDING, options(nostack)) }
+    // SAFETY: it only waits.
+    unsafe {
+        asm!("#if sm_80", "cp.async.wait_group {};", "#endif", const PENDING, options(nostack))
     }
 }

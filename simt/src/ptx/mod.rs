@@ -1,5 +1,24 @@
 //! The primitives as PTX instructions. `sim::backend` has the same functions for the simulator.
+//!
+//! One compilation serves every tier. Where tiers differ, the assembly has lines such as `#if sm_80`,
+//! which are resolved when the kernel is loaded, as `simt_module` describes.
 
+/// [`asm!`](core::arch::asm) with instructions that tiers before `$tier` lack. A kernel for those may
+/// hold them, in a branch on [`tier`] that it never takes there.
+macro_rules! asm_from {
+    ($tier:literal, $($rest:tt)*) => { asm_from!(@lines $tier [] $($rest)*) };
+    (@lines $tier:literal [$($lines:tt)*] $line:literal, $($rest:tt)*) => {
+        asm_from!(@lines $tier [$($lines)* $line,] $($rest)*)
+    };
+    (@lines $tier:literal [$($lines:tt)*] concat!$pieces:tt, $($rest:tt)*) => {
+        asm_from!(@lines $tier [$($lines)* concat!$pieces,] $($rest)*)
+    };
+    (@lines $tier:literal [$($lines:tt)*] $($operands:tt)*) => {
+        core::arch::asm!(concat!("#if ", $tier), $($lines)* "#else", "trap;", "#endif", $($operands)*)
+    };
+}
+
+mod atomics;
 mod barriers;
 mod memory;
 mod print;
@@ -8,6 +27,7 @@ mod threads;
 
 use core::arch::asm;
 
+pub(crate) use atomics::atomic;
 pub use barriers::*;
 pub use memory::*;
 pub use print::print_line;
@@ -24,14 +44,24 @@ unsafe extern "C" {
     pub safe fn byte_perm(low: u32, high: u32, selector: u32) -> u32;
 }
 
+/// LLVM sees a value that is known only at run time, and `ptxas` a constant.
 #[inline]
-pub const fn tier() -> Tier {
-    if cfg!(simt_tier = "sm_90a") {
-        Tier::Sm90a
-    } else if cfg!(simt_tier = "sm_80") {
-        Tier::Sm80
-    } else {
-        Tier::Sm75
+pub fn tier() -> Tier {
+    let index: u32;
+    // SAFETY: it touches only its register.
+    unsafe {
+        asm!(
+            "#if sm_90a", "mov.u32 {0}, 2;", "#else",
+            "#if sm_80", "mov.u32 {0}, 1;", "#else",
+            "mov.u32 {0}, 0;", "#endif", "#endif",
+            out(reg32) index,
+            options(pure, nomem, nostack),
+        );
+    }
+    match index {
+        0 => Tier::Sm75,
+        1 => Tier::Sm80,
+        _ => Tier::Sm90a,
     }
 }
 
@@ -101,9 +131,12 @@ pub fn declare_launch_bounds<B: LaunchBounds>() {
     // SAFETY: a comment does nothing.
     unsafe {
         asm!(
-            "// launch bounds: .maxntid {} .minnctapersm {}",
+            "// launch bounds: {} {} {} {} {}",
+            const B::LOWEST_TIER as u32,
             const B::MAX_THREADS,
-            const B::MIN_BLOCKS,
+            const B::MIN_BLOCKS[0],
+            const B::MIN_BLOCKS[1],
+            const B::MIN_BLOCKS[2],
             options(nomem, nostack),
         );
     }
@@ -111,10 +144,12 @@ pub fn declare_launch_bounds<B: LaunchBounds>() {
 
 /// What `#[kernel]` knows about one instance of a kernel.
 pub trait LaunchBounds {
+    /// The lowest tier that has it.
+    const LOWEST_TIER: Tier;
     /// The most threads in a block.
     const MAX_THREADS: u32;
-    /// The fewest blocks that must fit on a multiprocessor.
-    const MIN_BLOCKS: u32;
+    /// The fewest blocks that must fit on a multiprocessor, for each tier.
+    const MIN_BLOCKS: [u32; 3];
 }
 
 /// LLVM compiles comparisons of slices to calls of this, and a GPU has no C library to provide it.

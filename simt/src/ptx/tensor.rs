@@ -45,22 +45,32 @@ pub fn twice(half: u16) -> u32 {
 pub fn pack<T: Element>(low: f32, high: f32) -> u32 {
     let pair;
     macro_rules! convert {
-        ($code:literal) => {
+        ($type:literal, turing: $($code:literal),+) => {
             // SAFETY: it touches only its registers. Were it `pure`, LLVM would put it off until its result
             // is needed, and keep two registers until then instead of one.
-            unsafe { asm!($code, pair = out(reg32) pair, low = in(reg32) low, high = in(reg32) high, options(nomem, nostack)) }
+            unsafe {
+                asm!(
+                    "#if sm_80", concat!("cvt.rn.", $type, "x2.f32 {pair}, {high}, {low};"),
+                    "#else", $($code),+, "#endif",
+                    pair = out(reg32) pair, low = in(reg32) low, high = in(reg32) high, options(nomem, nostack),
+                )
+            }
         };
     }
-    if T::IS_BF16 && cfg!(simt_tier = "sm_75") {
-        pair = bytemuck::cast([low, high].map(half::bf16::from_f32));
-    } else if T::IS_BF16 {
-        convert!("cvt.rn.bf16x2.f32 {pair}, {high}, {low};");
-    } else if cfg!(simt_tier = "sm_75") {
-        convert!(
-            "{{ .reg .b16 l, h; cvt.rn.f16.f32 l, {low}; cvt.rn.f16.f32 h, {high}; mov.b32 {pair}, {{l, h}}; }}"
+    if T::IS_BF16 {
+        // To round to even, add just under half a unit of the result, and its last bit.
+        convert!("bf16", turing:
+            "{{ .reg .b32 l, h; .reg .pred nan;",
+            "bfe.u32 l, {low}, 16, 1; add.u32 l, l, {low}; add.u32 l, l, 0x7FFF;",
+            "bfe.u32 h, {high}, 16, 1; add.u32 h, h, {high}; add.u32 h, h, 0x7FFF;",
+            "testp.notanumber.f32 nan, {low}; selp.b32 l, 0x7FFF0000, l, nan;",
+            "testp.notanumber.f32 nan, {high}; selp.b32 h, 0x7FFF0000, h, nan;",
+            "prmt.b32 {pair}, l, h, 0x7632; }}"
         );
     } else {
-        convert!("cvt.rn.f16x2.f32 {pair}, {high}, {low};");
+        convert!("f16", turing:
+            "{{ .reg .b16 l, h; cvt.rn.f16.f32 l, {low}; cvt.rn.f16.f32 h, {high}; mov.b32 {pair}, {{l, h}}; }}"
+        );
     }
     pair
 }
@@ -106,17 +116,21 @@ pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
     }
     if T::IS_BF16 {
         multiply!(
-            "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};"
-        );
-    } else if cfg!(simt_tier = "sm_75") {
-        // Turing goes only 8 along K at a time, with the same layout for each half.
-        multiply!(
-            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{4},{5}}}, {{{8}}}, {{{0},{1},{2},{3}}};",
-            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{6},{7}}}, {{{9}}}, {{{0},{1},{2},{3}}};"
+            "#if sm_80",
+            "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};",
+            "#else",
+            "trap;",
+            "#endif"
         );
     } else {
         multiply!(
-            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};"
+            "#if sm_80",
+            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};",
+            // Turing goes only 8 along K at a time, with the same layout for each half.
+            "#else",
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{4},{5}}}, {{{8}}}, {{{0},{1},{2},{3}}};",
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {{{0},{1},{2},{3}}}, {{{6},{7}}}, {{{9}}}, {{{0},{1},{2},{3}}};",
+            "#endif"
         );
     }
 }
@@ -129,10 +143,11 @@ macro_rules! wgmma {
     ($type:literal, $rows:literal, $a:ident, $start:ident, $c:ident, $($i:literal)*) => {
         // SAFETY: whoever launched the kernel vouched for the tile, and that the whole warpgroup is here.
         unsafe {
-            asm!(
+            asm_from!(
+                "sm_90a",
                 concat!(
                     "{{ .reg .b64 descriptor; mov.b64 descriptor, {{{start}, {layout}}};",
-" wgmma.mma_async.sync.aligned.m64n", $rows, "k16.f32.", $type, ".", $type,
+                    " wgmma.mma_async.sync.aligned.m64n", $rows, "k16.f32.", $type, ".", $type,
                     " {{{0}", $(",{", $i, "}",)* "}}, {{{a0},{a1},{a2},{a3}}}, descriptor, 1, 1, 1, {transposed}; }}"
                 ),
                 inout(reg32) $c[0], $(inout(reg32) $c[$i],)*
@@ -186,11 +201,12 @@ fn multiply<C: bytemuck::Pod>(
     pin(&mut a);
     pin(c);
     // SAFETY: it only orders this warpgroup's use of registers.
-    unsafe { asm!("wgmma.fence.sync.aligned;", options(nostack)) }
+    unsafe { asm_from!("sm_90a", "wgmma.fence.sync.aligned;", options(nostack)) }
     issue_all(a, c);
     // SAFETY: it only waits.
     unsafe {
-        asm!(
+        asm_from!(
+            "sm_90a",
             "wgmma.commit_group.sync.aligned;",
             "wgmma.wait_group.sync.aligned 0;",
             options(nostack)
@@ -235,9 +251,13 @@ pub fn warpgroup_mma_transposed<T: Element>(
 pub fn set_registers<const REGISTERS: u32, const MORE: bool>() {
     if MORE {
         // SAFETY: `ptxas` checks that the code that follows fits.
-        unsafe { asm!("setmaxnreg.inc.sync.aligned.u32 {};", const REGISTERS, options(nostack)) }
+        unsafe {
+            asm_from!("sm_90a", "setmaxnreg.inc.sync.aligned.u32 {};", const REGISTERS, options(nostack))
+        }
     } else {
         // SAFETY: as above.
-        unsafe { asm!("setmaxnreg.dec.sync.aligned.u32 {};", const REGISTERS, options(nostack)) }
+        unsafe {
+            asm_from!("sm_90a", "setmaxnreg.dec.sync.aligned.u32 {};", const REGISTERS, options(nostack))
+        }
     }
 }

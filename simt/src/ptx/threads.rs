@@ -98,16 +98,14 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
 
 #[inline]
 pub fn wait_for_previous() {
-    if cfg!(simt_tier = "sm_90a") {
-        // SAFETY: it only waits. Without `nomem`, no access is moved across it.
-        unsafe { asm!("griddepcontrol.wait;", options(nostack)) }
-    }
+    // SAFETY: it only waits. Without `nomem`, no access is moved across it.
+    unsafe { asm!("#if sm_90a", "griddepcontrol.wait;", "#endif", options(nostack)) }
 }
 
 #[inline]
 pub fn allow_next() {
-    if cfg!(simt_tier = "sm_90a") {
-        // SAFETY: it is only a hint to the scheduler.
-        unsafe { asm!("griddepcontrol.launch_dependents;", options(nomem, nostack)) }
+    // SAFETY: it is only a hint to the scheduler.
+    unsafe {
+        asm!("#if sm_90a", "griddepcontrol.launch_dependents;", "#endif", options(nomem, nostack))
     }
 }

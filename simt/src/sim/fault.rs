@@ -16,7 +16,7 @@ pub enum FaultKind {
     Misaligned,
     /// A read of shared memory that nothing has written.
     Unwritten,
-    /// Two threads touch the same bytes, at least one writes, and no barrier lies between.
+    /// Two threads touch the same bytes, and no barrier lies between. Two reads are no race, nor two atomics.
     Race,
     /// An access to the destination of an asynchronous copy that has not been waited for.
     PendingCopy,
@@ -28,6 +28,8 @@ pub enum FaultKind {
     Limit,
     /// A Rust panic in the kernel, such as an overflow or a failed assertion.
     Panic,
+    /// No mistake of the kernel's: the host has no memory, or no threads, to simulate it with.
+    Exhausted,
 }
 
 impl fmt::Display for FaultKind {
@@ -42,6 +44,7 @@ impl fmt::Display for FaultKind {
             Self::Divergence => "barrier or shuffle that some threads never reach",
             Self::Limit => "launch past CUDA's limits",
             Self::Panic => "panic",
+            Self::Exhausted => "the simulator ran out of resources",
         })
     }
 }
@@ -90,6 +93,11 @@ pub type Checked<T = ()> = Result<T, Box<Mistake>>;
 #[cold]
 pub fn mistake<T>(kind: FaultKind, site: Site, detail: fmt::Arguments<'_>) -> Checked<T> {
     Err(Box::new(Mistake { kind, site: Some(site), detail: detail.to_string() }))
+}
+
+#[cold]
+pub fn exhausted(detail: impl fmt::Display) -> Box<Mistake> {
+    Box::new(Mistake { kind: FaultKind::Exhausted, site: None, detail: detail.to_string() })
 }
 
 /// Displays a site as `file:line`.

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use super::fault::Checked;
+use super::headroom;
 use super::meetings::Meetings;
 use super::profile::Tally;
 use super::shadow::{GRANULE, History};
@@ -30,11 +32,12 @@ impl Launch {
         tier: Tier,
         buffers: &[Buffer],
         in_flight: &HashSet<Buffer>,
-    ) -> Self {
+    ) -> Checked<Self> {
         let writable = buffers.iter().filter(|buffer| buffer.writable);
-        let writable = writable.map(|buffer| GlobalShadow::new(&buffer.addresses)).collect();
+        let writable =
+            writable.map(|buffer| GlobalShadow::new(&buffer.addresses)).collect::<Checked<_>>()?;
         let concerns_us = |earlier: &&Buffer| buffers.iter().any(|ours| conflict(earlier, ours));
-        Self {
+        Ok(Self {
             kernel,
             config,
             tier,
@@ -42,7 +45,7 @@ impl Launch {
             tally: None,
             writable,
             in_flight: in_flight.iter().filter(concerns_us).cloned().collect(),
-        }
+        })
     }
 
     /// The use that an earlier kernel makes of this memory, if it can't go on at the same time.
@@ -56,13 +59,16 @@ impl Launch {
         &self,
         address: u64,
         update: impl FnOnce(&mut History) -> R,
-    ) -> Option<R> {
+    ) -> Checked<Option<R>> {
         let granule = address / GRANULE;
-        let shadow = self.writable.iter().find(|shadow| shadow.granules.contains(&granule))?;
+        let shadow = self.writable.iter().find(|shadow| shadow.granules.contains(&granule));
+        let Some(shadow) = shadow else { return Ok(None) };
         let index = (granule - shadow.granules.start) as usize;
         let mut page = shadow.pages[index / PAGE].lock().unwrap_or_else(PoisonError::into_inner);
+        // An access adds at most one record, and the first to a page adds the page.
+        headroom::claim(size_of::<History>() * if page.is_empty() { PAGE } else { 1 })?;
         page.resize_with(PAGE, History::default);
-        Some(update(&mut page[index % PAGE]))
+        Ok(Some(update(&mut page[index % PAGE])))
     }
 }
 
@@ -81,9 +87,10 @@ struct GlobalShadow {
 }
 
 impl GlobalShadow {
-    fn new(addresses: &Range<u64>) -> Self {
+    fn new(addresses: &Range<u64>) -> Checked<Self> {
         let granules = addresses.start / GRANULE..addresses.end.div_ceil(GRANULE);
         let pages = (granules.end - granules.start).div_ceil(PAGE as u64);
-        Self { granules, pages: (0..pages).map(|_| Mutex::default()).collect() }
+        headroom::claim(pages as usize * size_of::<Mutex<Vec<History>>>())?;
+        Ok(Self { granules, pages: (0..pages).map(|_| Mutex::default()).collect() })
     }
 }

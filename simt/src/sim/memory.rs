@@ -92,13 +92,15 @@ fn verb(kind: Kind) -> &'static str {
     match kind {
         Kind::Read => "reads",
         Kind::Write => "writes",
+        Kind::Atomic => "atomically updates",
         Kind::PendingCopy => "copies to",
     }
 }
 
 /// A block's shared memory: the dynamic part, then each array in the order of its first use.
 pub struct SharedMemory {
-    bytes: Vec<u8>,
+    /// As words, so that atomics find them aligned.
+    granules: Vec<[u64; 2]>,
     histories: Vec<History>,
     dynamic_bytes: usize,
     arrays: Vec<SharedArray>,
@@ -113,13 +115,13 @@ struct SharedArray {
 impl SharedMemory {
     pub fn new(dynamic_bytes: usize) -> Self {
         let mut memory =
-            Self { bytes: Vec::new(), histories: Vec::new(), dynamic_bytes, arrays: Vec::new() };
+            Self { granules: Vec::new(), histories: Vec::new(), dynamic_bytes, arrays: Vec::new() };
         memory.allocate(dynamic_bytes);
         memory
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        bytemuck::cast_slice(&self.granules)
     }
 
     pub fn dynamic(&self) -> Pointer {
@@ -127,9 +129,9 @@ impl SharedMemory {
     }
 
     fn allocate(&mut self, bytes: usize) -> Pointer {
-        let start = self.bytes.len();
-        self.bytes.resize((start + bytes).next_multiple_of(GRANULE as usize), 0);
-        self.histories.resize_with(self.bytes.len() / GRANULE as usize, History::default);
+        let start = self.bytes().len();
+        self.granules.resize((start + bytes).div_ceil(GRANULE as usize), [0; 2]);
+        self.histories.resize_with(self.granules.len(), History::default);
         Pointer::new(start as u64, bytes)
     }
 }
@@ -166,7 +168,7 @@ impl Block<'_> {
             self.copies[self.current].uncommitted.push(request.pointer.address);
         }
         Ok(if request.shared {
-            self.shared.bytes[address..].as_mut_ptr()
+            bytemuck::cast_slice_mut::<_, u8>(&mut self.shared.granules)[address..].as_mut_ptr()
         } else {
             ptr::with_exposed_provenance_mut(address)
         })
@@ -198,7 +200,7 @@ impl Block<'_> {
         };
         let outcome = if request.shared {
             let history = &mut self.shared.histories[(granule / GRANULE) as usize];
-            if kind == Kind::Read && !history.is_written(bytes) {
+            if matches!(kind, Kind::Read | Kind::Atomic) && !history.is_written(bytes) {
                 let offset = request.pointer.address - request.pointer.start;
                 let detail =
                     format_args!("nothing has written offset {offset} yet; is a barrier missing?");
@@ -207,7 +209,7 @@ impl Block<'_> {
             history.record(access, happened_before)
         } else {
             self.launch
-                .with_history(granule, |history| history.record(access, happened_before))
+                .with_history(granule, |history| history.record(access, happened_before))?
                 .unwrap_or(Ok(()))
         };
         outcome.or_else(|earlier| self.conflict(request, &earlier))
@@ -250,7 +252,7 @@ impl Block<'_> {
                 });
                 shared.arrays.len() - 1
             });
-        let (total, most) = (shared.bytes.len(), self.launch.tier.max_shared_bytes() as usize);
+        let (total, most) = (shared.bytes().len(), self.launch.tier.max_shared_bytes() as usize);
         let in_arrays = total - shared.dynamic_bytes.next_multiple_of(GRANULE as usize);
         if in_arrays > MOST_IN_ARRAYS || total > most {
             let detail = format_args!(

@@ -14,6 +14,7 @@ mod block;
 mod clock;
 mod counters;
 mod fault;
+mod headroom;
 mod launch;
 mod meetings;
 mod memory;
@@ -26,8 +27,8 @@ mod workers;
 
 pub use fault::{Fault, FaultKind};
 pub use profile::{Arithmetic, Counts, LineProfile, Operation, Profile, WarpAccess};
-pub use stream::Stream;
-pub use workers::on_workers;
+pub use stream::{Stream, Watcher};
+pub use workers::{on_workers, start_workers};
 
 /// A line of a kernel's source.
 type Site = &'static std::panic::Location<'static>;

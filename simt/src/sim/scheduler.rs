@@ -10,10 +10,10 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::block::Block;
-use super::fault::{Checked, Mistake};
+use super::fault::{Checked, Mistake, exhausted};
 use super::launch::Launch;
 use super::rendezvous::Arrival;
-use super::{Fault, FaultKind};
+use super::{Fault, FaultKind, headroom};
 
 /// Enough for an unoptimized kernel that panics with a backtrace. Only touched pages cost memory.
 const STACK_BYTES: usize = 512 << 10;
@@ -56,7 +56,10 @@ fn take_turns(
             return block.check_no_counter_waits().and_then(|()| block.check_no_team_waits());
         };
         block.borrow_mut().current = next;
-        let thread = threads[next].get_or_insert_with(|| spawn(body));
+        let thread = match &mut threads[next] {
+            Some(thread) => thread,
+            unborn => unborn.insert(spawn(body)?),
+        };
         match panic::catch_unwind(AssertUnwindSafe(|| thread.resume(()))).map_err(describe_panic)? {
             CoroutineResult::Yield(outcome) => outcome?,
             CoroutineResult::Return(()) => {
@@ -68,17 +71,21 @@ fn take_turns(
     }
 }
 
-fn spawn(body: &dyn Fn()) -> Thread {
-    let stack = SPARE_STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(|| {
-        DefaultStack::new(STACK_BYTES)
-            .expect("the system has no memory for a simulated thread's stack")
-    });
+fn spawn(body: &dyn Fn()) -> Checked<Thread> {
+    let stack = SPARE_STACKS.with_borrow_mut(Vec::pop).map_or_else(new_stack, Ok)?;
     let run = move |yielder: &Yielder<(), Checked>, ()| {
         YIELDER.set(yielder);
         body();
     };
     // SAFETY: `run_block` drops every coroutine before it returns, so none outlives `body`.
-    unsafe { Coroutine::with_stack_unchecked(stack, run) }
+    Ok(unsafe { Coroutine::with_stack_unchecked(stack, run) })
+}
+
+fn new_stack() -> Checked<DefaultStack> {
+    let no_stack =
+        |cause| exhausted(format_args!("a simulated thread can't have a stack: {cause}"));
+    headroom::claim(STACK_BYTES)?;
+    DefaultStack::new(STACK_BYTES).map_err(no_stack)
 }
 
 fn describe_panic(payload: Box<dyn Any + Send>) -> Box<Mistake> {

@@ -11,8 +11,17 @@ pub const GRANULE: u64 = 16;
 pub enum Kind {
     Read,
     Write,
+    /// It conflicts with reads and writes, but not with other atomics.
+    Atomic,
     /// The write of an asynchronous copy, which may land at any time until it is waited for.
     PendingCopy,
+}
+
+impl Kind {
+    /// Whether it leaves nothing of the bytes' earlier value.
+    fn replaces(self) -> bool {
+        matches!(self, Self::Write | Self::PendingCopy)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +36,7 @@ pub struct Access {
     pub kind: Kind,
 }
 
-/// For each byte of a granule, the last write and the reads since. Writes come first.
+/// For each byte of a granule, the last write, and the reads and atomics since, in that order of kinds.
 #[derive(Default)]
 pub struct History(SmallVec<[Access; 1]>);
 
@@ -42,27 +51,30 @@ impl History {
             earlier.bytes & access.bytes != 0
                 && (earlier.kind == Kind::PendingCopy || !happened_before(earlier))
         };
+        // A counter may have a million atomics and a table as many reads, so neither looks at its own kind.
         let conflict = match access.kind {
-            Kind::Read => self.writes().find(conflicts),
+            Kind::Read => self.writes().chain(self.atomics()).find(conflicts),
+            Kind::Atomic => self.0[..self.first_atomic()].iter().find(conflicts),
             Kind::Write | Kind::PendingCopy => self.0.iter().find(conflicts),
         };
         if let Some(&earlier) = conflict {
             return Err(earlier);
         }
-        if access.kind != Kind::Read {
+        if access.kind.replaces() {
             self.forget(access.bytes, |_| true);
             self.0.insert(0, access);
             return Ok(());
         }
-        // A write that races with an older read also races with any read that came after that one,
-        // so the older can go. Doing so only when the list is full keeps a read cheap.
+        // Whatever races with an older read also races with any read that came after that one, so the
+        // older can go; and likewise for atomics. Doing so only when the list is full keeps them cheap.
         if self.0.len() == self.0.capacity() {
             self.forget(access.bytes, |earlier| {
-                earlier.kind == Kind::Read && happened_before(earlier)
+                earlier.kind == access.kind && happened_before(earlier)
             });
             self.0.reserve(self.0.len());
         }
-        self.0.push(access);
+        let place = if access.kind == Kind::Read { self.first_atomic() } else { self.0.len() };
+        self.0.insert(place, access);
         Ok(())
     }
 
@@ -79,7 +91,20 @@ impl History {
     }
 
     fn writes(&self) -> impl Iterator<Item = &Access> {
-        self.0.iter().take_while(|access| access.kind != Kind::Read)
+        self.0.iter().take_while(|access| access.kind.replaces())
+    }
+
+    fn atomics(&self) -> impl Iterator<Item = &Access> {
+        self.0.iter().rev().take_while(|access| access.kind == Kind::Atomic)
+    }
+
+    fn first_atomic(&self) -> usize {
+        match self.0.last() {
+            Some(last) if last.kind == Kind::Atomic => {
+                self.0.partition_point(|access| access.kind != Kind::Atomic)
+            }
+            _ => self.0.len(),
+        }
     }
 
     fn forget(&mut self, bytes: u16, superseded: impl Fn(&Access) -> bool) {

@@ -1,13 +1,14 @@
 //! Launching kernels on the simulator, one after another.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::panic::Location;
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
 use super::launch::Launch;
-use super::{Fault, FaultKind, Profile, on_workers, scheduler};
+use super::{Fault, FaultKind, Profile, on_workers, scheduler, start_workers};
 use crate::host::Buffer;
 use crate::{Arguments, Kernel, LaunchConfig, Tier};
 
@@ -20,17 +21,39 @@ pub struct Stream {
     tier: Tier,
     in_flight: HashSet<Buffer>,
     profiles: Option<Vec<Profile>>,
+    watcher: Option<Watcher>,
+}
+
+/// What a [`Stream`] calls whenever a block ends, from the thread that ran it.
+pub struct Watcher(Box<dyn Fn() + Send + Sync>);
+
+impl Watcher {
+    /// One that calls `block_ended`.
+    pub fn new(block_ended: impl Fn() + Send + Sync + 'static) -> Self {
+        Self(Box::new(block_ended))
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Watcher")
+    }
 }
 
 impl Stream {
     /// A stream on a simulated card of this tier.
     pub fn new(tier: Tier) -> Self {
-        Self { tier, in_flight: HashSet::new(), profiles: None }
+        Self { tier, in_flight: HashSet::new(), profiles: None, watcher: None }
     }
 
     /// The tier that its kernels see.
     pub fn tier(&self) -> Tier {
         self.tier
+    }
+
+    /// Tells `watcher`, or nobody, how far the launches from now on have come.
+    pub fn watch(&mut self, watcher: Option<Watcher>) {
+        self.watcher = watcher;
     }
 
     /// Runs `kernel` to its end or its first fault.
@@ -46,27 +69,40 @@ impl Stream {
         config: &LaunchConfig,
         arguments: A,
     ) -> Result<(), Box<Fault>> {
-        if let Some(detail) = kernel.broken_limit(config, self.tier) {
-            let (kind, location) = (FaultKind::Limit, Some(Location::caller()));
-            return Err(Box::new(Fault {
-                kind,
-                kernel: kernel.name(),
-                thread: None,
-                location,
-                detail,
-            }));
+        let (limit, buffers) = (arguments.broken_limit(), arguments.encode().0.buffers);
+        self.run(kernel.erased(), config, limit, &buffers, &|| kernel.run_thread(&arguments))
+    }
+
+    /// All of a launch that is the same for every type of arguments, and so is compiled only once.
+    #[track_caller]
+    fn run(
+        &mut self,
+        kernel: Kernel<()>,
+        config: &LaunchConfig,
+        limit_of_arguments: Option<String>,
+        buffers: &[Buffer],
+        thread_body: &(dyn Fn() + Sync),
+    ) -> Result<(), Box<Fault>> {
+        let location = Some(Location::caller());
+        let before_the_start = |kind, detail| {
+            Box::new(Fault { kind, kernel: kernel.name(), thread: None, location, detail })
+        };
+        if let Some(detail) = kernel.broken_limit(config, self.tier).or(limit_of_arguments) {
+            return Err(before_the_start(FaultKind::Limit, detail));
         }
+        start_workers()
+            .map_err(|error| before_the_start(FaultKind::Exhausted, error.to_string()))?;
         if !config.overlaps_previous {
             self.synchronize();
         }
-        let buffers = arguments.encode().0.buffers;
-        let mut launch = Launch::new(kernel.name(), *config, self.tier, &buffers, &self.in_flight);
-        self.in_flight.extend(buffers);
+        let mut launch = Launch::new(kernel.name(), *config, self.tier, buffers, &self.in_flight)
+            .map_err(|mistake| before_the_start(mistake.kind, mistake.detail))?;
+        self.in_flight.extend(buffers.iter().cloned());
         launch.tally = self.profiles.is_some().then(Mutex::default);
-        run_grid(&launch, &|| (kernel.run_thread)(arguments)).map_or(Ok(()), Err)?;
+        run_grid(&launch, thread_body, self.watcher.as_ref()).map_or(Ok(()), Err)?;
         if let Some((profiles, tally)) = self.profiles.as_mut().zip(launch.tally) {
             let tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
-            profiles.push(tally.finish(kernel.erased(), *config));
+            profiles.push(tally.finish(kernel, *config));
         }
         Ok(())
     }
@@ -88,9 +124,15 @@ impl Stream {
 }
 
 /// The fault of the lowest block that has one.
-fn run_grid(launch: &Launch, thread_body: &(dyn Fn() + Sync)) -> Option<Box<Fault>> {
-    let blocks = (0..launch.config.grid.count()).into_par_iter();
-    on_workers(|| {
-        blocks.find_map_first(|block| scheduler::run_block(launch, block, thread_body).err())
-    })
+fn run_grid(
+    launch: &Launch,
+    thread_body: &(dyn Fn() + Sync),
+    watcher: Option<&Watcher>,
+) -> Option<Box<Fault>> {
+    let run = |block| {
+        let outcome = scheduler::run_block(launch, block, thread_body);
+        watcher.inspect(|watcher| watcher.0());
+        outcome.err()
+    };
+    on_workers(|| (0..launch.config.grid.count()).into_par_iter().find_map_first(run))
 }

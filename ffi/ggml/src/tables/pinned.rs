@@ -44,7 +44,11 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
     unsafe {
         let offer = &offered((*buffer_type).context).offer;
         // Memory that can't be pinned is only slower.
-        _ = caught(|| offer.with_card(|card| card.memory.device().pin(start, layout.size())));
+        _ = caught(|| {
+            offer.with_card(|card| {
+                card.memory.device().as_ref().pin(start, layout.size()).map_err(Into::into)
+            })
+        });
         let buffer = (loaded().ggml.backend_cpu_buffer_from_ptr)(start.cast(), bytes);
         (*buffer).buft = buffer_type;
         (*buffer).iface.free_buffer = Some(free);
@@ -57,7 +61,9 @@ unsafe extern "C" fn free(buffer: *const Buffer) {
     unsafe {
         let Buffer { buft, context, size, .. } = *buffer;
         let (offer, start) = (&offered((*buft).context).offer, context.cast());
-        _ = caught(|| offer.with_card(|card| card.memory.device().unpin(start)));
+        _ = caught(|| {
+            offer.with_card(|card| card.memory.device().as_ref().unpin(start).map_err(Into::into))
+        });
         if let Some(layout) = whole_pages(size) {
             alloc::dealloc(start, layout);
         }

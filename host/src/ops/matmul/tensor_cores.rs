@@ -95,7 +95,6 @@ fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
     let operand_type = if D::Operand::IS_BF16 { DType::BF16 } else { DType::F16 };
     let (x, factors) = if !D::EVENS_FIRST && operands.x.dtype == operand_type {
         let map = plan.device.tensor_map_of(&operands.x, octets * OCTET)?;
-        plan.keep(&map.descriptor);
         let factors = Factors { of_tokens: Global::default(), common: problem.w_scale };
         (Activations { packed: Global::default(), map: map.global() }, factors)
     } else {

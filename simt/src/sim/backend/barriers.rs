@@ -6,6 +6,8 @@ use std::{ptr, slice};
 use half::f16;
 
 use super::{Pointer, access, note, require};
+use crate::sim::FaultKind;
+use crate::sim::fault::mistake;
 use crate::sim::memory::Request;
 use crate::sim::profile::Operation;
 use crate::sim::scheduler::{checked, meet, with_block};
@@ -73,10 +75,8 @@ pub fn tile_copy(
     [first_row, first_column]: [u32; 2],
     barrier: Pointer,
 ) {
-    acquire_tensor_map(map.descriptor.pointer);
-    let descriptor = access(map.descriptor.pointer, false, 32, 16, Kind::Read).cast::<[u64; 4]>();
-    // SAFETY: the bytes have been checked.
-    let [rows, columns, stride, tile_rows] = unsafe { descriptor.read_unaligned() };
+    acquire_tensor_map(map);
+    let [[rows, columns, stride, tile_rows], ..]: [[u64; 4]; 4] = bytemuck::cast(map.descriptor);
     let mut tile = vec![0; tile_rows as usize * TILE_ROW_BYTES as usize];
     let bytes = 2 * columns.saturating_sub(first_column.into()).min(TILE_COLUMNS.into()) as usize;
     let rows_inside =
@@ -107,9 +107,12 @@ pub fn tile_copy(
 }
 
 #[track_caller]
-pub fn acquire_tensor_map(descriptor: Pointer) {
-    require(Tier::Sm90a);
-    access(descriptor, false, TensorMap::DESCRIPTOR_BYTES, TensorMap::DESCRIPTOR_BYTES, Kind::Read);
+pub fn acquire_tensor_map(map: TensorMap) {
+    let site = require(Tier::Sm90a);
+    if !map.exists() {
+        let detail = format_args!("this tensor map stands for no matrix");
+        checked(|_| mistake(FaultKind::OutOfBounds, site, detail))
+    }
 }
 
 #[track_caller]

@@ -1,11 +1,13 @@
 //! The primitives on the simulator. `ptx` has the same functions for the GPU.
 
+mod atomics;
 mod barriers;
 mod tensor;
 
 use std::fmt;
 use std::panic::Location;
 
+pub(crate) use atomics::atomic;
 pub use barriers::*;
 use bytemuck::Pod;
 use half::{bf16, f16};
@@ -148,11 +150,13 @@ fn access(pointer: Pointer, shared: bool, bytes: usize, width: usize, kind: Kind
 #[track_caller]
 fn lane_access(pointer: Pointer, shared: bool, bytes: usize, width: usize, kind: Kind) -> *mut u8 {
     let request = Request { pointer, shared, bytes, width, kind, site: Location::caller() };
-    let operation = match (shared, kind == Kind::Read) {
-        (false, true) => Operation::GlobalLoad,
-        (false, false) => Operation::GlobalStore,
-        (true, true) => Operation::SharedLoad,
-        (true, false) => Operation::SharedStore,
+    let operation = match (shared, kind) {
+        (false, Kind::Read) => Operation::GlobalLoad,
+        (false, Kind::Atomic) => Operation::GlobalAtomic,
+        (false, Kind::Write | Kind::PendingCopy) => Operation::GlobalStore,
+        (true, Kind::Read) => Operation::SharedLoad,
+        (true, Kind::Atomic) => Operation::SharedAtomic,
+        (true, Kind::Write | Kind::PendingCopy) => Operation::SharedStore,
     };
     checked(|block| {
         let place = block.access(&request)?;

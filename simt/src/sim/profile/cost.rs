@@ -63,6 +63,14 @@ pub fn shared(lanes: &Lanes, width: u64, may_pair: bool) -> Counts {
     counts
 }
 
+/// Lanes that update one word take turns, as do those that update different words of one bank.
+pub fn shared_atomic(lanes: &Lanes) -> Counts {
+    let mut queues = [0_u64; BANKS as usize];
+    lanes.iter().flatten().for_each(|address| queues[(address / BANK_BYTES % BANKS) as usize] += 1);
+    let longest = queues.into_iter().fold(0, u64::max);
+    Counts { wavefronts: longest, bank_conflicts: longest.saturating_sub(1), ..bare(lanes) }
+}
+
 #[cfg(test)]
 mod tests {
     use std::array::from_fn;
@@ -99,6 +107,12 @@ mod tests {
         assert_eq!(cost(at(|lane| 64 * lane), 16, true), [16, 12]);
         assert_eq!(cost(at(|lane| 16 * (lane / 2)), 16, true), [2, 0]);
         assert_eq!(cost(at(|lane| 16 * (lane / 2)), 16, false), [4, 0]);
+    }
+
+    #[test]
+    fn atomics_on_one_word_take_turns() {
+        assert_eq!(shared_atomic(&at(|lane| 4 * lane)).wavefronts, 1);
+        assert_eq!(shared_atomic(&at(|lane| 4 * (lane / 8))).bank_conflicts, 7);
     }
 
     #[test]

@@ -76,13 +76,18 @@ pub enum Operation {
     Barrier,
     /// An exchange between lanes.
     Shuffle,
+    /// An atomic update of global memory.
+    GlobalAtomic,
+    /// An atomic update of shared memory.
+    SharedAtomic,
 }
 
 impl Operation {
     /// Those that touch global memory.
-    pub const GLOBAL: &[Self] = &[Self::GlobalLoad, Self::GlobalStore, Self::BulkCopy];
+    pub const GLOBAL: &[Self] =
+        &[Self::GlobalLoad, Self::GlobalStore, Self::BulkCopy, Self::GlobalAtomic];
     /// Those that touch the banks of shared memory.
-    pub const SHARED: &[Self] = &[Self::SharedLoad, Self::SharedStore];
+    pub const SHARED: &[Self] = &[Self::SharedLoad, Self::SharedStore, Self::SharedAtomic];
 
     /// What tables call it.
     pub fn name(self) -> &'static str {
@@ -94,6 +99,8 @@ impl Operation {
             Self::SharedStore => "shared store",
             Self::Barrier => "barrier",
             Self::Shuffle => "shuffle",
+            Self::GlobalAtomic => "global atomic",
+            Self::SharedAtomic => "shared atomic",
         }
     }
 }

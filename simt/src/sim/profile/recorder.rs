@@ -37,9 +37,12 @@ impl Instruction {
     fn cost(&self, lanes: &Lanes) -> Counts {
         let width = self.width as u64;
         match self.operation {
-            Operation::GlobalLoad | Operation::GlobalStore => cost::global(lanes, width),
+            Operation::GlobalLoad | Operation::GlobalStore | Operation::GlobalAtomic => {
+                cost::global(lanes, width)
+            }
             Operation::SharedLoad => cost::shared(lanes, width, !self.is_ldmatrix),
             Operation::SharedStore => cost::shared(lanes, width, false),
+            Operation::SharedAtomic => cost::shared_atomic(lanes),
             Operation::BulkCopy | Operation::Barrier | Operation::Shuffle => cost::bare(lanes),
         }
     }

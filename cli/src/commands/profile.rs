@@ -1,0 +1,49 @@
+//! `qgemm profile`: what a kernel asks of the hardware, line by line.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use launch::Profiler;
+use qgemm::workload::kernel_source;
+
+use crate::console::{Console, progress_bar};
+use crate::device::DeviceChoice;
+use crate::files::output::Output;
+use crate::subject::{Inputs, Name, Subject};
+
+/// The arguments of `qgemm profile`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A kernel that `qgemm kernels` lists, or an operator such as rms-norm
+    kernel: Name,
+
+    #[command(flatten)]
+    inputs: Inputs,
+
+    /// Also write a page with the annotated source, and pictures of its accesses
+    #[arg(long, value_name = "PAGE.html")]
+    html: Option<PathBuf>,
+}
+
+/// Counts on the simulator, and measures on the GPU if the device is one.
+pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
+    let subject = Subject::new(args.kernel, &args.inputs)?;
+    let page = args.html.as_ref().map(|path| Output::new(path, &[] as &[&Path])).transpose()?;
+    subject.check_simulation_is_short()?;
+    let (device, _) = device.open_for_kernels()?;
+
+    let bar = progress_bar(0);
+    let report = Profiler::new(subject.name.as_str())
+        .inputs(&subject.describe())
+        .operations(subject.useful_operations())
+        .sources(kernel_source)
+        .on_progress(move |ended, blocks| {
+            bar.set_length(blocks);
+            bar.set_position(ended);
+        })
+        .run(device.as_ref(), |stream| subject.call(stream))?;
+    if let Some(page) = page {
+        page.write(|file| file.write_all(report.page().as_bytes()))?;
+    }
+    console.print(&report)
+}

@@ -1,5 +1,0 @@
-//! Compiles this crate a second time, for the GPU.
-
-fn main() {
-    simt_builder::PtxBuilder::new().families(["solution", "start"]).build();
-}
