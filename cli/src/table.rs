@@ -3,6 +3,8 @@
 use std::array::from_fn;
 use std::fmt;
 
+use unicode_width::UnicodeWidthStr;
+
 use crate::text::printable;
 
 const GAP: &str = "  ";
@@ -44,14 +46,13 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
 
 impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = |cell: &str| cell.chars().count();
         let widths: [usize; COLUMNS] =
-            from_fn(|column| self.rows.iter().map(|row| width(&row[column])).fold(0, usize::max));
+            from_fn(|column| self.rows.iter().map(|row| row[column].width()).fold(0, usize::max));
         let columns: Vec<_> = (0..COLUMNS).filter(|&column| self.shows(column)).collect();
         for row in &self.rows {
             let padded = |&column: &usize| {
                 let cell = &row[column];
-                let padding = " ".repeat(widths[column] - width(cell));
+                let padding = " ".repeat(widths[column] - cell.width());
                 match self.aligns[column] {
                     Align::Left => format!("{cell}{padding}"),
                     Align::Right => format!("{padding}{cell}"),
@@ -76,6 +77,14 @@ mod tests {
         table.push([&"a\nbc", &7, &"last"]);
         let expected = ["name     n  note", "é      100", r"a\nbc    7  last", ""];
         assert_eq!(table.to_string(), expected.join("\n"));
+    }
+
+    #[test]
+    fn cells_are_as_wide_as_a_terminal_shows_them() {
+        let mut table = Table::new([("name", Left), ("n", Right)]);
+        table.push([&"重み", &1]);
+        table.push([&"e\u{301}", &2]);
+        assert_eq!(table.to_string(), "name  n\n重み  1\ne\u{301}     2\n");
     }
 
     #[test]

@@ -1,4 +1,5 @@
 //! The files that commands read and write, other than models. Every error names its file.
 
 pub mod npy;
-pub mod output;
+
+pub use qgemm_cli::output;
