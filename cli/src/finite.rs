@@ -3,15 +3,19 @@
 use anyhow::{Result, bail};
 
 /// Fails unless `values` are all finite. They start at flat index `first` of an array of `shape`.
-pub fn require_finite(values: &[f32], first: usize, shape: &[usize]) -> Result<()> {
+pub fn require_finite(
+    values: &[impl Copy + Into<f32>],
+    first: usize,
+    shape: &[usize],
+) -> Result<()> {
     let Some(index) = first_non_finite(values) else { return Ok(()) };
-    let (position, value) = (position(first + index, shape), values[index]);
+    let (position, value) = (position(first + index, shape), values[index].into());
     bail!("the value at {position:?} is not a finite f32 ({value})")
 }
 
 /// The index of the first infinity or NaN.
-pub fn first_non_finite(values: &[f32]) -> Option<usize> {
-    values.iter().position(|value| !value.is_finite())
+pub fn first_non_finite(values: &[impl Copy + Into<f32>]) -> Option<usize> {
+    values.iter().position(|&value| !value.into().is_finite())
 }
 
 /// The coordinates of `flat_index` in an array of `shape`, in C order.

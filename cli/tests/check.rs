@@ -20,7 +20,8 @@ fn every_matrix_is_checked_at_every_batch_and_not_timed() {
         assert!(row["nmse"].as_f64().unwrap() < MATMUL_NMSE, "{row}");
         assert!(row["kernel"].is_string() && row["speed"].is_null(), "{row}");
     }
-    let skipped = json!([{"tensor": "q8_1_bytes", "reason": "no kernel takes I8 weights"}]);
+    let reason = "it holds I8 integers, not weights";
+    let skipped = json!([{"tensor": "q8_1_bytes", "reason": reason, "holds_weights": false}]);
     assert_eq!(report["skipped"], skipped);
 }
 
@@ -69,17 +70,36 @@ fn a_file_with_nothing_to_check_fails_and_says_why() {
         "m.gguf",
         &[
             ("bias", DType::F32, &[1], &[0; 4]),
-            ("experts", DType::Q4_0, &[2, 1, 32], &[0; 36]),
             ("empty", DType::Q4_0, &[0, 32], &[]),
             ("a\x1b[2J", DType::Q2_K, &[1, 256], &[0; 84]),
         ],
     );
     let (text, stderr) = folder.simulated("check m.gguf").exits_with(1);
-    assert_has_row(&text, "experts its shape, [2, 1, 32], has more than 2 dimensions");
     assert_has_row(&text, "empty its shape, [0, 32], is empty");
     assert_has_row(&text, r"a\u{1b}[2J no kernel takes Q2_K weights");
-    assert_has_row(&text, "0 passed, 0 failed, 3 skipped; 1 vector left out");
+    assert_has_row(&text, "0 passed, 0 failed, 2 skipped; 1 vector left out");
     assert_has_row(&stderr, "error: m.gguf: it has no matrix that can be checked");
+}
+
+#[test]
+fn a_file_does_not_pass_with_weights_unchecked() {
+    let folder = Folder::new();
+    let good = ("good", DType::F32, &[1, 2][..], cast_slice(&[1.0_f32, 2.0]));
+    folder.write_gguf("m.gguf", &[good, ("other", DType::Q2_K, &[1, 256], &[0; 84])]);
+    let (_, stderr) = folder.simulated("check m.gguf").exits_with(1);
+    assert_has_row(&stderr, "error: m.gguf: 1 of 2 matrices could not be checked");
+    assert_eq!(folder.simulated("check m.gguf").json(1)["passed"], false);
+}
+
+#[test]
+fn every_expert_of_a_stack_is_checked() {
+    let folder = Folder::new();
+    for (last, code) in [(4.0, 0), (f32::NAN, 1)] {
+        let values = [1.0, 2.0, 3.0, last];
+        folder.write_gguf("m.gguf", &[("experts", DType::F32, &[2, 1, 2], cast_slice(&values))]);
+        let row = &folder.simulated("check m.gguf").json(code)["results"][0];
+        assert_eq!((&row["shape"], &row["passed"]), (&json!([2, 1, 2]), &json!(code == 0)));
+    }
 }
 
 #[test]

@@ -8,13 +8,6 @@ use serde_json::json;
 
 use crate::support::{Folder, Run};
 
-/// An `.npy` file of a type that the other tests have no use for.
-fn write_raw(folder: &Folder, file: &str, descr: &str, shape: &str, data: &[u8]) {
-    let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape},)}}\n");
-    let length = (header.len() as u16).to_le_bytes();
-    folder.write(file, [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), data].concat());
-}
-
 fn inputs() -> Folder {
     let folder = Folder::new();
     folder.write_npy("x.npy", &[2, 2], &[1.0, -3.0, 0.0, 2.0]);
@@ -24,8 +17,8 @@ fn inputs() -> Folder {
     folder.write_npy("heads.npy", &[2, 1, 4], &[1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0]);
     folder.write_npy("mask.npy", &[2, 2], &[0.0, f32::NEG_INFINITY, 0.0, -4.0]);
     folder.write_npy("zero.npy", &[1], &[0.0]);
-    write_raw(&folder, "ids.npy", "<i8", "2", &[2_i64, 0].map(i64::to_le_bytes).concat());
-    write_raw(&folder, "twice.npy", "|u1", "2", &[1, 1]);
+    folder.write_raw_npy("ids.npy", "<i8", &[2], &[2_i64, 0].map(i64::to_le_bytes).concat());
+    folder.write_raw_npy("twice.npy", "|u1", &[2], &[1, 1]);
     folder
 }
 
@@ -89,7 +82,7 @@ fn every_operator_by_name() {
 fn halves_stay_halves() {
     let folder = inputs();
     let bytes = |values: [f32; 2]| values.map(|value| f16::from_f32(value).to_le_bytes()).concat();
-    write_raw(&folder, "half.npy", "<f2", "1, 2", &bytes([0.5, 60000.0]));
+    folder.write_raw_npy("half.npy", "<f2", &[1, 2], &bytes([0.5, 60000.0]));
     let report = folder.simulated("op add half.npy row.npy -o y.npy").json(0);
     assert_eq!(
         report,
@@ -125,8 +118,12 @@ fn the_input_may_have_any_rank() {
         folder.simulated("op add ones.npy row.npy -o y.npy").text();
         assert_eq!(folder.read_npy("y.npy"), (shape.to_vec(), [3.0, 4.0].repeat(count / 2)));
     }
-    folder.write_npy("outer.npy", &[2, 1, 1, 1, 1, 1], &[1.0; 2]);
-    folder.simulated("op add ones.npy outer.npy -o y.npy").is_refused(&["outer.npy", "must match"]);
+    folder.write_npy("outer.npy", &[2, 1, 1, 1, 1, 1], &[1.0, 2.0]);
+    folder.assert_op_gives(
+        "add ones.npy outer.npy",
+        &[2, 1, 3, 1, 1, 2],
+        &[[2.0; 6], [3.0; 6]].concat(),
+    );
 }
 
 #[test]

@@ -13,6 +13,7 @@ use crate::console::{Console, progress_bar};
 use crate::device::DeviceChoice;
 use crate::files::npy;
 use crate::files::output::Output;
+use crate::memory::reserved;
 use crate::text::{listed, printable, tensor_in};
 
 /// The arguments of `qgemm dequantize`.
@@ -26,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     tensor: String,
 
-    /// Where to save its values
+    /// Where to save its values; - is standard output
     #[arg(short, long, value_name = "W.npy")]
     output: PathBuf,
 }
@@ -57,8 +58,7 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
 }
 
 fn values_of(device: &Device, tensor: TensorView<'_>) -> Result<Vec<f32>> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(tensor.shape().iter().product())?;
+    let mut values = reserved(tensor.shape().iter().product())?;
     let progress = progress_bar(tensor.data().len());
     for (_, bytes) in compute::chunks(tensor) {
         values.extend(compute::dequantize(device, bytes, tensor.dtype())?);

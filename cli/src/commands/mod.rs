@@ -13,7 +13,7 @@ mod profile;
 mod quantize;
 mod tour;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Subcommand;
 
 use crate::console::Console;
@@ -26,7 +26,7 @@ pub enum Command {
     Devices,
     /// List the kernels, and the types that each takes; or print the PTX of one
     Kernels(kernels::Args),
-    /// List a GGUF file's metadata and tensors
+    /// List the metadata and tensors of a GGUF or safetensors model
     ///
     /// Long strings and arrays are cut short; with --json they are given whole.
     Inspect(inspect::Args),
@@ -40,10 +40,13 @@ pub enum Command {
     /// Multiply activations with a matrix of a GGUF or safetensors file: Y[..., N] = X[..., K] · W[N, K]ᵀ
     Matmul(matmul::Args),
     /// Check every matrix of a GGUF file against the reference, and time it on a GPU
+    ///
+    /// It fails if a result is wrong, and if the file has weights that no kernel takes.
     Check(check::Args),
     /// Run one operator on .npy files: an activation, a norm, softmax, RoPE and more
     ///
-    /// The result is float16 if the first input is, and otherwise float32.
+    /// Inputs are broadcast as in NumPy. The result is float16 if the first input is, and otherwise
+    /// float32. A file named - is standard input or output.
     #[command(subcommand, subcommand_value_name = "NAME", subcommand_help_heading = "Operators")]
     Op(op::Op),
     /// Continue a prompt with a GPT-2 or Llama model
@@ -58,6 +61,9 @@ pub enum Command {
 
 /// Does the work of `command`, or else the tour, and prints its result on `console`.
 pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> Result<()> {
+    if !matches!(command, Some(Command::Devices | Command::Inspect(_))) {
+        start_threads()?;
+    }
     match command {
         None => tour::run(device, console),
         Some(Command::Devices) => devices::run(console),
@@ -72,4 +78,11 @@ pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> 
         Some(Command::Perplexity(args)) => perplexity::run(&args, device, console),
         Some(Command::Profile(args)) => profile::run(&args, device, console),
     }
+}
+
+/// Left to itself, rayon would start them at its first job, and panic if it couldn't.
+fn start_threads() -> Result<()> {
+    rayon::ThreadPoolBuilder::new().build_global().map_err(|error| {
+        anyhow!("can't start threads: {error}; RAYON_NUM_THREADS=1 asks for the fewest")
+    })
 }

@@ -11,6 +11,8 @@ use qgemm::gguf::{self, Gguf, TensorView, Writer};
 use safetensors::Dtype;
 use tempfile::TempDir;
 
+use super::Run;
+
 pub struct Folder(TempDir);
 
 /// A folder that holds the embedded sample as `sample.gguf`.
@@ -54,6 +56,15 @@ impl Folder {
         command
     }
 
+    /// A shell in this folder that runs `script`, in which `$0` is the program on the CPU.
+    #[cfg(unix)]
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.current_dir(&self.0).args(["-c", script, env!("CARGO_BIN_EXE_qgemm")]);
+        command.env("QGEMM_DEVICE", "cpu").env("RAYON_NUM_THREADS", "1").env_remove("QGEMM_ARCH");
+        command
+    }
+
     pub fn write(&self, file: &str, bytes: impl AsRef<[u8]>) {
         fs::write(self.path(file), bytes).unwrap();
     }
@@ -89,6 +100,27 @@ impl Folder {
         writer.extend(values.iter().copied()).unwrap();
         writer.finish().unwrap();
         self.write(file, bytes);
+    }
+
+    /// An `.npy` file of any type, such as `<i8`, with `data` after its header.
+    pub fn write_raw_npy(&self, file: &str, descr: &str, shape: &[usize], data: &[u8]) {
+        let shape = String::from_iter(shape.iter().map(|extent| format!("{extent},")));
+        let header =
+            format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape})}}\n");
+        let length = (header.len() as u16).to_le_bytes();
+        self.write(file, [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), data].concat());
+    }
+
+    /// Runs `op` with `arguments` on the simulator and the CPU. Both must give the `expected` values.
+    #[track_caller]
+    pub fn assert_op_gives(&self, arguments: &str, shape: &[usize], expected: &[f32]) {
+        for device in ["sim", "cpu"] {
+            self.qgemm(&format!("op {arguments} -o y.npy --device {device}")).text();
+            let (y_shape, y) = self.read_npy("y.npy");
+            let is_close = y.iter().zip(expected).all(|(y, expected)| (y - expected).abs() < 1e-5);
+            let is_right = is_close && y_shape == shape && y.len() == expected.len();
+            assert!(is_right, "{arguments} on {device} gave {y:?} in shape {y_shape:?}");
+        }
     }
 
     /// The shape and the values.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, DirEntry, FileType};
 use std::process::{Command, Output};
 
 use serde_json::Value;
@@ -63,9 +63,14 @@ impl Run for Command {
     }
 }
 
-fn files_beside(command: &Command) -> BTreeMap<OsString, Vec<u8>> {
+fn files_beside(command: &Command) -> BTreeMap<OsString, (FileType, Vec<u8>)> {
     let entries = fs::read_dir(command.get_current_dir().unwrap()).unwrap().map(Result::unwrap);
-    entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
+    let describe = |entry: DirEntry| {
+        let kind = entry.file_type().unwrap();
+        let bytes = if kind.is_file() { fs::read(entry.path()).unwrap() } else { Vec::new() };
+        (entry.file_name(), (kind, bytes))
+    };
+    entries.map(describe).collect()
 }
 
 /// Asserts that a line of `text` starts with the words of `row`, however they are spaced.

@@ -28,15 +28,15 @@ pub struct Args {
     batch: Vec<u32>,
 }
 
-/// Prints a row for each matrix and batch, and then fails unless there are some and all pass.
+/// Prints a row for each matrix and batch, and then fails unless all weights were checked, and passed.
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let model = Gguf::open(&args.model)?;
     let (mut matrices, mut skipped, mut vectors) = (Vec::new(), Vec::new(), 0);
     for tensor in model.tensors() {
         if tensor.shape().len() < 2 {
             vectors += 1;
-        } else if let Some(reason) = reason_to_skip(tensor) {
-            skipped.push(Skipped { tensor: tensor.name(), reason });
+        } else if let Some(entry) = skip(tensor) {
+            skipped.push(entry);
         } else {
             matrices.push(tensor);
         }
@@ -49,25 +49,41 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let results = check_all(&device, &matrices, args)?;
 
     let (total, failed) = (results.len(), results.iter().filter(|row| !row.score.passed).count());
-    let (device, passed) = (device.info().spec.to_string(), total > 0 && failed == 0);
+    let unchecked = skipped.iter().filter(|tensor| tensor.holds_weights).count();
+    let passed = total > 0 && failed == 0 && unchecked == 0;
+    let device = device.info().spec.to_string();
     console.print(&Report { device, results, skipped, vectors, passed })?;
     let file = args.model.display();
     ensure!(total > 0, "{file}: it has no matrix that can be checked");
     ensure!(failed == 0, "{file}: {failed} of {total} checks failed");
+    let all = unchecked + matrices.len();
+    ensure!(unchecked == 0, "{file}: {unchecked} of {all} matrices could not be checked");
     Ok(())
 }
 
-fn reason_to_skip(tensor: TensorView<'_>) -> Option<String> {
+/// Why `tensor` can't be checked, if it can't.
+fn skip(tensor: TensorView<'_>) -> Option<Skipped<'_>> {
     let (dtype, shape) = (tensor.dtype(), tensor.shape());
-    if shape.len() > 2 {
-        Some(format!("its shape, {shape:?}, has more than 2 dimensions"))
+    let (reason, holds_weights) = if shape.contains(&0) {
+        (format!("its shape, {shape:?}, is empty"), false)
+    } else if matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64) {
+        (format!("it holds {dtype} integers, not weights"), false)
     } else if !WEIGHT_TYPES.contains(&dtype) {
-        Some(format!("no kernel takes {dtype} weights"))
-    } else if shape.contains(&0) {
-        Some(format!("its shape, {shape:?}, is empty"))
+        (format!("no kernel takes {dtype} weights"), true)
     } else {
-        None
+        return None;
+    };
+    Some(Skipped { tensor: tensor.name(), reason, holds_weights })
+}
+
+/// A stack of matrices, such as a layer's experts, as one matrix.
+fn all_rows(tensor: TensorView<'_>) -> Result<TensorView<'_>> {
+    if tensor.shape().len() == 2 {
+        return Ok(tensor);
     }
+    let (rows, columns) = tensor.shape().split_at(tensor.shape().len() - 1);
+    let shape = [rows.iter().product(), columns[0]];
+    Ok(TensorView::new(tensor.name(), tensor.dtype(), &shape, tensor.data())?)
 }
 
 fn check_all<'a>(
@@ -96,17 +112,18 @@ struct Checker<'d> {
 }
 
 impl Checker<'_> {
-    fn check<'a>(&mut self, matrix: TensorView<'a>) -> Result<Vec<Checked<'a>>> {
+    fn check<'a>(&mut self, tensor: TensorView<'a>) -> Result<Vec<Checked<'a>>> {
+        let matrix = all_rows(tensor)?;
         let w = self.device.upload_weight(matrix)?;
-        let kind @ (dtype, shape) = (matrix.dtype(), [w.rows(), w.columns()]);
+        let kind @ (dtype, _) = (matrix.dtype(), [w.rows(), w.columns()]);
         if !self.speeds.contains_key(&kind) {
             self.speeds.insert(kind, self.time(matrix)?);
         }
         let check_batch = |(index, &batch)| {
             Ok(Checked {
-                tensor: matrix.name(),
+                tensor: tensor.name(),
                 r#type: dtype.name(),
-                shape,
+                shape: tensor.shape().to_vec(),
                 batch,
                 kernel: self.device.matmul_kernel(DType::F32, batch, &w).map(MatmulKernel::name),
                 score: Trial::new(matrix.into(), batch).score(self.device, &w, None)?,

@@ -25,7 +25,7 @@ pub struct Report<'a> {
 pub struct Checked<'a> {
     pub tensor: &'a str,
     pub r#type: &'static str,
-    pub shape: [usize; 2],
+    pub shape: Vec<usize>,
     pub batch: usize,
     pub kernel: Option<&'static str>,
     #[serde(flatten)]
@@ -38,6 +38,8 @@ pub struct Checked<'a> {
 pub struct Skipped<'a> {
     pub tensor: &'a str,
     pub reason: String,
+    /// Whether a model would multiply with it, so that the file can't pass without it.
+    pub holds_weights: bool,
 }
 
 impl Report<'_> {
@@ -74,7 +76,7 @@ impl Report<'_> {
 
     fn skipped_table(&self) -> Table<2> {
         let mut table = Table::new([("skipped", Left), ("because", Left)]);
-        for Skipped { tensor, reason } in &self.skipped {
+        for Skipped { tensor, reason, .. } in &self.skipped {
             table.push([&short_name(tensor), reason]);
         }
         table

@@ -24,11 +24,11 @@ pub struct Args {
     #[command(flatten)]
     weights: weights::Args,
 
-    /// The activations, of any number of dimensions
+    /// The activations, of any number of dimensions; - is standard input
     #[arg(long, value_name = "X.npy")]
     input: PathBuf,
 
-    /// Where to save the product
+    /// Where to save the product; - is standard output
     #[arg(short, long, value_name = "Y.npy")]
     output: PathBuf,
 
@@ -41,16 +41,17 @@ pub struct Args {
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let model = args.weights.open()?;
     let w = args.weights.weights(&model)?;
-    let x = npy::read(&args.input)?;
-    let token_shape = args.token_shape(&x, w.shape())?;
-    require_finite(&x.values, 0, &x.shape).with_context(|| args.input.display().to_string())?;
+    let npy::Array { shape: x_shape, values } = npy::read_f32s(&args.input)?;
+    let token_shape = args.token_shape(&x_shape, w.shape())?;
+    require_finite(&values, 0, &x_shape).with_context(|| args.input.display().to_string())?;
     let inputs: Vec<_> = model.paths().into_iter().chain([args.input.as_path()]).collect();
     let output = Output::new(&args.output, &inputs)?;
 
     let device = device.open()?;
     let w = w.upload(&device, args.kernel).with_context(|| args.weights.in_tensor())?;
     let tokens = token_shape.iter().product();
-    let x = device.upload(&x.values, &[tokens, w.columns()])?;
+    let x = device.upload(&values, &[tokens, w.columns()])?;
+    drop(values);
     let y = compute::matmul(&x, &w, args.kernel).with_context(|| args.weights.in_tensor())?;
     let shape = [token_shape, &[w.rows()]].concat();
     if let Err(overflow) = require_finite(&y, 0, &shape) {
@@ -67,9 +68,9 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
 }
 
 impl Args {
-    /// The shape of `x` without its last extent, if that is the one that weights of `w_shape` need.
-    fn token_shape<'x>(&self, x: &'x npy::Array, w_shape: [usize; 2]) -> Result<&'x [usize]> {
-        let (x_shape, [_, columns]) = (&x.shape, w_shape);
+    /// `x_shape` without its last extent, if that is the one that weights of `w_shape` need.
+    fn token_shape<'x>(&self, x_shape: &'x [usize], w_shape: [usize; 2]) -> Result<&'x [usize]> {
+        let [_, columns] = w_shape;
         ensure!(
             x_shape.ends_with(&[columns]),
             "{} has shape {w_shape:?} and needs an input of [..., {columns}], but {} has shape {x_shape:?}",

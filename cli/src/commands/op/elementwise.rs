@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use qgemm::{Activation, DType, Device, Tensor};
 
+use super::array::Array;
 use super::session::{Files, Session};
 
 #[derive(clap::Args)]
@@ -12,7 +13,7 @@ pub struct Binary {
     #[command(flatten)]
     files: Files,
 
-    /// Each of its extents must divide that of X
+    /// It and X are broadcast together, as in NumPy
     #[arg(value_name = "OTHER.npy")]
     other: PathBuf,
 }
@@ -22,9 +23,15 @@ type BinaryOp = fn(&Device, &Tensor, &Tensor, &mut Tensor) -> qgemm::Result<()>;
 impl Binary {
     pub fn run(&self, session: &mut Session, op: BinaryOp) -> Result<()> {
         let x = session.input(&self.files.x)?;
-        let other = session.operand(&self.other, &x)?;
+        let (x, other) = together(x, session.input(&self.other)?)?;
         session.compute_like(&x, &self.files.output, |device, y| op(device, &x.tensor, &other, y))
     }
+}
+
+/// `x` in the shape of the result, and `other` as a tensor that repeats over it.
+fn together(x: Array, other: Array) -> Result<(Array, Tensor)> {
+    let shape = x.broadcast_with_all([&other])?;
+    Ok((x.expanded(&shape)?, other.repeating_over(&shape, 0)?))
 }
 
 #[derive(clap::Args)]
@@ -67,7 +74,7 @@ impl Convert {
         let can_save = matches!(dtype, DType::F16 | DType::F32);
         ensure!(can_save, "an .npy file can't hold {dtype} values; the choices are F16 and F32");
         let mut y = session.output(&self.files.output, dtype, &x.shape)?;
-        session.compute(|device| device.copy(&x.tensor, &mut y))
+        session.compute(|device| Ok(device.copy(&x.tensor, &mut y)?))
     }
 }
 
@@ -84,7 +91,10 @@ pub struct Activate {
 impl Activate {
     pub fn run(&self, session: &mut Session, activation: Activation) -> Result<()> {
         let x = session.input(&self.files.x)?;
-        let bias = session.optional(&self.bias, &x)?;
+        let (x, bias) = match session.optional(&self.bias)? {
+            Some(bias) => together(x, bias).map(|(x, bias)| (x, Some(bias)))?,
+            None => (x, None),
+        };
         session.compute_like(&x, &self.files.output, |device, y| match &bias {
             Some(bias) => device.activate_biased(activation, &x.tensor, bias, y),
             None => device.activate(activation, &x.tensor, y),
@@ -104,20 +114,25 @@ pub struct Gated {
 
 impl Gated {
     pub fn run(&self, session: &mut Session, activation: Activation) -> Result<()> {
-        let mut x = session.input(&self.files.x)?;
-        let up = if let Some(up) = session.optional(&self.up, &x)? {
-            up
-        } else {
-            let (last, width) = (x.tensor.shape().len() - 1, x.shape.pop().unwrap_or_default());
-            let name = self.files.x.display();
-            ensure!(width.is_multiple_of(2), "{name} has rows of {width}, which have no halves");
-            let up = x.tensor.narrow(last, width / 2..width)?;
-            x.tensor = x.tensor.narrow(last, 0..width / 2)?;
-            x.shape.push(width / 2);
-            up
+        let x = session.input(&self.files.x)?;
+        let (x, up) = match session.optional(&self.up)? {
+            Some(up) => together(x, up)?,
+            None => halves(x)?,
         };
         session.compute_like(&x, &self.files.output, |device, y| {
             device.activate_gated(activation, &x.tensor, &up, y)
         })
     }
+}
+
+/// The first half of each row, and the second.
+fn halves(x: Array) -> Result<(Array, Tensor)> {
+    let (last, width) = (x.tensor.shape().len() - 1, x.extent(0));
+    ensure!(width.is_multiple_of(2), "{} has rows of {width}, which have no halves", x.name);
+    let (first, second) =
+        (x.tensor.narrow(last, 0..width / 2)?, x.tensor.narrow(last, width / 2..width)?);
+    Ok((
+        Array { tensor: first, shape: [x.leading(1), &[width / 2]].concat(), name: x.name },
+        second,
+    ))
 }

@@ -2,6 +2,7 @@
 //!
 //! An operator is a variant of [`Op`], with its arguments and a function that runs it in a [`Session`].
 
+mod array;
 mod attention;
 mod elementwise;
 mod norm;
@@ -20,9 +21,9 @@ use crate::device::DeviceChoice;
 /// The operators, by name.
 #[derive(clap::Subcommand)]
 pub enum Op {
-    /// X + OTHER, which repeats in each dimension in which it is shorter
+    /// X + OTHER
     Add(elementwise::Binary),
-    /// X · OTHER, which repeats in each dimension in which it is shorter
+    /// X · OTHER
     Mul(elementwise::Binary),
     /// factor · X + shift
     Scale(elementwise::Scale),

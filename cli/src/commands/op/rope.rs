@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use qgemm::Rope;
 
-use super::rows::Positions;
+use super::rows::{Positions, for_each_row};
 use super::session::{Allowed, Files, Session};
 
 #[derive(clap::Args)]
@@ -60,16 +60,27 @@ pub struct Args {
 impl Args {
     pub fn run(&self, session: &mut Session) -> Result<()> {
         let x = session.input(&self.files.x)?;
-        let tokens = x.shape.iter().nth_back(2).copied().unwrap_or(1);
-        let positions = self.positions.upload(session, &x, tokens, &Allowed::Positions)?;
+        let (name, shape) = (&x.name, &x.shape);
+        ensure!(shape.len() >= 3, "{name} has shape {shape:?}, not [tokens, heads, channels]");
+        let positions = self.positions.read(session, &x, x.extent(2), &Allowed::Positions)?;
+        let tokens = positions.broadcast_with(x.leading(2), &format!("the tokens in {name}"))?;
+        let shape = [&tokens[..], &[x.extent(1), x.extent(0)]].concat();
+        let x = x.expanded(&shape)?;
+        let positions = for_each_row(positions, &tokens, &x.tensor, 2)?;
+
         let rope = if self.neox { Rope::neox(self.base) } else { Rope::normal(self.base) };
         let rope = rope.frequency_scale(self.freq_scale).magnitude(self.magnitude);
         let rope = self.channels.into_iter().fold(rope, Rope::channels);
         let rope = self.yarn.into_iter().fold(rope, |rope, context| {
             rope.yarn(context, self.yarn_strength, self.beta_fast, self.beta_slow)
         });
-        let factors = session.optional(&self.freq_factors, &x)?;
-        let rope = factors.iter().fold(rope, Rope::frequency_factors);
+        let pairs = [self.channels.unwrap_or(x.extent(0)) / 2];
+        let rope = match session.optional(&self.freq_factors)? {
+            Some(factors) => {
+                rope.frequency_factors(&factors.broadcast_to(&pairs, "the pairs")?.tensor)
+            }
+            None => rope,
+        };
         session.compute_like(&x, &self.files.output, |device, y| {
             device.rope(&x.tensor, &positions, &rope, y)
         })

@@ -1,12 +1,13 @@
 //! Operators that take indices.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use qgemm::Tensor;
+use qgemm::{DType, Tensor};
 
-use super::session::{Allowed, Array, Files, Session, folded};
+use super::array::Array;
+use super::session::{Allowed, Files, Session};
+use crate::memory::reserved;
 
 /// Each token's position: from a file, or counted.
 #[derive(clap::Args)]
@@ -21,32 +22,53 @@ pub struct Positions {
 }
 
 impl Positions {
-    pub fn upload(
+    pub fn read(
         &self,
         session: &mut Session,
         x: &Array,
         tokens: usize,
         allowed: &Allowed,
-    ) -> Result<Tensor> {
-        let device = x.tensor.device();
+    ) -> Result<Array> {
         if let Some(path) = &self.positions {
-            let positions = session.integers(path, allowed)?;
-            return Ok(device.upload(&positions.values, &folded(&positions.shape))?);
+            return session.integers(path, allowed);
         }
+        let name = format!("{tokens} positions from {} on", self.start);
+        let mut counted = Array::zeros(x.tensor.device(), DType::I32, &[tokens], &name)?;
         // An empty array can claim any number of tokens, and none of them is read.
-        if x.shape.contains(&0) {
-            return Ok(device.zeros(qgemm::DType::I32, &[tokens])?);
+        if !x.shape.contains(&0) {
+            let mut values = reserved(tokens)?;
+            for position in (i128::from(self.start)..).take(tokens) {
+                values.push(allowed.check(position).with_context(|| name.clone())?);
+            }
+            counted.tensor.write(&values)?;
         }
-        let counted =
-            (i128::from(self.start)..).take(tokens).map(|position| allowed.check(position));
-        let context = || format!("{tokens} positions from {} on", self.start);
-        Ok(device.upload(&counted.collect::<Result<Vec<_>>>().with_context(context)?, &[tokens])?)
+        Ok(counted)
     }
 }
 
-/// The extent of the dimension before the last.
-fn rows(array: &Array) -> usize {
-    array.shape.iter().nth_back(1).copied().unwrap_or(1)
+/// `indices` broadcast to `shape`, and folded as `rows` is before its last `inner` dimensions.
+pub fn for_each_row(
+    indices: Array,
+    shape: &[usize],
+    rows: &Tensor,
+    inner: usize,
+) -> Result<Tensor> {
+    let outer = &rows.shape()[..rows.shape().len() - inner];
+    Ok(indices.expanded(shape)?.tensor.reshape(outer)?)
+}
+
+/// The shape of `table[..., indices, :]`, where a stack of tables has one for each row of `indices`.
+fn gathered_shape(table: &Array, indices: &Array) -> Result<Vec<usize>> {
+    let stack = [table.leading(2), &[1]].concat();
+    let rows = indices.broadcast_with(&stack, &format!("the tables in {}", table.name))?;
+    Ok([rows, vec![table.extent(0)]].concat())
+}
+
+/// `table` as the library wants it, to look up the rows of a result of `shape`.
+fn tables_for(table: Array, shape: &[usize]) -> Result<Tensor> {
+    let (batches, row) = shape.split_at(shape.len() - 2);
+    let shape = [batches, &[table.extent(1), row[1]]].concat();
+    table.repeating_over(&shape, 2)
 }
 
 #[derive(clap::Args)]
@@ -65,11 +87,19 @@ pub struct AddPositions {
 impl AddPositions {
     pub fn run(&self, session: &mut Session) -> Result<()> {
         let (x, table) = (session.input(&self.files.x)?, session.input(&self.table)?);
-        let positions =
-            self.positions.upload(session, &x, rows(&x), &Allowed::Rows(rows(&table)))?;
-        session.compute_like(&x, &self.files.output, |device, y| {
-            device.add_positions(&x.tensor, &table.tensor, &positions, y)
-        })
+        let allowed = Allowed::Rows(table.extent(1));
+        let positions = self.positions.read(session, &x, x.extent(1), &allowed)?;
+        let rows = format!("the rows from {}", table.name);
+        let shape = x.broadcast_with(&gathered_shape(&table, &positions)?, &rows)?;
+        // One token needs no dimension of its own.
+        let is_vector = x.shape.len() == 1 && shape.len() == 2 && shape[0] == 1;
+        let saved_shape = &shape[usize::from(is_vector)..];
+
+        let (x, table) = (x.expanded(&shape)?.tensor, tables_for(table, &shape)?);
+        let positions = for_each_row(positions, &shape[..shape.len() - 1], &x, 1)?;
+        let mut y =
+            session.output(&self.files.output, x.dtype(), saved_shape)?.reshape(x.shape())?;
+        session.compute(|device| Ok(device.add_positions(&x, &table, &positions, &mut y)?))
     }
 }
 
@@ -78,7 +108,7 @@ pub struct Get {
     #[command(flatten)]
     files: Files,
 
-    /// Integers, of up to three dimensions; the result has a row for each
+    /// Integers; the result has a row for each
     #[arg(value_name = "INDICES.npy")]
     indices: PathBuf,
 }
@@ -86,12 +116,12 @@ pub struct Get {
 impl Get {
     pub fn run(&self, session: &mut Session) -> Result<()> {
         let table = session.input(&self.files.x)?;
-        let indices = session.integers(&self.indices, &Allowed::Rows(rows(&table)))?;
-        let shape = [&indices.shape, &table.shape[table.shape.len() - 1..]].concat();
+        let indices = session.integers(&self.indices, &Allowed::Rows(table.extent(1)))?;
+        let shape = gathered_shape(&table, &indices)?;
         let mut y = session.output(&self.files.output, table.tensor.dtype(), &shape)?;
-        session.compute(|device| {
-            device.get_rows(&table.tensor, &device.upload(&indices.values, &indices.shape)?, &mut y)
-        })
+        let indices = for_each_row(indices, &shape[..shape.len() - 1], &y, 1)?;
+        let table = tables_for(table, &shape)?;
+        session.compute(|device| Ok(device.get_rows(&table, &indices, &mut y)?))
     }
 }
 
@@ -112,16 +142,27 @@ pub struct Set {
 impl Set {
     pub fn run(&self, session: &mut Session) -> Result<()> {
         let (table, new_rows) = (session.input(&self.files.x)?, session.input(&self.rows)?);
-        let indices = session.integers(&self.indices, &Allowed::Rows(rows(&table)))?;
-        for batch in indices.values.chunks(indices.shape[indices.shape.len() - 1].max(1)) {
-            let mut seen = HashSet::new();
-            if let Some(row) = batch.iter().find(|&row| !seen.insert(row)) {
-                bail!("{} names row {row} twice", self.indices.display());
-            }
-        }
+        let indices = session.integers(&self.indices, &Allowed::Rows(table.extent(1)))?;
+        require_distinct(&indices)?;
+        let places = [table.leading(2), &[indices.extent(0)]].concat();
+        let what = format!("the rows to set in {}", table.name);
+        let shape = [&places[..], &[table.extent(0)]].concat();
+        let new_rows = new_rows.broadcast_to(&shape, &what)?.tensor;
+        let indices = for_each_row(indices.broadcast_to(&places, &what)?, &places, &new_rows, 1)?;
         session.compute_like(&table, &self.files.output, |device, y| {
             device.copy(&table.tensor, y)?;
-            device.set_rows(&new_rows.tensor, &device.upload(&indices.values, &indices.shape)?, y)
+            device.set_rows(&new_rows, &indices, y)
         })
     }
+}
+
+/// Fails if a row of `indices` has a number twice.
+fn require_distinct(indices: &Array) -> Result<()> {
+    for batch in indices.tensor.to_vec::<i32>()?.chunks_mut(indices.extent(0).max(1)) {
+        batch.sort_unstable();
+        if let Some(pair) = batch.windows(2).find(|pair| pair[0] == pair[1]) {
+            bail!("{} names row {} twice", indices.name, pair[0]);
+        }
+    }
+    Ok(())
 }

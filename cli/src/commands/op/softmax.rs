@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use qgemm::Softmax;
 
-use super::session::{Files, Session};
+use super::session::{Files, Session, read_mask};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long, default_value_t = 1.0, allow_hyphen_values = true)]
     scale: f32,
 
-    /// What is added then; -inf hides a value
+    /// What is added then, where -inf hides a value; or bool, where False does
     #[arg(long, value_name = "MASK.npy")]
     mask: Option<PathBuf>,
 
@@ -31,10 +31,18 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, session: &mut Session) -> Result<()> {
-        let x = session.input(&self.files.x)?;
-        let options = Softmax::default().scale(self.scale).alibi(self.alibi.unwrap_or(0.0));
-        let options = session.optional(&self.mask, &x)?.iter().fold(options, Softmax::mask);
-        let options = session.optional(&self.sinks, &x)?.iter().fold(options, Softmax::sinks);
+        let mut x = session.input(&self.files.x)?;
+        let mut options = Softmax::default().scale(self.scale).alibi(self.alibi.unwrap_or(0.0));
+        if let Some(path) = &self.mask {
+            let mask = read_mask(path, self.alibi.is_some())?;
+            let mask = session.upload(path, mask.shape, &mask.values)?;
+            let shape = x.broadcast_with_all([&mask])?;
+            options = options.mask(&mask.repeating_over(&shape, 1)?);
+            x = x.expanded(&shape)?;
+        }
+        if let Some(sinks) = session.optional(&self.sinks)? {
+            options = options.sinks(&sinks.broadcast_to(&[x.extent(2)], "the heads")?.tensor);
+        }
         session.compute_like(&x, &self.files.output, |device, y| {
             device.softmax(&x.tensor, &options, y)
         })

@@ -7,6 +7,7 @@ use qgemm::{DType, Device, reference};
 
 use crate::compute;
 use crate::finite::{first_non_finite, position, require_finite};
+use crate::memory::reserved;
 
 /// The floats of `tensor` as blocks of `dtype`. `progress` advances by the bytes that are read.
 pub fn quantized(
@@ -15,7 +16,8 @@ pub fn quantized(
     dtype: DType,
     progress: &ProgressBar,
 ) -> Result<Vec<u8>> {
-    let mut all_blocks = Vec::new();
+    let count: usize = tensor.shape().iter().product();
+    let mut all_blocks = reserved(count / dtype.block_values() * dtype.block_bytes())?;
     for (first, bytes) in compute::chunks(tensor) {
         let values = as_f32(tensor.dtype(), bytes)?;
         require_finite(&values, first, tensor.shape())?;

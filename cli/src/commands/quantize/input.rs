@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use bytemuck::cast_slice;
 use qgemm::DType;
 use qgemm::gguf::{MAX_WRITTEN_TENSOR_NAME_BYTES, TensorView};
 use qgemm::safetensors::Safetensors;
@@ -63,7 +62,7 @@ fn npy_source<'a>(name: &'a str, array: &'a npy::Array, target: DType) -> Result
     if let Some(problem) = row_problem(&array.shape, target) {
         bail!("{}: {problem}", tensor_named(name));
     }
-    let tensor = TensorView::new(name, DType::F32, &array.shape, cast_slice(&array.values))?;
+    let tensor = array.view(name)?;
     Ok(Source { tensor, kept_because: None })
 }
 

@@ -15,6 +15,7 @@ use serde::Serialize;
 use self::input::{Input, Source};
 use crate::console::{Console, notice, progress_bar};
 use crate::device::DeviceChoice;
+use crate::files::npy;
 use crate::files::output::Output;
 use crate::summary::TensorSummary;
 use crate::text::{binary_size, counted, listed, printable, tensor_in};
@@ -27,7 +28,7 @@ const ARCHITECTURE: &str = "unknown";
 /// The arguments of `qgemm quantize`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The floats to quantize
+    /// The floats to quantize; - is an .npy file on standard input
     #[arg(value_name = "IN.npy|IN.safetensors")]
     input: PathBuf,
 
@@ -35,13 +36,24 @@ pub struct Args {
     #[arg(long = "type", value_name = "TYPE", value_parser = quantizable_type)]
     dtype: DType,
 
-    /// Where to save the result
+    /// Where to save the result; - is standard output
     #[arg(short, long, value_name = "OUT.gguf")]
     output: PathBuf,
 
     /// The name of an .npy file's tensor [default: the file's stem]
     #[arg(long)]
     name: Option<String>,
+}
+
+impl Args {
+    fn open_input(&self) -> Result<Input> {
+        let (path, name) = (&self.input, self.name.as_deref());
+        if path.extension().is_some() || !npy::is_stream(path) {
+            return Input::open(path, name);
+        }
+        let unnamed = || format!("{}: a pipe's array needs a name; give --name", path.display());
+        Ok(Input::Npy { name: name.with_context(unnamed)?.to_owned(), array: npy::read(path)? })
+    }
 }
 
 fn quantizable_type(name: &str) -> Result<DType, String> {
@@ -52,7 +64,7 @@ fn quantizable_type(name: &str) -> Result<DType, String> {
 /// Writes every tensor of the input to the output, quantized or as it was.
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let in_input = || args.input.display().to_string();
-    let input = Input::open(&args.input, args.name.as_deref())?;
+    let input = args.open_input()?;
     let sources = input.sources(args.dtype).with_context(in_input)?;
     let output = Output::new(&args.output, &[&args.input])?;
 

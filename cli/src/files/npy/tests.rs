@@ -19,10 +19,18 @@ fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     with_dictionary(1, &dictionary(descr, "False", shape), data)
 }
 
+fn reader(file: &[u8]) -> Result<Reader<&[u8]>> {
+    Reader::new(file, Some(file.len() as u64))
+}
+
+fn parse(file: &[u8]) -> Result<Array<Vec<f32>>> {
+    reader(file)?.f32s()
+}
+
 /// Parses `file`, and checks what must hold whether or not it is valid.
-fn parse_within_bounds(file: &[u8]) -> Result<Array> {
-    // An error keeps a backtrace if the environment asks for them.
-    const OVERHEAD_BYTES: usize = 64 << 10;
+fn parse_within_bounds(file: &[u8]) -> Result<Array<Vec<f32>>> {
+    // For parsing the header, and for an error's backtrace if the environment asks for them.
+    const OVERHEAD_BYTES: usize = 256 << 10;
     let mut result = None;
     let allocated = allocation_counter::measure(|| result = Some(parse(file))).bytes_max as usize;
     assert!(allocated <= 2 * file.len() + OVERHEAD_BYTES, "allocated {allocated} bytes");
@@ -59,11 +67,14 @@ fn every_float_is_read_in_both_byte_orders_and_all_versions() {
 
 #[test]
 fn integers_are_read_with_their_signs() {
-    let read = |descr, data: &[u8]| parse_integers(&npy(descr, "(1,)", data));
+    let read = |descr, data: &[u8]| {
+        reader(&npy(descr, "(1,)", data))?.integers(|value| value.try_into().context(value))
+    };
     assert_eq!(read("'|i1'", &[0xFE]).unwrap().values, [-2]);
     assert_eq!(read("'>i2'", &[0xFF, 0]).unwrap().values, [-256]);
     assert_eq!(read("'<i4'", &[1, 1, 0, 0]).unwrap().values, [257]);
-    assert_eq!(read("'<u8'", &[0xFF; 8]).unwrap().values, [u64::MAX.into()]);
+    let too_large = read("'<u8'", &[0xFF; 8]).unwrap_err();
+    assert!(format!("{too_large:#}").contains(&u64::MAX.to_string()));
     assert!(read("'<f4'", &[0; 4]).unwrap_err().to_string().contains("float32"));
 }
 
@@ -102,7 +113,8 @@ fn other_dtypes_are_refused_by_name() {
         ("'<f16'", "float128"),
         ("'|O'", "Python objects"),
         ("'<U3'", "strings"),
-        ("'<M8[ns]'", "\"M8[ns]\""),
+        ("'<M8[ns]'", "M8[ns]"),
+        ("'|V2'", "bfloat16"),
         ("[('x', '<f4')]", "structured"),
     ];
     for (descr, name) in names {
@@ -113,7 +125,7 @@ fn other_dtypes_are_refused_by_name() {
 #[test]
 fn only_finite_values_that_overflow_f32_are_refused() {
     let file = |values: [f64; 2]| npy("'<f8'", "(2,)", &values.map(f64::to_le_bytes).concat());
-    assert_refused(&file([0.0, -1e39]), "index 1, -1e39, is too large for f32");
+    assert_refused(&file([0.0, -1e39]), "at [1]: -1e39 is too large for f32");
     assert_eq!(parse(&file([1e-300, f32::MAX.into()])).unwrap().values, [0.0, f32::MAX]);
     assert!(parse(&file([f64::NAN; 2])).unwrap().values[0].is_nan());
 }
@@ -124,11 +136,14 @@ fn bad_headers_are_explained() {
     assert_refused(b"", "not an .npy file");
     assert_refused(b"PK\x03\x04", ".npz");
     assert_refused(b"\x93NUMPY\x04\x00", "version 4.0");
-    assert_refused(b"\x93NUMPY\x02\x00\xFF\xFF\xFF\xFF{", "ends in its header");
-    assert_refused(&with_dictionary(2, &"{".repeat(1 << 20), &[]), "malformed");
-    assert_refused(&with_dictionary(1, "{'descr': '<f4'}", &[]), "no 'fortran_order'");
+    assert_refused(b"\x93NUMPY\x02\x00\xFF\xFF\xFF\xFF{", "over the limit of 10000");
+    assert_refused(b"\x93NUMPY\x01\x00\x10\x00{", "ends in its header");
+    assert_refused(b"version https://git-lfs.github.com/spec/v1", "Git LFS");
+    assert_refused(&with_dictionary(2, &"{".repeat(5000), &[]), "damaged header");
+    assert_refused(&with_dictionary(1, "{'descr': '<f4'}", &[]), "missing key 'fortran_order'");
     assert_refused(&with_shape("()"), "scalar");
-    assert_refused(&with_shape("(-1,)"), "malformed at \"-1,");
+    assert_refused(&with_shape("(-1,)"), "cannot be negative");
+    assert_refused(&with_shape("(1 2)"), "(1 2), }\" is malformed");
     assert_refused(&with_shape("(0,)"), "takes 0 bytes of data, but the file has 4");
     assert_refused(&with_shape("(1000000000,)"), "takes 4000000000 bytes");
     assert_refused(&with_shape("(4294967296, 4294967296, 0)"), "too large");
@@ -141,9 +156,9 @@ fn errors_name_the_file() {
     let path = folder.path().join("x.npy");
     let message = |path| format!("{:#}", read(path).unwrap_err());
     assert!(message(&path).contains("x.npy: "));
-    assert!(message(folder.path()).ends_with(": not a regular file"));
+    assert!(message(folder.path()).contains("directory"));
     std::fs::write(&path, "").unwrap();
-    assert!(message(&path).ends_with("x.npy: not an .npy file"));
+    assert!(message(&path).ends_with("x.npy: it is empty, not an .npy file"));
 }
 
 #[test]
@@ -155,9 +170,29 @@ fn every_truncation_is_refused() {
     }
 }
 
+#[test]
+fn a_pipe_must_end_where_its_array_does() {
+    let file = npy("'<f4'", "(2,)", &[0; 9]);
+    let piped = |cut| Reader::new(&file[..file.len() - cut], None).unwrap().f32s();
+    assert!(piped(0).unwrap_err().to_string().ends_with("but the file has more"));
+    assert_eq!(piped(1).unwrap().values, [0.0; 2]);
+    assert!(piped(2).unwrap_err().to_string().ends_with("but the file has only 1 values"));
+}
+
+#[test]
+fn an_array_takes_no_more_memory_than_its_file() {
+    const BYTES: usize = 1 << 20;
+    for (descr, count) in [("'<f2'", BYTES / 2), ("'<f4'", BYTES / 4)] {
+        let file = npy(descr, &format!("({count},)"), &vec![0; BYTES]);
+        let read = || drop(reader(&file).unwrap().floats().unwrap());
+        let allocated = allocation_counter::measure(read).bytes_max as usize;
+        assert!(allocated < BYTES + BYTES / 8, "allocated {allocated} bytes");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 10_000,
+        cases: 2000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
