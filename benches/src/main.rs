@@ -23,6 +23,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use qgemm::{Device, DeviceSpec};
+use qgemm_cli::output::Output;
 
 use crate::cublas::Cublas;
 use crate::llama_cpp::LlamaCpp;
@@ -37,7 +38,7 @@ struct Options {
     /// What to measure [default: everything]
     suites: Vec<Suite>,
 
-    /// Also write the results to this file
+    /// Also save the results to this file, once all are measured
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
 
@@ -105,11 +106,20 @@ fn main() -> Result<()> {
     if let Some(path) = &options.model.save_model {
         return model::save_random(&options.model, path);
     }
+    let inputs = [&options.from_csv, &options.marlin, &options.model.model, &options.model.backend];
+    let inputs = Vec::from_iter(inputs.into_iter().flatten());
+    let paths =
+        Vec::from_iter([&options.csv, &options.chart].into_iter().filter_map(Option::as_deref));
+    let mut outputs = Output::several(&paths, &inputs)?.into_iter();
     let csv = match &options.from_csv {
         Some(path) => std::fs::read_to_string(path)
             .with_context(|| format!("can't read {}", path.display()))?,
-        None => measure(&options)?.csv().to_owned(),
+        None => measure(&options)?.csv()?,
     };
+    // The results are saved first, since a chart can be drawn from them again.
+    if let Some(output) = options.csv.and_then(|_| outputs.next()) {
+        output.write(|out| out.write_all(csv.as_bytes()))?;
+    }
     options.chart.map_or(Ok(()), |path| chart::draw(&csv, &path))
 }
 
@@ -135,7 +145,7 @@ fn measure(options: &Options) -> Result<Report> {
         peers.cublas = Cublas::load(&device)?;
     }
 
-    let mut report = Report::new(&device, options.csv.as_deref())?;
+    let mut report = Report::new(&device)?;
     if wanted(Suite::Limit) {
         limit::run(&device, &mut report)?;
     }

@@ -21,11 +21,11 @@ use crate::report::{LLAMA_CPP, Measurement, Report};
 pub struct Options {
     /// A GPT-2 or Llama file [default: a temporary one with Llama-3-8B's shapes and random Q4_0 weights]
     #[arg(long, value_name = "FILE")]
-    model: Option<PathBuf>,
+    pub model: Option<PathBuf>,
 
     /// Also time llama.cpp on this ggml backend, such as target/release/libggml_qgemm.so
     #[arg(long, value_name = "FILE")]
-    backend: Option<PathBuf>,
+    pub backend: Option<PathBuf>,
 
     /// Measure nothing, and save the random model
     #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "suites"])]

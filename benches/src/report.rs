@@ -1,12 +1,11 @@
-//! Results: a line for each as it comes, the same as CSV, and geometric means at the end.
+//! Results: a line for each as it comes, and at the end geometric means and CSV.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::Path;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use qgemm::Device;
+use serde::Serialize;
 
 pub const LLAMA_CPP: &str = "llama.cpp";
 pub const CUBLAS_F16: &str = "cublas-f16";
@@ -31,61 +30,74 @@ pub struct Measurement {
 }
 
 impl Measurement {
+    fn microseconds(&self) -> f64 {
+        self.time.as_secs_f64() * 1e6
+    }
+
     fn per_second(&self, amount: usize) -> f64 {
         amount as f64 / self.time.as_secs_f64()
     }
 }
 
+/// A row of the CSV file, whose headings are the fields' names.
+#[derive(Serialize)]
+struct Row<'a> {
+    gpu: &'a str,
+    suite: &'a str,
+    case: &'a str,
+    implementation: &'a str,
+    median_us: String,
+    bytes: usize,
+    flops: usize,
+}
+
 pub struct Report {
     gpu: String,
-    file: Option<File>,
-    /// The rows of the file, whether or not there is one.
-    csv: String,
     measurements: Vec<Measurement>,
 }
 
 impl Report {
-    pub fn new(device: &Device, csv: Option<&Path>) -> Result<Self> {
-        let create = |path: &Path| {
-            let file = File::create(path).and_then(|mut file| {
-                writeln!(file, "gpu,suite,case,implementation,median_us,bytes,flops").map(|()| file)
-            });
-            file.with_context(|| format!("can't write {}", path.display()))
-        };
+    pub fn new(device: &Device) -> Result<Self> {
         let gpu = device.info().gpu.as_ref().context("no GPU")?.name.replace(',', " ");
-        Ok(Self {
-            gpu,
-            file: csv.map(create).transpose()?,
-            csv: String::new(),
-            measurements: Vec::new(),
-        })
+        Ok(Self { gpu, measurements: Vec::new() })
     }
 
     pub fn add(&mut self, measurement: Measurement) -> Result<()> {
-        let Measurement { suite, case, implementation, time, bytes, flops, .. } = &measurement;
-        let micros = time.as_secs_f64() * 1e6;
+        let Measurement { suite, case, implementation, bytes, flops, .. } = &measurement;
+        let micros = measurement.microseconds();
         let (bandwidth, rate) = (measurement.per_second(*bytes), measurement.per_second(*flops));
         let limit = self.measurements.iter().find(|earlier| earlier.suite == "limit");
         let share =
             limit.map(|limit| format!("{:.1}%", 100.0 * bandwidth / limit.per_second(limit.bytes)));
-        println!(
+        writeln!(
+            io::stdout(),
             "{suite:<9} {case:<28} {implementation:<11} {micros:>9.2} us {:>6.0} GB/s {:>6} {:>6.1} TOP/s",
             bandwidth / 1e9,
             share.unwrap_or_default(),
             rate / 1e12,
-        );
-        let row =
-            format!("{},{suite},{case},{implementation},{micros:.3},{bytes},{flops}\n", self.gpu);
-        if let Some(file) = &mut self.file {
-            file.write_all(row.as_bytes())?;
-        }
-        self.csv += &row;
+        )?;
         self.measurements.push(measurement);
         Ok(())
     }
 
-    pub fn csv(&self) -> &str {
-        &self.csv
+    pub fn csv(&self) -> Result<String> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        for measurement @ &Measurement { suite, implementation, bytes, flops, .. } in
+            &self.measurements
+        {
+            let (case, median_us) =
+                (&measurement.case, format!("{:.3}", measurement.microseconds()));
+            csv.serialize(Row {
+                gpu: &self.gpu,
+                suite,
+                case,
+                implementation,
+                median_us,
+                bytes,
+                flops,
+            })?;
+        }
+        Ok(String::from_utf8(csv.into_inner()?)?)
     }
 
     pub fn print_summary(&self) {

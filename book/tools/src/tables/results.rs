@@ -3,12 +3,23 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 
 /// N and K of the four matrices that means are taken over.
 pub const SHAPES: [[u32; 2]; 4] = [[4096, 4096], [14336, 4096], [4096, 14336], [28672, 8192]];
 
-#[derive(Clone, Copy)]
+/// The columns that say what was measured.
+#[derive(Deserialize)]
+struct Subject {
+    gpu: String,
+    suite: String,
+    case: String,
+    implementation: String,
+}
+
+#[derive(Clone, Copy, Deserialize)]
 pub struct Row {
+    #[serde(rename = "median_us")]
     pub microseconds: f64,
     bytes: f64,
     flops: f64,
@@ -30,30 +41,30 @@ impl Row {
 
 pub struct Results {
     pub gpu: String,
-    /// By `suite,case,implementation`.
-    rows: HashMap<String, Row>,
+    /// By suite, case and implementation.
+    rows: HashMap<[String; 3], Row>,
 }
 
 impl Results {
     pub fn parse(csv: &str) -> Result<Self> {
         let mut results = Self { gpu: String::new(), rows: HashMap::new() };
-        for line in csv.lines().skip(1) {
-            let read = || {
-                let fields: [_; 7] = Vec::from_iter(line.split(',')).try_into().ok()?;
-                let [microseconds, bytes, flops] = [4, 5, 6].map(|i| fields[i].parse().ok());
-                let row = Row { microseconds: microseconds?, bytes: bytes?, flops: flops? };
-                Some((fields[0], fields[1..4].join(","), row))
-            };
-            let (gpu, key, row) = read().with_context(|| format!("can't read the row {line:?}"))?;
-            results.gpu = gpu.into();
-            results.rows.insert(key, row);
+        let mut reader = csv::Reader::from_reader(csv.as_bytes());
+        let headings = reader.headers()?.clone();
+        for record in reader.records() {
+            let record = record?;
+            let Subject { gpu, suite, case, implementation } =
+                record.deserialize(Some(&headings))?;
+            results.gpu = gpu;
+            results
+                .rows
+                .insert([suite, case, implementation], record.deserialize(Some(&headings))?);
         }
         Ok(results)
     }
 
     pub fn get(&self, suite: &str, case: &str, implementation: &str) -> Result<Row> {
-        let key = format!("{suite},{case},{implementation}");
-        self.rows.get(&key).copied().with_context(|| format!("there is no result for {key}"))
+        let key = [suite, case, implementation].map(String::from);
+        self.rows.get(&key).copied().with_context(|| format!("there is no result for {key:?}"))
     }
 
     /// The rows of a `series` such as `q4_0 m=1`, for each of the [`SHAPES`].
@@ -90,14 +101,23 @@ pub fn shape_headings() -> String {
 mod tests {
     use super::*;
 
+    const HEADINGS: &str = "gpu,suite,case,implementation,median_us,bytes,flops";
+
     #[test]
     fn speedups_are_geometric_means() {
         let rows = SHAPES.iter().zip([1, 2, 2, 4]).map(|([n, k], time)| {
             format!("\ng,s,t n={n} k={k},a,1,0,0\ng,s,t n={n} k={k},b,{time},0,0")
         });
-        let results = Results::parse(&rows.collect::<String>()).unwrap();
+        let results = Results::parse(&(HEADINGS.to_owned() + &rows.collect::<String>())).unwrap();
         assert_eq!(results.speedup("s", "t", ["a", "b"]).map(|mean| mean as f32), Some(2.0));
         assert_eq!(results.speedup("s", "t", ["a", "c"]), None);
-        assert!(Results::parse("heading\ng,s,t,a,fast,0,0").is_err());
+        assert!(Results::parse(&format!("{HEADINGS}\ng,s,t,a,fast,0,0")).is_err());
+    }
+
+    #[test]
+    fn a_file_that_a_spreadsheet_has_saved_is_read() {
+        let csv = format!("\u{feff}{HEADINGS}\r\n\"H100, PCIe\",limit,read,qgemm,2,6000,0\r\n");
+        let results = Results::parse(&csv).unwrap();
+        assert_eq!((&*results.gpu, results.bandwidth().unwrap()), ("H100, PCIe", 3.0));
     }
 }
