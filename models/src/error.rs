@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The file asks for something that is not implemented.
-    #[error("the {what} {name:?} is not supported (only {supported})")]
+    #[error("the {what} {} is not supported (only {supported})", quoted(name))]
     #[non_exhaustive]
     Unsupported {
         /// The kind of thing, such as a tokenizer.
@@ -30,7 +30,7 @@ pub enum Error {
         problem: String,
     },
     /// A tensor of the file is missing, misshapen, of the wrong type, or of no use to the model.
-    #[error("tensor {name:?} {problem}")]
+    #[error("tensor {} {problem}", quoted(name))]
     #[non_exhaustive]
     Tensor {
         /// The tensor's name.
@@ -67,6 +67,13 @@ pub enum Error {
         token: Token,
         /// How many there are.
         vocab_size: usize,
+    },
+    /// A text has a character that no tokens of the vocabulary add up to.
+    #[error("the vocabulary can't spell {character:?} (U+{:04X})", u32::from(*character))]
+    #[non_exhaustive]
+    Unspellable {
+        /// The first such character.
+        character: char,
     },
     /// A setting is out of its range.
     #[error("{name} must be {range}, not {value}")]
@@ -105,4 +112,10 @@ impl Error {
     pub(crate) fn parameter(name: &'static str, range: &'static str, value: impl ToString) -> Self {
         Self::Parameter { name, range, value: value.to_string() }
     }
+}
+
+/// Text from a file, for a message: in quotes, with escapes, and cut short if it is long.
+pub(crate) fn quoted(text: &str) -> String {
+    let start = format!("{text:.100}");
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }

@@ -9,17 +9,17 @@ use crate::{Error, Result};
 
 // ANCHOR: assemble
 pub fn assemble(file: &mut Loader<'_>) -> Result<Model> {
-    let (width, hidden) = (file.sizes.width, file.sizes.hidden);
+    let width = file.sizes.width;
     let norm = Norm::rms(file.settings.required_number("attention.layer_norm_rms_epsilon")?);
     let rope = rope(file)?;
 
-    file.model(&norm, None, |file, block| {
-        let gate = file.linear(&format!("{block}.ffn_gate"), [hidden, width])?;
-        let up = file.linear(&format!("{block}.ffn_up"), [hidden, width])?;
-        let down = file.linear(&format!("{block}.ffn_down"), [width, hidden])?;
+    file.model(&norm, None, |file, block, sizes| {
+        let gate = file.linear(&format!("{block}.ffn_gate"), [sizes.hidden, width])?;
+        let up = file.linear(&format!("{block}.ffn_up"), [sizes.hidden, width])?;
+        let down = file.linear(&format!("{block}.ffn_down"), [width, sizes.hidden])?;
         Ok(Layer::new(
             file.norm(&format!("{block}.attn_norm"), &norm)?,
-            file.attention(block)?.rope(rope.clone()),
+            file.attention(block, sizes)?.rope(rope.clone()),
             file.norm(&format!("{block}.ffn_norm"), &norm)?,
             FeedForward::gated(gate, up, Activation::Silu, down)?,
         )?)

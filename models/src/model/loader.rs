@@ -1,12 +1,12 @@
 //! From a file's tensors, by the names that llama.cpp gives them, to blocks on a device.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use compat::gguf::{Gguf, TensorView};
 use qgemm::{DType, Device, Norm, Tensor, WEIGHT_TYPES, Weight};
 
 use super::Model;
-use super::settings::{Settings, Sizes};
+use super::settings::{LayerSizes, Settings, Sizes};
 use crate::blocks::{Layer, Linear, SelfAttention};
 use crate::{Error, Result};
 
@@ -16,6 +16,8 @@ pub struct Loader<'a> {
     pub settings: Settings<'a>,
     pub sizes: Sizes,
     device: &'a Device,
+    /// `Gguf::tensor` searches every name for a suggestion when one is missing, as most biases are.
+    tensors: HashMap<&'a str, TensorView<'a>>,
     used: HashSet<&'a str>,
 }
 
@@ -28,21 +30,26 @@ struct Stored<'a> {
 impl<'a> Loader<'a> {
     pub fn new(device: &'a Device, file: &'a Gguf, architecture: &'a str) -> Result<Self> {
         let settings = Settings { file, architecture };
-        Ok(Self { settings, sizes: settings.sizes()?, device, used: HashSet::new() })
+        let tensors = file.tensors().map(|tensor| (tensor.name(), tensor)).collect();
+        Ok(Self { settings, sizes: settings.sizes()?, device, tensors, used: HashSet::new() })
     }
 
-    /// The embeddings, each `layer` given the prefix of its names, and the output after a `norm`.
+    /// The embeddings, each `layer` given the prefix of its names and its sizes, and the output after
+    /// a `norm`.
     pub fn model(
         &mut self,
         norm: &Norm,
         position_embeddings: Option<Tensor>,
-        layer: impl Fn(&mut Self, &str) -> Result<Layer>,
+        layer: impl Fn(&mut Self, &str, LayerSizes) -> Result<Layer>,
     ) -> Result<Model> {
         const EMBEDDINGS: &str = "token_embd.weight";
         let rows = self.find(EMBEDDINGS).and_then(|table| table.shape().first().copied());
         let shape = [rows.unwrap_or_default().clamp(1, i32::MAX as usize), self.sizes.width];
         let token_embeddings = self.weight(EMBEDDINGS, shape)?;
-        let layers = (0..self.sizes.layers).map(|index| layer(self, &format!("blk.{index}")));
+        let layers = (0..self.sizes.layers).map(|index| {
+            let sizes = self.settings.layer_sizes(index, self.sizes.layers)?;
+            layer(self, &format!("blk.{index}"), sizes)
+        });
         let layers = layers.collect::<Result<_>>()?;
         // Without a matrix of its own, the output is tied to the embeddings.
         let output = match self.find("output.weight") {
@@ -60,8 +67,9 @@ impl<'a> Loader<'a> {
         })
     }
 
-    pub fn attention(&mut self, block: &str) -> Result<SelfAttention> {
-        let Sizes { width, heads, kv_heads, head_size, .. } = self.sizes;
+    pub fn attention(&mut self, block: &str, sizes: LayerSizes) -> Result<SelfAttention> {
+        let (Sizes { width, head_size, .. }, LayerSizes { heads, kv_heads, .. }) =
+            (self.sizes, sizes);
         let (queries, keys) = (heads * head_size, kv_heads * head_size);
         let parts = match self.find(&format!("{block}.attn_qkv.weight")) {
             Some(_) => &[("qkv", queries + 2 * keys)][..],
@@ -148,7 +156,7 @@ impl<'a> Loader<'a> {
     }
 
     fn find(&self, name: &str) -> Option<TensorView<'a>> {
-        self.settings.file.tensors().find(|tensor| tensor.name() == name)
+        self.tensors.get(name).copied()
     }
 }
 

@@ -104,6 +104,11 @@ impl Formulas<'_> {
             [0, width, width + keys]
                 .map(|first| all.iter().map(|row| row[first..].to_vec()).collect())
         };
+        // Llama's layers may differ, and their matrices show it.
+        let [heads, kv_heads] = match self.rotation {
+            Some(_) => [&q, &k].map(|rows| rows[0].len() / size),
+            None => [heads, kv_heads],
+        };
         let attend = |token: usize, head: usize| -> Vec<f64> {
             let (query, shared) =
                 (&q[token][head * size..][..size], head * kv_heads / heads * size);

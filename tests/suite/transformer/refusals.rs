@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use models::Session;
 use models::synthetic::{Shape, Synthetic};
-use qgemm::gguf::Value;
+use qgemm::gguf::{Array, Value};
 use qgemm::{DType, Device};
 
 use super::{is_refused, load};
@@ -14,7 +14,7 @@ crate::cases! {
 
 fn bad_settings(device: &Device) -> Result<()> {
     let good = Synthetic::llama(Shape::TINY)?;
-    let cases: [(&str, Value, &str); 11] = [
+    let cases: [(&str, Value, &str); 15] = [
         ("general.architecture", "mamba".into(), "architecture \"mamba\" is not supported"),
         ("general.architecture", "gpt2".into(), "gpt2.embedding_length is missing"),
         ("llama.expert_count", 8_u32.into(), "experts are not supported"),
@@ -24,6 +24,10 @@ fn bad_settings(device: &Device) -> Result<()> {
         ("llama.attention.value_length", 32_u32.into(), "value_length is not the keys' 64"),
         ("llama.attention.layer_norm_rms_epsilon", f32::NAN.into(), "epsilon is not a finite"),
         ("llama.rope.scaling.type", "longrope".into(), "scaling \"longrope\" is not supported"),
+        ("llama.attention.head_count", Array::I32(vec![2]).into(), "(block_count is 2)"),
+        ("llama.feed_forward_length", Array::I32(vec![192, 0]).into(), "length is not an integer"),
+        ("llama.rope.freq_base", Array::F32(vec![1.0, 2.0]).into(), "the same for every layer"),
+        ("general.architecture", "a".repeat(999).into(), "aa\"... is not supported"),
         ("llama.block_count", i32::MAX.into(), "\"blk.2.ffn_gate.weight\" is missing"),
         ("llama.block_count", 1_u32.into(), "\"blk.1.attn_k.weight\" is not supported"),
     ];

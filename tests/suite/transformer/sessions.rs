@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use models::synthetic::{Shape, Synthetic};
 use models::{Session, Token};
+use qgemm::gguf::Array;
 use qgemm::{DType, Device};
 
 use super::formulas::{Formulas, Rotation, rows_of};
@@ -10,7 +11,7 @@ use super::{check, load};
 
 crate::cases! {
     Everywhere: gpt2, llama, llama_of_mixed_types_with_biases, stretched_rope, any_rows_of_any_batches,
-        a_large_batch;
+        a_large_batch, layers_of_different_sizes;
     LargeGpu: a_long_text;
 }
 
@@ -36,6 +37,27 @@ fn llama_of_mixed_types_with_biases(device: &Device) -> Result<()> {
     source.add_biases(|name| name.starts_with("blk") && !name.ends_with("norm"))?;
     let rotation = Some(Rotation::new(10000.0, shape));
     check_prefill_and_steps(device, &Formulas { source: &source, shape, rotation }, 3)
+}
+
+fn layers_of_different_sizes(device: &Device) -> Result<()> {
+    let mut source = Synthetic::llama(TINY)?;
+    source.set("llama.attention.head_count", Array::I32(vec![2, 4]));
+    source.set("llama.attention.head_count_kv", Array::U32(vec![1, 2]));
+    source.set("llama.feed_forward_length", Array::I32(vec![192, 64]));
+    source.set("llama.rope.freq_base", Array::F32(vec![50.0; 2]));
+    for (name, shape) in [
+        ("attn_q", [256, 128]),
+        ("attn_k", [128, 128]),
+        ("attn_v", [128, 128]),
+        ("attn_output", [128, 256]),
+        ("ffn_gate", [64, 128]),
+        ("ffn_up", [64, 128]),
+        ("ffn_down", [128, 64]),
+    ] {
+        source.set_matrix(&format!("blk.1.{name}.weight"), TINY.dtype, shape)?;
+    }
+    let rotation = Some(Rotation::new(50.0, TINY));
+    check_prefill_and_steps(device, &Formulas { source: &source, shape: TINY, rotation }, 3)
 }
 
 fn stretched_rope(device: &Device) -> Result<()> {
@@ -78,12 +100,12 @@ fn any_rows_of_any_batches(device: &Device) -> Result<()> {
     check(device, &logits, &formulas.logits(&tokens)[5..6], matmuls(TINY))
 }
 
-/// Enough tokens for the tiled matmuls and for flash attention.
+/// Enough tokens for the tiled matmuls and for flash attention, and for logits in two parts.
 fn a_large_batch(device: &Device) -> Result<()> {
-    let (source, tokens) = (&Synthetic::llama(TINY)?, text(40));
+    let (source, tokens) = (&Synthetic::llama(TINY)?, text(70));
     let formulas = Formulas { source, shape: TINY, rotation: Some(Rotation::new(10000.0, TINY)) };
-    let logits = Session::new(&load(device, source)?, 40)?.feed_for(&tokens, 20..39)?;
-    check(device, &logits, &formulas.logits(&tokens)[20..39], matmuls(TINY))
+    let logits = Session::new(&load(device, source)?, 70)?.feed_for(&tokens, 2..69)?;
+    check(device, &logits, &formulas.logits(&tokens)[2..69], matmuls(TINY))
 }
 
 /// Two batches, and caches long enough to be split among blocks.
