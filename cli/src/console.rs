@@ -3,7 +3,7 @@
 //! `println!` and `eprintln!` are avoided, because they panic once a pipe's reader has gone.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -25,13 +25,23 @@ impl Console {
     }
 
     /// Prints a piece of a text at once, unless results are JSON. Returns whether anyone still reads.
+    /// A pipe or a file gets it as it is.
     pub fn stream(self, piece: &str) -> Result<bool> {
-        let shown = |character| match character {
-            '\n' | '\t' => String::from(character),
-            _ => printable(&String::from(character)),
-        };
-        if self.json { Ok(true) } else { write_out(String::from_iter(piece.chars().map(shown))) }
+        match self {
+            Self { json: true } => Ok(true),
+            _ if io::stdout().is_terminal() => write_out(for_a_terminal(piece)),
+            _ => write_out(piece),
+        }
     }
+}
+
+/// `text` with its lines and tabs, and escapes for anything else that a terminal would act on.
+fn for_a_terminal(text: &str) -> String {
+    let shown = |character| match character {
+        '\n' | '\t' => String::from(character),
+        _ => printable(&String::from(character)),
+    };
+    text.chars().map(shown).collect()
 }
 
 /// Returns whether stdout still has a reader.
@@ -70,4 +80,14 @@ fn json(report: &impl Serialize) -> Result<String> {
         }
     }
     Ok(escaped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminal_gets_only_lines_and_tabs_as_they_are() {
+        assert_eq!(for_a_terminal("é\t\r\n\x1b[2J"), "é\t\\r\n\\u{1b}[2J");
+    }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use models::{Model, Session, Tokenizer};
+use models::{ChatTemplate, Message, Model, Session, Token, Tokenizer};
 use qgemm::Device;
 use qgemm::gguf::Gguf;
 
@@ -23,6 +23,18 @@ impl<'a> ModelFile<'a> {
         let file = Gguf::open(path)?;
         let tokenizer = Tokenizer::from_gguf(&file).with_context(|| path.display().to_string())?;
         Ok(Self { path, file, tokenizer })
+    }
+
+    /// Whether it says how to lay out a conversation, as an instruct model does.
+    pub fn has_chat_template(&self) -> bool {
+        ChatTemplate::from_gguf(&self.file).is_ok()
+    }
+
+    /// The prompt after which the model replies to `messages`.
+    pub fn encode_chat(&self, messages: &[Message<'_>]) -> Result<Vec<Token>> {
+        ChatTemplate::from_gguf(&self.file)
+            .and_then(|template| template.encode(&self.tokenizer, messages))
+            .with_context(|| self.path.display().to_string())
     }
 
     /// Uploads the weights, for a session whose `context` may depend on them.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::logits::checked_max;
-use crate::{ControlTokens, Error, Result, Token, Tokenizer};
+use crate::{ControlTokens, Error, Result, Session, Token, Tokenizer};
 
 /// A text, ready to measure a model's perplexity on: e to the mean of −ln p(next token).
 ///
@@ -27,19 +27,18 @@ impl Perplexity {
     ///
     /// # Errors
     ///
-    /// If the context is too short to score a token, or the text doesn't fill it twice.
+    /// If the context is too short to score a token, or the text doesn't fill it twice; and as for
+    /// [`Tokenizer::encode`].
     pub fn new(tokenizer: &Tokenizer, text: &str, context: usize) -> Result<Self> {
         if context < 3 {
             return Err(Error::parameter("the context", "at least 3 tokens", context));
         }
         let text = text.strip_suffix('\n').unwrap_or(text);
-        let bos = tokenizer.bos().filter(|_| tokenizer.adds_bos());
-        let mut tokens = Vec::from_iter(bos);
-        tokens.extend(tokenizer.encode_bare(text, ControlTokens::Ignored));
+        let mut tokens = tokenizer.encode_prompt(text, ControlTokens::Ignored)?;
         if tokens.len() / context < 2 {
             return Err(Error::TextTooShort { tokens: tokens.len(), context });
         }
-        if let Some(bos) = bos {
+        if let Some(bos) = tokenizer.bos().filter(|_| tokenizer.adds_bos()) {
             tokens.iter_mut().step_by(context).for_each(|first| *first = bos);
         }
         Ok(Self { tokens, context, vocab_size: tokenizer.vocab_size() })
@@ -50,7 +49,32 @@ impl Perplexity {
         self.tokens.len() / self.context
     }
 
-    /// Runs `model` on each chunk, tells `progress` the estimate so far, and returns the last one.
+    /// Runs `session` on each chunk, tells `progress` the estimate so far, and returns the last one.
+    /// Its text is forgotten. Only a few rows of logits exist at a time, however long a chunk is.
+    ///
+    /// # Errors
+    ///
+    /// If a chunk doesn't fit in its context, its vocabulary is not the tokenizer's, or its logits are
+    /// not finite.
+    pub fn measure_session(
+        &self,
+        session: &mut Session,
+        progress: impl FnMut(&Estimate),
+    ) -> Result<Estimate> {
+        let (found, width) = (session.vocab_size(), self.vocab_size);
+        if found != width {
+            return Err(Error::Logits(format!("there are {found} in a row, not {width}")));
+        }
+        self.over_chunks(progress, |chunk, scored, estimate| {
+            let mut next = chunk[scored.start + 1..].iter().copied();
+            session.truncate(0);
+            session.feed_to(chunk, scored, |rows| {
+                estimate.add(rows.chunks_exact(width).zip(&mut next))
+            })
+        })
+    }
+
+    /// Like [`measure_session`](Self::measure_session), for a `model` of your own.
     ///
     /// `model` is given a chunk and the positions in it that are scored. Starting from an empty
     /// cache, it returns a row of logits for each of those positions.
@@ -61,20 +85,29 @@ impl Perplexity {
     pub fn measure<E: From<Error>>(
         &self,
         mut model: impl FnMut(&[Token], Range<usize>) -> Result<Vec<f32>, E>,
-        mut progress: impl FnMut(&Estimate),
+        progress: impl FnMut(&Estimate),
     ) -> Result<Estimate, E> {
-        let scored = self.context / 2..self.context - 1;
-        let mut estimate = Estimate { count: 0, sum: 0.0, sum_of_squares: 0.0 };
-        for chunk in self.tokens.chunks_exact(self.context) {
+        self.over_chunks(progress, |chunk, scored, estimate| {
             let logits = model(chunk, scored.clone())?;
             let (found, rows, width) = (logits.len(), scored.len(), self.vocab_size);
             if found != rows * width {
                 let problem = format!("there are {found}, not {rows} rows of {width}");
                 return Err(Error::Logits(problem).into());
             }
-            for (row, &next) in logits.chunks_exact(width).zip(&chunk[scored.start + 1..]) {
-                estimate.add(surprise(row, next)?);
-            }
+            let next = chunk[scored.start + 1..].iter().copied();
+            Ok(estimate.add(logits.chunks_exact(width).zip(next))?)
+        })
+    }
+
+    /// Has `score` add each chunk to the estimate, given the positions in it that count.
+    fn over_chunks<E>(
+        &self,
+        mut progress: impl FnMut(&Estimate),
+        mut score: impl FnMut(&[Token], Range<usize>, &mut Estimate) -> Result<(), E>,
+    ) -> Result<Estimate, E> {
+        let mut estimate = Estimate { count: 0, sum: 0.0, sum_of_squares: 0.0 };
+        for chunk in self.tokens.chunks_exact(self.context) {
+            score(chunk, self.context / 2..self.context - 1, &mut estimate)?;
             progress(&estimate);
         }
         Ok(estimate)
@@ -115,9 +148,14 @@ impl Estimate {
         self.count
     }
 
-    fn add(&mut self, surprise: f64) {
-        self.count += 1;
-        self.sum += surprise;
-        self.sum_of_squares += surprise * surprise;
+    /// Scores rows of logits, each by the token that came next.
+    fn add<'a>(&mut self, rows: impl Iterator<Item = (&'a [f32], Token)>) -> Result<()> {
+        for (logits, next) in rows {
+            let surprise = surprise(logits, next)?;
+            self.count += 1;
+            self.sum += surprise;
+            self.sum_of_squares += surprise * surprise;
+        }
+        Ok(())
     }
 }

@@ -1,12 +1,14 @@
 //! Choosing the next token from a model's logits.
 
+use std::collections::BTreeSet;
+
 use crate::logits::checked_max;
 use crate::{Error, Result, Token};
 
 /// Picks tokens: the likeliest, or one drawn at random.
 ///
-/// The steps come in llama.cpp's order: top-k and then top-p narrow the choice, and the temperature
-/// reweighs what is left. The random numbers are not llama.cpp's.
+/// The steps come in llama.cpp's order: suppression, top-k and then top-p narrow the choice, and the
+/// temperature reweighs what is left. The random numbers are not llama.cpp's.
 ///
 /// ```
 /// use qgemm_models::Sampler;
@@ -23,13 +25,15 @@ pub struct Sampler {
     temperature: f32,
     top_k: usize,
     top_p: f32,
+    suppressed: BTreeSet<Token>,
     random: fastrand::Rng,
 }
 
 impl Sampler {
     /// Always picks the likeliest token, and the first of several that tie.
     pub fn greedy() -> Self {
-        Self { temperature: 0.0, top_k: 0, top_p: 1.0, random: fastrand::Rng::with_seed(0) }
+        let (suppressed, random) = (BTreeSet::new(), fastrand::Rng::with_seed(0));
+        Self { temperature: 0.0, top_k: 0, top_p: 1.0, suppressed, random }
     }
 
     /// Draws from softmax(logits / `temperature`), or is greedy at 0. The same seed and logits give
@@ -43,6 +47,14 @@ impl Sampler {
             return Err(Error::parameter("the temperature", "finite and at least 0", temperature));
         }
         Ok(Self { temperature, random: fastrand::Rng::with_seed(seed), ..Self::greedy() })
+    }
+
+    /// Never picks these `tokens`, such as those that a file
+    /// [suppresses](crate::Tokenizer::suppressed).
+    #[must_use]
+    pub fn suppress(mut self, tokens: &[Token]) -> Self {
+        self.suppressed.extend(tokens);
+        self
     }
 
     /// Keeps to the `k` likeliest tokens. 0 keeps them all.
@@ -67,11 +79,18 @@ impl Sampler {
     ///
     /// # Errors
     ///
-    /// If there are no logits, or one is NaN or infinite.
+    /// If there are no logits, one is NaN or infinite, or every token is suppressed.
     pub fn sample(&mut self, logits: &[f32]) -> Result<Token> {
-        let max = checked_max(logits)?;
+        let mut max = checked_max(logits)?;
+        let is_allowed = |&token: &usize| !self.suppressed.contains(&(token as Token));
+        let mut allowed = (0..logits.len()).filter(is_allowed);
+        if !self.suppressed.is_empty() {
+            let largest = allowed.clone().map(|token| logits[token]).reduce(f32::max);
+            max = largest.ok_or_else(|| Error::Logits("every token is suppressed".into()))?;
+        }
         if self.temperature == 0.0 {
-            return Ok(logits.iter().take_while(|&&logit| logit < max).count() as Token);
+            let first = allowed.find(|&token| logits[token] == max);
+            return Ok(first.expect("one of them is the largest") as Token);
         }
 
         // The token at which the weights, added up in order, reach a fraction of their total.
@@ -88,7 +107,7 @@ impl Sampler {
         let likeliest_first =
             |a: &usize, b: &usize| logits[*b].total_cmp(&logits[*a]).then(a.cmp(b));
 
-        let mut tokens: Vec<usize> = (0..logits.len()).collect();
+        let mut tokens: Vec<usize> = allowed.collect();
         if (1..tokens.len()).contains(&self.top_k) {
             // Far cheaper than sorting the whole vocabulary.
             tokens.select_nth_unstable_by(self.top_k, likeliest_first);

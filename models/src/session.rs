@@ -7,6 +7,9 @@ use qgemm::{DType, Graph, Tensor};
 use crate::model::State;
 use crate::{Error, Model, Result, Token};
 
+/// The most tokens whose logits are made at once. A large vocabulary's take half a megabyte each.
+const LOGIT_ROWS: usize = 64;
+
 /// A model, and the keys and values of the text that it has seen so far.
 ///
 /// Many tokens go through the model in batches. A single token replays a graph that was captured once:
@@ -48,7 +51,8 @@ impl Session {
         let inputs = device.zeros(DType::I32, &[2 * batch])?;
         let mut one_row = device.zeros(DType::F32, &[1, 1, model.vocab_size()])?;
         let step = device.capture(|device| {
-            model.forward(device, &inputs.narrow(0, 0..2)?, 0..1, &mut state, &mut one_row)
+            let stream = model.forward(device, &inputs.narrow(0, 0..2)?, 0..1, &mut state)?;
+            model.score(device, &stream, &mut one_row)
         })?;
         Ok(Self { model: model.clone(), context, batch, position: 0, state, inputs, one_row, step })
     }
@@ -67,19 +71,38 @@ impl Session {
 
     /// Like [`feed`](Self::feed), but returns a row of logits for each of `tokens[wanted]`.
     pub fn feed_for(&mut self, tokens: &[Token], wanted: Range<usize>) -> Result<Vec<f32>> {
-        self.check(tokens, &wanted)?;
         let mut logits = Vec::new();
+        self.feed_to(tokens, wanted, |rows| {
+            if logits.is_empty() {
+                logits = rows
+            } else {
+                logits.extend(rows)
+            }
+            Ok(())
+        })?;
+        Ok(logits)
+    }
+
+    /// Like [`feed_for`](Self::feed_for), but hands the rows to `take` in order, a few at a time.
+    pub(crate) fn feed_to(
+        &mut self,
+        tokens: &[Token],
+        wanted: Range<usize>,
+        mut take: impl FnMut(Vec<f32>) -> Result<()>,
+    ) -> Result<()> {
+        self.check(tokens, &wanted)?;
         for (first, batch) in (0..).step_by(self.batch).zip(tokens.chunks(self.batch)) {
             let in_batch = |index: usize| index.saturating_sub(first).min(batch.len());
-            let rows = self.run(
-                batch,
-                self.position + first,
-                in_batch(wanted.start)..in_batch(wanted.end),
-            )?;
-            if logits.is_empty() { logits = rows } else { logits.extend(rows) }
+            let wanted = in_batch(wanted.start)..in_batch(wanted.end);
+            self.run(batch, self.position + first, wanted, &mut take)?;
         }
         self.position += tokens.len();
-        Ok(logits)
+        Ok(())
+    }
+
+    /// How many logits each token has.
+    pub(crate) fn vocab_size(&self) -> usize {
+        self.model.vocab_size()
     }
 
     /// How many tokens the text has.
@@ -98,23 +121,36 @@ impl Session {
         self.position = self.position.min(tokens);
     }
 
-    fn run(&mut self, tokens: &[Token], position: usize, wanted: Range<usize>) -> Result<Vec<f32>> {
+    fn run(
+        &mut self,
+        tokens: &[Token],
+        position: usize,
+        wanted: Range<usize>,
+        take: &mut impl FnMut(Vec<f32>) -> Result<()>,
+    ) -> Result<()> {
         let positions = (position..position + tokens.len()).map(|position| position as i32);
         let numbers: Vec<_> = tokens.iter().map(|&token| token as i32).chain(positions).collect();
         let mut inputs = self.inputs.narrow(0, 0..numbers.len())?;
         inputs.write(&numbers)?;
 
-        let device = self.model.device();
-        let mut logits = match wanted.len() {
-            rows @ (0 | 1) => self.one_row.narrow(1, 0..rows)?,
-            rows => device.zeros(DType::F32, &[1, rows, self.model.vocab_size()])?,
-        };
         if tokens.len() == 1 {
             self.step.launch()?;
-        } else {
-            self.model.forward(device, &inputs, wanted, &mut self.state, &mut logits)?;
+            return take(self.one_row.narrow(1, wanted)?.to_vec()?);
         }
-        Ok(logits.to_vec()?)
+        let (device, count) = (self.model.device(), wanted.len());
+        let stream = self.model.forward(device, &inputs, wanted, &mut self.state)?;
+        let room = match count.min(LOGIT_ROWS) {
+            0 | 1 => self.one_row.clone(),
+            rows => device.zeros(DType::F32, &[1, rows, self.vocab_size()])?,
+        };
+        // Even with no rows there is one read, which waits for the device and reports its faults.
+        for first in (0..count.max(1)).step_by(LOGIT_ROWS) {
+            let rows = first..count.min(first + LOGIT_ROWS);
+            let mut logits = room.narrow(1, 0..rows.len())?;
+            self.model.score(device, &stream.narrow(1, rows)?, &mut logits)?;
+            take(logits.to_vec()?)?;
+        }
+        Ok(())
     }
 
     fn check(&self, tokens: &[Token], wanted: &Range<usize>) -> Result<()> {

@@ -91,8 +91,8 @@ impl Model {
         })
     }
 
-    /// Adds tokens to the caches, and writes the `logits` of those that are `wanted`. `inputs` is the
-    /// tokens and then their positions.
+    /// Adds tokens to the caches, and returns the last, normed stream of those that are `wanted`.
+    /// `inputs` is the tokens and then their positions.
     // ANCHOR: forward
     pub(crate) fn forward(
         &self,
@@ -100,8 +100,7 @@ impl Model {
         inputs: &Tensor,
         wanted: Range<usize>,
         State { caches, stream, workspace }: &mut State,
-        logits: &mut Tensor,
-    ) -> qgemm::Result<()> {
+    ) -> qgemm::Result<Tensor> {
         let count = inputs.shape()[0] / 2;
         let (tokens, positions) =
             (inputs.narrow(0, 0..count)?, inputs.narrow(0, count..2 * count)?);
@@ -120,7 +119,17 @@ impl Model {
             layer.feed_forward(device, &mut stream, workspace)?;
         }
         device.norm(&stream.clone(), &self.output_norm, &mut stream)?;
-        self.output.forward(device, &stream, MatmulOptions::default(), logits)
+        Ok(stream)
+    }
+
+    /// Writes the `logits` of each token of such a `stream`.
+    pub(crate) fn score(
+        &self,
+        device: &Device,
+        stream: &Tensor,
+        logits: &mut Tensor,
+    ) -> qgemm::Result<()> {
+        self.output.forward(device, stream, MatmulOptions::default(), logits)
     }
     // ANCHOR_END: forward
 }

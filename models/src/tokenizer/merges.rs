@@ -6,6 +6,7 @@ use std::collections::{BinaryHeap, HashMap};
 use compat::gguf::{Gguf, Value};
 
 use super::alphabet::spell;
+use crate::error::quoted;
 use crate::metadata::required;
 use crate::{Error, Result};
 
@@ -19,7 +20,10 @@ impl Merges {
         let mut ranks = HashMap::with_capacity(pairs.len());
         for (rank, pair) in pairs.iter().enumerate() {
             if !pair.contains(' ') {
-                return Err(Error::metadata(KEY, format!("has {pair:?}, which is not a pair")));
+                return Err(Error::metadata(
+                    KEY,
+                    format!("has {}, which is not a pair", quoted(pair)),
+                ));
             }
             ranks.entry(pair.to_owned()).or_insert(rank);
         }

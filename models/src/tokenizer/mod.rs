@@ -1,17 +1,20 @@
-//! Byte-level byte-pair encoding (BPE), token for token as llama.cpp does it.
+//! Byte-level byte-pair encoding (BPE), token for token as llama.cpp does it, except where that would
+//! guess or leave something out.
 //!
 //! ```text
 //! "Hi, tokens<|im_end|>"
-//! "Hi, tokens"               <|im_end|>    special tokens are cut out whole
+//! "Hi, tokens"               <|im_end|>    special tokens are cut out whole        (special.rs)
 //! "Hi"  ","  " tokens"                     the rest is split into words            (words.rs)
 //!  H i   ,    Ġ t o k e n s                each byte is a letter of an alphabet    (alphabet.rs)
 //!  Hi    ,    Ġtoken s                     neighbours merge, in a learned order    (merges.rs)
 //! ```
 
 pub(crate) mod alphabet;
+mod chat;
 mod decoder;
 mod merges;
 mod roles;
+mod special;
 mod vocabulary;
 mod words;
 
@@ -19,13 +22,15 @@ use std::fmt;
 
 use compat::gguf::{Gguf, Value};
 
+pub use chat::{ChatTemplate, Message};
 pub use decoder::Decoder;
 use merges::Merges;
 use roles::Roles;
+use special::{Fragment, SpecialTokens};
 use vocabulary::{Kind, Vocabulary};
 use words::PreTokenizer;
 
-use crate::metadata::{optional, required};
+use crate::metadata::required;
 use crate::{Error, Result, Token};
 
 /// Whether control tokens, such as `<|im_end|>`, have a form in text.
@@ -34,7 +39,7 @@ use crate::{Error, Result, Token};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ControlTokens {
     /// A control token's name encodes as the token, and the token decodes as its name: for a prompt
-    /// in a chat template.
+    /// that is written in a model's own format.
     Named,
     /// Its name is ordinary text, and the token decodes as nothing: for text from elsewhere.
     Ignored,
@@ -48,7 +53,7 @@ pub enum ControlTokens {
 ///
 /// let tokenizer = Tokenizer::from_gguf(&Gguf::open("model.gguf")?)?;
 /// let mut decoder = tokenizer.decoder(ControlTokens::Ignored);
-/// for token in tokenizer.encode("Grüße, 世界", ControlTokens::Named) {
+/// for token in tokenizer.encode("Grüße, 世界", ControlTokens::Named)? {
 ///     print!("{}", decoder.push(token)?);
 /// }
 /// println!("{}", decoder.finish());
@@ -57,16 +62,10 @@ pub enum ControlTokens {
 pub struct Tokenizer {
     vocabulary: Vocabulary,
     roles: Roles,
-    /// The tokens that are cut out of a text whole, longest first.
-    special: Vec<Token>,
+    user_defined: SpecialTokens,
+    user_defined_and_control: SpecialTokens,
     pre_tokenizer: PreTokenizer,
     merges: Merges,
-}
-
-/// A stretch of the input, once special tokens are cut out.
-enum Fragment<'a> {
-    Text(&'a str),
-    Special(Token),
 }
 
 impl Tokenizer {
@@ -74,44 +73,66 @@ impl Tokenizer {
     ///
     /// # Errors
     ///
-    /// If the vocabulary is malformed, the tokenizer is not `gpt2`, or the pre-tokenizer is not
-    /// `gpt-2`, `smollm`, `llama-bpe`, `qwen2` or `default`, which a file that names none gets.
+    /// If the vocabulary is malformed, the tokenizer is not `gpt2`, or the pre-tokenizer is not named
+    /// as `gpt-2`, `smollm`, `llama-bpe`, `qwen2` or `default`; and if every text needs a BOS or an
+    /// EOS that the vocabulary lacks.
     pub fn from_gguf(file: &Gguf) -> Result<Self> {
         let model = required(file, "tokenizer.ggml.model", "a string", Value::as_str)?;
         if model != "gpt2" {
             let supported = "gpt2, the byte-level BPE";
             return Err(Error::Unsupported { what: "tokenizer", name: model.into(), supported });
         }
-        let pre = optional(file, "tokenizer.ggml.pre", "a string", Value::as_str)?;
-        let pre_tokenizer = PreTokenizer::named(pre.unwrap_or_default())?;
+        let pre_tokenizer = PreTokenizer::read(file)?;
         let mut vocabulary = Vocabulary::read(file)?;
         let roles = Roles::assign(file, &mut vocabulary, pre_tokenizer.is_llama3)?;
-        let special = vocabulary.special_tokens();
-        Ok(Self { vocabulary, roles, special, pre_tokenizer, merges: Merges::read(file)? })
+        let special = |kinds| SpecialTokens::new(&vocabulary, kinds);
+        Ok(Self {
+            user_defined: special(&[Kind::UserDefined])?,
+            user_defined_and_control: special(&[Kind::UserDefined, Kind::Control])?,
+            merges: Merges::read(file)?,
+            vocabulary,
+            roles,
+            pre_tokenizer,
+        })
     }
 
-    /// The tokens of a whole text, between BOS and EOS if the file asks for them.
+    /// The tokens of a whole text, between BOS and EOS if the file asks for them. A text that has
+    /// its own gets no second.
     ///
-    /// As in llama.cpp, a byte that the vocabulary has no token for is left out.
-    pub fn encode(&self, text: &str, control: ControlTokens) -> Vec<Token> {
-        let bos = self.bos().filter(|_| self.adds_bos());
-        bos.into_iter().chain(self.encode_bare(text, control)).chain(self.roles.added_eos).collect()
+    /// # Errors
+    ///
+    /// If it has a character that the vocabulary can't spell. Some lack tokens for a few rare bytes.
+    pub fn encode(&self, text: &str, control: ControlTokens) -> Result<Vec<Token>> {
+        let mut tokens = self.encode_bare(text, control)?;
+        let eos = self.roles.eos.added.filter(|eos| tokens.last() != Some(eos));
+        tokens = self.with_bos(tokens);
+        tokens.extend(eos);
+        Ok(tokens)
+    }
+
+    /// Like [`encode`](Self::encode), but never adds EOS: for a text that a model is to continue.
+    pub fn encode_prompt(&self, text: &str, control: ControlTokens) -> Result<Vec<Token>> {
+        self.encode_bare(text, control).map(|tokens| self.with_bos(tokens))
     }
 
     /// Like [`encode`](Self::encode), but never adds BOS or EOS: for a text that continues another.
-    pub fn encode_bare(&self, text: &str, control: ControlTokens) -> Vec<Token> {
+    pub fn encode_bare(&self, text: &str, control: ControlTokens) -> Result<Vec<Token>> {
+        let special = match control {
+            ControlTokens::Named => &self.user_defined_and_control,
+            ControlTokens::Ignored => &self.user_defined,
+        };
         let mut tokens = Vec::new();
-        for fragment in self.cut_out_special(text, control) {
+        for fragment in special.cut_out(text) {
             match fragment {
                 Fragment::Special(token) => tokens.push(token),
                 Fragment::Text(text) => {
                     for word in self.pre_tokenizer.split(text) {
-                        self.encode_word(word, &mut tokens);
+                        self.encode_word(word, &mut tokens)?;
                     }
                 }
             }
         }
-        tokens
+        Ok(tokens)
     }
 
     /// A decoder for one stream of tokens.
@@ -126,12 +147,12 @@ impl Tokenizer {
 
     /// The token for the beginning of a text, if the model has one.
     pub fn bos(&self) -> Option<Token> {
-        self.roles.bos
+        self.roles.bos.token
     }
 
     /// Whether [`encode`](Self::encode) starts with it.
     pub fn adds_bos(&self) -> bool {
-        self.roles.adds_bos
+        self.roles.bos.added.is_some()
     }
 
     /// Whether a model that produces `token` has finished: its text, its turn or its message.
@@ -139,48 +160,47 @@ impl Tokenizer {
         self.roles.ends.contains(&token)
     }
 
-    /// Where two special tokens overlap, the longer wins, even if the shorter starts first.
-    fn cut_out_special<'a>(&self, text: &'a str, control: ControlTokens) -> Vec<Fragment<'a>> {
-        let mut fragments = vec![Fragment::Text(text)];
-        for &token in &self.special {
-            let entry = &self.vocabulary[token];
-            let ignored = entry.kind == Kind::Control && control == ControlTokens::Ignored;
-            if ignored || !text.contains(&entry.name) {
-                continue;
-            }
-            for fragment in std::mem::take(&mut fragments) {
-                let Fragment::Text(mut rest) = fragment else {
-                    fragments.push(fragment);
-                    continue;
-                };
-                while let Some((before, after)) = rest.split_once(&entry.name) {
-                    fragments.extend([Fragment::Text(before), Fragment::Special(token)]);
-                    rest = after;
-                }
-                fragments.push(Fragment::Text(rest));
-            }
-        }
-        fragments
+    /// The tokens that the file says must never be generated, for [`Sampler::suppress`].
+    ///
+    /// [`Sampler::suppress`]: crate::Sampler::suppress
+    pub fn suppressed(&self) -> &[Token] {
+        &self.roles.suppressed
     }
 
-    fn encode_word(&self, word: &str, tokens: &mut Vec<Token>) {
-        let find = |bytes: &[u8]| self.vocabulary.find(&String::from_iter(alphabet::spell(bytes)));
+    fn with_bos(&self, tokens: Vec<Token>) -> Vec<Token> {
+        let bos = self.roles.bos.added.filter(|bos| tokens.first() != Some(bos));
+        bos.into_iter().chain(tokens).collect()
+    }
+
+    fn encode_word(&self, word: &str, tokens: &mut Vec<Token>) -> Result<()> {
+        // A token of any other kind would not decode as these bytes.
+        let find = |bytes: &[u8]| {
+            let token = self.vocabulary.find(&String::from_iter(alphabet::spell(bytes)));
+            token.filter(|&token| self.vocabulary[token].kind == Kind::Normal)
+        };
         // Llama 3 has tokens that its merges don't lead to, and takes them where they are a word.
         if self.pre_tokenizer.is_llama3
             && let Some(token) = find(word.as_bytes())
         {
-            return tokens.push(token);
+            tokens.push(token);
+            return Ok(());
         }
+        let unspellable = |at| {
+            let character = word[word.floor_char_boundary(at)..].chars().next();
+            Error::Unspellable { character: character.expect("the byte is in the word") }
+        };
+        let mut start = 0;
         for piece in self.merges.apply(word.as_bytes()) {
-            match find(piece) {
-                Some(token) => tokens.push(token),
-                // Of a piece that has no token, llama.cpp saves only the visible ASCII.
-                None => {
-                    let visible = piece.iter().filter(|byte| byte.is_ascii_graphic());
-                    tokens.extend(visible.filter_map(|&byte| find(&[byte])));
+            if let Some(token) = find(piece) {
+                tokens.push(token);
+            } else {
+                for (at, &byte) in (start..).zip(piece) {
+                    tokens.push(find(&[byte]).ok_or_else(|| unspellable(at))?);
                 }
             }
+            start += piece.len();
         }
+        Ok(())
     }
 }
 

@@ -1,16 +1,14 @@
-//! Which tokens begin a text, and which end one.
+//! Which tokens begin a text, which end one, and which must never be generated.
 //!
 //! Files often leave this unsaid, or mark such tokens as ordinary text, so llama.cpp also knows
-//! them by name. The names and exceptions here are the ones it goes by.
+//! them by name. The names and exceptions here are the ones it goes by. Its last resort, which is
+//! token 11 for BOS and EOS, is a comma in most vocabularies, and is not taken.
 
 use compat::gguf::{Gguf, Value};
 
 use super::vocabulary::{Kind, Vocabulary};
 use crate::metadata::optional;
 use crate::{Error, Result, Token};
-
-/// BOS and EOS, in a file that doesn't give them.
-const DEFAULT_BOS_AND_EOS: Token = 11;
 
 /// Control tokens that end generation.
 const ENDS: &str = "<|endoftext|> <|end_of_text|> <|im_end|> <|ifm|im_end|> <|eot_id|> <|eom_id|> \
@@ -36,44 +34,66 @@ const INFILL: [(&[&str], &str, bool); 6] = [
 const SHOWN: &str = "<|start|> <|channel|> <|message|> <|constrain|>";
 
 pub struct Roles {
-    pub bos: Option<Token>,
-    pub adds_bos: bool,
-    /// EOS, if every text is to end with it.
-    pub added_eos: Option<Token>,
+    pub bos: Boundary,
+    pub eos: Boundary,
     /// The tokens that end generation.
     pub ends: Vec<Token>,
+    pub suppressed: Vec<Token>,
+}
+
+/// BOS or EOS.
+#[derive(Clone, Copy)]
+pub struct Boundary {
+    pub token: Option<Token>,
+    /// The same, if every text is to have it.
+    pub added: Option<Token>,
+}
+
+impl Boundary {
+    fn read(file: &Gguf, vocabulary: &Vocabulary, role: &str, by_default: bool) -> Result<Self> {
+        let token = given(file, vocabulary, role)?;
+        let key = format!("tokenizer.ggml.add_{role}_token");
+        let is_added = optional(file, &key, "a bool", Value::as_bool)?.unwrap_or(by_default);
+        if is_added && token.is_none() {
+            let problem = match file.get(&id_key(role)) {
+                Some(_) => format!("is not one of the {} tokens", vocabulary.len()),
+                None => "is missing".into(),
+            };
+            return Err(Error::metadata(
+                &id_key(role),
+                problem + ", but every text needs that token",
+            ));
+        }
+        Ok(Self { token, added: token.filter(|_| is_added) })
+    }
 }
 
 impl Roles {
     /// Finds the roles, and corrects the kinds of the tokens that it knows by name.
     pub fn assign(file: &Gguf, vocabulary: &mut Vocabulary, bos_by_default: bool) -> Result<Self> {
-        let size = vocabulary.len() as Token;
-        let given = |role: &str| {
-            let token =
-                |value: &Value| Token::try_from(value.as_u64()?).ok().filter(|&id| id < size);
-            let key = format!("tokenizer.ggml.{role}_token_id");
-            optional(file, &key, &format!("one of the {size} tokens"), token)
-        };
-        let boundary = |role: &str, added_by_default: bool| {
-            let token = given(role)?.or(Some(DEFAULT_BOS_AND_EOS).filter(|&id| id < size));
-            let key = format!("tokenizer.ggml.add_{role}_token");
-            let added = optional(file, &key, "a bool", Value::as_bool)?.unwrap_or(added_by_default);
-            if added && token.is_none() {
-                let key = format!("tokenizer.ggml.{role}_token_id");
-                return Err(Error::metadata(&key, "is missing, but every text needs that token"));
+        let bos = Boundary::read(file, vocabulary, "bos", bos_by_default)?;
+        let eos = Boundary::read(file, vocabulary, "eos", false)?;
+        // A chat template writes these two by name. Some models end their texts with real text.
+        for token in [bos.token, eos.token].into_iter().flatten() {
+            let entry = &mut vocabulary[token];
+            if entry.kind == Kind::Normal
+                && entry.name.starts_with('<')
+                && entry.name.ends_with('>')
+            {
+                entry.kind = Kind::Control;
             }
-            Ok((token, added))
-        };
-        let (bos, adds_bos) = boundary("bos", bos_by_default)?;
-        let (eos, adds_eos) = boundary("eos", false)?;
+        }
 
         let mut ends: Vec<Token> =
-            [eos, given("eot")?, given("eom")?].into_iter().flatten().collect();
+            [eos.token, given(file, vocabulary, "eot")?, given(file, vocabulary, "eom")?]
+                .into_iter()
+                .flatten()
+                .collect();
         ends.extend(ENDS.split(' ').filter_map(|name| mark(vocabulary, name, Kind::Control)));
         for (keys, names, is_end) in INFILL {
             let mut token = None;
             for key in keys {
-                token = given(key)?.or(token);
+                token = given(file, vocabulary, key)?.or(token);
             }
             let by_name =
                 || names.split(' ').find_map(|name| mark(vocabulary, name, Kind::Control));
@@ -83,8 +103,30 @@ impl Roles {
             mark(vocabulary, name, Kind::UserDefined);
         }
         remove_false_ends(vocabulary, &mut ends);
-        Ok(Self { bos, adds_bos, added_eos: eos.filter(|_| adds_eos), ends })
+        Ok(Self { bos, eos, ends, suppressed: suppressed(file, vocabulary)? })
     }
+}
+
+fn id_key(role: &str) -> String {
+    format!("tokenizer.ggml.{role}_token_id")
+}
+
+/// The token that the file gives for `role`, if the vocabulary has it.
+fn given(file: &Gguf, vocabulary: &Vocabulary, role: &str) -> Result<Option<Token>> {
+    let id = optional(file, &id_key(role), "an integer", integer)?;
+    Ok(id.and_then(|id| vocabulary.token(id)))
+}
+
+fn suppressed(file: &Gguf, vocabulary: &Vocabulary) -> Result<Vec<Token>> {
+    let ids = optional(file, "tokenizer.ggml.suppress_tokens", "an array of integers", |value| {
+        let ids = value.as_array()?;
+        (0..ids.len()).map(|index| integer(&ids.get(index)?)).collect::<Option<Vec<_>>>()
+    })?;
+    Ok(ids.into_iter().flatten().filter_map(|id| vocabulary.token(id)).collect())
+}
+
+fn integer(value: &Value) -> Option<i128> {
+    value.as_u64().map(i128::from).or(value.as_i64().map(i128::from))
 }
 
 /// Two of [`ENDS`] mean something else in the vocabularies that these other tokens give away.

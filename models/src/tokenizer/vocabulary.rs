@@ -1,15 +1,15 @@
 //! The tokens of a model: their names and kinds.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
 use compat::gguf::{Array, Gguf, Value};
 
+use crate::error::quoted;
 use crate::metadata::{optional, required};
 use crate::{Error, Result, Token};
 
-const NAMES: &str = "tokenizer.ggml.tokens";
+pub const NAMES: &str = "tokenizer.ggml.tokens";
 const TYPES: &str = "tokenizer.ggml.token_type";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Vocabulary {
         for (token, name) in (0..).zip(names.iter()) {
             let name = if name.is_empty() { format!("[EMPTY_{token}]") } else { name.to_owned() };
             if by_name.insert(name.clone(), token).is_some() {
-                return Err(Error::metadata(NAMES, format!("has {name:?} twice")));
+                return Err(Error::metadata(NAMES, format!("has {} twice", quoted(&name))));
             }
             let kind = types.map_or(Kind::Normal, |types| Kind::from_ggml(types[token as usize]));
             entries.push(Entry { name, kind });
@@ -79,13 +79,15 @@ impl Vocabulary {
         self.by_name.get(name).copied()
     }
 
-    /// The control and user-defined tokens, longest first.
-    pub fn special_tokens(&self) -> Vec<Token> {
-        let is_special =
-            |&token: &Token| matches!(self[token].kind, Kind::Control | Kind::UserDefined);
-        let mut tokens: Vec<Token> = (0..self.len() as Token).filter(is_special).collect();
-        tokens.sort_by_key(|&token| Reverse(self[token].name.len()));
-        tokens
+    /// Every token, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (Token, &Entry)> {
+        (0..).zip(&self.entries)
+    }
+
+    /// The token that a file means by `id`. Converters also write ids that stand for none, such as
+    /// −1, or that of a padding token which was added after the embeddings were made.
+    pub fn token(&self, id: i128) -> Option<Token> {
+        Token::try_from(id).ok().filter(|&token| (token as usize) < self.len())
     }
 }
 

@@ -1,7 +1,9 @@
 //! The pre-tokenizer, which splits a text into words. No token crosses from one word to the next.
 
+use compat::gguf::{Gguf, Value};
 use regex::{CaptureLocations, Regex};
 
+use crate::metadata::optional;
 use crate::{Error, Result};
 
 /// A run of white space, less its last character if something follows: that space belongs to the
@@ -18,8 +20,19 @@ pub struct PreTokenizer {
 }
 
 impl PreTokenizer {
-    /// The rules that `tokenizer.ggml.pre` names.
-    pub fn named(name: &str) -> Result<Self> {
+    /// The rules that the file names.
+    ///
+    /// Where it names none, llama.cpp goes on with `default`. That gives an early file of Llama 3
+    /// the wrong words and no BOS, and nothing else in a file says which rules are right.
+    pub fn read(file: &Gguf) -> Result<Self> {
+        const KEY: &str = "tokenizer.ggml.pre";
+        const UNNAMED: &str = "is missing, so the file doesn't say how to split a text into words: \
+            convert the model again, or add it with `gguf-new-metadata --pre-tokenizer`";
+        let name = optional(file, KEY, "a string", Value::as_str)?.filter(|name| !name.is_empty());
+        Self::named(name.ok_or_else(|| Error::metadata(KEY, UNNAMED))?)
+    }
+
+    fn named(name: &str) -> Result<Self> {
         let gpt2 = &format!(r"'(?:s|t|re|ve|m|ll|d)| ?\pL+| ?\pN+| ?[^\s\pL\pN]+|{SPACES}");
         let gpt4 = |number: &str| {
             let contraction = r"'(?i-u:s|t|re|ve|m|ll|d)";
@@ -32,7 +45,7 @@ impl PreTokenizer {
             "smollm" => &[r"\pN", gpt2],
             _ if is_llama3 => &[&gpt4(r"\pN{1,3}")],
             "qwen2" => &[&gpt4(r"\pN")],
-            "default" | "" => &[r"[\pP$+<=>^~|]+", gpt2, r"\pN+", "[0-9]{3}"],
+            "default" => &[r"[\pP$+<=>^~|]+", gpt2, r"\pN+", "[0-9]{3}"],
             _ => {
                 let supported = "gpt-2, smollm, llama-bpe, qwen2 and default";
                 let name = name.to_owned();

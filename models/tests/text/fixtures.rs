@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use compat::gguf::{Array, Gguf, Value, Writer};
 use proptest::test_runner::{Config, RngSeed};
-use qgemm_models::{Result, Token, Tokenizer};
+use qgemm_models::{ControlTokens, Result, Token, Tokenizer};
+
+pub const PRE_TOKENIZERS: [&str; 5] = ["gpt-2", "smollm", "llama-bpe", "qwen2", "default"];
 
 pub const NORMAL: i32 = 1;
 pub const CONTROL: i32 = 3;
@@ -30,6 +32,29 @@ pub fn strings<S: AsRef<str>>(strings: impl IntoIterator<Item = S>) -> Value {
     Array::String(strings.into_iter().collect()).into()
 }
 
+pub fn decode(tokenizer: &Tokenizer, tokens: &[Token], control: ControlTokens) -> String {
+    let mut decoder = tokenizer.decoder(control);
+    let text: String = tokens.iter().map(|&token| decoder.push(token).unwrap()).collect();
+    text + &decoder.finish()
+}
+
+/// The text of each token, with a `·` between them.
+pub fn separated(tokenizer: &Tokenizer, tokens: &[Token]) -> String {
+    let piece = |&token| decode(tokenizer, &[token], ControlTokens::Named);
+    Vec::from_iter(tokens.iter().map(piece)).join("·")
+}
+
+/// A file that has only this metadata.
+pub fn gguf(entries: impl IntoIterator<Item = (String, Value)>) -> Gguf {
+    let mut writer = Writer::new();
+    for (key, value) in entries {
+        writer.add_metadata(&key, value).unwrap();
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    writer.write_to(&file).unwrap();
+    Gguf::open(file.path()).unwrap()
+}
+
 /// A vocabulary in the making. Token `n` is byte `n`, and the rest follow from 256.
 pub struct Vocabulary {
     pub tokens: Vec<(String, i32)>,
@@ -41,6 +66,11 @@ impl Vocabulary {
     pub fn new(pre_tokenizer: &str) -> Self {
         let tokens = (0..=255).map(|byte| (spell([byte]), NORMAL)).collect();
         Self { tokens, merges: Vec::new(), overrides: BTreeMap::new() }.with("pre", pre_tokenizer)
+    }
+
+    /// Even where the pre-tokenizer is Llama 3's, which asks for one.
+    pub fn without_bos(pre_tokenizer: &str) -> Self {
+        Self::new(pre_tokenizer).with("add_bos_token", false)
     }
 
     pub fn token(mut self, name: &str, kind: i32) -> Self {
@@ -84,13 +114,7 @@ impl Vocabulary {
             ("merges", Some(strings(&self.merges))),
         ]);
         entries.extend(self.overrides.clone());
-
-        let mut writer = Writer::new();
-        for (key, value) in entries.into_iter().filter_map(|(key, value)| Some((key, value?))) {
-            writer.add_metadata(&format!("tokenizer.ggml.{key}"), value).unwrap();
-        }
-        let file = tempfile::NamedTempFile::new().unwrap();
-        writer.write_to(&file).unwrap();
-        Tokenizer::from_gguf(&Gguf::open(file.path()).unwrap())
+        let entry = |(key, value): (_, Option<_>)| Some((format!("tokenizer.ggml.{key}"), value?));
+        Tokenizer::from_gguf(&gguf(entries.into_iter().filter_map(entry)))
     }
 }

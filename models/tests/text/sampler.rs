@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use qgemm_models::{Sampler, Token};
 
 /// Logits whose softmax is 0.2, 0.4, 0.1 and 0.3.
@@ -49,6 +51,18 @@ fn tokens_are_drawn_as_often_as_they_should_be() {
             assert!((found - share).abs() <= 4.0 * deviation, "{case:?}: {token} got {found}");
         }
     }
+}
+
+#[test]
+fn suppressed_tokens_leave_the_choice_before_it_is_narrowed() {
+    assert_eq!(draw(Sampler::greedy().suppress(&[1, 9]), &logits(), 1), [3]);
+    assert_eq!(draw(Sampler::greedy().suppress(&[0]), &[1.0, 1.0], 1), [1]);
+    let warm = || Sampler::new(1.0, 1).unwrap().suppress(&[1]);
+    assert_eq!(BTreeSet::from_iter(draw(warm().top_k(2), &logits(), 100)), [0, 3].into());
+    // Beside the suppressed token, both of the others would have no weight.
+    assert_eq!(draw(warm(), &[0.0, 1e6, 100.0], 20), [2; 20]);
+    let error = warm().suppress(&[0]).sample(&[1.0, 2.0]).unwrap_err();
+    assert_eq!(error.to_string(), "bad logits: every token is suppressed");
 }
 
 #[test]

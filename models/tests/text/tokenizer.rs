@@ -1,23 +1,16 @@
-use compat::gguf::Array;
+use std::time::{Duration, Instant};
+
+use compat::gguf::{Array, Value};
 use proptest::prelude::*;
 use qgemm_models::ControlTokens::{self, Ignored, Named};
-use qgemm_models::{Token, Tokenizer};
+use qgemm_models::Token;
 
 use crate::fixtures::*;
-
-const PRE_TOKENIZERS: [&str; 5] = ["gpt-2", "smollm", "llama-bpe", "qwen2", "default"];
-
-fn decode(tokenizer: &Tokenizer, tokens: &[Token], control: ControlTokens) -> String {
-    let mut decoder = tokenizer.decoder(control);
-    let text: String = tokens.iter().map(|&token| decoder.push(token).unwrap()).collect();
-    text + &decoder.finish()
-}
 
 /// The text of each token of `text`, with a `·` between them.
 fn pieces(vocabulary: &Vocabulary, text: &str, control: ControlTokens) -> String {
     let tokenizer = vocabulary.load().unwrap();
-    let tokens = tokenizer.encode_bare(text, control);
-    Vec::from_iter(tokens.iter().map(|&token| decode(&tokenizer, &[token], Named))).join("·")
+    separated(&tokenizer, &tokenizer.encode_bare(text, control).unwrap())
 }
 
 /// Adds every merge of neighbouring parts of `text`, so that each of its words becomes one token.
@@ -46,32 +39,39 @@ fn each_pre_tokenizer_finds_its_own_words() {
     for case in cases {
         for (name, expected) in PRE_TOKENIZERS.into_iter().zip(case) {
             let text = expected.replace('·', "");
-            let vocabulary = merging_all(Vocabulary::new(name), &text);
+            let vocabulary = merging_all(Vocabulary::without_bos(name), &text);
             assert_eq!(pieces(&vocabulary, &text, Named), expected, "{name}");
         }
     }
 }
 
 #[test]
-fn a_file_without_a_pre_tokenizer_gets_the_default() {
-    let vocabulary = merging_all(Vocabulary::new("gpt-2").without("pre"), "I'm 1234");
-    assert_eq!(pieces(&vocabulary, "I'm 1234", Named), "I·'·m· ·123·4");
-}
-
-#[test]
 fn only_llama_3_takes_a_whole_word_without_merges() {
-    let vocabulary = |name| Vocabulary::new(name).merges(&["a b"]).token("abc", NORMAL);
+    let vocabulary = |name| Vocabulary::without_bos(name).merges(&["a b"]).token("abc", NORMAL);
     assert_eq!(pieces(&vocabulary("llama-bpe"), "abc\nabcd", Named), "abc·\n·ab·c·d");
     assert_eq!(pieces(&vocabulary("qwen2"), "abc", Named), "ab·c");
 }
 
 #[test]
-fn what_the_vocabulary_lacks_is_left_out() {
-    let mut vocabulary = Vocabulary::new("gpt-2").with("merges", strings(["Ġ a", "Ġa b"]));
-    vocabulary.tokens.retain(|token| token.0 != "x" && token.0 != spell([4]));
-    assert_eq!(pieces(&vocabulary, "wxy\u{4}z", Named), "w·y·z");
-    // The merges make " ab", which is no token.
-    assert_eq!(pieces(&vocabulary, "c ab", Named), "c·a·b");
+fn what_the_vocabulary_cannot_spell_is_refused() {
+    let mut vocabulary = Vocabulary::new("gpt-2").merges(&["x y"]);
+    vocabulary.tokens.retain(|token| ![spell("x"), spell([4]), spell([0xb8])].contains(&token.0));
+    assert_eq!(pieces(&vocabulary, "wxyz", Named), "w·xy·z");
+    let tokenizer = vocabulary.load().unwrap();
+    for (text, character) in
+        [("wxyx", "'x' (U+0078)"), ("a\u{4}", r"'\u{4}' (U+0004)"), ("é世界", "'世' (U+4E16)")]
+    {
+        let message = tokenizer.encode(text, Named).unwrap_err().to_string();
+        assert_eq!(message, format!("the vocabulary can't spell {character}"));
+    }
+}
+
+#[test]
+fn a_merge_that_makes_no_token_of_text_leaves_its_bytes() {
+    let vocabulary =
+        Vocabulary::new("gpt-2").with("merges", strings(["Ġ a", "Ġa b", "c d", "e f"]));
+    let vocabulary = vocabulary.token("cd", CONTROL).token("ef", UNUSED);
+    assert_eq!(pieces(&vocabulary, "cdef ab", Ignored), "c·d·e·f· ·a·b");
 }
 
 #[test]
@@ -104,13 +104,49 @@ fn empty_names_match_nothing() {
 fn bos_and_eos_are_added_as_the_file_says() {
     let vocabulary =
         |name| Vocabulary::new(name).with("bos_token_id", 1u32).with("eos_token_id", 2u32);
-    let encode = |vocabulary: Vocabulary, text| vocabulary.load().unwrap().encode(text, Named);
+    let encode =
+        |vocabulary: Vocabulary, text| vocabulary.load().unwrap().encode(text, Named).unwrap();
     assert_eq!(encode(vocabulary("gpt-2"), "a"), [97]);
     assert!(encode(vocabulary("gpt-2"), "").is_empty());
     assert_eq!(encode(vocabulary("gpt-2").with("add_bos_token", true), ""), [1]);
     assert_eq!(encode(vocabulary("llama-bpe").with("add_eos_token", true), "a"), [1, 97, 2]);
     assert_eq!(encode(vocabulary("llama-bpe").with("add_bos_token", false), "a"), [97]);
-    assert_eq!(encode(Vocabulary::new("llama-bpe"), "a"), [11, 97]);
+}
+
+#[test]
+fn a_text_with_its_own_bos_or_eos_gets_no_second() {
+    // A file without types has them as ordinary tokens.
+    let vocabulary = Vocabulary::new("llama-bpe").token("<b>", NORMAL).token("<e>", CONTROL);
+    let vocabulary = vocabulary.with("bos_token_id", 256u32).with("eos_token_id", 257u32);
+    let tokenizer = vocabulary.with("add_eos_token", true).load().unwrap();
+    for text in ["a", "<b>a", "a<e>", "<b>a<e>"] {
+        assert_eq!(tokenizer.encode(text, Named).unwrap(), [256, 97, 257], "{text}");
+    }
+    assert_eq!(tokenizer.encode_prompt("<b>a", Named).unwrap(), [256, 97]);
+    assert_eq!(tokenizer.encode_prompt("a<b>", Named).unwrap(), [256, 97, 256]);
+    assert_eq!(tokenizer.encode_prompt("<b>", Ignored).unwrap(), [256, 60, 98, 62]);
+}
+
+#[test]
+fn a_role_that_no_token_has_stays_empty() {
+    let mut vocabularies = vec![Vocabulary::new("gpt-2")];
+    for id in [Value::U32(256), Value::I32(-1), Value::U32(u32::MAX), Value::U64(u64::MAX)] {
+        let keys = ["bos_token_id", "eos_token_id", "eot_token_id", "fim_pad_token_id"];
+        let give = |vocabulary: Vocabulary, key| vocabulary.with(key, id.clone());
+        vocabularies.push(keys.into_iter().fold(Vocabulary::new("gpt-2"), give));
+    }
+    for vocabulary in vocabularies {
+        let tokenizer = vocabulary.load().unwrap();
+        assert_eq!(tokenizer.bos(), None);
+        assert_eq!((0..=256).find(|&token| tokenizer.ends_generation(token)), None);
+    }
+}
+
+#[test]
+fn suppressed_tokens_are_those_of_the_file_that_exist() {
+    let ids = Array::I32(vec![7, -1, 256, 255]);
+    let tokenizer = Vocabulary::new("gpt-2").with("suppress_tokens", ids).load().unwrap();
+    assert_eq!(tokenizer.suppressed(), [7, 255]);
 }
 
 #[test]
@@ -133,13 +169,13 @@ fn generation_ends_at_tokens_given_by_key_or_known_by_name() {
 
     // Those known by name are control tokens, whatever the file says.
     let vocabulary = named(&chat);
-    let tokens = vocabulary.load().unwrap().encode("<|im_end|><fim_prefix>", Named);
+    let tokens = vocabulary.load().unwrap().encode("<|im_end|><fim_prefix>", Named).unwrap();
     assert_eq!(tokens, ["<|im_end|>", "<fim_prefix>"].map(|name| vocabulary.id(name)));
 }
 
 #[test]
 fn bad_vocabularies_are_refused_by_name() {
-    let good = || Vocabulary::new("gpt-2");
+    let (good, long) = (|| Vocabulary::new("gpt-2"), "é".repeat(1000));
     let cases = [
         (good().with("model", "llama"), r#"the tokenizer "llama" is not supported"#),
         (Vocabulary::new("tekken\x1b"), r#"the pre-tokenizer "tekken\u{1b}" is not supported"#),
@@ -152,14 +188,24 @@ fn bad_vocabularies_are_refused_by_name() {
         (good().token("a", CONTROL), r#"tokens has "a" twice"#),
         (good().with("token_type", Array::I32(vec![1; 255])), "type is not an i32 for each token"),
         (good().with("merges", strings(["ab"])), r#"merges has "ab", which is not a pair"#),
-        (good().with("bos_token_id", 256u32), "bos_token_id is not one of the 256 tokens"),
-        (good().with("eot_token_id", -1), "eot_token_id is not one of the 256 tokens"),
+        (good().with("eot_token_id", "2"), "eot_token_id is not an integer"),
+        (good().with("suppress_tokens", 2), "suppress_tokens is not an array of integers"),
+        (good().without("pre"), "pre is missing, so the file doesn't say how to split"),
+        (Vocabulary::new(""), "pre is missing"),
         (good().with("add_eos_token", "yes"), "add_eos_token is not a bool"),
-        (Vocabulary::new("llama-bpe").with("tokens", strings(["a"])), "bos_token_id is missing"),
+        (good().with("add_eos_token", true), "eos_token_id is missing, but every text needs"),
+        (Vocabulary::new("llama-bpe"), "bos_token_id is missing"),
+        (
+            Vocabulary::new("llama-bpe").with("bos_token_id", 256u32),
+            "bos_token_id is not one of the 256 tokens, but every text needs",
+        ),
+        (good().with("model", &*long), r#"éé"... is not supported"#),
+        (good().with("merges", strings([&long])), r#"éé"..., which is not a pair"#),
+        (good().token(&long, NORMAL).token(&long, NORMAL), r#"éé"... twice"#),
     ];
     for (vocabulary, expected) in cases {
         let message = vocabulary.load().unwrap_err().to_string();
-        assert!(message.contains(expected), "{message}");
+        assert!(message.contains(expected) && message.len() < 300, "{message}");
     }
 }
 
@@ -180,23 +226,37 @@ fn long_runs_are_no_slower_than_short_ones() {
     const REPEATS: usize = 1 << 17;
     for name in ["smollm", "llama-bpe", "default"] {
         let vocabulary =
-            Vocabulary::new(name).merges(&["a a", "aa aa", "Ġ Ġ"]).token("<c>", CONTROL);
+            Vocabulary::without_bos(name).merges(&["a a", "aa aa", "Ġ Ġ"]).token("<c>", CONTROL);
         let tokenizer = vocabulary.load().unwrap();
         for (unit, quarters) in [("a", 1), (" ", 2), ("\n", 4), ("7", 4), ("!", 4), ("<c>", 4)] {
-            let tokens = tokenizer.encode_bare(&unit.repeat(REPEATS), Named);
+            let tokens = tokenizer.encode_bare(&unit.repeat(REPEATS), Named).unwrap();
             assert_eq!(tokens.len(), REPEATS / 4 * quarters, "{name} {unit:?}");
         }
     }
 }
 
+/// A search for each token in turn would take this minutes.
+#[test]
+fn many_special_tokens_are_found_at_once() {
+    const COUNT: Token = 100_000;
+    let mut vocabulary = Vocabulary::new("gpt-2");
+    let names = (0..COUNT).map(|number| format!("<{number}>"));
+    vocabulary.tokens.extend(names.clone().map(|name| (name, CONTROL)));
+    let started = Instant::now();
+    let tokens = vocabulary.load().unwrap().encode(&String::from_iter(names), Named).unwrap();
+    assert!(tokens.into_iter().eq(256..256 + COUNT));
+    assert!(started.elapsed() < Duration::from_secs(30));
+}
+
 #[test]
 fn any_text_survives_a_round_trip() {
     for name in PRE_TOKENIZERS {
-        let vocabulary = merging_all(Vocabulary::new(name), "a's  12\r\n世é").token("<c>", CONTROL);
+        let vocabulary =
+            merging_all(Vocabulary::without_bos(name), "a's  12\r\n世é").token("<c>", CONTROL);
         let tokenizer = vocabulary.load().unwrap();
         proptest!(seeded(), |(text in r"([as'12世é \r\n]|<c>|\s|(?s:.)){0,40}")| {
             for control in [Named, Ignored] {
-                let tokens = tokenizer.encode_bare(&text, control);
+                let tokens = tokenizer.encode_bare(&text, control).unwrap();
                 prop_assert_eq!(&decode(&tokenizer, &tokens, control), &text);
             }
         });
