@@ -1,5 +1,7 @@
 //! Ops on arrays in the host's memory: upload, compute, download.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use qgemm::gguf::TensorView;
 use qgemm::workload::{download, poisoned_output};
@@ -10,10 +12,10 @@ use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight};
 const CHUNK_VALUES: usize = 1 << 20;
 
 /// The bytes of `tensor` in chunks, each with the flat index of its first value.
-pub fn chunks(tensor: TensorView<'_>) -> impl Iterator<Item = (usize, &[u8])> {
+pub fn chunks(tensor: TensorView<'_>) -> impl Iterator<Item = (usize, Result<Cow<'_, [u8]>>)> {
     let dtype = tensor.dtype();
     let chunk_bytes = CHUNK_VALUES / dtype.block_values() * dtype.block_bytes();
-    (0..).step_by(CHUNK_VALUES).zip(tensor.data().chunks(chunk_bytes))
+    (0..).step_by(CHUNK_VALUES).zip(tensor.read_chunks(chunk_bytes).map(|chunk| Ok(chunk?)))
 }
 
 /// The bytes of `values` as blocks of `dtype`.

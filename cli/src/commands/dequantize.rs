@@ -61,6 +61,7 @@ fn values_of(device: &Device, tensor: TensorView<'_>) -> Result<Vec<f32>> {
     values.try_reserve_exact(tensor.shape().iter().product())?;
     let progress = progress_bar(tensor.data().len());
     for (_, bytes) in compute::chunks(tensor) {
+        let bytes = &*bytes?;
         values.extend(compute::dequantize(device, bytes, tensor.dtype())?);
         progress.inc(bytes.len() as u64);
     }

@@ -24,7 +24,7 @@ pub(super) fn value(cursor: &mut Cursor) -> Result<Value, Cause> {
         ValueType::F32 => Value::F32(cursor.number()?),
         ValueType::F64 => Value::F64(cursor.number()?),
         ValueType::Bool => Value::Bool(flag(cursor.number()?)),
-        ValueType::String => Value::String(cursor.text()?.into_owned()),
+        ValueType::String => Value::String(cursor.text()?),
         ValueType::Array => Value::Array(array(cursor, 1)?),
     })
 }

@@ -23,7 +23,7 @@ struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A file, which may be a shard of the one asked for, could not be opened.
+    /// A file, which may be a shard of the one asked for, could not be opened or read.
     Io,
     /// The data breaks a rule of the format.
     Invalid,
@@ -38,7 +38,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         use Cause::*;
         match self.0.cause {
-            Io(_) | NotAFile | MissingShard { .. } => ErrorKind::Io,
+            Io(_) | MissingShard { .. } => ErrorKind::Io,
             BigEndian
             | Version1
             | UnknownVersion(_)
@@ -99,8 +99,6 @@ impl std::error::Error for Error {}
 pub(super) enum Cause {
     #[error("{0}")]
     Io(io::Error),
-    #[error("not a regular file")]
-    NotAFile,
     #[error("not a GGUF file: it is empty")]
     Empty,
     #[error("not a GGUF file: it starts with \"{}\"", .0.escape_ascii())]
@@ -149,6 +147,8 @@ pub(super) enum Cause {
     Misaligned { offset: u64, alignment: usize },
     #[error("its data runs past the file's {0} bytes; the file is truncated or corrupt")]
     DataPastEnd(usize),
+    #[error("its data overlaps that of tensor {}; the file is corrupt", quoted(.0))]
+    Overlaps(String),
     #[error("no tensor is named {}; {hint}", quoted(name))]
     NoSuchTensor { name: String, hint: String },
 
@@ -165,7 +165,7 @@ pub(super) enum Cause {
 }
 
 /// `name` in quotes, made safe to print: escaped, and cut short if it is long.
-pub(super) fn quoted(name: &str) -> String {
+pub fn quoted(name: &str) -> String {
     const MAX_CHARS: usize = 100;
     match name.char_indices().nth(MAX_CHARS) {
         Some((cut, _)) => format!("{:?}...", &name[..cut]),

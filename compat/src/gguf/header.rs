@@ -4,6 +4,7 @@
 //! "GGUF" | version | tensor count | entry count | metadata entries | tensor records | padding | data
 //! ```
 
+use std::io::Read;
 use std::ops::Range;
 
 use indexmap::IndexMap;
@@ -30,7 +31,7 @@ pub(super) struct Header {
     pub tensors: Vec<StoredTensor>,
 }
 
-/// A tensor whose data is known to lie within its file.
+/// A tensor whose data is known to lie within its file, and apart from all others.
 pub(super) struct StoredTensor {
     pub name: String,
     pub layout: Layout,
@@ -39,17 +40,16 @@ pub(super) struct StoredTensor {
 
 /// A tensor as the header lists it. Its offset counts from the start of the data, which is not
 /// known until the last record has been read.
-struct Record<'a> {
-    name: &'a str,
+struct Record {
+    name: String,
     layout: Layout,
     offset: u64,
 }
 
 impl Header {
-    pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        let cursor = &mut Cursor::new(file);
-        check_magic(file)?;
-        cursor.bytes(MAGIC.len())?;
+    pub fn parse(mut file: impl Read, file_bytes: usize) -> Result<Self, Error> {
+        let cursor = &mut Cursor::new(&mut file, file_bytes);
+        check_magic(cursor)?;
         let version = supported_version(cursor.number()?)?;
         let tensor_count = cursor.count("tensors", LEAST_RECORD_BYTES)?;
         let entry_count = cursor.count("metadata entries", LEAST_ENTRY_BYTES)?;
@@ -63,16 +63,17 @@ impl Header {
 
         let data_start = cursor.position().next_multiple_of(alignment);
         let locate = |record: Record| {
-            let range = record.range(data_start..file.len(), alignment);
-            let range = range.map_err(|cause| Error::from(cause).in_tensor(record.name))?;
-            Ok(StoredTensor { name: record.name.to_owned(), layout: record.layout, range })
+            let range = record.range(data_start..file_bytes, alignment);
+            let range = range.map_err(|cause| Error::from(cause).in_tensor(&record.name))?;
+            Ok(StoredTensor { name: record.name, layout: record.layout, range })
         };
-        let tensors = records.into_iter().map(locate).collect::<Result<_, Error>>()?;
+        let tensors: Vec<_> = records.into_iter().map(locate).collect::<Result<_, Error>>()?;
+        check_apart(&tensors)?;
         Ok(Self { version, metadata, tensors })
     }
 }
 
-impl Record<'_> {
+impl Record {
     /// Where the tensor is in a file whose data section is `data`.
     fn range(&self, data: Range<usize>, alignment: usize) -> Result<Range<usize>, Cause> {
         if !self.offset.is_multiple_of(alignment as u64) {
@@ -87,13 +88,27 @@ impl Record<'_> {
     }
 }
 
-fn check_magic(file: &[u8]) -> Result<(), Cause> {
-    /// Enough to recognise an error page or a Git LFS pointer that was saved in a model's place.
+/// A damaged offset or shape would otherwise give a tensor the weights of another.
+fn check_apart(tensors: &[StoredTensor]) -> Result<(), Error> {
+    let mut in_order: Vec<_> = tensors.iter().filter(|tensor| !tensor.range.is_empty()).collect();
+    in_order.sort_by_key(|tensor| tensor.range.start);
+    match in_order.array_windows().find(|[first, next]| next.range.start < first.range.end) {
+        Some([first, next]) => {
+            Err(Error::from(Cause::Overlaps(first.name.clone())).in_tensor(&next.name))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_magic(cursor: &mut Cursor) -> Result<(), Cause> {
+    /// Enough to recognise an error page that was saved in a model's place.
     const SHOWN_BYTES: usize = 24;
-    if file.is_empty() {
+    let mut start = cursor.exactly::<u8>(MAGIC.len().min(cursor.left()))?;
+    if start.is_empty() {
         Err(Cause::Empty)
-    } else if !file.starts_with(MAGIC) {
-        Err(Cause::NotGguf(file.iter().copied().take(SHOWN_BYTES).collect()))
+    } else if start != MAGIC {
+        start.extend(cursor.exactly::<u8>((SHOWN_BYTES - start.len()).min(cursor.left()))?);
+        Err(Cause::NotGguf(start))
     } else {
         Ok(())
     }
@@ -116,9 +131,9 @@ fn metadata(cursor: &mut Cursor, count: usize) -> Result<Metadata, Error> {
         if key.is_empty() {
             return Err(Cause::EmptyKey.into());
         }
-        let refuse = |cause| Error::from(cause).in_key(key);
+        let refuse = |cause| Error::from(cause).in_key(&key);
         let value = decode::value(cursor).map_err(refuse)?;
-        if metadata.insert(key.to_owned(), value).is_some() {
+        if metadata.insert(key.clone(), value).is_some() {
             return Err(refuse(Cause::Duplicate));
         }
     }
@@ -138,11 +153,12 @@ fn alignment(metadata: &Metadata) -> Result<usize, Error> {
     }
 }
 
-fn record<'a>(cursor: &mut Cursor<'a>) -> Result<Record<'a>, Error> {
+fn record(cursor: &mut Cursor) -> Result<Record, Error> {
     let name = cursor.name()?;
-    let refuse = |cause| Error::from(cause).in_tensor(name);
+    let refuse = |cause| Error::from(cause).in_tensor(&name);
     let layout = layout(cursor).map_err(refuse)?;
-    Ok(Record { name, layout, offset: cursor.number().map_err(refuse)? })
+    let offset = cursor.number().map_err(refuse)?;
+    Ok(Record { name, layout, offset })
 }
 
 fn layout(cursor: &mut Cursor) -> Result<Layout, Cause> {

@@ -1,4 +1,4 @@
-//! GGUF, llama.cpp's model file: [`Gguf`] reads it in place and [`Writer`] writes it.
+//! GGUF, llama.cpp's model file: [`Gguf`] reads it and [`Writer`] writes it.
 //!
 //! ```
 //! use qgemm_compat::DType;
@@ -27,7 +27,7 @@
 //! |---|---|---|
 //! | Version | 2 or 3, little-endian | 3 |
 //! | Alignment | a power of two, or a multiple of 8 | a power of two, from 8 up |
-//! | Tensor data | at any aligned offsets | back to back |
+//! | Tensor data | at any aligned offsets, but not overlapping | back to back |
 //! | Tensor names | up to [`MAX_NAME_BYTES`] | up to [`MAX_WRITTEN_TENSOR_NAME_BYTES`] |
 //! | Arrays of arrays | up to [`MAX_ARRAY_DEPTH`] | refused |
 //!
@@ -42,6 +42,7 @@ mod cursor;
 mod decode;
 mod encode;
 mod error;
+mod file;
 mod format;
 mod header;
 mod reader;
@@ -54,7 +55,11 @@ mod value;
 mod writer;
 
 pub use array::Array;
+#[doc(hidden)]
+pub use error::quoted;
 pub use error::{Error, ErrorKind};
+#[doc(hidden)]
+pub use file::OpenFile;
 pub use format::{
     MAX_ARRAY_DEPTH, MAX_METADATA_ENTRIES, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS,
     MAX_WRITTEN_TENSOR_NAME_BYTES,

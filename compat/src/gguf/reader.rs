@@ -11,9 +11,9 @@ use super::error::{Cause, Error};
 use super::header::{Metadata, StoredTensor};
 use super::shard::{Bytes, Shard};
 use super::tensor::Layout;
-use super::{TensorView, Value, split, suggest};
+use super::{OpenFile, TensorView, Value, split, suggest};
 
-/// A GGUF model. Its header is parsed and checked up front; its tensors are read in place.
+/// A GGUF model. Its header is parsed and checked up front; its tensors stay in their files.
 pub struct Gguf {
     version: u32,
     metadata: Metadata,
@@ -29,10 +29,10 @@ struct Location {
 }
 
 impl Gguf {
-    /// Maps the model at `path` into memory. Given any shard of a split model, opens all of them.
+    /// Opens the model at `path`. Given any shard of a split model, opens all of them.
     ///
-    /// As with any memory map, the files must not be changed or shortened while this is alive.
-    /// Deleting them, or renaming other files over them, is harmless on Unix.
+    /// If a file is changed or cut short while this is alive, [`TensorView::read`] fails. Deleting
+    /// the files, or renaming others over them, is harmless on Unix.
     ///
     /// # Errors
     ///
@@ -84,15 +84,18 @@ impl Gguf {
         self.tensors.iter().map(|(name, location)| self.view(name, location))
     }
 
+    /// The tensor called `name`, if there is one. Even a miss takes constant time.
+    pub fn find(&self, name: &str) -> Option<TensorView<'_>> {
+        self.tensors.get_key_value(name).map(|(name, location)| self.view(name, location))
+    }
+
     /// The tensor called `name`.
     ///
     /// # Errors
     ///
     /// If there is none. The message suggests names that exist.
     pub fn tensor(&self, name: &str) -> Result<TensorView<'_>, Error> {
-        let (name, location) =
-            self.tensors.get_key_value(name).ok_or_else(|| self.no_such_tensor(name))?;
-        Ok(self.view(name, location))
+        self.find(name).ok_or_else(|| self.no_such_tensor(name))
     }
 
     fn join(mut shards: Vec<Shard>) -> Result<Self, Error> {
@@ -103,25 +106,27 @@ impl Gguf {
         }
 
         let (mut tensors, mut files, mut paths) = (IndexMap::new(), Vec::new(), Vec::new());
-        for (file, Shard { path, bytes, header }) in shards.into_iter().enumerate() {
+        for (file, Shard { bytes, header }) in shards.into_iter().enumerate() {
+            let path = bytes.file().map(OpenFile::path);
             for StoredTensor { name, layout, range } in header.tensors {
                 match tensors.entry(name) {
                     Entry::Vacant(slot) => slot.insert(Location { layout, file, range }),
                     Entry::Occupied(taken) => {
                         let error = Error::from(Cause::Duplicate).in_tensor(taken.key());
-                        return Err(error.in_file(path.as_deref()));
+                        return Err(error.in_file(path));
                     }
                 };
             }
+            paths.extend(path.map(Path::to_owned));
             files.push(bytes);
-            paths.extend(path);
         }
         Ok(Self { version, metadata, tensors, files, paths })
     }
 
     fn view<'a>(&'a self, name: &'a str, location: &Location) -> TensorView<'a> {
-        let data = &self.files[location.file][location.range.clone()];
-        TensorView { name, layout: location.layout, data }
+        let (bytes, range) = (&self.files[location.file], location.range.clone());
+        let origin = bytes.file().map(|file| (file, range.start));
+        TensorView { name, layout: location.layout, data: &bytes.in_memory()[range], origin }
     }
 
     fn no_such_tensor(&self, name: &str) -> Error {

@@ -30,7 +30,7 @@ pub(super) struct Place {
 impl Place {
     /// `None` for a file that is a whole model.
     pub fn of(shard: &Shard) -> Result<Option<Self>, Error> {
-        Self::parse(&shard.header.metadata).map_err(|error| error.in_file(shard.path.as_deref()))
+        Self::parse(&shard.header.metadata).map_err(|error| error.in_file(shard.path()))
     }
 
     fn parse(metadata: &Metadata) -> Result<Option<Self>, Error> {

@@ -44,5 +44,8 @@ fn distance(wanted: &str, name: &str) -> Option<usize> {
     if name.contains(wanted) {
         return Some(0);
     }
+    if wanted.chars().count().abs_diff(name.chars().count()) > MAX_EDITS {
+        return None;
+    }
     Some(strsim::levenshtein(wanted, name)).filter(|&edits| edits <= MAX_EDITS)
 }

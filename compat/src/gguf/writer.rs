@@ -16,6 +16,8 @@ use super::{Array, TensorView, Value};
 const VERSION: u32 = 3;
 /// llama.cpp's bound on the bytes of a string and on the elements of an array.
 const MAX_LENGTH: usize = 1 << 30;
+/// How much of a tensor that is in another file is held at a time.
+const COPIED_BYTES: usize = 1 << 20;
 
 /// Collects metadata and tensors, then writes them as one GGUF file in the order they were added.
 ///
@@ -64,15 +66,17 @@ impl<'a> Writer<'a> {
     ///
     /// # Errors
     ///
-    /// Only those of `out`.
+    /// Those of `out`, and those of [`TensorView::read`] for a tensor that is in another file.
     pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {
         let alignment = self.alignment();
         let header = self.header(alignment);
-        let data = self.tensors.values().map(TensorView::data);
-        for section in std::iter::once(header.as_slice()).chain(data) {
-            out.write_all(section)?;
-            let padding = section.len().next_multiple_of(alignment) - section.len();
-            io::copy(&mut io::repeat(0).take(padding as u64), &mut out)?;
+        out.write_all(&header)?;
+        pad(&mut out, header.len(), alignment)?;
+        for tensor in self.tensors.values() {
+            for chunk in tensor.read_chunks(COPIED_BYTES) {
+                out.write_all(&chunk.map_err(io::Error::other)?)?;
+            }
+            pad(&mut out, tensor.data().len(), alignment)?;
         }
         out.flush()
     }
@@ -122,6 +126,11 @@ impl<'a> Writer<'a> {
         check_name(name, MAX_WRITTEN_TENSOR_NAME_BYTES)?;
         if self.tensors.contains_key(name) { Err(Cause::Duplicate) } else { Ok(()) }
     }
+}
+
+fn pad(out: &mut impl Write, written: usize, alignment: usize) -> io::Result<()> {
+    let padding = written.next_multiple_of(alignment) - written;
+    io::copy(&mut io::repeat(0).take(padding as u64), out).map(drop)
 }
 
 fn check_name(name: &str, max_bytes: usize) -> Result<(), Cause> {

@@ -3,10 +3,10 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
+use qgemm_compat::DType;
 use qgemm_compat::gguf::{Array, Error, Gguf, Writer};
 
-use crate::fixtures::{ARRAY, RawFile, U8, bytes_of, small_model};
+use crate::fixtures::{ARRAY, RawFile, U8, U32, bytes_of, seeded, small_model};
 
 /// The worst case is a header of tiny entries, just as a list of them doubles its capacity.
 const ALLOCATED_PER_FILE_BYTE: usize = 24;
@@ -72,13 +72,15 @@ fn a_huge_count_at_any_position_is_harmless() {
 #[test]
 fn the_densest_valid_headers_stay_within_bounds() {
     const COUNT: u64 = 4097;
+    const I8: u32 = DType::I8.id();
     let entry = |file: RawFile, index: u64| file.string(index.to_string()).u32(U8).bytes(&[0]);
-    let scalar = |file: RawFile, index: u64| file.record(&index.to_string(), &[], 0, 0);
+    let scalar = |file: RawFile, index: u64| file.record(&index.to_string(), &[], I8, index);
     let empty_array = |file: RawFile, _| file.u32(U8).u64(0);
     let nest = RawFile::new(0, 1).string("nest").u32(ARRAY).u32(ARRAY).u64(COUNT);
+    let unaligned = RawFile::new(COUNT, 1).string("general.alignment").u32(U32).u32(1);
     let files = [
         (0..COUNT).fold(RawFile::new(0, COUNT), entry),
-        (0..COUNT).fold(RawFile::new(COUNT, 0), scalar).pad(32).u32(0),
+        (0..COUNT).fold(unaligned, scalar).bytes(&[0; COUNT as usize]),
         (0..COUNT).fold(nest, empty_array),
     ];
     for file in files {
@@ -99,12 +101,7 @@ fn a_vocabulary_takes_a_small_multiple_of_its_size() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 20_000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(20_000))]
 
     #[test]
     fn random_damage_is_harmless(

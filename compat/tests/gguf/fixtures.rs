@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use proptest::test_runner::{Config, RngSeed};
 use qgemm_compat::DType;
 use qgemm_compat::gguf::{Array, Error, Gguf, TensorView, Value, Writer};
 
@@ -49,6 +50,11 @@ impl RawFile {
     pub fn read(self) -> Result<Gguf, Error> {
         Gguf::from_static(self.0.leak())
     }
+}
+
+/// The same `cases` on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 pub fn bytes_of(writer: &Writer) -> Vec<u8> {

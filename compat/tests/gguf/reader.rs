@@ -106,6 +106,8 @@ fn bad_tensors_are_named() {
     assert_refused(with_tensor(&[1], I8, u64::MAX - 31), "truncated");
     let twice = RawFile::new(2, 0).record("w", &[0], I8, 0).record("w", &[0], I8, 0).pad(32);
     assert_refused(twice.read(), "used twice");
+    let shared = RawFile::new(2, 0).record("a", &[33], I8, 0).record("b", &[1], I8, 32).pad(32);
+    assert_refused(shared.bytes(&[0; 33]).read(), r#""b": its data overlaps that of tensor "a""#);
 }
 
 #[test]

@@ -19,7 +19,7 @@ impl Device {
     /// A new tensor that holds one from a file, byte for byte.
     pub fn upload_tensor(&self, source: TensorView<'_>) -> Result<Tensor> {
         let mut tensor = self.zeros(source.dtype(), source.shape())?;
-        tensor.write_bytes(source.data())?;
+        tensor.write_bytes(&source.read()?)?;
         Ok(tensor)
     }
 }

@@ -21,7 +21,7 @@ use crate::formats::require;
 use crate::tensor::{Extents, Rows};
 use crate::{Device, Error, Result, Tensor, WEIGHT_TYPES, host_buffer};
 
-/// How much is repacked at a time, which bounds the host memory that an upload needs.
+/// How much is read and repacked at a time, which bounds the host memory that an upload needs.
 const STAGING_BYTES: usize = 16 << 20;
 
 /// A matrix of `rows` outputs by `columns` inputs on a [`Device`], or a batch of such matrices, ready
@@ -54,7 +54,7 @@ impl Device {
     /// view with [`TensorView::new`].
     pub fn upload_weight(&self, source: TensorView<'_>) -> Result<Weight> {
         check_matrices(source.dtype(), source.shape())?;
-        Weight::upload_to(self.zeros(source.dtype(), source.shape())?, source.data())
+        Weight::fill(self.zeros(source.dtype(), source.shape())?, source)
     }
 }
 
@@ -65,8 +65,13 @@ impl Weight {
     /// From then on the tensor holds them in a private order, and only [`to_bytes`](Self::to_bytes) can
     /// read them.
     pub fn upload_to(tensor: Tensor, bytes: &[u8]) -> Result<Self> {
-        let (dtype, device, layout) = (tensor.dtype(), tensor.device().clone(), tensor.layout());
         tensor.check_size(bytes.len())?;
+        Self::fill(tensor, TensorView::new("", DType::I8, &[bytes.len()], bytes)?)
+    }
+
+    /// Only the bytes of `source` count, and there must be as many as `tensor` takes.
+    fn fill(tensor: Tensor, source: TensorView<'_>) -> Result<Self> {
+        let (dtype, device, layout) = (tensor.dtype(), tensor.device().clone(), tensor.layout());
         let is_aligned = layout.region.address().is_multiple_of(Region::ALIGNMENT as u64);
         let is_usable = layout.is_empty() || layout.is_packed() && is_aligned;
         ensure!(
@@ -77,21 +82,31 @@ impl Weight {
         let mut weight = Self::raw(tensor)?;
         let has_groups = weight.rows() >= tiling::ROWS
             && (!weight.is_batch() || weight.rows().is_multiple_of(tiling::ROWS));
-        if has_groups && tiling::applies(dtype, weight.columns()) && !device.is_reference() {
-            let exceeds_f16 = range::may_exceed_f16(dtype, bytes);
-            weight.storage = Storage::Ggml { is_tiled: true, exceeds_f16 };
-        }
+        let is_tiled =
+            has_groups && tiling::applies(dtype, weight.columns()) && !device.is_reference();
+        weight.storage = Storage::Ggml { is_tiled, exceeds_f16: false };
 
         let [tiled, raw] = weight.parts(&device)?;
-        let (for_tiles, rest) = bytes.split_at(tiled.region.len());
-        let chunk_bytes = STAGING_BYTES.next_multiple_of((tiling::ROWS * tiled.stride).max(1));
-        let mut staging = host_buffer(chunk_bytes.min(for_tiles.len()))?;
-        for (index, chunk) in for_tiles.chunks(chunk_bytes).enumerate() {
-            let staging = &mut staging[..chunk.len()];
-            tiling::convert(Direction::Tile, dtype, tiled.stride, chunk, staging);
-            device.queue().write(&tiled.region.part(index * chunk_bytes, chunk.len()), staging)?;
+        let (tiled_bytes, group_bytes) =
+            (tiled.region.len(), if is_tiled { tiling::ROWS * tiled.stride } else { 1 });
+        let chunk_bytes = STAGING_BYTES.next_multiple_of(group_bytes);
+        let (mut staging, mut exceeds_f16) = (host_buffer(chunk_bytes.min(tiled_bytes))?, false);
+        for (start, chunk) in (0..).step_by(chunk_bytes).zip(source.read_chunks(chunk_bytes)) {
+            let chunk = chunk?;
+            exceeds_f16 = exceeds_f16 || is_tiled && range::may_exceed_f16(dtype, &chunk);
+            let (for_tiles, rest) =
+                chunk.split_at(tiled_bytes.saturating_sub(start).min(chunk.len()));
+            if !for_tiles.is_empty() {
+                let staging = &mut staging[..for_tiles.len()];
+                tiling::convert(Direction::Tile, dtype, tiled.stride, for_tiles, staging);
+                device.queue().write(&tiled.region.part(start, staging.len()), staging)?;
+            }
+            if !rest.is_empty() {
+                let place = raw.region.part(start.saturating_sub(tiled_bytes), rest.len());
+                device.queue().write(&place, rest)?;
+            }
         }
-        device.queue().write(&raw.region, rest)?;
+        weight.storage = Storage::Ggml { is_tiled, exceeds_f16 };
         Ok(weight)
     }
 

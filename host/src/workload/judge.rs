@@ -43,7 +43,8 @@ impl Judge {
                 reference::dequantize(w.dtype(), row)?.into_iter().map(|w| f64::from(w).powi(2));
             Ok(squares.sum::<f64>().sqrt())
         };
-        let rows = w.data().par_chunks(w.data().len() / w.shape()[0]);
+        let bytes = w.read()?;
+        let rows = bytes.par_chunks(bytes.len() / w.shape()[0]);
         Ok(Self { row_norms: rows.map(norm).collect::<Result<_>>()? })
     }
 

@@ -60,7 +60,7 @@ impl Source<'_> {
         reference::matmul(
             x,
             self.view.dtype(),
-            self.view.data(),
+            &self.view.read()?,
             [x.len() / columns.max(1), rows, columns],
         )
     }
@@ -75,7 +75,7 @@ pub struct Marlin128 {
 impl Marlin128 {
     /// Quantizes `plain`, which must be a matrix.
     pub fn quantize(plain: TensorView<'_>) -> Result<Self> {
-        let values = reference::dequantize(plain.dtype(), plain.data())?;
+        let values = reference::dequantize(plain.dtype(), &plain.read()?)?;
         let matrix = marlin::Matrix::quantize(
             &values,
             Source::from(plain).shape(),

@@ -162,6 +162,7 @@ fn stacked<T>(
     }
     let mut shape = parts[0].shape().to_vec();
     shape[0] = parts.iter().map(|part| part.shape()[0]).sum();
-    let bytes = parts.iter().map(TensorView::data).collect::<Vec<_>>().concat();
+    let bytes =
+        parts.iter().map(TensorView::read).collect::<std::result::Result<Vec<_>, _>>()?.concat();
     upload(TensorView::new(parts[0].name(), parts[0].dtype(), &shape, &bytes)?)
 }

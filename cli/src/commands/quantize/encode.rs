@@ -17,6 +17,7 @@ pub fn quantized(
 ) -> Result<Vec<u8>> {
     let mut all_blocks = Vec::new();
     for (first, bytes) in compute::chunks(tensor) {
+        let bytes = &*bytes?;
         let values = as_f32(tensor.dtype(), bytes)?;
         require_finite(&values, first, tensor.shape())?;
         let blocks = compute::quantize(device, &values, dtype)?;

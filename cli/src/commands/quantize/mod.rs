@@ -93,7 +93,7 @@ fn convert<'a>(
     let progress = progress_bar(to_quantize.map(|source| source.tensor.data().len()).sum());
     let convert_one = |&Source { tensor, ref kept_because }: &Source<'a>| {
         if kept_because.is_some() {
-            return Ok((tensor.dtype(), tensor.data().into()));
+            return Ok((tensor.dtype(), tensor.read()?));
         }
         progress.set_message(printable(tensor.name()));
         let blocks = encode::quantized(device, tensor, dtype, &progress);
