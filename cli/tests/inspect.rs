@@ -4,6 +4,7 @@ use std::fs;
 
 use qgemm::DType;
 use qgemm::gguf::{Array, TensorView, Writer};
+use safetensors::Dtype;
 use serde_json::json;
 
 use crate::support::{Folder, Run, assert_has_row};
@@ -62,6 +63,26 @@ fn json_is_whole_and_may_be_asked_for_on_either_side_of_the_subcommand() {
     let q4_0 = json!({"type": "Q4_0", "tensors": 2, "values": 160, "bytes": 90});
     assert_eq!(report["types"][0], q4_0);
     assert_eq!(report["total"], json!({"tensors": 3, "values": 164, "bytes": 106}));
+}
+
+#[test]
+fn a_safetensors_model_is_listed_whole_with_types_that_gguf_lacks() {
+    let folder = Folder::new();
+    let header = r#"{"__metadata__": {"format": "pt"},
+        "mask": {"dtype": "BOOL", "shape": [1, 1, 1, 1, 3], "data_offsets": [0, 3]}}"#;
+    let first = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[1; 3]].concat();
+    folder.write("m-1-of-2.safetensors", first);
+    let (text, notices) = folder.qgemm("inspect m-1-of-2.safetensors").exits_with(0);
+    assert_has_row(&notices, "a shard is left out: m-2-of-2.safetensors:");
+    assert_has_row(&text, "format string \"pt\"");
+    assert_has_row(&text, "mask BOOL [1, 1, 1, 1, 3] 3");
+
+    folder.write_safetensors("m-2-of-2.safetensors", &[("up", Dtype::BF16, &[2, 4], &[0; 16])]);
+    let report = folder.qgemm("inspect .").json(0);
+    assert_eq!(report["files"], json!(["./m-1-of-2.safetensors", "./m-2-of-2.safetensors"]));
+    assert_eq!([&report["format"], &report["version"]], [&json!("safetensors"), &json!(null)]);
+    assert_eq!(report["types"][0], json!({"type": "BF16", "tensors": 1, "values": 8, "bytes": 16}));
+    assert_eq!(report["total"], json!({"tensors": 2, "values": 11, "bytes": 19}));
 }
 
 #[test]

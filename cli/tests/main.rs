@@ -1,6 +1,7 @@
 //! The built program, run as a user runs it. The results are the same with a GPU and without.
 
 mod check;
+mod checkpoints;
 mod dequantize;
 mod devices;
 #[cfg(all(target_os = "linux", feature = "cuda"))]

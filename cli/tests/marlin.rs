@@ -61,29 +61,24 @@ fn gptq_folder(with_act_order: bool) -> Folder {
     folder
 }
 
-/// The notices.
 #[track_caller]
-fn assert_gives(folder: &Folder, arguments: &str, expected: f32) -> String {
-    let (_, stderr) = folder.simulated(&format!("{MATMUL} {arguments}")).exits_with(0);
+fn assert_gives(folder: &Folder, arguments: &str, expected: f32) {
+    folder.simulated(&format!("{MATMUL} {arguments}")).exits_with(0);
     assert_eq!(folder.read_npy("y.npy").1, [expected; 8]);
-    stderr
 }
 
 #[test]
-fn the_version_comes_from_the_flag_or_else_the_configuration() {
+fn the_version_comes_from_the_flag_or_else_the_configuration_or_else_the_zeros() {
     let folder = gptq_folder(false);
-    let notices = assert_gives(&folder, "up", 1.0);
-    assert!(
-        notices.contains("read as GPTQ version 1") && notices.contains("has a bias"),
-        "{notices}"
-    );
+    assert_gives(&folder, "up", 1.0);
+    assert_gives(&folder, "up --gptq-version 1-gptqmodel", 1.0);
     assert_gives(&folder, "up.qweight --gptq-version 2", 2.0);
 
     folder.write(
         "config.json",
         r#"{"quantization_config": {"bits": 4, "checkpoint_format": "gptq_v2"}}"#,
     );
-    assert!(!assert_gives(&folder, "up", 2.0).contains("version"));
+    assert_gives(&folder, "up", 2.0);
     assert_gives(&folder, "up --gptq-version 1", 1.0);
     folder.write("quantize_config.json", "\u{FEFF}{\"format\": \"gptq\", \"group_size\": 32}\r\n");
     assert_gives(&folder, "up", 1.0);
@@ -92,6 +87,40 @@ fn the_version_comes_from_the_flag_or_else_the_configuration() {
 #[test]
 fn act_order_works() {
     assert_gives(&gptq_folder(true), "up", 10.0);
+}
+
+#[test]
+fn a_layer_is_found_in_any_shard_and_its_bias_is_added_to_each_token() {
+    let (folder, bias) = (Folder::new(), [1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    let tensors: [(&str, Dtype, &[usize], &[u8]); _] = [
+        ("up.qweight", Dtype::I32, &[4, 8], &[0x88; 128]),
+        ("up.scales", Dtype::F32, &[1, 8], cast_slice(&[1.0_f32; 8])),
+        ("up.qzeros", Dtype::I32, &[1, 1], &[0x77; 4]),
+        ("up.bias", Dtype::F32, &[8], cast_slice(&bias)),
+    ];
+    folder.write_safetensors("m-1-of-2.safetensors", &tensors[..2]);
+    folder.write_safetensors("m-2-of-2.safetensors", &tensors[2..]);
+    folder.write_npy("x.npy", &[2, 32], &[1.0; 64]);
+    for (model, output) in [(".", "a.npy"), ("m-2-of-2.safetensors", "b.npy")] {
+        folder.simulated(&format!("matmul {model} --tensor up --input x.npy -o {output}")).text();
+        assert_eq!(folder.read_npy(output).1, bias.repeat(2));
+    }
+}
+
+#[test]
+fn no_file_of_the_model_is_overwritten() {
+    let folder = gptq_folder(false);
+    let index = r#"{"weight_map": {"up.bias": "m.safetensors", "w": "other.safetensors"}}"#;
+    folder.write("m.safetensors.index.json", index);
+    folder.write_safetensors("other.safetensors", &[("w", Dtype::F16, &[1], &[0; 2])]);
+    folder.write("quantize_config.json", "{}");
+    folder.write("config.json", "{}");
+    for file in
+        ["quantize_config.json", "config.json", "m.safetensors.index.json", "other.safetensors"]
+    {
+        let arguments = format!("matmul m.safetensors --tensor up --input x.npy -o {file}");
+        folder.simulated(&arguments).is_refused(&["is an input"]);
+    }
 }
 
 #[test]

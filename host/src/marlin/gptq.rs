@@ -6,20 +6,10 @@ use compat::gguf::TensorView;
 use kernels::marlin::WORD;
 use rayon::prelude::*;
 
-use super::{Group, Matrix, neighbouring_groups, words_for};
+use super::{GptqVersion, Group, Matrix, neighbouring_groups, words_for};
 use crate::error::ensure;
 use crate::formats::{FLOATS, require};
 use crate::{Error, Result, host_buffer, reference};
-
-/// How GPTQ stores zero points. The tensors don't tell, and the wrong choice shifts every weight by a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum GptqVersion {
-    /// `gptq`: each zero less one.
-    V1,
-    /// `gptq_v2`: the zeros themselves.
-    V2,
-}
 
 /// A 4-bit layer of K inputs and N outputs, as GPTQ stores it.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +21,14 @@ pub struct GptqLayer<'a> {
     version: GptqVersion,
     g_idx: Option<TensorView<'a>>,
     group_size: Option<usize>,
+}
+
+/// The sizes that a layer's tensors agree on.
+pub(super) struct Extents {
+    /// Whole words of them, of which a `g_idx` may leave the last few unused.
+    pub inputs: usize,
+    pub outputs: usize,
+    pub groups: usize,
 }
 
 impl<'a> GptqLayer<'a> {
@@ -57,49 +55,65 @@ impl<'a> GptqLayer<'a> {
 
     /// The same weights, exactly.
     pub fn import(&self) -> Result<Matrix> {
-        require("read `qweight` as", self.qweight.dtype(), &[DType::I32])?;
-        require("read `qzeros` as", self.qzeros.dtype(), &[DType::I32])?;
-        require("read `scales` as", self.scales.dtype(), &FLOATS)?;
-        let shapes = [self.qweight.shape(), self.scales.shape(), self.qzeros.shape()];
-        let (words_in_row, rows, groups_in_row) = match shapes {
-            [&[words, n], &[groups, scales], zeros]
-                if scales == n && zeros == [groups, words_for(n)] =>
-            {
-                (words, n, groups)
-            }
-            [qweight, scales, qzeros] => {
-                return Err(Error::Shape(format!(
-                    "4-bit GPTQ has `qweight` [K/8, N], `scales` [groups, N] and `qzeros` [groups, N/8], \
-                     but these are {qweight:?}, {scales:?} and {qzeros:?}"
-                )));
-            }
-        };
-        let column_groups = self.column_groups(words_in_row, groups_in_row)?;
-        let scales = reference::dequantize(self.scales.dtype(), self.scales.data())?;
+        let Extents { inputs, outputs: rows, groups: groups_in_row } = self.extents()?;
+        let words_in_row = words_for(inputs);
+        let column_groups = self.column_groups(inputs, groups_in_row)?;
+        let scales = reference::dequantize(self.scales.dtype(), &self.scales.read()?)?;
         let bad_scale = scales.iter().find(|scale| !(*scale * 16.0).is_finite());
         ensure!(bad_scale.is_none(), Invalid, "`scales` holds {}", bad_scale.unwrap_or(&0.0));
 
         // GPTQ's matrices are the transposes of ours.
+        let (qweight, zeros) = (self.qweight.read()?, self.zeros()?);
         let mut words = host_buffer(rows * words_in_row)?;
         words.par_iter_mut().enumerate().for_each(|(i, word)| {
-            *word = word_of(self.qweight, i % words_in_row * rows + i / words_in_row);
+            *word = word_of(&qweight, i % words_in_row * rows + i / words_in_row);
         });
         let mut groups = host_buffer(scales.len())?;
         groups.par_iter_mut().enumerate().for_each(|(i, group)| {
-            let (row, index) = (i / groups_in_row, i % groups_in_row);
-            let zeros = word_of(self.qzeros, index * words_for(rows) + row / WORD as usize);
-            let stored = (zeros >> (4 * (row % WORD as usize)) & 0xF) as u8;
-            // Version 1 stores a zero of 0 as −1, which four bits make 15.
-            let zero = (stored + u8::from(self.version == GptqVersion::V1)) % 16;
-            *group = Group { scale: scales[index * rows + row], zero };
+            let stored = i % groups_in_row * rows + i / groups_in_row;
+            *group = Group { scale: scales[stored], zero: zeros[stored] };
         });
         Ok(Matrix { rows, column_groups, words, groups, groups_in_row })
     }
 
-    fn column_groups(&self, words_in_row: usize, groups: usize) -> Result<Vec<u32>> {
-        let columns = words_in_row.saturating_mul(WORD as usize);
+    pub(super) fn version(self, version: GptqVersion) -> Self {
+        Self { version, ..self }
+    }
+
+    /// The zero of each scale.
+    pub(super) fn zeros(&self) -> Result<Vec<u8>> {
+        let Extents { outputs, groups, .. } = self.extents()?;
+        let (stored, mut zeros) = (self.qzeros.read()?, host_buffer(groups * outputs)?);
+        let of_words =
+            zeros.chunks_mut(outputs.max(1)).flat_map(|all| all.chunks_mut(WORD as usize));
+        for (index, zeros) in of_words.enumerate() {
+            zeros.copy_from_slice(&self.version.zeros(word_of(&stored, index))[..zeros.len()]);
+        }
+        Ok(zeros)
+    }
+
+    pub(super) fn extents(&self) -> Result<Extents> {
+        require("read `qweight` as", self.qweight.dtype(), &[DType::I32])?;
+        require("read `qzeros` as", self.qzeros.dtype(), &[DType::I32])?;
+        require("read `scales` as", self.scales.dtype(), &FLOATS)?;
+        let shapes = [self.qweight.shape(), self.scales.shape(), self.qzeros.shape()];
+        match shapes {
+            [&[words, outputs], &[groups, scales], zeros]
+                if scales == outputs && zeros == [groups, words_for(outputs)] =>
+            {
+                let inputs = words.saturating_mul(WORD as usize);
+                crate::weight::check_extent(inputs)?;
+                Ok(Extents { inputs, outputs, groups })
+            }
+            [qweight, scales, qzeros] => Err(Error::Shape(format!(
+                "4-bit GPTQ has `qweight` [K/8, N], `scales` [groups, N] and `qzeros` [groups, N/8], \
+                 but these are {qweight:?}, {scales:?} and {qzeros:?}"
+            ))),
+        }
+    }
+
+    fn column_groups(&self, columns: usize, groups: usize) -> Result<Vec<u32>> {
         let Some(g_idx) = self.g_idx else {
-            crate::weight::check_extent(columns)?;
             let size =
                 self.group_size.unwrap_or(columns.div_ceil(groups.max(1)).next_power_of_two());
             let fits = size > 0 && columns.div_ceil(size) == groups;
@@ -108,10 +122,11 @@ impl<'a> GptqLayer<'a> {
         };
         require("read `g_idx` as", g_idx.dtype(), &[DType::I32])?;
         let shape = g_idx.shape();
-        let fits = shape.len() == 1 && words_for(shape[0]) == words_in_row;
+        let fits = shape.len() == 1 && words_for(shape[0]) == words_for(columns);
         ensure!(fits, Shape, "`g_idx` has shape {shape:?}, but `qweight` has {columns} inputs");
+        let stored = g_idx.read()?;
         let checked = |column: usize| {
-            let group = word_of(g_idx, column);
+            let group = word_of(&stored, column);
             let named = group.cast_signed();
             ensure!(
                 (group as usize) < groups,
@@ -124,6 +139,6 @@ impl<'a> GptqLayer<'a> {
     }
 }
 
-fn word_of(tensor: TensorView<'_>, index: usize) -> u32 {
-    pod_read_unaligned(&tensor.data()[4 * index..][..4])
+fn word_of(bytes: &[u8], index: usize) -> u32 {
+    pod_read_unaligned(&bytes[4 * index..][..4])
 }

@@ -15,17 +15,20 @@
 //! # Ok::<(), qgemm::Error>(())
 //! ```
 
+mod config;
 mod file;
 mod gptq;
 mod quantize;
+mod zeros;
 
 use std::fmt;
 
 pub use file::GptqFile;
-pub use gptq::{GptqLayer, GptqVersion};
+pub use gptq::GptqLayer;
 use kernels::marlin::WORD;
 pub use quantize::GroupSize;
 use rayon::prelude::*;
+pub use zeros::GptqVersion;
 
 use crate::{Result, host_buffer};
 

@@ -1,6 +1,8 @@
 //! A model's metadata: abbreviated in a table, or whole in JSON.
 
-use qgemm::gguf::{Array, Gguf, Value};
+use std::borrow::Cow;
+
+use qgemm::gguf::{Array, Value};
 use serde::{Serialize, Serializer};
 
 use crate::table::Align::Left;
@@ -11,13 +13,13 @@ const SHOWN_ELEMENTS: usize = 4;
 const SHOWN_CHARS: usize = 60;
 
 /// Serializes as an object of keys and plain values, in the file's order.
-pub struct Metadata<'a>(pub &'a Gguf);
+pub struct Metadata<'a>(pub Vec<(&'a str, Cow<'a, Value>)>);
 
 impl Metadata<'_> {
     /// A row for each entry.
     pub fn table(&self) -> Table<3> {
         let mut table = Table::new([("key", Left), ("type", Left), ("value", Left)]);
-        for (key, value) in self.0.metadata() {
+        for (key, value) in &self.0 {
             table.push([&short_name(key), &type_of(value), &preview(value)]);
         }
         table
@@ -26,7 +28,7 @@ impl Metadata<'_> {
 
 impl Serialize for Metadata<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.metadata().map(|(key, value)| (key, Plain(value.clone()))))
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, Plain(Value::clone(value)))))
     }
 }
 

@@ -1,95 +1,80 @@
-//! `qgemm inspect`: what a GGUF file holds.
+//! `qgemm inspect`: what a GGUF or safetensors model holds.
 
 mod metadata;
+mod tensors;
 
-use std::cmp::Reverse;
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use qgemm::DType;
-use qgemm::gguf::{Gguf, TensorView};
+use qgemm::gguf::Gguf;
+use qgemm::safetensors::Checkpoint;
 use serde::Serialize;
 
 use self::metadata::Metadata;
-use crate::console::Console;
-use crate::summary::TensorSummary;
-use crate::table::Align::{Left, Right};
-use crate::table::Table;
-use crate::text::{binary_size, printable};
+use self::tensors::Tensors;
+use crate::console::{Console, notice};
+use crate::text::printable;
 
 /// The arguments of `qgemm inspect`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The model, or any shard of a split one
-    #[arg(value_name = "MODEL.gguf")]
+    /// A .gguf or .safetensors file, any shard of a split model, or a safetensors model's folder or index
+    #[arg(value_name = "MODEL")]
     model: PathBuf,
 }
 
 /// Lists the model's metadata, its tensors, and their totals by type.
 pub fn run(args: &Args, console: Console) -> Result<()> {
-    console.print(&Report::of(&Gguf::open(&args.model)?))
+    if !Checkpoint::is_at(&args.model) {
+        return console.print(&Report::of_gguf(&Gguf::open(&args.model)?));
+    }
+    let model = Checkpoint::open(&args.model)?;
+    for absence in model.shards().filter_map(Result::err) {
+        notice(format_args!("a shard is left out: {absence}"));
+    }
+    console.print(&Report::of_safetensors(&model))
 }
 
 #[derive(Serialize)]
 struct Report<'a> {
     files: Vec<String>,
-    version: u32,
+    format: &'static str,
+    /// Only GGUF has versions.
+    version: Option<u32>,
     metadata: Metadata<'a>,
-    tensors: Vec<TensorSummary<'a>>,
-    /// The type with the most bytes comes first.
-    types: Vec<TypeTotal>,
-    total: Total,
-}
-
-#[derive(Serialize)]
-struct TypeTotal {
-    r#type: &'static str,
     #[serde(flatten)]
-    total: Total,
-}
-
-#[derive(Default, Serialize)]
-struct Total {
-    tensors: usize,
-    values: u64,
-    bytes: u64,
+    tensors: Tensors<'a>,
 }
 
 impl<'a> Report<'a> {
-    fn of(model: &'a Gguf) -> Self {
-        let total_of = |&dtype: &DType| TypeTotal {
-            r#type: dtype.name(),
-            total: Total::of(model.tensors().filter(|tensor| tensor.dtype() == dtype)),
-        };
-        let mut types: Vec<_> = DType::ALL.iter().map(total_of).collect();
-        types.retain(|of_type| of_type.total.tensors > 0);
-        types.sort_by_key(|of_type| Reverse(of_type.total.bytes));
+    fn of_gguf(model: &'a Gguf) -> Self {
+        let metadata = model.metadata().map(|(key, value)| (key, Cow::Borrowed(value)));
         Self {
             files: model.paths().iter().map(|path| path.display().to_string()).collect(),
-            version: model.version(),
-            metadata: Metadata(model),
-            tensors: model.tensors().map(TensorSummary::of).collect(),
-            types,
-            total: Total::of(model.tensors()),
+            format: "gguf",
+            version: Some(model.version()),
+            metadata: Metadata(metadata.collect()),
+            tensors: Tensors::of(model.tensors()),
         }
     }
 
-    fn totals_table(&self) -> Table<6> {
-        let mut table = Table::new([
-            ("type", Left),
-            ("tensors", Right),
-            ("values", Right),
-            ("bytes", Right),
-            ("size", Right),
-            ("bits/value", Right),
-        ]);
-        let by_type = self.types.iter().map(|of_type| (of_type.r#type, &of_type.total));
-        for (label, &Total { tensors, values, bytes }) in by_type.chain([("total", &self.total)]) {
-            let bits = format!("{:.2}", 8.0 * bytes as f64 / values.max(1) as f64);
-            table.push([&label, &tensors, &values, &bytes, &binary_size(bytes), &bits]);
+    fn of_safetensors(model: &'a Checkpoint) -> Self {
+        let (shards, mut keys) = (|| model.shards().flatten(), HashSet::new());
+        // Each shard repeats the metadata.
+        let metadata = shards()
+            .flat_map(|shard| shard.metadata())
+            .filter(|(key, _)| keys.insert(key.as_str()))
+            .map(|(key, text)| (key.as_str(), Cow::Owned(text.as_str().into())));
+        Self {
+            files: shards().map(|shard| shard.path().display().to_string()).collect(),
+            format: "safetensors",
+            version: None,
+            metadata: Metadata(metadata.collect()),
+            tensors: Tensors::of(shards().flat_map(|shard| shard.entries())),
         }
-        table
     }
 }
 
@@ -98,19 +83,11 @@ impl fmt::Display for Report<'_> {
         for file in &self.files {
             writeln!(f, "{}", printable(file))?;
         }
-        writeln!(f, "GGUF version {}; shapes list the slowest dimension first\n", self.version)?;
-        let tensors = TensorSummary::table(&self.tensors);
-        write!(f, "{}\n{tensors}\n{}", self.metadata.table(), self.totals_table())
-    }
-}
-
-impl Total {
-    fn of<'a>(tensors: impl Iterator<Item = TensorView<'a>>) -> Self {
-        // Tensors may overlap, so the file's size doesn't bound these sums.
-        tensors.fold(Self::default(), |total, tensor| Self {
-            tensors: total.tensors + 1,
-            values: total.values.saturating_add(tensor.shape().iter().product::<usize>() as u64),
-            bytes: total.bytes.saturating_add(tensor.data().len() as u64),
-        })
+        match self.version {
+            Some(version) => write!(f, "GGUF version {version}")?,
+            None => f.write_str(self.format)?,
+        }
+        writeln!(f, "; shapes list the slowest dimension first\n")?;
+        write!(f, "{}\n{}", self.metadata.table(), self.tensors)
     }
 }

@@ -37,10 +37,10 @@ pub struct Args {
     kernel: Option<MatmulKernel>,
 }
 
-/// Saves `x · wᵀ`, and reports the kernel that computed it.
+/// Saves `x · wᵀ` plus a GPTQ layer's bias, and reports the kernel that computed it.
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let model = args.weights.open()?;
-    let w = args.weights.weights(&model)?;
+    let (w, bias) = (args.weights.weights(&model)?, args.weights.bias(&model)?);
     let x = npy::read(&args.input)?;
     let token_shape = args.token_shape(&x, w.shape())?;
     require_finite(&x.values, 0, &x.shape).with_context(|| args.input.display().to_string())?;
@@ -51,7 +51,8 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let w = w.upload(&device, args.kernel).with_context(|| args.weights.in_tensor())?;
     let tokens = token_shape.iter().product();
     let x = device.upload(&x.values, &[tokens, w.columns()])?;
-    let y = compute::matmul(&x, &w, args.kernel).with_context(|| args.weights.in_tensor())?;
+    let mut y = compute::matmul(&x, &w, args.kernel).with_context(|| args.weights.in_tensor())?;
+    y.iter_mut().zip(bias.iter().flatten().cycle()).for_each(|(y, bias)| *y += bias);
     let shape = [token_shape, &[w.rows()]].concat();
     if let Err(overflow) = require_finite(&y, 0, &shape) {
         notice(format_args!("warning: {}: {overflow}", args.output.display()));

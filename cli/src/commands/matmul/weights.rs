@@ -6,17 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use qgemm::gguf::{Gguf, TensorView};
 use qgemm::marlin::{GptqFile, GptqVersion, GroupSize, Matrix};
-use qgemm::safetensors::Safetensors;
+use qgemm::safetensors::Checkpoint;
 use qgemm::{DType, Device, MatmulKernel, Weight, reference};
 
-use crate::console::notice;
 use crate::text::tensor_in;
 
 /// The arguments that say which weights, and in what format.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// A .gguf or .safetensors file, or any shard of a split GGUF
+    /// A .gguf or .safetensors file, any shard of a split model, or a safetensors model's folder or index
     #[arg(value_name = "MODEL")]
     model: PathBuf,
 
@@ -32,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "TYPE", requires = "marlin", default_value = "f16")]
     scale_type: DType,
 
-    /// How a GPTQ layer stores its zeros [default: as the configuration beside it says, or else 1]
+    /// How a GPTQ layer stores its zeros [default: as the model's files show]
     #[arg(long, value_name = "VERSION", conflicts_with = "marlin")]
     gptq_version: Option<Version>,
 }
@@ -41,6 +40,8 @@ pub struct Args {
 enum Version {
     #[value(name = "1", alias = "v1")]
     V1,
+    #[value(name = "1-gptqmodel")]
+    V1GptqModel,
     #[value(name = "2", alias = "v2")]
     V2,
 }
@@ -48,7 +49,8 @@ enum Version {
 /// An open model.
 pub enum Model {
     Gguf(Gguf),
-    Safetensors(Safetensors),
+    Safetensors(Checkpoint),
+    Gptq(GptqFile),
 }
 
 /// The matrix, on the host.
@@ -58,36 +60,37 @@ pub enum Weights<'a> {
 }
 
 impl Args {
-    /// Opens the kind of file that the extension says.
+    /// Opens the kind of model that its name says, and as GPTQ if the matrix is such a layer.
     pub fn open(&self) -> Result<Model> {
-        Ok(
-            if self
-                .model
-                .extension()
-                .is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"))
-            {
-                Model::Safetensors(Safetensors::open(&self.model)?)
-            } else {
-                Model::Gguf(Gguf::open(&self.model)?)
-            },
-        )
+        if !Checkpoint::is_at(&self.model) {
+            return Ok(Model::Gguf(Gguf::open(&self.model)?));
+        }
+        let model = Checkpoint::open(&self.model)?;
+        if !model.has(&format!("{}.qweight", self.layer())) {
+            return Ok(Model::Safetensors(model));
+        }
+        ensure!(
+            self.marlin.is_none(),
+            "{} is quantized already, so --marlin doesn't apply",
+            self.in_tensor()
+        );
+        let mut file = GptqFile::of(model)?;
+        if let Some(version) = self.gptq_version {
+            file.set_version(match version {
+                Version::V1 => GptqVersion::V1,
+                Version::V1GptqModel => GptqVersion::V1GptqModel,
+                Version::V2 => GptqVersion::V2,
+            });
+        }
+        Ok(Model::Gptq(file))
     }
 
     /// Finds the matrix, and quantizes it if that was asked for.
     pub fn weights<'a>(&self, model: &'a Model) -> Result<Weights<'a>> {
         let tensor = match model {
             Model::Gguf(file) => file.tensor(&self.tensor)?,
-            Model::Safetensors(file) => {
-                let layer = self.tensor.strip_suffix(".qweight").unwrap_or(&self.tensor);
-                let has = |part: &str| {
-                    let wanted = format!("{layer}.{part}");
-                    file.names().any(|name| name == wanted)
-                };
-                if has("qweight") {
-                    return self.import(layer, has("bias")).map(Weights::Marlin);
-                }
-                file.tensor(&self.tensor)?
-            }
+            Model::Safetensors(model) => model.tensor(&self.tensor)?,
+            Model::Gptq(file) => return Ok(Weights::Marlin(file.matrix(self.layer())?)),
         };
         ensure!(
             self.gptq_version.is_none(),
@@ -98,35 +101,20 @@ impl Args {
             bail!("{} has shape {:?}, which is not a matrix", self.in_tensor(), tensor.shape());
         };
         let Some(size) = self.marlin else { return Ok(Weights::Ggml(tensor)) };
-        reference::dequantize(tensor.dtype(), tensor.data())
+        reference::dequantize(tensor.dtype(), &tensor.read()?)
             .and_then(|values| Matrix::quantize(&values, [rows, columns], size, self.scale_type))
             .map(Weights::Marlin)
             .with_context(|| self.in_tensor())
     }
 
-    fn import(&self, layer: &str, has_bias: bool) -> Result<Matrix> {
-        ensure!(
-            self.marlin.is_none(),
-            "{} is quantized already, so --marlin doesn't apply",
-            self.in_tensor()
-        );
-        let mut file = GptqFile::open(&self.model)?;
-        match self.gptq_version {
-            Some(Version::V1) => file.set_version(GptqVersion::V1),
-            Some(Version::V2) => file.set_version(GptqVersion::V2),
-            None => {}
-        }
-        let matrix = file.matrix(layer)?;
-        if file.version().is_none() {
-            notice(format_args!(
-                "{} is read as GPTQ version 1; --gptq-version names another",
-                self.in_tensor()
-            ));
-        }
-        if has_bias {
-            notice(format_args!("{} has a bias, which is not added", self.in_tensor()));
-        }
-        Ok(matrix)
+    /// What a GPTQ layer adds to each token's outputs, if anything.
+    pub fn bias(&self, model: &Model) -> Result<Option<Vec<f32>>> {
+        let Model::Gptq(file) = model else { return Ok(None) };
+        Ok(file.bias(self.layer())?)
+    }
+
+    fn layer(&self) -> &str {
+        self.tensor.strip_suffix(".qweight").unwrap_or(&self.tensor)
     }
 
     /// How messages name the matrix.
@@ -136,11 +124,12 @@ impl Args {
 }
 
 impl Model {
-    /// Its files.
+    /// Every file that it is read from.
     pub fn paths(&self) -> Vec<&Path> {
         match self {
             Self::Gguf(file) => file.paths().iter().map(PathBuf::as_path).collect(),
-            Self::Safetensors(file) => vec![file.path()],
+            Self::Safetensors(model) => model.paths().collect(),
+            Self::Gptq(file) => file.paths().collect(),
         }
     }
 }

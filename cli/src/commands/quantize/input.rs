@@ -1,15 +1,15 @@
 //! The tensors of an input file, and which of them are to be quantized.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use bytemuck::cast_slice;
 use qgemm::DType;
 use qgemm::gguf::{MAX_WRITTEN_TENSOR_NAME_BYTES, TensorView};
-use qgemm::safetensors::Safetensors;
+use qgemm::safetensors::{Entry, Safetensors};
 
 use crate::files::npy;
-
 use crate::text::tensor_named;
 
 /// A file of floats.
@@ -48,7 +48,13 @@ impl Input {
         match self {
             Self::Npy { name, array } => Ok(vec![npy_source(name, array, target)?]),
             Self::Safetensors(file) => {
-                ensure!(file.names().len() > 0, "it holds no tensors");
+                ensure!(!file.entries().is_empty(), "it holds no tensors");
+                if let Some(tensor) = sign_of_quantization(file.entries()) {
+                    bail!(
+                        "{} shows that the model is quantized already; start from its original weights",
+                        tensor_named(&tensor.name)
+                    );
+                }
                 file.tensors().map(|tensor| safetensors_source(tensor?, target)).collect()
             }
         }
@@ -81,6 +87,38 @@ fn safetensors_source(tensor: TensorView<'_>, target: DType) -> Result<Source<'_
         row_problem(shape, target)
     };
     Ok(Source { tensor, kept_because })
+}
+
+/// A tensor that only a quantized model has. Its scales look like any other floats, and rounding them
+/// would spoil every weight. A configuration is no sign: models that were dequantized often keep theirs.
+fn sign_of_quantization(tensors: &[Entry]) -> Option<&Entry> {
+    /// From GPTQ and AWQ, FP8 and compressed-tensors, and bitsandbytes.
+    const KNOWN_PARTS: [&str; 9] = [
+        "qweight",
+        "qzeros",
+        "g_idx",
+        "weight_packed",
+        "weight_scale",
+        "weight_scale_inv",
+        "scale_weight",
+        "absmax",
+        "SCB",
+    ];
+    fn module_and_part(tensor: &Entry) -> (&str, &str) {
+        tensor.name.rsplit_once('.').unwrap_or(("", &tensor.name))
+    }
+    let with_codes: HashSet<_> = tensors
+        .iter()
+        .filter(|tensor| tensor.shape.len() >= 2 && tensor.may_hold_codes())
+        .map(|tensor| module_and_part(tensor).0)
+        .collect();
+    tensors.iter().find(|tensor| {
+        let (module, part) = module_and_part(tensor);
+        KNOWN_PARTS.contains(&part)
+            || part.contains("scale") && with_codes.contains(module)
+            // The codes may be in another shard.
+            || part.ends_with("scales") && tensor.shape.len() >= 2
+    })
 }
 
 fn name_problem(name: &str) -> Option<String> {
