@@ -1,11 +1,11 @@
 //! A chart of the `sweep` suite: time against batch size, on logarithmic axes.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use plotters::prelude::*;
 
+use crate::report::Row;
 use crate::sweep;
 
 const SIZE: (u32, u32) = (860, 520);
@@ -15,28 +15,32 @@ const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGB
 const GRID: RGBColor = RGBColor(225, 225, 225);
 
 #[derive(Default)]
-struct Sweep<'a> {
+struct Sweep {
     title: String,
     /// For each implementation, its tokens and microseconds.
-    curves: BTreeMap<&'a str, Vec<(f64, f64)>>,
+    curves: BTreeMap<String, Vec<(f64, f64)>>,
 }
 
-impl<'a> Sweep<'a> {
-    fn parse(csv: &'a str) -> Result<Self> {
+impl Sweep {
+    fn parse(csv: &str) -> Result<Self> {
         let mut found = Self::default();
-        for line in csv.lines() {
-            let fields: Vec<_> = line.split(',').collect();
-            let [gpu, sweep::SUITE, case, implementation, micros, ..] = fields[..] else {
+        for row in csv::Reader::from_reader(csv.as_bytes()).deserialize() {
+            let Row { gpu, suite, case, implementation, median_us, .. } = row?;
+            if suite != sweep::SUITE {
                 continue;
-            };
+            }
             let positive =
                 |text: &str| text.parse().ok().filter(|&n: &f64| n.is_normal() && n > 0.0);
             let read = || {
                 let (dtype, rest) = case.split_once(" m=")?;
                 let (tokens, shape) = rest.split_once(' ')?;
-                Some((format!("{dtype} {shape} on {gpu}"), (positive(tokens)?, positive(micros)?)))
+                Some((
+                    format!("{dtype} {shape} on {gpu}"),
+                    (positive(tokens)?, positive(&median_us)?),
+                ))
             };
-            let (title, point) = read().with_context(|| format!("can't read the row {line:?}"))?;
+            let (title, point) =
+                read().with_context(|| format!("can't read the row of {case:?}"))?;
             found.title = title;
             found.curves.entry(implementation).or_default().push(point);
         }
@@ -54,14 +58,14 @@ impl<'a> Sweep<'a> {
     }
 }
 
-/// Draws the sweep among the results in `csv` as an SVG file.
-pub fn draw(csv: &str, path: &Path) -> Result<()> {
+/// The sweep among the results in `csv`, as SVG.
+pub fn draw(csv: &str) -> Result<String> {
     let mut svg = String::new();
     plot(&Sweep::parse(csv)?, &mut svg)?;
-    std::fs::write(path, svg).with_context(|| format!("can't write {}", path.display()))
+    Ok(svg)
 }
 
-fn plot(sweep: &Sweep<'_>, svg: &mut String) -> Result<()> {
+fn plot(sweep: &Sweep, svg: &mut String) -> Result<()> {
     let canvas = SVGBackend::with_string(svg, SIZE).into_drawing_area();
     canvas.fill(&WHITE)?;
     let axis = |coordinate| sweep.range(coordinate).log_scale().base(2.0);
@@ -84,7 +88,7 @@ fn plot(sweep: &Sweep<'_>, svg: &mut String) -> Result<()> {
         .light_line_style(TRANSPARENT)
         .draw()?;
 
-    for ((&name, points), colour) in sweep.curves.iter().rev().zip(COLOURS.iter().cycle()) {
+    for ((name, points), colour) in sweep.curves.iter().rev().zip(COLOURS.iter().cycle()) {
         let style = colour.filled().stroke_width(2);
         chart
             .draw_series(LineSeries::new(points.iter().copied(), style).point_size(3))?

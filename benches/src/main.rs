@@ -120,7 +120,9 @@ fn main() -> Result<()> {
     if let Some(output) = options.csv.and_then(|_| outputs.next()) {
         output.write(|out| out.write_all(csv.as_bytes()))?;
     }
-    options.chart.map_or(Ok(()), |path| chart::draw(&csv, &path))
+    let Some(output) = outputs.next() else { return Ok(()) };
+    let svg = chart::draw(&csv)?;
+    output.write(|out| out.write_all(svg.as_bytes()))
 }
 
 fn measure(options: &Options) -> Result<Report> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use qgemm::Device;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub const LLAMA_CPP: &str = "llama.cpp";
 pub const CUBLAS_F16: &str = "cublas-f16";
@@ -40,13 +40,13 @@ impl Measurement {
 }
 
 /// A row of the CSV file, whose headings are the fields' names.
-#[derive(Serialize)]
-struct Row<'a> {
-    gpu: &'a str,
-    suite: &'a str,
-    case: &'a str,
-    implementation: &'a str,
-    median_us: String,
+#[derive(Serialize, Deserialize)]
+pub struct Row {
+    pub gpu: String,
+    pub suite: String,
+    pub case: String,
+    pub implementation: String,
+    pub median_us: String,
     bytes: usize,
     flops: usize,
 }
@@ -58,7 +58,7 @@ pub struct Report {
 
 impl Report {
     pub fn new(device: &Device) -> Result<Self> {
-        let gpu = device.info().gpu.as_ref().context("no GPU")?.name.replace(',', " ");
+        let gpu = device.info().gpu.as_ref().context("no GPU")?.name.clone();
         Ok(Self { gpu, measurements: Vec::new() })
     }
 
@@ -82,19 +82,15 @@ impl Report {
 
     pub fn csv(&self) -> Result<String> {
         let mut csv = csv::Writer::from_writer(Vec::new());
-        for measurement @ &Measurement { suite, implementation, bytes, flops, .. } in
-            &self.measurements
-        {
-            let (case, median_us) =
-                (&measurement.case, format!("{:.3}", measurement.microseconds()));
+        for measurement in &self.measurements {
             csv.serialize(Row {
-                gpu: &self.gpu,
-                suite,
-                case,
-                implementation,
-                median_us,
-                bytes,
-                flops,
+                gpu: self.gpu.clone(),
+                suite: measurement.suite.into(),
+                case: measurement.case.clone(),
+                implementation: measurement.implementation.into(),
+                median_us: format!("{:.3}", measurement.microseconds()),
+                bytes: measurement.bytes,
+                flops: measurement.flops,
             })?;
         }
         Ok(String::from_utf8(csv.into_inner()?)?)

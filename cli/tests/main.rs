@@ -2,6 +2,7 @@
 
 mod broadcasting;
 mod check;
+mod checkpoints;
 mod dequantize;
 mod devices;
 #[cfg(all(target_os = "linux", feature = "cuda"))]

@@ -32,6 +32,7 @@ mod session;
 #[cfg(feature = "synthetic")]
 #[doc(hidden)]
 pub mod synthetic;
+mod token;
 mod tokenizer;
 
 pub use error::{Error, Result};
@@ -39,7 +40,5 @@ pub use model::Model;
 pub use perplexity::{Estimate, Perplexity};
 pub use sampler::Sampler;
 pub use session::Session;
+pub use token::Token;
 pub use tokenizer::{ChatTemplate, ControlTokens, Decoder, Message, Tokenizer};
-
-/// An index into a model's vocabulary.
-pub type Token = u32;

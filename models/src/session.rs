@@ -5,7 +5,7 @@ use std::ops::Range;
 use qgemm::{DType, Graph, Tensor};
 
 use crate::model::State;
-use crate::{Error, Model, Result, Token};
+use crate::{Error, Model, Result, Token, token};
 
 /// The most tokens whose logits are made at once. A large vocabulary's take half a megabyte each.
 const LOGIT_ROWS: usize = 64;
@@ -158,9 +158,7 @@ impl Session {
         if length > self.context {
             return Err(Error::ContextFull { tokens: length, context: self.context });
         }
-        if let Some(&token) = tokens.iter().find(|&&token| token as usize >= vocab_size) {
-            return Err(Error::NoSuchToken { token, vocab_size });
-        }
+        token::check(tokens, vocab_size)?;
         if tokens.get(wanted.clone()).is_none() {
             let found = format!("{wanted:?} of {}", tokens.len());
             return Err(Error::parameter("the wanted rows", "among the tokens", found));

@@ -2,7 +2,7 @@
 
 use super::vocabulary::Kind;
 use super::{ControlTokens, Tokenizer, alphabet};
-use crate::{Error, Result, Token};
+use crate::{Result, Token};
 
 /// Turns a stream of tokens into text. [`Tokenizer::decoder`] makes one.
 ///
@@ -28,7 +28,7 @@ impl<'a> Decoder<'a> {
     pub fn push(&mut self, token: Token) -> Result<String> {
         let vocab_size = self.tokenizer.vocab_size();
         if token as usize >= vocab_size {
-            return Err(Error::NoSuchToken { token, vocab_size });
+            return Err(crate::token::refusal(token, vocab_size));
         }
         let entry = &self.tokenizer.vocabulary[token];
         match (entry.kind, self.control) {

@@ -31,7 +31,7 @@ use vocabulary::{Kind, Vocabulary};
 use words::PreTokenizer;
 
 use crate::metadata::required;
-use crate::{Error, Result, Token};
+use crate::{Error, Result, Token, token};
 
 /// Whether control tokens, such as `<|im_end|>`, have a form in text.
 ///
@@ -53,7 +53,7 @@ pub enum ControlTokens {
 ///
 /// let tokenizer = Tokenizer::from_gguf(&Gguf::open("model.gguf")?)?;
 /// let mut decoder = tokenizer.decoder(ControlTokens::Ignored);
-/// for token in tokenizer.encode("Grüße, 世界", ControlTokens::Named)? {
+/// for token in tokenizer.encode("Grüße, 世界", ControlTokens::Named) {
 ///     print!("{}", decoder.push(token)?);
 /// }
 /// println!("{}", decoder.finish());
@@ -99,24 +99,28 @@ impl Tokenizer {
     /// The tokens of a whole text, between BOS and EOS if the file asks for them. A text that has
     /// its own gets no second.
     ///
-    /// # Errors
-    ///
-    /// If it has a character that the vocabulary can't spell. Some lack tokens for a few rare bytes.
-    pub fn encode(&self, text: &str, control: ControlTokens) -> Result<Vec<Token>> {
-        let mut tokens = self.encode_bare(text, control)?;
+    /// Some vocabularies lack tokens for a few rare bytes. A character that needs one gets an id that is in
+    /// no vocabulary, and that [`check`](Self::check), decoders and sessions refuse by naming the character.
+    pub fn encode(&self, text: &str, control: ControlTokens) -> Vec<Token> {
+        let mut tokens = self.encode_bare(text, control);
         let eos = self.roles.eos.added.filter(|eos| tokens.last() != Some(eos));
         tokens = self.with_bos(tokens);
         tokens.extend(eos);
-        Ok(tokens)
+        tokens
     }
 
     /// Like [`encode`](Self::encode), but never adds EOS: for a text that a model is to continue.
+    ///
+    /// # Errors
+    ///
+    /// If it has a character that the vocabulary can't spell.
     pub fn encode_prompt(&self, text: &str, control: ControlTokens) -> Result<Vec<Token>> {
-        self.encode_bare(text, control).map(|tokens| self.with_bos(tokens))
+        let tokens = self.with_bos(self.encode_bare(text, control));
+        self.check(&tokens).map(|()| tokens)
     }
 
     /// Like [`encode`](Self::encode), but never adds BOS or EOS: for a text that continues another.
-    pub fn encode_bare(&self, text: &str, control: ControlTokens) -> Result<Vec<Token>> {
+    pub fn encode_bare(&self, text: &str, control: ControlTokens) -> Vec<Token> {
         let special = match control {
             ControlTokens::Named => &self.user_defined_and_control,
             ControlTokens::Ignored => &self.user_defined,
@@ -127,12 +131,21 @@ impl Tokenizer {
                 Fragment::Special(token) => tokens.push(token),
                 Fragment::Text(text) => {
                     for word in self.pre_tokenizer.split(text) {
-                        self.encode_word(word, &mut tokens)?;
+                        self.encode_word(word, &mut tokens);
                     }
                 }
             }
         }
-        Ok(tokens)
+        tokens
+    }
+
+    /// Fails unless all `tokens` are in the vocabulary.
+    ///
+    /// # Errors
+    ///
+    /// Naming the first that is not, or the character that it stands for.
+    pub fn check(&self, tokens: &[Token]) -> Result<()> {
+        token::check(tokens, self.vocab_size())
     }
 
     /// A decoder for one stream of tokens.
@@ -172,7 +185,7 @@ impl Tokenizer {
         bos.into_iter().chain(tokens).collect()
     }
 
-    fn encode_word(&self, word: &str, tokens: &mut Vec<Token>) -> Result<()> {
+    fn encode_word(&self, word: &str, tokens: &mut Vec<Token>) {
         // A token of any other kind would not decode as these bytes.
         let find = |bytes: &[u8]| {
             let token = self.vocabulary.find(&String::from_iter(alphabet::spell(bytes)));
@@ -182,12 +195,11 @@ impl Tokenizer {
         if self.pre_tokenizer.is_llama3
             && let Some(token) = find(word.as_bytes())
         {
-            tokens.push(token);
-            return Ok(());
+            return tokens.push(token);
         }
         let unspellable = |at| {
             let character = word[word.floor_char_boundary(at)..].chars().next();
-            Error::Unspellable { character: character.expect("the byte is in the word") }
+            token::unspellable(character.expect("the byte is in the word"))
         };
         let mut start = 0;
         for piece in self.merges.apply(word.as_bytes()) {
@@ -195,12 +207,11 @@ impl Tokenizer {
                 tokens.push(token);
             } else {
                 for (at, &byte) in (start..).zip(piece) {
-                    tokens.push(find(&[byte]).ok_or_else(|| unspellable(at))?);
+                    tokens.push(find(&[byte]).unwrap_or_else(|| unspellable(at)));
                 }
             }
             start += piece.len();
         }
-        Ok(())
     }
 }
 

@@ -24,7 +24,7 @@ fn any_tables_spell_a_text_exactly_or_name_what_they_lack() {
         vocabulary.tokens.extend(tokens);
         let tokenizer = vocabulary.load().unwrap();
         for control in [Named, Ignored] {
-            match tokenizer.encode(&text, control) {
+            match tokenizer.encode_prompt(&text, control) {
                 Ok(tokens) => prop_assert_eq!(&decode(&tokenizer, &tokens, control), &text),
                 Err(Error::Unspellable { character, .. }) => {
                     prop_assert!(text.contains(character));
@@ -55,7 +55,7 @@ fn special_tokens_are_cut_longest_first_and_then_from_the_left() {
         }
         let mut vocabulary = Vocabulary::new("gpt-2");
         vocabulary.tokens.extend(names.into_iter().map(|name| (name, USER_DEFINED)));
-        let tokens = vocabulary.load().unwrap().encode(&text, Ignored).unwrap();
+        let tokens = vocabulary.load().unwrap().encode(&text, Ignored);
         prop_assert_eq!(tokens, Vec::from_iter(by_byte.into_iter().flatten()));
     });
 }
@@ -77,7 +77,7 @@ fn any_entry_is_used_within_the_vocabulary_or_refused_by_its_key() {
         let set = |vocabulary: Vocabulary, (key, value)| vocabulary.with(key, value);
         match entries.into_iter().fold(Vocabulary::new("gpt-2"), set).load() {
             Ok(tokenizer) => {
-                let mut tokens = tokenizer.encode("ab", Named).unwrap_or_default();
+                let mut tokens = tokenizer.encode("ab", Named);
                 tokens.extend(tokenizer.bos().iter().chain(tokenizer.suppressed()));
                 tokens.extend((0..300).filter(|&token| tokenizer.ends_generation(token)));
                 prop_assert!(tokens.iter().all(|&token| (token as usize) < tokenizer.vocab_size()));

@@ -10,7 +10,7 @@ use crate::fixtures::*;
 /// The text of each token of `text`, with a `·` between them.
 fn pieces(vocabulary: &Vocabulary, text: &str, control: ControlTokens) -> String {
     let tokenizer = vocabulary.load().unwrap();
-    separated(&tokenizer, &tokenizer.encode_bare(text, control).unwrap())
+    separated(&tokenizer, &tokenizer.encode_bare(text, control))
 }
 
 /// Adds every merge of neighbouring parts of `text`, so that each of its words becomes one token.
@@ -61,8 +61,14 @@ fn what_the_vocabulary_cannot_spell_is_refused() {
     for (text, character) in
         [("wxyx", "'x' (U+0078)"), ("a\u{4}", r"'\u{4}' (U+0004)"), ("é世界", "'世' (U+4E16)")]
     {
-        let message = tokenizer.encode(text, Named).unwrap_err().to_string();
-        assert_eq!(message, format!("the vocabulary can't spell {character}"));
+        let (tokens, mut decoder) = (tokenizer.encode(text, Named), tokenizer.decoder(Named));
+        let decoded = tokens.iter().try_for_each(|&token| decoder.push(token).map(drop));
+        for outcome in
+            [tokenizer.encode_prompt(text, Named).map(drop), tokenizer.check(&tokens), decoded]
+        {
+            let message = outcome.unwrap_err().to_string();
+            assert_eq!(message, format!("the vocabulary can't spell {character}"));
+        }
     }
 }
 
@@ -104,8 +110,7 @@ fn empty_names_match_nothing() {
 fn bos_and_eos_are_added_as_the_file_says() {
     let vocabulary =
         |name| Vocabulary::new(name).with("bos_token_id", 1u32).with("eos_token_id", 2u32);
-    let encode =
-        |vocabulary: Vocabulary, text| vocabulary.load().unwrap().encode(text, Named).unwrap();
+    let encode = |vocabulary: Vocabulary, text| vocabulary.load().unwrap().encode(text, Named);
     assert_eq!(encode(vocabulary("gpt-2"), "a"), [97]);
     assert!(encode(vocabulary("gpt-2"), "").is_empty());
     assert_eq!(encode(vocabulary("gpt-2").with("add_bos_token", true), ""), [1]);
@@ -120,7 +125,7 @@ fn a_text_with_its_own_bos_or_eos_gets_no_second() {
     let vocabulary = vocabulary.with("bos_token_id", 256u32).with("eos_token_id", 257u32);
     let tokenizer = vocabulary.with("add_eos_token", true).load().unwrap();
     for text in ["a", "<b>a", "a<e>", "<b>a<e>"] {
-        assert_eq!(tokenizer.encode(text, Named).unwrap(), [256, 97, 257], "{text}");
+        assert_eq!(tokenizer.encode(text, Named), [256, 97, 257], "{text}");
     }
     assert_eq!(tokenizer.encode_prompt("<b>a", Named).unwrap(), [256, 97]);
     assert_eq!(tokenizer.encode_prompt("a<b>", Named).unwrap(), [256, 97, 256]);
@@ -169,7 +174,7 @@ fn generation_ends_at_tokens_given_by_key_or_known_by_name() {
 
     // Those known by name are control tokens, whatever the file says.
     let vocabulary = named(&chat);
-    let tokens = vocabulary.load().unwrap().encode("<|im_end|><fim_prefix>", Named).unwrap();
+    let tokens = vocabulary.load().unwrap().encode("<|im_end|><fim_prefix>", Named);
     assert_eq!(tokens, ["<|im_end|>", "<fim_prefix>"].map(|name| vocabulary.id(name)));
 }
 
@@ -229,7 +234,7 @@ fn long_runs_are_no_slower_than_short_ones() {
             Vocabulary::without_bos(name).merges(&["a a", "aa aa", "Ġ Ġ"]).token("<c>", CONTROL);
         let tokenizer = vocabulary.load().unwrap();
         for (unit, quarters) in [("a", 1), (" ", 2), ("\n", 4), ("7", 4), ("!", 4), ("<c>", 4)] {
-            let tokens = tokenizer.encode_bare(&unit.repeat(REPEATS), Named).unwrap();
+            let tokens = tokenizer.encode_bare(&unit.repeat(REPEATS), Named);
             assert_eq!(tokens.len(), REPEATS / 4 * quarters, "{name} {unit:?}");
         }
     }
@@ -243,7 +248,7 @@ fn many_special_tokens_are_found_at_once() {
     let names = (0..COUNT).map(|number| format!("<{number}>"));
     vocabulary.tokens.extend(names.clone().map(|name| (name, CONTROL)));
     let started = Instant::now();
-    let tokens = vocabulary.load().unwrap().encode(&String::from_iter(names), Named).unwrap();
+    let tokens = vocabulary.load().unwrap().encode(&String::from_iter(names), Named);
     assert!(tokens.into_iter().eq(256..256 + COUNT));
     assert!(started.elapsed() < Duration::from_secs(30));
 }
@@ -256,7 +261,7 @@ fn any_text_survives_a_round_trip() {
         let tokenizer = vocabulary.load().unwrap();
         proptest!(seeded(), |(text in r"([as'12世é \r\n]|<c>|\s|(?s:.)){0,40}")| {
             for control in [Named, Ignored] {
-                let tokens = tokenizer.encode_bare(&text, control).unwrap();
+                let tokens = tokenizer.encode_bare(&text, control);
                 prop_assert_eq!(&decode(&tokenizer, &tokens, control), &text);
             }
         });

@@ -83,7 +83,7 @@ fn all_rows(tensor: TensorView<'_>) -> Result<TensorView<'_>> {
     }
     let (rows, columns) = tensor.shape().split_at(tensor.shape().len() - 1);
     let shape = [rows.iter().product(), columns[0]];
-    Ok(TensorView::new(tensor.name(), tensor.dtype(), &shape, tensor.data())?)
+    Ok(tensor.reshaped(&shape)?)
 }
 
 fn check_all<'a>(

@@ -19,6 +19,7 @@ pub fn quantized(
     let count: usize = tensor.shape().iter().product();
     let mut all_blocks = reserved(count / dtype.block_values() * dtype.block_bytes())?;
     for (first, bytes) in compute::chunks(tensor) {
+        let bytes = &*bytes?;
         let values = as_f32(tensor.dtype(), bytes)?;
         require_finite(&values, first, tensor.shape())?;
         let blocks = compute::quantize(device, &values, dtype)?;

@@ -99,12 +99,11 @@ impl ChatTemplate {
         for fragment in tokenizer.user_defined_and_control.cut_out(&prompt) {
             match fragment {
                 Fragment::Special(token) => tokens.push(token),
-                Fragment::Text(text) => tokens.extend(
-                    tokenizer.encode_bare(&stand_ins.reveal(text), ControlTokens::Ignored)?,
-                ),
+                Fragment::Text(text) => tokens
+                    .extend(tokenizer.encode_bare(&stand_ins.reveal(text), ControlTokens::Ignored)),
             }
         }
-        Ok(tokenizer.with_bos(tokens))
+        tokenizer.check(&tokens).map(|()| tokenizer.with_bos(tokens))
     }
 
     fn render(&self, tokenizer: &Tokenizer, messages: &[(&str, String)]) -> Result<String> {
