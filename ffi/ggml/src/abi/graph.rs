@@ -7,9 +7,10 @@ use std::{ptr, slice};
 use qgemm::{DType, Error, Result, WEIGHT_TYPES};
 
 use super::layout::{BACKEND_BUFFER_USAGE_COMPUTE, BACKEND_BUFFER_USAGE_WEIGHTS};
-use super::layout::{Graph, TENSOR_FLAG_COMPUTE, TENSOR_FLAG_OUTPUT, Tensor};
+use super::layout::{Buffer, Graph, TENSOR_FLAG_COMPUTE, TENSOR_FLAG_OUTPUT, Tensor};
 use super::library::Ggml;
-use super::ops::VIEWS;
+use super::ops::{LEAVE_THEIR_WEIGHTS, VIEWS};
+use super::placement::Home;
 use crate::step::{Origin, Step, View};
 
 /// In which buffers matrices are repacked.
@@ -30,8 +31,13 @@ impl Tensor {
             .filter_map(|(index, source)| Some((index, unsafe { source.as_ref() }?)))
     }
 
+    pub(super) fn buffer(&self) -> Option<&Buffer> {
+        // SAFETY: a buffer outlives its tensors.
+        unsafe { self.buffer.as_ref() }
+    }
+
     /// The tensor whose memory it is in. ggml never makes that one a view.
-    fn owner(&self) -> &Self {
+    pub(super) fn owner(&self) -> &Self {
         // SAFETY: a tensor lives as long as its views.
         unsafe { self.view_src.as_ref() }.unwrap_or(self)
     }
@@ -73,15 +79,23 @@ pub fn uses(graph: &Graph, node: *const Tensor) -> Option<i32> {
 }
 
 impl Ggml {
+    /// Whether the device at `home` can run a node, whose tensors may have no memory yet.
+    pub fn supports(&self, node: &Tensor, home: Home<'_>) -> bool {
+        let computes = |node: &Tensor| {
+            self.is_idle(node) || self.unplaced_step(node).is_some_and(|step| step.is_possible())
+        };
+        let keeps_with_weights = |node: &Tensor| !LEAVE_THEIR_WEIGHTS.contains(&self.op_of(node));
+        self.is_idle(node) || computes(node) && home.suits(node, computes, keeps_with_weights)
+    }
+
     /// Whether a node has nothing to compute.
-    pub fn is_idle(&self, node: &Tensor) -> bool {
+    fn is_idle(&self, node: &Tensor) -> bool {
         VIEWS.contains(&self.op_of(node)) || node.ne.contains(&0)
     }
 
     /// All of `tensor`, if it is a matrix that may be kept repacked.
     pub fn weight(&self, tensor: &Tensor, repack: Repack) -> Option<View> {
-        // SAFETY: a buffer outlives its tensors.
-        let usage = unsafe { tensor.buffer.as_ref() }?.usage;
+        let usage = tensor.buffer()?.usage;
         let is_wanted = usage == BACKEND_BUFFER_USAGE_WEIGHTS
             || repack == Repack::Always && usage != BACKEND_BUFFER_USAGE_COMPUTE;
         let is_given = is_wanted && tensor.view_src.is_null() && self.op_of(tensor) == "NONE";
@@ -92,7 +106,7 @@ impl Ggml {
     }
 
     /// A node whose tensors may have no memory yet, as a step in which each has a made-up place of its own.
-    pub fn unplaced_step(&self, node: &Tensor) -> Option<Step> {
+    fn unplaced_step(&self, node: &Tensor) -> Option<Step> {
         const ROOM: usize = 1 << 48;
         let mut owners = Vec::new();
         self.step(node, |tensor| {
@@ -104,7 +118,7 @@ impl Ggml {
     }
 
     /// The nodes that have something to compute, in order.
-    pub fn steps(&self, graph: &Graph, repack: Repack) -> Result<Vec<Step>> {
+    pub fn steps(&self, graph: &Graph, home: Home<'_>, repack: Repack) -> Result<Vec<Step>> {
         let private = private_nodes(graph);
         let view = |tensor: &Tensor| {
             let number = private.get(&ptr::from_ref(tensor.owner()));
@@ -115,9 +129,13 @@ impl Ggml {
             .nodes()
             .filter(|node| node.flags & TENSOR_FLAG_COMPUTE != 0 && !self.is_idle(node));
         busy.map(|node| {
-            let unknown =
-                || Error::Unsupported(format!("can't compute this {}", self.variant_of(node)));
-            self.step(node, view).ok_or_else(unknown)
+            let refusal = |reason| {
+                Error::Unsupported(format!("can't compute this {}{reason}", self.variant_of(node)))
+            };
+            if node.buffer().is_some_and(|buffer| home.is_foreign(buffer)) {
+                return Err(refusal(", since ggml has put its output in another backend's buffer"));
+            }
+            self.step(node, view).ok_or_else(|| refusal(""))
         })
         .collect()
     }

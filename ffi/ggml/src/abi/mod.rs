@@ -5,6 +5,7 @@ pub(crate) mod graph;
 pub mod layout;
 pub(crate) mod library;
 mod ops;
+pub(crate) mod placement;
 mod probe;
 
 /// The release of ggml that this backend is for.

@@ -11,6 +11,9 @@ use crate::step::{Op, Rotation, Step, View};
 /// Those that compute nothing.
 pub const VIEWS: &[&str] = &["NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"];
 
+/// ggml's scheduler puts a node on the backend of its weights, except for these, whose weights are small.
+pub const LEAVE_THEIR_WEIGHTS: &[&str] = &["ROPE", "FLASH_ATTN_EXT"];
+
 /// Each function's name as a `UNARY`, and as a `GLU`.
 pub const ACTIVATIONS: &[(&str, &str, Activation)] = &[
     ("RELU", "REGLU", Activation::Relu),
@@ -111,6 +114,12 @@ fn gated(node: &mut Node<'_>) -> Option<Op> {
 
 fn rope(node: &mut Node<'_>) -> Option<Op> {
     let [_, channels, mode, keeps_fractions, original_context, .., offset] = node.parameters;
+    // With no channels to turn, its other numbers mean nothing. llama.cpp leaves them all zero when it asks
+    // where a model's frequency factors should go.
+    if channels == 0 {
+        node.inputs[1..].fill(None);
+        return Some(Op::Copy);
+    }
     let rotation = Rotation {
         is_neox: mode == ROPE_TYPE_NEOX,
         offset: offset.try_into().ok()?,

@@ -46,10 +46,11 @@ unsafe extern "C" fn synchronize(backend: *const Backend) {
 
 unsafe extern "C" fn compute(backend: *const Backend, graph: *const Graph) -> c_int {
     // SAFETY: ggml passes our backend, and one of its graphs.
-    let (offer, graph) = unsafe { (&offered((*backend).context).offer, &*graph) };
+    let (offered, graph) = unsafe { (offered((*backend).context), &*graph) };
     let (Loaded { ggml, repack, .. }, uid) = (loaded(), Some(graph.uid).filter(|&uid| uid != 0));
     match reported("compute a graph", || {
-        offer.with_card(|card| card.compute(uid, || ggml.steps(graph, *repack)))
+        let read = || ggml.steps(graph, offered.home(), *repack);
+        offered.offer.with_card(|card| card.compute(uid, read))
     }) {
         Ok(()) => STATUS_SUCCESS,
         Err(Error::OutOfMemory { .. }) => STATUS_ALLOC_FAILED,

@@ -85,9 +85,8 @@ unsafe extern "C" fn supports_buffer_type(device: *const Device, other: *const B
     ptr::eq(unsafe { buffer_type(device) }, other)
 }
 
-unsafe extern "C" fn supports_op(_: *const Device, node: *const Tensor) -> bool {
-    // SAFETY: ggml passes one of its tensors.
-    let (ggml, node) = (&loaded().ggml, unsafe { &*node });
-    let is_possible = || ggml.unplaced_step(node).is_some_and(|step| step.is_possible());
-    caught(|| Ok(ggml.is_idle(node) || is_possible())).unwrap_or(false)
+unsafe extern "C" fn supports_op(device: *const Device, node: *const Tensor) -> bool {
+    // SAFETY: ggml passes our device, and one of its tensors.
+    let (offered, node) = unsafe { (offered((*device).context), &*node) };
+    caught(|| Ok(loaded().ggml.supports(node, offered.home()))).unwrap_or(false)
 }

@@ -17,6 +17,7 @@ use qgemm::{Error, Result};
 use crate::abi::graph::Repack;
 use crate::abi::layout::{BACKEND_API_VERSION, BufferType, Device, Registry, RegistryTable};
 use crate::abi::library::Ggml;
+use crate::abi::placement::Home;
 use crate::offer::{self, Offer};
 
 /// All that ggml may point to, which lives as long as the process.
@@ -38,6 +39,12 @@ struct Offered {
     buffer_type: BufferType,
     pinned_type: BufferType,
     offer: Offer,
+}
+
+impl Offered {
+    fn home(&self) -> Home<'_> {
+        Home { memory: &self.buffer_type, pinned: &self.pinned_type }
+    }
 }
 
 static LOADED: OnceLock<Option<Loaded>> = OnceLock::new();
