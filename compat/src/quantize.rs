@@ -11,7 +11,7 @@ use crate::{Block, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ
 
 /// A block that can be made from 32 floats.
 pub trait Quantize: Block {
-    /// The block nearest to `values`, which should be finite.
+    /// The block nearest to `values`. If one of them is NaN, so is the scale, and with it every value.
     fn quantize(values: &[f32; 32]) -> Self;
 }
 
@@ -51,7 +51,7 @@ impl Quantize for BlockQ8_0 {
     #[inline]
     fn quantize(values: &[f32; 32]) -> Self {
         let (d, qs) = signed_bytes(values);
-        Self { d: f16::from_f32(d), qs }
+        Self { d: stored(d, values), qs }
     }
 }
 
@@ -60,7 +60,7 @@ impl Quantize for BlockQ8_1 {
     fn quantize(values: &[f32; 32]) -> Self {
         let (d, qs) = signed_bytes(values);
         let sum: i32 = qs.iter().copied().map(i32::from).sum();
-        Self { d: f16::from_f32(d), s: f16::from_f32(sum as f32 * d), qs }
+        Self { d: stored(d, values), s: stored(sum as f32 * d, values), qs }
     }
 }
 
@@ -72,7 +72,7 @@ fn around_zero(values: &[f32; 32], zero: u8) -> (f16, [u8; 32]) {
     let d = most_extreme(values) / -f32::from(zero);
     let (steps, rounded_zero) = (reciprocal(d), f32::from(zero) + 0.5);
     let codes = values.map(|x| ((x * steps + rounded_zero) as u8).min(2 * zero - 1));
-    (f16::from_f32(d), codes)
+    (stored(d, values), codes)
 }
 // ANCHOR_END: symmetric
 
@@ -86,7 +86,7 @@ fn above_minimum(values: &[f32; 32], top: u8) -> (f16, f16, [u8; 32]) {
     let d = (most - least) / f32::from(top);
     let steps = reciprocal(d);
     let codes = values.map(|x| (((x - least) * steps + 0.5) as u8).min(top));
-    (f16::from_f32(d), f16::from_f32(least), codes)
+    (stored(d, values), f16::from_f32(least), codes)
 }
 // ANCHOR_END: asymmetric
 
@@ -98,6 +98,13 @@ fn signed_bytes(values: &[f32; 32]) -> (f32, [i8; 32]) {
     let d = most_extreme(values).abs() / 127.0;
     let steps = reciprocal(d);
     (d, values.map(|x| (x * steps + JUST_UNDER_HALF.copysign(x)) as i8))
+}
+
+/// A block's `factor` as an f16. No code stands for NaN, so a NaN among the `values` takes its place.
+#[inline]
+fn stored(factor: f32, values: &[f32; 32]) -> f16 {
+    let has_nan = values.iter().fold(false, |has_nan, x| has_nan | x.is_nan());
+    if has_nan { f16::NAN } else { f16::from_f32(factor) }
 }
 
 /// The value of greatest magnitude, with its sign; the earliest on a tie.

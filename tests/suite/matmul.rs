@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result};
 use approx::assert_relative_eq;
-use bytemuck::pod_collect_to_vec;
+use bytemuck::{cast_slice, pod_collect_to_vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use qgemm::blocks::BlockQ8_1;
 use qgemm::gguf::TensorView;
 use qgemm::workload::gaussian;
-use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES, Weight, f16, reference};
+use qgemm::{DType, Device, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES, Weight, f16, reference};
 
 use crate::oracle::{
     Matrix, Oracle, check_product, kernels, multiply, options, poisoned, uses_tensor_cores,
@@ -18,7 +18,8 @@ use crate::oracle::{
 crate::cases! {
     Everywhere: every_format, sixteen_bit_activations, every_small_batch, tiles_that_hang_over, lengths_no_warp_divides,
         floats_of_any_length, empty_shapes, random_shapes, views_with_gaps, batch_dimensions,
-        sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone;
+        sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone,
+        nan_reaches_its_row_of_weights_alone;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
          every_tile_of_tokens, whole_and_split_tiles, weights_past_f16;
 }
@@ -316,16 +317,41 @@ fn activations_near_the_ends_of_f32(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Checks which of the outputs of `x` and `w` are NaN, on both layouts and with every kernel.
+fn check_nans(device: &Device, x: TensorView<'_>, w: &Matrix, expected: &[bool]) -> Result<()> {
+    let x = device.upload_tensor(x)?;
+    for weight in w.upload(device)? {
+        for kernel in kernels(device, &weight) {
+            let is_nan: Vec<_> =
+                multiply(&x, &weight, kernel)?.iter().map(|y| y.is_nan()).collect();
+            assert_eq!(is_nan, expected, "{kernel:?} on {x:?} and {weight:?}");
+        }
+    }
+    Ok(())
+}
+
 fn nan_reaches_its_token_alone(device: &Device) -> Result<()> {
-    let mut x = gaussian(3 * 192, 11)?;
-    x[192 + 5] = f32::NAN;
-    let (x, w) = (
-        device.upload(&x, &[3, 192])?,
-        device.upload_weight(Matrix::real(DType::Q4_0, [16, 192], 12)?.view()?)?,
-    );
-    for kernel in tuned_kernels(device, &w) {
-        let is_nan: Vec<_> = multiply(&x, &w, kernel)?.iter().map(|value| value.is_nan()).collect();
-        assert_eq!(is_nan, [[false; 16], [true; 16], [false; 16]].concat(), "{kernel:?}");
+    let mut x = gaussian(3 * 256, 11)?;
+    x[256 + 5] = f32::NAN;
+    let (blocks, expected) =
+        (reference::quantize(DType::Q8_1, &x)?, [[false; 16], [true; 16], [false; 16]].concat());
+    for dtype in [DType::Q4_0, DType::Q5_1, DType::Q4_K, DType::Q6_K] {
+        let w = Matrix::real(dtype, [16, 256], 12)?;
+        for (x_dtype, bytes) in [(DType::F32, cast_slice(&x)), (DType::Q8_1, &blocks[..])] {
+            check_nans(device, TensorView::new("x", x_dtype, &[3, 256], bytes)?, &w, &expected)?;
+        }
+    }
+    Ok(())
+}
+
+fn nan_reaches_its_row_of_weights_alone(device: &Device) -> Result<()> {
+    let (x, mut values, shape) = (gaussian(256, 11)?, gaussian(16 * 256, 12)?, [16, 256]);
+    values[3 * 256 + 40] = f32::NAN;
+    let expected: Vec<_> = (0..16).map(|row| row == 3).collect();
+    for dtype in quantized_types().filter(|dtype| QUANTIZABLE_TYPES.contains(dtype)) {
+        let w = Matrix { dtype, shape, bytes: reference::quantize(dtype, &values)? };
+        let x = TensorView::new("x", DType::F32, &[1, 256], cast_slice(&x))?;
+        check_nans(device, x, &w, &expected)?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use crate::oracle::poisoned;
 
 crate::cases! {
     Everywhere: the_sample_is_reproduced, multiplies_are_not_fused, values_are_ggmls, floats_are_widened,
-        views_with_gaps, more_rows_than_a_grid_axis, q8_1_takes_36_bytes_a_block;
+        views_with_gaps, more_rows_than_a_grid_axis, q8_1_takes_36_bytes_a_block, a_nan_takes_its_block_alone;
 }
 
 fn golden() -> Result<Gguf> {
@@ -130,5 +130,24 @@ fn more_rows_than_a_grid_axis(device: &Device) -> Result<()> {
 
 fn q8_1_takes_36_bytes_a_block(device: &Device) -> Result<()> {
     assert_eq!(quantized(device, &device.upload(&[1.0_f32; 64], &[64])?, DType::Q8_1)?.len(), 72);
+    Ok(())
+}
+
+/// Each odd block has a NaN in another place, and the last has nothing else.
+fn a_nan_takes_its_block_alone(device: &Device) -> Result<()> {
+    let mut values = gaussian(66 * 32, 3)?;
+    (0..32).for_each(|place| values[(2 * place + 1) * 32 + place] = f32::NAN);
+    values[65 * 32..].fill(-f32::NAN);
+    let x = device.upload(&values, &[66, 32])?;
+    for &dtype in QUANTIZABLE_TYPES {
+        let (bytes, mut table) =
+            (quantized(device, &x, dtype)?, poisoned(device, dtype, &[66, 32])?);
+        for (i, value) in reference::dequantize(dtype, &bytes)?.into_iter().enumerate() {
+            assert_eq!(value.is_nan(), i / 32 % 2 == 1, "{dtype} value {i}");
+        }
+        assert_same_bytes(&bytes, &reference::quantize(dtype, &values)?, dtype);
+        device.copy(&x, &mut table)?;
+        assert_same_bytes(&table.to_bytes()?, &bytes, dtype);
+    }
     Ok(())
 }
