@@ -13,6 +13,7 @@ pub mod access;
 pub mod decode;
 pub mod encode;
 pub mod map;
+mod moments;
 pub mod norm;
 pub mod operand;
 pub mod plan;

@@ -1,15 +1,14 @@
 //! RMSNorm and LayerNorm, with the residual add that comes before them. A team takes a whole row.
-//!
-//! LayerNorm subtracts the mean before it squares, since `mean(x²) − mean²` cancels when the mean is
-//! large. The row is in registers by then, so the second pass costs no traffic.
 
-use simt::approx::rsqrt;
+use core::array::from_fn;
+
 use simt::space::Output;
 use simt::{Parameter, fma, grid, kernel, shared_array, thread};
 
 use super::access::Access;
+use super::moments::{self, Moments};
 use super::operand::{Array, Numbers, Packed, zip};
-use super::plan::{MAX_TEAM, Plan, SCRATCH};
+use super::plan::{MAX_TEAM, Plan};
 
 /// What [`norm`] does to a row.
 #[derive(Clone, Copy, Parameter)]
@@ -44,8 +43,8 @@ pub fn norm<A: Access, const FITS: bool>(
     settings: Settings,
 ) {
     grid::allow_next();
-    let Settings { gain, bias, epsilon, per_column, centres } = settings;
-    let (row, scratch) = (plan.row::<A, FITS>(), shared_array::<f32, { 3 * SCRATCH }>());
+    let Settings { gain, bias, .. } = settings;
+    let (row, scratch) = (plan.row::<A, FITS>(), shared_array::<f32, { moments::SCRATCH }>());
     let (x, adds) = (x.row(row.at), residual.first.is_present());
     if thread::block_idx_x() == 0 {
         // A model's weights have pushed these out of the cache since the last token.
@@ -67,34 +66,20 @@ pub fn norm<A: Access, const FITS: bool>(
     let gains = row.keep(|share| gain.fetch_if_present(share));
     let biases = row.keep(|share| bias.fetch_if_present(share));
 
-    let add = |a, b| a + b;
-    let (mut mean, mut drift, squares) = (0.0, 0.0, scratch.offset(SCRATCH));
-    let variance = if centres != 0 {
-        mean = per_column * row.reduce(scratch, 0.0, add, |share| [values(share)])[0];
-        // The mean was rounded. What the centred values still add up to tells by how much.
-        let [total, total_squares] = row.reduce(squares, 0.0, add, |share| {
-            let centred = values(share).map(|x| x - mean);
-            [centred, centred.map(|x| x * x)]
-        });
-        drift = per_column * total;
-        fma(-drift, drift, per_column * total_squares).abs()
-    } else {
-        per_column * row.reduce(squares, 0.0, add, |share| [values(share).map(|x| x * x)])[0]
-    };
-    let scale = rsqrt(variance + epsilon);
+    let moments = Moments::of(row, &values, scratch, settings);
 
     for share in row.shares() {
         let (gains, biases, mut values) = (gains(share), biases(share), values(share));
         if adds {
             sum.row(row.at).store(share, values);
         }
-        values = values.map(|x| fma(x - mean, scale, -drift * scale));
-        if let Some(gains) = gains {
-            values = zip(values, gains.widen(), |x, gain| x * gain);
-        }
-        if let Some(biases) = biases {
-            values = zip(values, biases.widen(), |x, bias| x + bias);
-        }
+        values = values.map(|x| moments.normalize(x));
+        values = match (gains.map(Packed::widen), biases.map(Packed::widen)) {
+            (Some(gains), Some(biases)) => from_fn(|i| fma(values[i], gains[i], biases[i])),
+            (Some(gains), None) => zip(values, gains, |x, gain| x * gain),
+            (None, Some(biases)) => zip(values, biases, |x, bias| x + bias),
+            (None, None) => values,
+        };
         y.row(row.at).store(share, values);
     }
 }

@@ -16,7 +16,8 @@ use core::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 use simt::thread::{
-    block_dim_x, block_dim_y, block_idx_x, sync_threads, thread_idx_x, thread_idx_y,
+    block_dim_x, block_dim_y, block_idx_x, sync_threads, sync_threads_or, thread_idx_x,
+    thread_idx_y,
 };
 use simt::{Parameter, Shared, warp};
 
@@ -175,6 +176,19 @@ impl<A: Access, const FITS: bool> Row<A, FITS> {
     pub fn keep<T: Copy>(self, compute: impl Fn(Share<A>) -> T) -> impl Fn(Share<A>) -> T {
         let kept = FITS.then(|| compute(self.share(0)));
         move |share| kept.unwrap_or_else(|| compute(share))
+    }
+
+    /// Whether something `holds` for any row that [reduces](Self::reduce) in step with this one. The whole
+    /// block must call it, and the threads of a team must agree.
+    #[track_caller]
+    pub fn any_in_step(self, holds: bool) -> bool {
+        if self.team() < warp::SIZE {
+            warp::ballot(holds) != 0
+        } else if FITS && block_dim_y() > 1 {
+            sync_threads_or(holds)
+        } else {
+            holds
+        }
     }
 
     /// Combines the whole row, in a fixed order, for each of `K` quantities. The team's threads all get

@@ -44,7 +44,7 @@ impl Norm {
 impl Device {
     /// Normalizes each row of `x`. It works in place.
     ///
-    /// The squares of a row are added up in f32, so their sum must be within that type's range.
+    /// The values may be of any finite size, even if their squares are beyond an f32.
     pub fn norm(&self, x: &Tensor, norm: &Norm, y: &mut Tensor) -> Result<()> {
         self.normalize(x, None, norm, y)
     }
