@@ -16,7 +16,8 @@ use crate::{DEQUANTIZABLE_TYPES, Device, QUANTIZABLE_TYPES, Result, Tensor, refe
 impl Device {
     /// Quantizes the f32s of `input` to the type of `output`, one of [`QUANTIZABLE_TYPES`].
     ///
-    /// For finite values, the bytes are those of ggml's reference quantizers on every device.
+    /// For finite values, the bytes are those of ggml's reference quantizers on every device. A NaN makes
+    /// its whole block NaN.
     pub fn quantize(&self, input: &Tensor, output: &mut Tensor) -> Result<()> {
         require("quantize from", input.dtype(), &[DType::F32])?;
         require("quantize to", output.dtype(), QUANTIZABLE_TYPES)?;
@@ -74,7 +75,7 @@ pub(super) fn convert(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<
 
 fn convert_on_cpu(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<()> {
     queue.on_host([&input.region], &output.region, |[from], to| {
-        let from = input.gather(from);
+        let from = input.gather(from)?;
         sim::on_workers(|| {
             if output.dtype.is_quantized() {
                 output.scatter(

@@ -34,39 +34,47 @@ pub(crate) fn attention(
     let (k, v) = (Widened::new(&operands.k, k, in_use)?, Widened::new(&operands.v, v, in_use)?);
 
     let mut outputs: Vec<f32> = host_buffer(batches * tokens * heads * value_size)?;
-    outputs.par_chunks_mut(value_size).enumerate().for_each(|(index, output)| {
+    outputs.par_chunks_mut(value_size).enumerate().try_for_each(|(index, output)| {
         let (batch, token, head) = (index / heads / tokens, index / heads % tokens, index % heads);
         let (kv_batch, kv_head) = (batch / (batches / kv_batches), head / (heads / kv_heads));
         let (query, slope) = (q.row(batch, head, token), slope(operands.max_bias, heads, head));
-        let visible = |key: usize| {
-            let place = [batch, head, token, key];
-            let bias = operands.mask.as_ref().map_or(f16::ZERO, |m| element(m, mask, place));
-            (bias != f16::NEG_INFINITY).then(|| {
-                let product = dot(query, k.row(kv_batch, kv_head, key)) * f64::from(operands.scale);
-                let score = capped(product, operands.soft_cap.into()) + slope * f64::from(bias);
-                (score, v.row(kv_batch, kv_head, key))
-            })
+        let mut scores: Vec<f64> = host_buffer(end(batch, token))?;
+        let bias = |key| {
+            operands
+                .mask
+                .as_ref()
+                .map_or(f16::ZERO, |m| element(m, mask, [batch, head, token, key]))
         };
+        let visible = (0..scores.len()).filter(|&key| bias(key) != f16::NEG_INFINITY);
+        for key in visible.clone() {
+            let product = dot(query, k.row(kv_batch, kv_head, key)) * f64::from(operands.scale);
+            scores[key] = capped(product, operands.soft_cap.into()) + slope * f64::from(bias(key));
+        }
         let sink = operands.sinks.as_ref().map(|s| element::<f32>(s, sinks, [0, 0, 0, head]));
-        let seen: Vec<_> = (0..end(batch, token)).filter_map(visible).collect();
-        average(&seen, sink.map_or(f64::NEG_INFINITY, f64::from), output);
-    });
+        let seen = visible.map(|key| (scores[key], v.row(kv_batch, kv_head, key)));
+        average(seen, sink.map_or(f64::NEG_INFINITY, f64::from), output)
+    })?;
 
     operands.out.scatter(&narrow(operands.out.dtype, &outputs)?, out);
     Ok(())
 }
 
 /// Averages the values of the keys that are `seen`, by the softmax of their scores and the sink's.
-fn average(seen: &[(f64, &[f32])], sink: f64, output: &mut [f32]) {
-    let best = seen.iter().fold(f64::MIN, |best, &(score, _)| best.max(score));
-    let (mut total, mut sums) = (0.0, vec![0.0; output.len()]);
-    for &(score, values) in seen {
+fn average<'a>(
+    seen: impl Iterator<Item = (f64, &'a [f32])> + Clone,
+    sink: f64,
+    output: &mut [f32],
+) -> Result<()> {
+    let best = seen.clone().fold(f64::MIN, |best, (score, _)| best.max(score));
+    let (mut total, mut sums) = (0.0, host_buffer::<f64>(output.len())?);
+    for (score, values) in seen {
         let weight = (score - best).exp();
         total += weight;
         sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += weight * f64::from(value));
     }
     let normalizer = if total == 0.0 { 0.0 } else { (total + (sink - best).exp()).recip() };
     output.iter_mut().zip(sums).for_each(|(output, sum)| *output = (sum * normalizer) as f32);
+    Ok(())
 }
 
 fn capped(score: f64, cap: f64) -> f64 {

@@ -33,15 +33,16 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
     // Working by rows of weights decodes each of them only once, but gives the transpose.
     let mut transposed = host_buffer(y.len())?;
     let rows = w.par_chunks(w.len() / n).zip(transposed.par_chunks_mut(m));
-    rows.for_each_init(
-        || vec![0.0; k],
-        |weights, (bytes, outputs)| {
-            decode(bytes, weights);
-            for (output, token) in outputs.iter_mut().zip(x.chunks(k)) {
-                *output = dot(weights, token) as f32;
-            }
-        },
-    );
+    rows.try_for_each_init(Vec::new, |weights, (bytes, outputs)| -> Result<()> {
+        if weights.is_empty() {
+            *weights = host_buffer(k)?;
+        }
+        decode(bytes, weights);
+        for (output, token) in outputs.iter_mut().zip(x.chunks(k)) {
+            *output = dot(weights, token) as f32;
+        }
+        Ok(())
+    })?;
     y.par_iter_mut().enumerate().for_each(|(i, output)| *output = transposed[i % n * m + i / n]);
     // ANCHOR_END: rows
     Ok(y)

@@ -14,3 +14,13 @@ pub use activation::activate;
 pub(crate) use attention::attention;
 pub use matmul::matmul;
 pub use quant::{dequantize, narrow, quantize};
+
+/// The `value` of each index below `count`, or an error rather than an abort if there is no room.
+pub(crate) fn host_buffer_from<T: bytemuck::Zeroable>(
+    count: usize,
+    value: impl Fn(usize) -> T,
+) -> crate::Result<Vec<T>> {
+    let mut values = crate::host_buffer(count)?;
+    values.iter_mut().enumerate().for_each(|(index, place)| *place = value(index));
+    Ok(values)
+}

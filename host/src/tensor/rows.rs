@@ -1,8 +1,11 @@
 //! A tensor as ops see it: rows at a constant distance.
 
+use std::borrow::Cow;
+
 use compat::DType;
 
 use crate::device::Region;
+use crate::{Result, host_buffer};
 
 /// Rows of whole blocks that lie inside `region`, the first at its start.
 #[derive(Clone)]
@@ -56,11 +59,15 @@ impl Rows {
     }
 
     /// The rows back to back, given the bytes of `region`.
-    pub fn gather<'a>(&self, bytes: &'a [u8]) -> std::borrow::Cow<'a, [u8]> {
+    pub fn gather<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         if self.is_empty() || self.count == 1 || self.stride == self.row_bytes() {
-            return bytes.into();
+            return Ok(bytes.into());
         }
-        bytes.chunks(self.stride).flat_map(|row| &row[..self.row_bytes()]).copied().collect()
+        let mut packed = host_buffer(self.count * self.row_bytes())?;
+        for (place, row) in packed.chunks_mut(self.row_bytes()).zip(bytes.chunks(self.stride)) {
+            place.copy_from_slice(&row[..place.len()]);
+        }
+        Ok(packed.into())
     }
 
     /// Puts rows that are back to back in their places among the bytes of `region`.

@@ -32,7 +32,7 @@ pub fn multiply(queue: &mut Queue, Operands { x, w, y }: &Operands) -> Result<()
         let shape = [x.count, w.rows, w.columns];
         sim::on_workers(|| {
             let mut values =
-                reference::matmul(&activations, w.dtype(), &weights.gather(w_bytes), shape)?;
+                reference::matmul(&activations, w.dtype(), &weights.gather(w_bytes)?, shape)?;
             values.iter_mut().enumerate().for_each(|(index, value)| *value = finish(index, *value));
             y.rows.scatter(&reference::narrow(y.rows.dtype, &values)?, y_bytes);
             Ok(())
@@ -43,5 +43,5 @@ pub fn multiply(queue: &mut Queue, Operands { x, w, y }: &Operands) -> Result<()
 fn read(queue: &mut Queue, rows: &Rows) -> Result<Vec<f32>> {
     let mut bytes = host_buffer(rows.region.len())?;
     queue.read(&rows.region, &mut bytes)?;
-    sim::on_workers(|| reference::dequantize(rows.dtype, &rows.gather(&bytes)))
+    sim::on_workers(|| reference::dequantize(rows.dtype, &rows.gather(&bytes)?))
 }

@@ -14,6 +14,8 @@ mod product;
 mod sgemm;
 mod tensor_cores;
 
+use std::mem;
+
 use call::Call;
 pub use kernel::MatmulKernel;
 use operands::Operands;
@@ -22,6 +24,8 @@ use simt::Tier;
 
 use crate::device::Plan;
 use crate::{DType, Device, Error, Result, Tensor, Weight, WeightFormat};
+
+const PRODUCTS_IN_A_PLAN: usize = 256;
 
 impl Device {
     /// `y[…, N] = x[…, K] · w[N, K]ᵀ`, with the fastest kernel for the format, the shape and the card.
@@ -60,7 +64,7 @@ impl Device {
 
         let mut plan = Plan::new(self);
         call.keep_in(&mut plan);
-        for (x, index, y) in call.products() {
+        for (number, (x, index, y)) in (1_usize..).zip(call.products()) {
             for (first_row, w) in w.pieces(index).into_iter().filter(|(_, w)| w.rows > 0) {
                 let y = y.map(|rows| rows.some_columns(first_row, w.rows));
                 let operands = Operands { x: x.clone(), w, y };
@@ -72,6 +76,11 @@ impl Device {
                     Some(kernel) => product::plan(&mut plan, kernel, operands)?,
                     None => plan.push(move |queue| cpu::multiply(queue, &operands)),
                 }
+            }
+            // A plan of a whole batch of small matrices could be far larger than they are.
+            if number.is_multiple_of(PRODUCTS_IN_A_PLAN) {
+                mem::replace(&mut plan, Plan::new(self)).submit()?;
+                call.keep_in(&mut plan);
             }
         }
         plan.submit()

@@ -2,11 +2,12 @@
 //!
 //! An op reads all its inputs before it writes, so working in place needs no care.
 
-use bytemuck::pod_collect_to_vec;
+use bytemuck::pod_read_unaligned;
 use compat::DType;
 use simt::sim;
 
 use crate::device::Queue;
+use crate::reference::host_buffer_from;
 use crate::reference::rowwise::Array;
 use crate::tensor::Strided;
 use crate::{Device, Result, host_buffer, reference};
@@ -35,10 +36,15 @@ impl Cpu<'_> {
     }
 
     pub fn read_indices(&mut self, view: &Strided) -> Result<Array<i64>> {
-        let values = self.with_packed(view, |bytes| match view.dtype {
-            DType::I64 => pod_collect_to_vec(bytes),
-            _ => pod_collect_to_vec::<u8, i32>(bytes).into_iter().map(i64::from).collect(),
-        })?;
+        let values = self.with_packed(view, |bytes| {
+            let size = view.dtype.block_bytes();
+            host_buffer_from(bytes.len() / size, |i| {
+                match (view.dtype, &bytes[i * size..][..size]) {
+                    (DType::I64, index) => pod_read_unaligned(index),
+                    (_, index) => pod_read_unaligned::<i32>(index).into(),
+                }
+            })
+        })??;
         Ok(Array { shape: view.shape, values })
     }
 

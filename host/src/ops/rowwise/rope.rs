@@ -157,7 +157,7 @@ impl Device {
         } else if self.is_reference() {
             self.submit_to_cpu(move |cpu| {
                 let (mut values, positions) = (cpu.read(&x)?, cpu.read_indices(&positions)?);
-                rotate(&mut values, &positions, rotation, cpu.read_optional(&factors)?);
+                rotate(&mut values, &positions, rotation, cpu.read_optional(&factors)?)?;
                 cpu.write(&y, &values)
             })
         } else {

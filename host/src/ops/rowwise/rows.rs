@@ -13,7 +13,7 @@ use super::cpu::Cpu;
 use crate::error::ensure;
 use crate::formats::{FLOATS, dispatch};
 use crate::reference::rowwise::{self as reference, Array};
-use crate::reference::{narrow, quantize};
+use crate::reference::{host_buffer_from, narrow, quantize};
 use crate::tensor::{Rows, Strided};
 use crate::{DEQUANTIZABLE_TYPES, Device, QUANTIZABLE_TYPES, Result, Tensor, Weight};
 
@@ -208,6 +208,8 @@ fn checked_indices(
 fn read_or_count(cpu: &mut Cpu<'_>, indices: &Option<Strided>, count: usize) -> Result<Array<i64>> {
     match indices {
         Some(indices) => cpu.read_indices(indices),
-        None => Ok(Array { shape: [1, 1, count, 1], values: (0..count as i64).collect() }),
+        None => {
+            Ok(Array { shape: [1, 1, count, 1], values: host_buffer_from(count, |i| i as i64)? })
+        }
     }
 }

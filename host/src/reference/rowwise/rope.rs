@@ -5,6 +5,8 @@ use std::f64::consts::TAU;
 use rayon::prelude::*;
 
 use super::Array;
+use crate::Result;
+use crate::reference::host_buffer_from;
 
 /// The numbers that say how a head turns.
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +55,12 @@ impl Rotation {
 }
 
 /// Turns all channels of `x[batch, token, head]` by `positions[0, batch, token]`.
-pub fn rotate(x: &mut Array, positions: &Array<i64>, rotation: Rotation, factors: Option<Array>) {
+pub fn rotate(
+    x: &mut Array,
+    positions: &Array<i64>,
+    rotation: Rotation,
+    factors: Option<Array>,
+) -> Result<()> {
     let [_, tokens, heads, channels] = x.shape;
     let ([fast, slow], [start, length]) = (rotation.scales(), rotation.ramp(channels));
     let frequency = |pair: usize| {
@@ -62,7 +69,7 @@ pub fn rotate(x: &mut Array, positions: &Array<i64>, rotation: Rotation, factors
         let original = rotation.base.powf(-2.0 * pair as f64 / channels as f64) / factor;
         original * (fast + ramp * (slow - fast))
     };
-    let (frequencies, gain) = (Vec::from_iter((0..channels / 2).map(frequency)), rotation.gain());
+    let (frequencies, gain) = (host_buffer_from(channels / 2, frequency)?, rotation.gain());
 
     x.values.par_chunks_mut(heads * channels).enumerate().for_each(|(token, values)| {
         let position = positions.row([0, token / tokens, token % tokens])[0] as f64;
@@ -79,4 +86,5 @@ pub fn rotate(x: &mut Array, positions: &Array<i64>, rotation: Rotation, factors
             }
         }
     });
+    Ok(())
 }

@@ -17,11 +17,12 @@ pub fn softmax(x: &mut Array, scale: f32, max_bias: f32, [mask, sinks]: [Option<
         let scores = row.iter().enumerate().map(|(i, &x)| score(i, x));
         let largest = scores.fold(sink.max(f64::MIN), f64::max);
 
-        let weights: Vec<_> =
-            row.iter().enumerate().map(|(i, &x)| (score(i, x) - largest).exp()).collect();
-        let total = weights.iter().sum::<f64>() + (sink - largest).exp();
-        for (y, weight) in row.iter_mut().zip(weights) {
-            *y = if total == 0.0 { 0.0 } else { (weight / total) as f32 };
+        // Each weight is worked out twice, since a list of them would be as long as the row.
+        let weight = |i, x| (score(i, x) - largest).exp();
+        let weights = row.iter().enumerate().map(|(i, &x)| weight(i, x));
+        let total = weights.sum::<f64>() + (sink - largest).exp();
+        for (i, x) in row.iter_mut().enumerate() {
+            *x = if total == 0.0 { 0.0 } else { (weight(i, *x) / total) as f32 };
         }
     });
 }
