@@ -1,4 +1,4 @@
-// Quantizes a matrix and a few tokens, multiplies them, and compares the result with plain floats.
+// Quantizes a matrix, multiplies a few tokens of floats by it, and compares the result with plain arithmetic.
 
 #include <math.h>
 #include <stdio.h>
@@ -52,7 +52,7 @@ static void check(qgemm_status status) {
     }
 }
 
-enum { M = 3, N = 64, K = 256, Q8_0_BYTES = 34, Q8_1_BYTES = 36 };
+enum { M = 3, N = 64, K = 256, Q8_0_BYTES = 34 };
 
 static float a[M * K], b[N * K], c[M * N];
 
@@ -62,17 +62,18 @@ int main(void) {
 
     qgemm_stream stream = new_stream();
     float *a_floats = allocate(sizeof a), *b_floats = allocate(sizeof b), *c_floats = allocate(sizeof c);
-    void *a_blocks = allocate(M * K / 32 * Q8_1_BYTES), *b_blocks = allocate(N * K / 32 * Q8_0_BYTES);
+    void *b_blocks = allocate(N * K / 32 * Q8_0_BYTES);
     copy(a_floats, a, sizeof a, stream);
     copy(b_floats, b, sizeof b, stream);
 
-    check(qgemm_quantize_q8_1(a_floats, a_blocks, M * K, stream));
+    qgemm_tensor x = {.data = a_floats, .type = QGEMM_TYPE_F32, .ne = {K, M, 1, 1}};
+    qgemm_tensor w = {.data = b_blocks, .type = QGEMM_TYPE_Q8_0, .ne = {K, N, 1, 1}};
+    qgemm_tensor y = {.data = c_floats, .type = QGEMM_TYPE_F32, .ne = {N, M, 1, 1}};
     check(qgemm_quantize_q8_0(b_floats, b_blocks, N * K, stream));
-    check(qgemm_gemm_q8_0_q8_1(a_blocks, b_blocks, c_floats, M, N, K, stream));
+    check(qgemm_matmul(&x, &w, NULL, QGEMM_ACTIVATION_NONE, NULL, NULL, &y, stream));
 
-    // The other operators take tensors, and most work in place.
-    qgemm_tensor outputs = {.data = c_floats, .type = QGEMM_TYPE_F32, .ne = {N, M, 1, 1}};
-    check(qgemm_activate(QGEMM_ACTIVATION_RELU, &outputs, NULL, &outputs, stream));
+    // Most of the other operators work in place.
+    check(qgemm_activate(QGEMM_ACTIVATION_RELU, &y, NULL, &y, stream));
     copy(c, c_floats, sizeof c, stream);
     check(qgemm_release(stream));
 

@@ -16,188 +16,296 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+// What a call returns. Later releases may add causes.
+typedef int qgemm_status;
+#define QGEMM_STATUS_OK 0
+// An argument is wrong, an index is outside its table, or the output overlaps an input.
+#define QGEMM_STATUS_INVALID 1
+// The shapes don't fit together, or memory is misaligned.
+#define QGEMM_STATUS_SHAPE 2
+// The op doesn't take such a type.
+#define QGEMM_STATUS_UNSUPPORTED 3
+#define QGEMM_STATUS_OUT_OF_MEMORY 4
+// There is no usable GPU, its driver is too old, or the process was forked from one that used it.
+#define QGEMM_STATUS_NO_GPU 5
+// CUDA reported an error.
+#define QGEMM_STATUS_DRIVER 6
+// A bug in qgemm.
+#define QGEMM_STATUS_INTERNAL 7
 
 // A cudaStream_t or a CUstream. NULL is the legacy default stream.
 typedef struct CUstream_st *qgemm_stream;
 
-// What a call returns. Later releases may add causes.
-typedef int qgemm_status;
-enum {
-    QGEMM_STATUS_OK = 0,
-    QGEMM_STATUS_INVALID = 1, // An argument is wrong, or the output overlaps an input.
-    QGEMM_STATUS_SHAPE = 2, // The shapes don't fit together, or memory is misaligned.
-    QGEMM_STATUS_UNSUPPORTED = 3, // The op doesn't take such a type.
-    QGEMM_STATUS_OUT_OF_MEMORY = 4,
-    QGEMM_STATUS_NO_GPU = 5, // There is no usable GPU, or its driver is too old.
-    QGEMM_STATUS_DRIVER = 6, // CUDA reported an error.
-    QGEMM_STATUS_INTERNAL = 7, // A bug in qgemm.
-};
-
 // ggml's own ids, so a `ggml_type` can be passed.
 typedef int qgemm_type;
-enum {
-    QGEMM_TYPE_F32 = 0,
-    QGEMM_TYPE_F16 = 1,
-    QGEMM_TYPE_BF16 = 30,
-    QGEMM_TYPE_I32 = 26,
-    QGEMM_TYPE_I64 = 27,
-    QGEMM_TYPE_Q4_0 = 2,
-    QGEMM_TYPE_Q4_1 = 3,
-    QGEMM_TYPE_Q5_0 = 6,
-    QGEMM_TYPE_Q5_1 = 7,
-    QGEMM_TYPE_Q8_0 = 8,
-    QGEMM_TYPE_Q8_1 = 9,
-    QGEMM_TYPE_Q4_K = 12,
-    QGEMM_TYPE_Q5_K = 13,
-    QGEMM_TYPE_Q6_K = 14,
-};
-
-// A function of one value.
-typedef int qgemm_activation;
-enum {
-    QGEMM_ACTIVATION_NONE = 0,
-    QGEMM_ACTIVATION_RELU = 1,
-    QGEMM_ACTIVATION_SILU = 2,
-    QGEMM_ACTIVATION_GELU = 3, // The exact one: ggml's GELU_ERF.
-    QGEMM_ACTIVATION_GELU_TANH = 4, // GPT-2's approximation: ggml's GELU.
-};
+#define QGEMM_TYPE_F32 0
+#define QGEMM_TYPE_F16 1
+#define QGEMM_TYPE_BF16 30
+#define QGEMM_TYPE_I32 26
+#define QGEMM_TYPE_I64 27
+#define QGEMM_TYPE_Q4_0 2
+#define QGEMM_TYPE_Q4_1 3
+#define QGEMM_TYPE_Q5_0 6
+#define QGEMM_TYPE_Q5_1 7
+#define QGEMM_TYPE_Q8_0 8
+#define QGEMM_TYPE_Q8_1 9
+#define QGEMM_TYPE_Q4_K 12
+#define QGEMM_TYPE_Q5_K 13
+#define QGEMM_TYPE_Q6_K 14
 
 // Values in device memory, described as in a ggml_tensor: the fastest dimension comes first.
 typedef struct qgemm_tensor {
-    void *data; // The first value.
-    qgemm_type type; // Of the values.
-    int64_t ne[4]; // The extents, with 1 for a dimension that isn't there.
-    size_t nb[4]; // The bytes between neighbours, or all zero if there are no gaps.
+    // The first value.
+    void *data;
+    // Of the values.
+    qgemm_type type;
+    // The extents, with 1 for a dimension that isn't there.
+    int64_t ne[4];
+    // The bytes between neighbours, or all zero if there are no gaps.
+    size_t nb[4];
 } qgemm_tensor;
+
+// A function of one value.
+typedef int qgemm_activation;
+#define QGEMM_ACTIVATION_NONE 0
+#define QGEMM_ACTIVATION_RELU 1
+#define QGEMM_ACTIVATION_SILU 2
+// The exact one: ggml's GELU_ERF.
+#define QGEMM_ACTIVATION_GELU 3
+// GPT-2's approximation: ggml's GELU.
+#define QGEMM_ACTIVATION_GELU_TANH 4
 
 // How RoPE turns a head, in ggml's terms.
 typedef struct qgemm_rope_options {
-    int n_dims; // The channels that turn; the rest are copied.
-    bool neox; // Pairs are (i, i + n_dims / 2) rather than (2i, 2i + 1).
-    float freq_base; // Usually 10000.
-    float freq_scale; // 1 leaves the frequencies as they are.
-    float attn_factor; // Multiplies the result; usually 1.
-    float ext_factor; // YaRN's strength. With 0, the next three are unused.
-    uint32_t n_ctx_orig; // The context that the model was trained on.
-    float beta_fast; // Usually 32.
-    float beta_slow; // Usually 1.
+    // The channels that turn; the rest are copied.
+    int n_dims;
+    // Pairs are (i, i + n_dims / 2) rather than (2i, 2i + 1).
+    bool neox;
+    // Usually 10000.
+    float freq_base;
+    // 1 leaves the frequencies as they are.
+    float freq_scale;
+    // Multiplies the result; usually 1.
+    float attn_factor;
+    // YaRN's strength. With 0, the next three are unused.
+    float ext_factor;
+    // The context that the model was trained on.
+    uint32_t n_ctx_orig;
+    // Usually 32.
+    float beta_fast;
+    // Usually 1.
+    float beta_slow;
 } qgemm_rope_options;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
 
 // C[M, N] = A[M, K] * B[N, K]^T, with rows back to back. A holds the activations and B the weights.
 qgemm_status qgemm_gemm_fp32(const float *A, const float *B, float *C, int M, int N, int K, qgemm_stream stream);
 
 // The same, with 16-bit weights.
 qgemm_status qgemm_gemm_fp16_fp32(const float *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_bf16_fp32(const float *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
 
 // The same, with A in Q8_1 blocks and B in blocks of the first type in the name. K is whole blocks.
+// These are for activations that are Q8_1 already. Floats keep their range only through qgemm_matmul.
 qgemm_status qgemm_gemm_q4_0_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_q4_1_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_q5_0_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_q5_1_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_q8_0_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_q4_k_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_q5_k_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
+
 qgemm_status qgemm_gemm_q6_k_q8_1(const void *A, const void *B, float *C, int M, int N, int K, qgemm_stream stream);
 
 // Turns `count` floats, a multiple of 32, into the blocks that ggml's reference quantizer gives.
+// A NaN makes its whole block NaN.
 qgemm_status qgemm_quantize_q4_0(const float *x, void *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_quantize_q4_1(const float *x, void *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_quantize_q5_0(const float *x, void *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_quantize_q5_1(const float *x, void *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_quantize_q8_0(const float *x, void *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_quantize_q8_1(const float *x, void *y, int64_t count, qgemm_stream stream);
 
 // Turns whole blocks into `count` floats.
 qgemm_status qgemm_dequantize_q4_0(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q4_1(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q5_0(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q5_1(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q8_0(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q8_1(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q4_k(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q5_k(const void *x, float *y, int64_t count, qgemm_stream stream);
+
 qgemm_status qgemm_dequantize_q6_k(const void *x, float *y, int64_t count, qgemm_stream stream);
-
-// y = activation(x * w^T + bias) * gate + residual, as ggml_mul_mat(w, x) shapes it. The bias, the gate
-// and the residual may be NULL. x holds floats or Q8_1, and w floats or any blocks but Q8_1.
-qgemm_status qgemm_matmul(const qgemm_tensor *x, const qgemm_tensor *w, const qgemm_tensor *bias,
-                          qgemm_activation activation, const qgemm_tensor *gate, const qgemm_tensor *residual,
-                          const qgemm_tensor *y, qgemm_stream stream);
-
-// y = x + other, where other repeats in each dimension in which it is shorter.
-qgemm_status qgemm_add(const qgemm_tensor *x, const qgemm_tensor *other, const qgemm_tensor *y, qgemm_stream stream);
-
-// y = x * other, likewise.
-qgemm_status qgemm_mul(const qgemm_tensor *x, const qgemm_tensor *other, const qgemm_tensor *y, qgemm_stream stream);
-
-// y = factor * x + shift.
-qgemm_status qgemm_scale(const qgemm_tensor *x, float factor, float shift, const qgemm_tensor *y, qgemm_stream stream);
-
-// y = activation(x + bias). The bias may be NULL.
-qgemm_status qgemm_activate(qgemm_activation activation, const qgemm_tensor *x, const qgemm_tensor *bias,
-                            const qgemm_tensor *y, qgemm_stream stream);
-
-// y = activation(x) * up: SwiGLU and GEGLU.
-qgemm_status qgemm_activate_gated(qgemm_activation activation, const qgemm_tensor *x, const qgemm_tensor *up,
-                                  const qgemm_tensor *y, qgemm_stream stream);
-
-// Copies the values of x to y in order, converting them. One of the two may be quantized.
-qgemm_status qgemm_copy(const qgemm_tensor *x, const qgemm_tensor *y, qgemm_stream stream);
-
-// Row i of y is row indices[i] of the table, or zeros if it has no such row. Indices are I32 or I64.
-qgemm_status qgemm_get_rows(const qgemm_tensor *table, const qgemm_tensor *indices, const qgemm_tensor *y,
-                            qgemm_stream stream);
-
-// Row indices[i] of the table becomes row i of x, if it has such a row.
-qgemm_status qgemm_set_rows(const qgemm_tensor *x, const qgemm_tensor *indices, const qgemm_tensor *table,
-                            qgemm_stream stream);
-
-// Row i of y is row i of x plus row positions[i] of the table.
-qgemm_status qgemm_add_positions(const qgemm_tensor *x, const qgemm_tensor *table, const qgemm_tensor *positions,
-                                 const qgemm_tensor *y, qgemm_stream stream);
-
-// y = norm(x) * gain + bias for each row. The gain and the bias may be NULL.
-qgemm_status qgemm_rms_norm(const qgemm_tensor *x, float epsilon, const qgemm_tensor *gain, const qgemm_tensor *bias,
-                            const qgemm_tensor *y, qgemm_stream stream);
-qgemm_status qgemm_layer_norm(const qgemm_tensor *x, float epsilon, const qgemm_tensor *gain, const qgemm_tensor *bias,
-                              const qgemm_tensor *y, qgemm_stream stream);
-
-// sum = x + residual, and then y from the sum as above, in one pass.
-qgemm_status qgemm_add_rms_norm(const qgemm_tensor *x, const qgemm_tensor *residual, float epsilon,
-                                const qgemm_tensor *gain, const qgemm_tensor *bias, const qgemm_tensor *sum,
-                                const qgemm_tensor *y, qgemm_stream stream);
-qgemm_status qgemm_add_layer_norm(const qgemm_tensor *x, const qgemm_tensor *residual, float epsilon,
-                                  const qgemm_tensor *gain, const qgemm_tensor *bias, const qgemm_tensor *sum,
-                                  const qgemm_tensor *y, qgemm_stream stream);
-
-// As ggml_soft_max_ext. The mask and the sinks may be NULL, and a max_bias of 0 turns ALiBi off.
-qgemm_status qgemm_softmax(const qgemm_tensor *x, float scale, const qgemm_tensor *mask, float max_bias,
-                           const qgemm_tensor *sinks, const qgemm_tensor *y, qgemm_stream stream);
-
-// As ggml_rope_ext, with an I32 position for each token. The frequency factors may be NULL.
-qgemm_status qgemm_rope(const qgemm_tensor *x, const qgemm_tensor *positions, const qgemm_tensor *factors,
-                        const qgemm_rope_options *options, const qgemm_tensor *y, qgemm_stream stream);
-
-// As ggml_flash_attn_ext, with F16 keys and values. If it is causal, the queries are the last tokens.
-// With I32 positions, query i sees keys 0 to positions[i] instead. The positions, the F16 mask and the
-// sinks may be NULL; a max_bias or a soft_cap of 0 is none.
-qgemm_status qgemm_attention(const qgemm_tensor *q, const qgemm_tensor *k, const qgemm_tensor *v, float scale,
-                             bool causal, const qgemm_tensor *positions, const qgemm_tensor *mask, float max_bias,
-                             float soft_cap, const qgemm_tensor *sinks, const qgemm_tensor *y, qgemm_stream stream);
 
 // Why this thread's latest failed call failed. The text lasts until its next failure.
 const char *qgemm_last_error(void);
 
-// Waits for a stream, and frees the kernels and the scratch memory that are kept for it. Call it before
+// Waits for a stream, and reports what only the GPU could find in the calls and graphs since the last wait:
+// QGEMM_STATUS_INVALID for an index outside its table.
+qgemm_status qgemm_synchronize(qgemm_stream stream);
+
+// As qgemm_synchronize, and frees the kernels and the scratch memory that are kept for the stream. Call it before
 // you destroy the stream or its context, and after the last launch of any graph that you captured from it.
 qgemm_status qgemm_release(qgemm_stream stream);
 
-#ifdef __cplusplus
-}
-#endif
+// y = activation(x * w^T + bias) * gate + residual, as ggml_mul_mat(w, x) shapes it. The bias, the gate
+// and the residual may be NULL. x holds floats or Q8_1, and w floats or any blocks but Q8_1.
+qgemm_status qgemm_matmul(const struct qgemm_tensor *x,
+                          const struct qgemm_tensor *w,
+                          const struct qgemm_tensor *bias,
+                          qgemm_activation activation,
+                          const struct qgemm_tensor *gate,
+                          const struct qgemm_tensor *residual,
+                          const struct qgemm_tensor *y,
+                          qgemm_stream stream);
 
-#endif
+// y = x + other, where other repeats in each dimension in which it is shorter.
+qgemm_status qgemm_add(const struct qgemm_tensor *x,
+                       const struct qgemm_tensor *other,
+                       const struct qgemm_tensor *y,
+                       qgemm_stream stream);
+
+// y = x * other, likewise.
+qgemm_status qgemm_mul(const struct qgemm_tensor *x,
+                       const struct qgemm_tensor *other,
+                       const struct qgemm_tensor *y,
+                       qgemm_stream stream);
+
+// y = factor * x + shift.
+qgemm_status qgemm_scale(const struct qgemm_tensor *x,
+                         float factor,
+                         float shift,
+                         const struct qgemm_tensor *y,
+                         qgemm_stream stream);
+
+// y = activation(x + bias). The bias may be NULL.
+qgemm_status qgemm_activate(qgemm_activation activation,
+                            const struct qgemm_tensor *x,
+                            const struct qgemm_tensor *bias,
+                            const struct qgemm_tensor *y,
+                            qgemm_stream stream);
+
+// y = activation(x) * up: SwiGLU and GEGLU.
+qgemm_status qgemm_activate_gated(qgemm_activation activation,
+                                  const struct qgemm_tensor *x,
+                                  const struct qgemm_tensor *up,
+                                  const struct qgemm_tensor *y,
+                                  qgemm_stream stream);
+
+// Copies the values of x to y in order, converting them. One of the two may be quantized.
+qgemm_status qgemm_copy(const struct qgemm_tensor *x, const struct qgemm_tensor *y, qgemm_stream stream);
+
+// Row i of y is row indices[i] of the table, or zeros if it has no such row. Indices are I32 or I64.
+qgemm_status qgemm_get_rows(const struct qgemm_tensor *table,
+                            const struct qgemm_tensor *indices,
+                            const struct qgemm_tensor *y,
+                            qgemm_stream stream);
+
+// Row indices[i] of the table becomes row i of x, if it has such a row.
+qgemm_status qgemm_set_rows(const struct qgemm_tensor *x,
+                            const struct qgemm_tensor *indices,
+                            const struct qgemm_tensor *table,
+                            qgemm_stream stream);
+
+// Row i of y is row i of x plus row positions[i] of the table.
+qgemm_status qgemm_add_positions(const struct qgemm_tensor *x,
+                                 const struct qgemm_tensor *table,
+                                 const struct qgemm_tensor *positions,
+                                 const struct qgemm_tensor *y,
+                                 qgemm_stream stream);
+
+// y = norm(x) * gain + bias for each row. The gain and the bias may be NULL.
+qgemm_status qgemm_rms_norm(const struct qgemm_tensor *x,
+                            float epsilon,
+                            const struct qgemm_tensor *gain,
+                            const struct qgemm_tensor *bias,
+                            const struct qgemm_tensor *y,
+                            qgemm_stream stream);
+
+qgemm_status qgemm_layer_norm(const struct qgemm_tensor *x,
+                              float epsilon,
+                              const struct qgemm_tensor *gain,
+                              const struct qgemm_tensor *bias,
+                              const struct qgemm_tensor *y,
+                              qgemm_stream stream);
+
+// sum = x + residual, and then y from the sum as above, in one pass.
+qgemm_status qgemm_add_rms_norm(const struct qgemm_tensor *x,
+                                const struct qgemm_tensor *residual,
+                                float epsilon,
+                                const struct qgemm_tensor *gain,
+                                const struct qgemm_tensor *bias,
+                                const struct qgemm_tensor *sum,
+                                const struct qgemm_tensor *y,
+                                qgemm_stream stream);
+
+qgemm_status qgemm_add_layer_norm(const struct qgemm_tensor *x,
+                                  const struct qgemm_tensor *residual,
+                                  float epsilon,
+                                  const struct qgemm_tensor *gain,
+                                  const struct qgemm_tensor *bias,
+                                  const struct qgemm_tensor *sum,
+                                  const struct qgemm_tensor *y,
+                                  qgemm_stream stream);
+
+// As ggml_soft_max_ext. The mask and the sinks may be NULL, and a max_bias of 0 turns ALiBi off.
+qgemm_status qgemm_softmax(const struct qgemm_tensor *x,
+                           float scale,
+                           const struct qgemm_tensor *mask,
+                           float max_bias,
+                           const struct qgemm_tensor *sinks,
+                           const struct qgemm_tensor *y,
+                           qgemm_stream stream);
+
+// As ggml_rope_ext, with an I32 position for each token. The frequency factors may be NULL.
+qgemm_status qgemm_rope(const struct qgemm_tensor *x,
+                        const struct qgemm_tensor *positions,
+                        const struct qgemm_tensor *factors,
+                        const struct qgemm_rope_options *options,
+                        const struct qgemm_tensor *y,
+                        qgemm_stream stream);
+
+// As ggml_flash_attn_ext, with F16 keys and values. If it is causal, the queries are the last tokens.
+// With I32 positions, query i sees keys 0 to positions[i] instead. The positions, the F16 mask and the
+// sinks may be NULL; a max_bias or a soft_cap of 0 is none.
+qgemm_status qgemm_attention(const struct qgemm_tensor *q,
+                             const struct qgemm_tensor *k,
+                             const struct qgemm_tensor *v,
+                             float scale,
+                             bool causal,
+                             const struct qgemm_tensor *positions,
+                             const struct qgemm_tensor *mask,
+                             float max_bias,
+                             float soft_cap,
+                             const struct qgemm_tensor *sinks,
+                             const struct qgemm_tensor *y,
+                             qgemm_stream stream);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* QGEMM_H */

@@ -1,15 +1,13 @@
 //! qgemm's operators for C, on the caller's memory and stream.
 //!
-//! `include/qgemm.h` is written from the declarations here, and is their documentation.
-
-#[macro_use]
-mod declare;
+//! `cbindgen` writes `include/qgemm.h` from the declarations here, and their doc comments are its text. It
+//! expands no macros, so each function is written out.
 
 mod blocks;
 mod call;
-#[cfg(test)]
-mod header;
+mod caller;
 mod operators;
+mod process;
 #[cfg(test)]
 mod tests;
 mod types;

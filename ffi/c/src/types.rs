@@ -1,101 +1,116 @@
 //! The types that C passes, and what the library has for them.
+//!
+//! Those with named values are integers rather than enums, since C may pass any other value too.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
-use host::{DType, Device, Error, Result};
+use host::{Error, Result};
 
-/// A `CUstream`, which is the same as a `cudaStream_t`.
+/// What a stream points to, which only CUDA knows.
+pub enum CudaStream {}
+
+/// A cudaStream_t or a CUstream. NULL is the legacy default stream.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Stream(pub *mut c_void);
+pub struct Stream(pub *mut CudaStream);
 
-enumerations! {
-    /// What a call returns. Later releases may add causes.
-    enum Status as "qgemm_status" {
-        OK = 0,
-        /// An argument is wrong, or the output overlaps an input.
-        INVALID = 1,
-        /// The shapes don't fit together, or memory is misaligned.
-        SHAPE = 2,
-        /// The op doesn't take such a type.
-        UNSUPPORTED = 3,
-        OUT_OF_MEMORY = 4,
-        /// There is no usable GPU, or its driver is too old.
-        NO_GPU = 5,
-        /// CUDA reported an error.
-        DRIVER = 6,
-        /// A bug in qgemm.
-        INTERNAL = 7,
-    }
+/// What a call returns. Later releases may add causes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
+pub struct Status(pub c_int);
 
-    /// ggml's own ids, so a `ggml_type` can be passed.
-    enum Type as "qgemm_type" {
-        F32 = DType::F32 as i32,
-        F16 = DType::F16 as i32,
-        BF16 = DType::BF16 as i32,
-        I32 = DType::I32 as i32,
-        I64 = DType::I64 as i32,
-        Q4_0 = DType::Q4_0 as i32,
-        Q4_1 = DType::Q4_1 as i32,
-        Q5_0 = DType::Q5_0 as i32,
-        Q5_1 = DType::Q5_1 as i32,
-        Q8_0 = DType::Q8_0 as i32,
-        Q8_1 = DType::Q8_1 as i32,
-        Q4_K = DType::Q4_K as i32,
-        Q5_K = DType::Q5_K as i32,
-        Q6_K = DType::Q6_K as i32,
-    }
-
-    /// A function of one value.
-    enum Activation as "qgemm_activation" {
-        NONE = 0,
-        RELU = 1,
-        SILU = 2,
-        /// The exact one: ggml's GELU_ERF.
-        GELU = 3,
-        /// GPT-2's approximation: ggml's GELU.
-        GELU_TANH = 4,
-    }
+impl Status {
+    pub const OK: Status = Status(0);
+    /// An argument is wrong, an index is outside its table, or the output overlaps an input.
+    pub const INVALID: Status = Status(1);
+    /// The shapes don't fit together, or memory is misaligned.
+    pub const SHAPE: Status = Status(2);
+    /// The op doesn't take such a type.
+    pub const UNSUPPORTED: Status = Status(3);
+    pub const OUT_OF_MEMORY: Status = Status(4);
+    /// There is no usable GPU, its driver is too old, or the process was forked from one that used it.
+    pub const NO_GPU: Status = Status(5);
+    /// CUDA reported an error.
+    pub const DRIVER: Status = Status(6);
+    /// A bug in qgemm.
+    pub const INTERNAL: Status = Status(7);
 }
 
-structs! {
-    /// Values in device memory, described as in a ggml_tensor: the fastest dimension comes first.
-    struct Tensor as "qgemm_tensor" {
-        /// The first value.
-        data: *mut c_void,
-        /// Of the values.
-        r#type: Type,
-        /// The extents, with 1 for a dimension that isn't there.
-        ne: [i64; 4],
-        /// The bytes between neighbours, or all zero if there are no gaps.
-        nb: [usize; 4],
-    }
+/// ggml's own ids, so a `ggml_type` can be passed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
+pub struct Type(pub c_int);
 
-    /// How RoPE turns a head, in ggml's terms.
-    struct RopeOptions as "qgemm_rope_options" {
-        /// The channels that turn; the rest are copied.
-        n_dims: i32,
-        /// Pairs are (i, i + n_dims / 2) rather than (2i, 2i + 1).
-        neox: bool,
-        /// Usually 10000.
-        freq_base: f32,
-        /// 1 leaves the frequencies as they are.
-        freq_scale: f32,
-        /// Multiplies the result; usually 1.
-        attn_factor: f32,
-        /// YaRN's strength. With 0, the next three are unused.
-        ext_factor: f32,
-        /// The context that the model was trained on.
-        n_ctx_orig: u32,
-        /// Usually 32.
-        beta_fast: f32,
-        /// Usually 1.
-        beta_slow: f32,
-    }
+#[allow(dead_code, reason = "these are for C")]
+impl Type {
+    pub const F32: Type = Type(0);
+    pub const F16: Type = Type(1);
+    pub const BF16: Type = Type(30);
+    pub const I32: Type = Type(26);
+    pub const I64: Type = Type(27);
+    pub const Q4_0: Type = Type(2);
+    pub const Q4_1: Type = Type(3);
+    pub const Q5_0: Type = Type(6);
+    pub const Q5_1: Type = Type(7);
+    pub const Q8_0: Type = Type(8);
+    pub const Q8_1: Type = Type(9);
+    pub const Q4_K: Type = Type(12);
+    pub const Q5_K: Type = Type(13);
+    pub const Q6_K: Type = Type(14);
 }
 
-/// A `const qgemm_tensor *`.
-pub type Operand<'a> = Option<&'a Tensor>;
+/// A function of one value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
+pub struct Activation(pub c_int);
+
+impl Activation {
+    pub const NONE: Activation = Activation(0);
+    pub const RELU: Activation = Activation(1);
+    pub const SILU: Activation = Activation(2);
+    /// The exact one: ggml's GELU_ERF.
+    pub const GELU: Activation = Activation(3);
+    /// GPT-2's approximation: ggml's GELU.
+    pub const GELU_TANH: Activation = Activation(4);
+}
+
+/// Values in device memory, described as in a ggml_tensor: the fastest dimension comes first.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Tensor {
+    /// The first value.
+    pub data: *mut c_void,
+    /// Of the values.
+    pub r#type: Type,
+    /// The extents, with 1 for a dimension that isn't there.
+    pub ne: [i64; 4],
+    /// The bytes between neighbours, or all zero if there are no gaps.
+    pub nb: [usize; 4],
+}
+
+/// How RoPE turns a head, in ggml's terms.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RopeOptions {
+    /// The channels that turn; the rest are copied.
+    pub n_dims: c_int,
+    /// Pairs are (i, i + n_dims / 2) rather than (2i, 2i + 1).
+    pub neox: bool,
+    /// Usually 10000.
+    pub freq_base: f32,
+    /// 1 leaves the frequencies as they are.
+    pub freq_scale: f32,
+    /// Multiplies the result; usually 1.
+    pub attn_factor: f32,
+    /// YaRN's strength. With 0, the next three are unused.
+    pub ext_factor: f32,
+    /// The context that the model was trained on.
+    pub n_ctx_orig: u32,
+    /// Usually 32.
+    pub beta_fast: f32,
+    /// Usually 1.
+    pub beta_slow: f32,
+}
 
 impl Status {
     pub fn of(error: &Error) -> Self {
@@ -121,77 +136,5 @@ impl Activation {
             Self::GELU_TANH => host::Activation::GeluTanh,
             Self(other) => return Err(Error::Invalid(format!("{other} is no qgemm_activation"))),
         }))
-    }
-}
-
-/// A device, for the length of a call whose pointers are all to its memory.
-#[derive(Clone, Copy)]
-pub struct Caller<'a>(&'a Device);
-
-impl<'a> Caller<'a> {
-    /// # Safety
-    ///
-    /// Each pointer that it is given must be null, or to as much of the device's memory as is described.
-    pub unsafe fn new(device: &'a Device) -> Self {
-        Self(device)
-    }
-
-    /// An array without gaps. Its extents are C's, slowest first.
-    pub fn array<T>(
-        self,
-        data: *const T,
-        dtype: DType,
-        extents: &[i64],
-        name: &str,
-    ) -> Result<host::Tensor> {
-        self.view(data.cast(), dtype, extents, None, name)
-    }
-
-    pub fn tensor(self, operand: Operand<'_>, name: &str) -> Result<host::Tensor> {
-        self.optional(operand, name)?.ok_or_else(|| Error::Invalid(format!("{name} is NULL")))
-    }
-
-    pub fn optional(self, operand: Operand<'_>, name: &str) -> Result<Option<host::Tensor>> {
-        let Some(&Tensor { data, r#type: Type(id), mut ne, mut nb }) = operand else {
-            return Ok(None);
-        };
-        let unknown =
-            || Error::Unsupported(format!("{name} has type {id}, which is none of ggml's"));
-        let dtype = DType::from_id(id.cast_unsigned()).ok_or_else(unknown)?;
-        ne.reverse();
-        nb.reverse();
-        self.view(data, dtype, &ne, (nb != [0; 4]).then_some(&nb), name).map(Some)
-    }
-
-    fn view(
-        self,
-        data: *const c_void,
-        dtype: DType,
-        extents: &[i64],
-        strides: Option<&[usize]>,
-        name: &str,
-    ) -> Result<host::Tensor> {
-        /// Past any address, so that a view's own size is the only limit.
-        const END: usize = 1 << 57;
-        let shape: std::result::Result<Vec<_>, _> =
-            extents.iter().map(|&extent| usize::try_from(extent)).collect();
-        let shape = shape.map_err(|_| Error::Shape(format!("{name} has a negative extent")))?;
-        let room = if shape.contains(&0) { 0 } else { END.saturating_sub(data.addr()) };
-        if data.is_null() && room > 0 {
-            return Err(Error::Invalid(format!("the data of {name} is NULL")));
-        }
-        // SAFETY: nothing outside the view is touched, and whoever made `self` vouches for that much.
-        let memory = unsafe { self.0.borrow_memory(data.expose_provenance(), room) }?;
-        memory
-            .view(0, dtype, &shape, strides)
-            .map_err(|error| Error::Shape(format!("{name}: {error}")))
-    }
-}
-
-impl std::ops::Deref for Caller<'_> {
-    type Target = Device;
-
-    fn deref(&self) -> &Device {
-        self.0
     }
 }

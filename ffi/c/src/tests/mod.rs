@@ -1,5 +1,8 @@
 //! The exported functions, on the simulator: each must pass its arguments on to the right op.
 
+mod header;
+mod processes;
+
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
 
@@ -7,8 +10,9 @@ use bytemuck::cast_slice;
 use host::{DType, DeviceSpec, f16, gguf, reference};
 
 use crate::blocks::*;
-use crate::call::{HOST_DEVICE, qgemm_last_error, qgemm_release};
+use crate::call::{qgemm_last_error, qgemm_release};
 use crate::operators::*;
+use crate::process::Process;
 use crate::types::{Activation, RopeOptions, Status, Stream, Tensor, Type};
 
 /// Memory that is aligned for any block.
@@ -54,7 +58,7 @@ impl Buffer {
 }
 
 fn stream() -> Stream {
-    HOST_DEVICE.get_or_init(|| Some(DeviceSpec::Sim));
+    Process::current_or(|| Ok(DeviceSpec::Sim)).unwrap();
     Stream(null_mut())
 }
 
@@ -146,6 +150,22 @@ fn floats_multiply() {
         );
         c.holds(status, &[-3.0, 5.5, 66.0, -5.0, 8.5, 138.0]);
     }
+}
+
+#[test]
+fn float_activations_keep_their_range_and_their_nans() {
+    let blocks = reference::quantize(DType::Q8_0, &[127.0; 32]).unwrap();
+    let (w, y) = (Buffer::new(&blocks, Type::Q8_0, &[32]), Buffer::floats(&[0.0], &[1]));
+    let multiply = |x: &[f32]| {
+        let (x, w, y) = (Buffer::floats(x, &[32]), w.tensor(), y.tensor());
+        // SAFETY: each tensor describes its buffer.
+        unsafe { qgemm_matmul(x.tensor(), w, None, Activation::NONE, None, None, y, stream()) }
+    };
+    for size in [3e-6, 1e7] {
+        y.holds(multiply(&[size; 32]), &[size * 127.0 * 32.0]);
+    }
+    assert_eq!(multiply(&[[1.0, f32::NAN]; 16].concat()), Status::OK);
+    assert!(cast_slice::<_, f32>(&y.0)[0].is_nan());
 }
 
 #[test]
