@@ -17,6 +17,7 @@ pub mod marlin;
 pub mod output;
 pub mod patch;
 pub mod problem;
+pub mod stray;
 
 #[cfg(feature = "attention")]
 pub mod attention;

@@ -22,6 +22,13 @@ pub fn uses_tensor_cores(kernel: &Option<MatmulKernel>) -> bool {
     matches!(kernel, Some(MatmulKernel::GemvMma | MatmulKernel::GemmMma | MatmulKernel::GemmWgmma))
 }
 
+/// Another stream of the same kind, for a case whose ops leave an error. Cases share their device, so any
+/// other that waited for it could be the one to get that.
+pub fn private(device: &Device) -> Result<Device> {
+    let (spec, tier) = (device.info().spec, device.info().tier);
+    Ok(tier.map_or_else(|| Device::open(spec), |tier| Device::open_with_tier(spec, tier))?)
+}
+
 pub fn options(kernel: Option<MatmulKernel>) -> MatmulOptions {
     kernel.map_or_else(MatmulOptions::default, |kernel| MatmulOptions::default().kernel(kernel))
 }

@@ -218,19 +218,21 @@ qgemm_status qgemm_activate_gated(qgemm_activation activation,
 // Copies the values of x to y in order, converting them. One of the two may be quantized.
 qgemm_status qgemm_copy(const struct qgemm_tensor *x, const struct qgemm_tensor *y, qgemm_stream stream);
 
-// Row i of y is row indices[i] of the table, or zeros if it has no such row. Indices are I32 or I64.
+// Row i of y is row indices[i] of the table. Indices are I32 or I64. One that is outside the table gives a
+// row of NaN, and an error: see qgemm_synchronize.
 qgemm_status qgemm_get_rows(const struct qgemm_tensor *table,
                             const struct qgemm_tensor *indices,
                             const struct qgemm_tensor *y,
                             qgemm_stream stream);
 
-// Row indices[i] of the table becomes row i of x, if it has such a row.
+// Row indices[i] of the table becomes row i of x. Of indices that repeat, the last wins. One that is
+// outside the table writes nothing, and is an error.
 qgemm_status qgemm_set_rows(const struct qgemm_tensor *x,
                             const struct qgemm_tensor *indices,
                             const struct qgemm_tensor *table,
                             qgemm_stream stream);
 
-// Row i of y is row i of x plus row positions[i] of the table.
+// Row i of y is row i of x plus row positions[i] of the table, as qgemm_get_rows reads it.
 qgemm_status qgemm_add_positions(const struct qgemm_tensor *x,
                                  const struct qgemm_tensor *table,
                                  const struct qgemm_tensor *positions,

@@ -21,8 +21,9 @@ thread_local! {
 /// The stream must be of the current context, and `work` meet the conditions of [`Caller::new`].
 pub unsafe fn on(stream: Stream, work: impl FnOnce(Caller<'_>) -> Result<()>) -> Status {
     status_of(|| {
+        let process = Process::current()?;
         // SAFETY: the caller vouches for the stream, and releases it before destroying it.
-        let device = unsafe { Process::current()?.device(stream) }?;
+        let (device, _turn) = (unsafe { process.device(stream) }?, process.turn_on_host());
         // SAFETY: the caller vouches for it.
         work(unsafe { Caller::new(&device) })?;
         // The caller has no other way to wait for the simulator.
@@ -48,7 +49,11 @@ pub unsafe extern "C" fn qgemm_synchronize(stream: Stream) -> Status {
 /// you destroy the stream or its context, and after the last launch of any graph that you captured from it.
 #[unsafe(no_mangle)]
 pub extern "C" fn qgemm_release(stream: Stream) -> Status {
-    status_of(|| Process::current()?.release(stream)?.map_or(Ok(()), |device| device.synchronize()))
+    status_of(|| {
+        let process = Process::current()?;
+        let _turn = process.turn_on_host();
+        process.release(stream)?.map_or(Ok(()), |device| device.synchronize())
+    })
 }
 
 fn status_of(work: impl FnOnce() -> Result<()>) -> Status {

@@ -148,7 +148,8 @@ pub unsafe extern "C" fn qgemm_copy(
     unsafe { on(stream, work) }
 }
 
-/// Row i of y is row indices[i] of the table, or zeros if it has no such row. Indices are I32 or I64.
+/// Row i of y is row indices[i] of the table. Indices are I32 or I64. One that is outside the table gives a
+/// row of NaN, and an error: see qgemm_synchronize.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_get_rows(
     table: Option<&Tensor>,
@@ -165,7 +166,8 @@ pub unsafe extern "C" fn qgemm_get_rows(
     unsafe { on(stream, work) }
 }
 
-/// Row indices[i] of the table becomes row i of x, if it has such a row.
+/// Row indices[i] of the table becomes row i of x. Of indices that repeat, the last wins. One that is
+/// outside the table writes nothing, and is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_set_rows(
     x: Option<&Tensor>,
@@ -181,7 +183,7 @@ pub unsafe extern "C" fn qgemm_set_rows(
     unsafe { on(stream, work) }
 }
 
-/// Row i of y is row i of x plus row positions[i] of the table.
+/// Row i of y is row i of x plus row positions[i] of the table, as qgemm_get_rows reads it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_add_positions(
     x: Option<&Tensor>,

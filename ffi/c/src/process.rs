@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
-use host::{Device, DeviceSpec, Error, Result};
+use host::{Device, DeviceSpec, Error, Result, launch};
 
 use crate::types::Stream;
 
@@ -25,6 +25,7 @@ pub struct Process {
     has_cuda: AtomicBool,
     /// A device keeps its kernels and its scratch memory, so each stream has one that lasts.
     devices: Mutex<HashMap<Key, Device>>,
+    turn_on_host: Mutex<()>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -40,7 +41,7 @@ enum Key {
 
 impl Process {
     pub fn current() -> Result<&'static Self> {
-        Self::current_or(DeviceSpec::from_env)
+        Self::current_or(|| Ok(DeviceSpec::from_env()?))
     }
 
     /// `spec` is asked only by a process's first call.
@@ -59,6 +60,7 @@ impl Process {
                 inherits_cuda,
                 has_cuda: inherits_cuda.into(),
                 devices: Mutex::default(),
+                turn_on_host: Mutex::default(),
             }));
             // If another thread was first, its own is taken. A lock here could be inherited held.
             _ = CURRENT.compare_exchange(seen, ours, Ordering::Release, Ordering::Relaxed);
@@ -87,6 +89,11 @@ impl Process {
         Ok(self.devices().remove(&key))
     }
 
+    /// On `sim` and `cpu` a call holds this until it is done, so that no other thread's reports its errors.
+    pub fn turn_on_host(&self) -> Option<MutexGuard<'_, ()>> {
+        self.host_device.map(|_| self.turn_on_host.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
     fn devices(&self) -> MutexGuard<'_, HashMap<Key, Device>> {
         self.devices.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -106,6 +113,6 @@ impl Process {
         }
         self.has_cuda.store(true, Ordering::Relaxed);
         let thread = (stream.addr() == PER_THREAD).then(|| thread::current().id());
-        Ok(Key::Gpu { context: Device::current_context()?, stream: stream.addr(), thread })
+        Ok(Key::Gpu { context: launch::Device::current_context()?, stream: stream.addr(), thread })
     }
 }

@@ -4,6 +4,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use host::simt::sim::FaultKind;
 use host::{Error, Result};
 
 /// What a stream points to, which only CUDA knows.
@@ -119,6 +120,7 @@ impl Status {
             Error::Shape(_) => Self::SHAPE,
             Error::Unsupported(_) => Self::UNSUPPORTED,
             Error::OutOfMemory { .. } => Self::OUT_OF_MEMORY,
+            Error::Fault(fault) if fault.kind == FaultKind::Exhausted => Self::OUT_OF_MEMORY,
             Error::NoGpu(_) | Error::OldDriver { .. } => Self::NO_GPU,
             Error::Driver { .. } => Self::DRIVER,
             _ => Self::INTERNAL,

@@ -98,7 +98,7 @@ impl Rotation {
 }
 
 /// Attention reads only f16s that are evenly spaced. A cache of another type is converted first, and one
-/// whose `rows` are named for each batch is gathered.
+/// whose `rows` are named for each batch is gathered. Negative rows are padding, which the mask hides.
 fn as_f16(
     device: &Device,
     memory: &Memory,
@@ -119,7 +119,7 @@ fn as_f16(
         let Some(shape) = shape else { continue };
         let mut converted = memory.temporary(total)?.view(offset, DType::F16, shape, None)?;
         match &rows {
-            Some(rows) => device.get_rows(cache, &rows.transpose(1, 2)?, &mut converted)?,
+            Some(rows) => device.get_padded_rows(cache, &rows.transpose(1, 2)?, &mut converted)?,
             None => device.copy(cache, &mut converted)?,
         }
         offset += room(shape);

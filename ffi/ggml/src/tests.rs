@@ -4,7 +4,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use qgemm::reference::Accuracy;
 use qgemm::workload::{gaussian, real_weights};
-use qgemm::{Activation, DType, Device, DeviceSpec, Error};
+use qgemm::{Activation, DType, Device, DeviceSpec, Error, f16};
 
 use crate::card::Card;
 use crate::step::{Op, Origin, Rotation, Step, View};
@@ -268,4 +268,24 @@ fn too_large_a_buffer_is_out_of_memory() {
     for bytes in [1 << 50, usize::MAX] {
         assert!(matches!(bench.card.memory.allocate(bytes), Err(Error::OutOfMemory { .. })));
     }
+}
+
+#[test]
+fn a_stray_index_fails_the_wait_but_the_padding_of_attention_does_not() {
+    let mut bench = Bench::new(DeviceSpec::Sim);
+    let (q, cache) = (bench.floats(1, 64), bench.floats(2, 64));
+    let rows = bench.given(DType::I32, [1, 1, 1, 2], cast_slice(&[1, -1]), Origin::Other);
+    let hidden = [0.0, f32::NEG_INFINITY].map(f16::from_f32);
+    let mask = bench.given(DType::F16, [1, 1, 1, 2], cast_slice(&hidden), Origin::Other);
+    bench
+        .step(Op::Attention { scale: 1.0, max_bias: 0.0, soft_cap: 0.0 }, &[q, cache, cache, mask]);
+    bench.steps[0].inputs[5] = Some(rows);
+    let y = bench.publish();
+    bench.compute(None);
+    assert!(Accuracy::of(&bench.values(y), &bench.values(cache)[64..]).unwrap().nmse < 1e-6);
+
+    bench.step(Op::GetRows, &[cache, rows]);
+    bench.compute(None);
+    let error = bench.card.memory.device().synchronize().unwrap_err();
+    assert!(error.to_string().contains("row -1 of a table of 2 rows"), "{error}");
 }

@@ -14,6 +14,7 @@ use launch::{DeviceInfo, DeviceSpec, GpuInfo, Occupancy};
 pub(crate) use launch::{Queue, Region};
 pub(crate) use plan::Plan;
 use simt::{Arguments, Kernel, LaunchConfig, Tier};
+pub(crate) use status::report_stray;
 use workspace::Workspace;
 
 use crate::error::ensure;

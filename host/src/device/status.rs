@@ -1,11 +1,12 @@
 //! Errors that only a kernel can find, such as a bad index, and that the next wait for the device reports.
 
-use super::{Device, Region};
+use kernels::stray::Stray;
+
+use super::{Device, Queue, Region};
 use crate::{Error, Result};
 
 impl Device {
     /// Four words, in which the first kernel to find an error leaves a code that isn't zero and its particulars.
-    #[expect(dead_code, reason = "no kernel reports anything yet")]
     pub(crate) fn status(&self) -> Result<Region> {
         let status = &self.workspace.status;
         if status.get().is_none() {
@@ -19,6 +20,25 @@ impl Device {
     pub(crate) fn check_status(&self) -> Result<()> {
         let Some(mailbox) = self.workspace.status.get() else { return Ok(()) };
         let message = self.queue().take_message(mailbox)?;
-        message.map_or(Ok(()), |words| Err(Error::Invalid(format!("a kernel reported {words:?}"))))
+        message.map_or(Ok(()), |words| Err(error_for(Stray::from_words(words))))
     }
+}
+
+/// Does for the `cpu` device what [`Stray::report`] does in a kernel.
+pub fn report_stray(queue: &mut Queue, status: &Region, stray: Option<Stray>) {
+    queue.on_host([], status, |[], bytes| {
+        if let Some(stray) = stray.filter(|_| bytes.starts_with(&[0; 4])) {
+            bytes.copy_from_slice(bytemuck::bytes_of(&stray.to_words()));
+        }
+    });
+}
+
+fn error_for(Stray { purpose, index, rows }: Stray) -> Error {
+    Error::Invalid(match purpose {
+        Stray::KEY => {
+            format!("attention was given position {index}, but the cache has {rows} keys")
+        }
+        Stray::WRITE => format!("an op was to write row {index} of a table of {rows} rows"),
+        _ => format!("an op was to read row {index} of a table of {rows} rows"),
+    })
 }

@@ -8,6 +8,7 @@ use simt::space::Output;
 use simt::{Global, Parameter, grid, kernel};
 
 use super::access::{Access, Runs, Singles, Vectors};
+use super::indices::Indices;
 use super::operand::{Array, Repeated};
 use super::plan::{Plan, SHARE, Share, THREADS, Values};
 use crate::format::{Float, Format, unpack, values};
@@ -23,8 +24,6 @@ pub struct Table {
     pub tiled_rows: u32,
     /// The rest.
     pub raw: Repeated,
-    /// The rows of both parts.
-    pub rows: u32,
 }
 
 /// A type whose rows can be read a run at a time.
@@ -33,12 +32,11 @@ pub trait Decode {
     fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32);
 }
 
-/// `y[a, b, i] = table[a, b, indices[a, b, i]]`, where a row that the table lacks is zeros.
-/// The indices are optional, and `y` takes vectors if it `is_aligned`.
+/// `y[a, b, i] = table[a, b, indices[a, b, i]]`, where `y` takes vectors if it `is_aligned`.
 #[kernel(max_threads = THREADS, T in crate::table_formats!)]
 pub fn decode_rows<T: Decode>(
     table: Table,
-    indices: Repeated,
+    indices: Indices,
     y: Array<Output>,
     is_aligned: u32,
     plan: Plan,
@@ -51,12 +49,10 @@ pub fn decode_rows<T: Decode>(
     }
 
     let (number, row_bytes) = ((share.column(0) / SHARE) as u32, table.raw.array.strides[2]);
-    let (values, run) = match indices.named_row(at, table.rows) {
-        None => ([0.0; SHARE], number),
-        Some(row) if row < table.tiled_rows => T::run::<Tiled>(table.tiled, row_bytes, row, number),
-        Some(row) => {
-            T::run::<Raw>(table.raw.row([a, b, row - table.tiled_rows]).bytes, 0, 0, number)
-        }
+    let (values, run) = match indices.row_to_read(at, share) {
+        Err(filler) => ([filler; SHARE], number),
+        Ok(row) if row < table.tiled_rows => T::run::<Tiled>(table.tiled, row_bytes, row, number),
+        Ok(row) => T::run::<Raw>(table.raw.row([a, b, row - table.tiled_rows]).bytes, 0, 0, number),
     };
     let (first, room) = (run as usize * SHARE, SHARE as u32);
     if is_aligned != 0 {

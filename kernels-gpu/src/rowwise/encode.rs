@@ -9,16 +9,18 @@ use simt::space::Output;
 use simt::{grid, kernel};
 
 use super::access::{Runs, Singles};
-use super::operand::{Array, Repeated};
+use super::claims::Claims;
+use super::indices::Indices;
+use super::operand::Array;
 use super::plan::{Plan, SHARE, Share, THREADS};
 
-/// `table[a, b, indices[a, b, i]] = x[a, b, i]`, where the table has such a row. The indices are optional.
+/// [`set_rows`](super::rows::set_rows), for a table of blocks.
 #[kernel(max_threads = THREADS, Q in crate::encodable_formats!)]
 pub fn encode_rows<Q: Quantize>(
     x: Array,
-    indices: Repeated,
+    indices: Indices,
+    claims: Claims,
     table: Array<Output>,
-    table_rows: u32,
     plan: Plan,
 ) {
     grid::allow_next();
@@ -31,7 +33,9 @@ pub fn encode_rows<Q: Quantize>(
 
     let run = |start| x.row(at).fetch(Share::<Singles>::new(start, 1, SHARE as u32)).widen();
     let block = Q::quantize(&cast([run(first), run(first + SHARE)]));
-    if let Some(row) = indices.named_row(at, table_rows) {
+    if let Some(row) = indices.row_to_write(at, share)
+        && claims.is_last(indices, at, row)
+    {
         table.row([a, b, row]).bytes.cast::<Q>().store(first / Q::VALUES, block);
     }
 }

@@ -10,8 +10,10 @@
 //! Every kernel here may overlap the one before.
 
 pub mod access;
+pub mod claims;
 pub mod decode;
 pub mod encode;
+pub mod indices;
 pub mod map;
 mod moments;
 pub mod norm;

@@ -74,10 +74,13 @@ pub fn norm<A: Access, const FITS: bool>(
             sum.row(row.at).store(share, values);
         }
         values = values.map(|x| moments.normalize(x));
-        values = match (gains.map(Packed::widen), biases.map(Packed::widen)) {
-            (Some(gains), Some(biases)) => from_fn(|i| fma(values[i], gains[i], biases[i])),
-            (Some(gains), None) => zip(values, gains, |x, gain| x * gain),
-            (None, Some(biases)) => zip(values, biases, |x, bias| x + bias),
+        values = match (gains, biases) {
+            (Some(gains), Some(biases)) => {
+                let (gains, biases) = (gains.widen(), biases.widen());
+                from_fn(|i| fma(values[i], gains[i], biases[i]))
+            }
+            (Some(gains), None) => zip(values, gains.widen(), |x, gain| x * gain),
+            (None, Some(biases)) => zip(values, biases.widen(), |x, bias| x + bias),
             (None, None) => values,
         };
         y.row(row.at).store(share, values);

@@ -66,12 +66,6 @@ impl Repeated {
     pub fn row(self, at: Coordinates) -> Numbers {
         self.array.row(from_fn(|d| self.extents[d].divide(at[d]).1))
     }
-
-    /// The row of a table of `count` that these indices name, or if there are none, the row `at` itself.
-    #[track_caller]
-    pub fn named_row(self, at: Coordinates, count: u32) -> Option<u32> {
-        if self.array.first.is_present() { self.row(at).index_below(count) } else { Some(at[2]) }
-    }
 }
 
 impl<S: Space> Numbers<S> {
@@ -144,15 +138,14 @@ impl Numbers {
         self.fetch(Share::<Singles>::new(index as usize, 1, 1)).widen()[0]
     }
 
-    /// The first of these integers, if it is from 0 to `count − 1`.
+    /// The first of these integers.
     #[track_caller]
-    pub fn index_below(self, count: u32) -> Option<u32> {
-        let index = if self.kind == Kind::I64 {
+    pub fn integer(self) -> i64 {
+        if self.kind == Kind::I64 {
             self.bytes.cast::<i64>().load(0_u32)
         } else {
             self.bytes.cast::<i32>().load(0_u32).into()
-        };
-        (index.cast_unsigned() < count.into()).then_some(index as u32)
+        }
     }
 }
 

@@ -1,21 +1,19 @@
 //! Copying rows of floats from and to the places in a table that indices name.
-//!
-//! The indices are on the device, where no host can check them, so each thread checks its own.
 
 use simt::space::Output;
 use simt::{grid, kernel};
 
 use super::access::Access;
+use super::claims::Claims;
+use super::indices::Indices;
 use super::operand::{Array, Repeated, zip};
 use super::plan::{Plan, SHARE, THREADS};
 
-/// `y[a, b, i] = table[a, b, indices[a, b, i]] + addend[a, b, i]`, where the addend is optional and a
-/// row that the table lacks is zeros.
+/// `y[a, b, i] = table[a, b, indices[a, b, i]] + addend[a, b, i]`, where the addend is optional.
 #[kernel(max_threads = THREADS, A in crate::accesses!)]
 pub fn get_rows<A: Access>(
     table: Repeated,
-    table_rows: u32,
-    indices: Repeated,
+    indices: Indices,
     addend: Array,
     y: Array<Output>,
     plan: Plan,
@@ -24,22 +22,24 @@ pub fn get_rows<A: Access>(
     let (at @ [a, b, _], share) = plan.share::<A>();
     grid::wait_for_previous();
 
-    let (index, addend) =
-        (indices.row(at).index_below(table_rows), addend.row(at).fetch_if_present(share));
-    let mut values = index.map_or([0.0; SHARE], |row| table.row([a, b, row]).fetch(share).widen());
+    let addend = addend.row(at).fetch_if_present(share);
+    let mut values = match indices.row_to_read(at, share) {
+        Ok(row) => table.row([a, b, row]).fetch(share).widen(),
+        Err(filler) => [filler; SHARE],
+    };
     if let Some(addend) = addend {
         values = zip(values, addend.widen(), |value, added| value + added);
     }
     y.row(at).store(share, values);
 }
 
-/// `table[a, b, indices[a, b, i]] = x[a, b, i]`, where the table has such a row.
+/// `table[a, b, indices[a, b, i]] = x[a, b, i]`, where the table has such a row and no later index names it.
 #[kernel(max_threads = THREADS, A in crate::accesses!)]
 pub fn set_rows<A: Access>(
     x: Array,
-    indices: Repeated,
+    indices: Indices,
+    claims: Claims,
     table: Array<Output>,
-    table_rows: u32,
     plan: Plan,
 ) {
     grid::allow_next();
@@ -47,7 +47,9 @@ pub fn set_rows<A: Access>(
     grid::wait_for_previous();
 
     let values = x.row(at).fetch(share);
-    if let Some(row) = indices.row(at).index_below(table_rows) {
+    if let Some(row) = indices.row_to_write(at, share)
+        && claims.is_last(indices, at, row)
+    {
         table.row([a, b, row]).store(share, values.widen());
     }
 }

@@ -89,6 +89,10 @@ impl Data {
         let (found, mut squared_error, mut squares) = (self.read()?, 0.0, 0.0);
         assert_eq!(found.len(), expected.len());
         for (i, (&found, &expected)) in found.iter().zip(expected).enumerate() {
+            if expected.is_nan() {
+                ensure!(found.is_nan(), "value {i} is {found}, not NaN");
+                continue;
+            }
             let (error, size) = ((found - expected).abs(), expected.abs());
             let bound = rounding * size + smallest + 2_f64.powi(-18) * size.max(floor);
             ensure!(error <= bound, "value {i} is {found}, not {expected} ± {bound:.2e}");

@@ -6,9 +6,10 @@ use qgemm::{Activation, DType, Device, DeviceSpec, Norm, Rope, Softmax, Tensor, 
 
 use super::data::Data;
 use crate::api::assert_refused;
+use crate::oracle::private;
 
 crate::cases! {
-    Everywhere: empty_tensors, an_empty_table_gives_zeros, wrong_arguments_are_named, overlaps_are_refused;
+    Everywhere: empty_tensors, an_empty_table_has_no_row, wrong_arguments_are_named, overlaps_are_refused;
 }
 
 fn empty_tensors(device: &Device) -> Result<()> {
@@ -31,12 +32,14 @@ fn empty_tensors(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn an_empty_table_gives_zeros(device: &Device) -> Result<()> {
+fn an_empty_table_has_no_row(device: &Device) -> Result<()> {
+    let device = &private(device)?;
     [DType::F32, DType::Q4_0].into_iter().try_for_each(|dtype| {
         let (table, index) = (device.zeros(dtype, &[0, 32])?, device.zeros(DType::I32, &[1])?);
         let mut y = Data::packed(device, DType::F32, &[1, 32])?;
         device.get_rows(&table, &index, &mut y.tensor)?;
-        y.check(&[0.0; 32], 0.0)
+        assert_refused(y.tensor.to_bytes(), "read row 0 of a table of 0 rows");
+        Ok(())
     })
 }
 

@@ -10,7 +10,7 @@ use bytemuck::cast_slice;
 use host::{DType, DeviceSpec, f16, gguf, reference};
 
 use crate::blocks::*;
-use crate::call::{qgemm_last_error, qgemm_release};
+use crate::call::{qgemm_last_error, qgemm_release, qgemm_synchronize};
 use crate::operators::*;
 use crate::process::Process;
 use crate::types::{Activation, RopeOptions, Status, Stream, Tensor, Type};
@@ -230,6 +230,21 @@ fn operators_work_row_by_row() {
             qgemm_softmax(x, ln_2, None, 0.0, None, y, stream()),
             &[0.8, 0.2, 64.0 / 65.0, 1.0 / 65.0],
         );
+    }
+}
+
+#[test]
+fn a_stray_index_is_invalid_and_the_last_of_a_repeated_one_wins() {
+    let [xs, tables] = [[1.0, 2.0], [0.0; 2]].map(|values| Buffer::floats(&values, &[1, 2]));
+    let [twice, stray] = [[1, 1], [0, 2]].map(|indices| Buffer::new(&indices, Type::I32, &[2]));
+    let (x, table) = (xs.tensor(), tables.tensor());
+    // SAFETY: each tensor describes its buffer.
+    unsafe {
+        tables.holds(qgemm_set_rows(x, twice.tensor(), table, stream()), &[0.0, 2.0]);
+        assert_eq!(qgemm_set_rows(x, stray.tensor(), table, stream()), Status::INVALID);
+        assert_eq!(qgemm_get_rows(table, stray.tensor(), x, stream()), Status::INVALID);
+        assert_eq!(last_error(), "an op was to read row 2 of a table of 2 rows");
+        tables.holds(qgemm_synchronize(stream()), &[1.0, 2.0]);
     }
 }
 

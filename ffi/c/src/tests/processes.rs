@@ -147,3 +147,28 @@ fn running_out_of_memory_is_a_status() {
         });
     }
 }
+
+/// To find races, the simulator keeps several bytes for each that a kernel writes.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_simulator_reports_a_cap_on_memory() {
+    if !is_alone() {
+        return;
+    }
+    in_child(DeviceSpec::Sim, || {
+        let [small, large] =
+            [1, 1 << 26].map(|count| Buffer::floats(&vec![0.0; count], &[count as i64]));
+        assert_eq!(double(&small), Status::OK);
+        let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
+        let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
+        // SAFETY: these only read their arguments.
+        unsafe {
+            let cap = pages * libc::sysconf(libc::_SC_PAGESIZE) as u64 + (16 << 20);
+            assert_eq!(
+                libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: cap, rlim_max: cap }),
+                0
+            );
+        }
+        assert_eq!(double(&large), Status::OUT_OF_MEMORY, "{}", last_error());
+    });
+}

@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
 
 use qgemm::Error;
+use qgemm::simt::sim::FaultKind;
 
 use super::{Loaded, loaded, offered, reported, required};
 use crate::abi::layout::{Backend, BackendTable, Device, Graph, Lifetimes};
@@ -54,6 +55,7 @@ unsafe extern "C" fn compute(backend: *const Backend, graph: *const Graph) -> c_
     }) {
         Ok(()) => STATUS_SUCCESS,
         Err(Error::OutOfMemory { .. }) => STATUS_ALLOC_FAILED,
+        Err(Error::Fault(fault)) if fault.kind == FaultKind::Exhausted => STATUS_ALLOC_FAILED,
         Err(_) => STATUS_FAILED,
     }
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod checks;
 mod copy;
 mod cpu;
+mod indices;
 mod map;
 mod norm;
 mod rope;

@@ -1,32 +1,40 @@
 //! Reading and writing the rows of a table that indices name: embeddings, and the KV cache.
 
-use compat::DType;
 use kernels::rowwise::access::Vectors;
 use kernels::rowwise::decode::{Table, decode_rows};
 use kernels::rowwise::encode::encode_rows;
 use kernels::rowwise::rows::{get_rows, set_rows};
+use kernels::stray::Stray;
 use kernels::{accesses, encodable_formats, table_formats};
 
 use super::arguments::{Operand, fastest, suits, team_per_chunk};
 use super::checks::{MAX_ROWS, Output, device_rows, divides, floats, require_type};
-use super::cpu::Cpu;
+use super::indices::RowIndices;
+use crate::device::Plan;
 use crate::error::ensure;
 use crate::formats::{FLOATS, dispatch};
-use crate::reference::rowwise::{self as reference, Array};
-use crate::reference::{host_buffer_from, narrow, quantize};
+use crate::reference::{narrow, quantize, rowwise as reference};
 use crate::tensor::{Rows, Strided};
 use crate::{DEQUANTIZABLE_TYPES, Device, QUANTIZABLE_TYPES, Result, Tensor, Weight};
-
-const INDEX_TYPES: &[DType] = &[DType::I32, DType::I64];
 
 /// A table to read, whose first rows may be tiled.
 struct Source {
     tiled: Option<Strided>,
     raw: Strided,
+    /// Whether a negative index stands for a row of zeros.
+    has_padding: bool,
+}
+
+impl Source {
+    fn raw(device: &Device, table: &Tensor) -> Result<Self> {
+        require_type(table, DEQUANTIZABLE_TYPES, "the table")?;
+        Ok(Self { tiled: None, raw: device_rows(device, table, "the table")?, has_padding: false })
+    }
 }
 
 /// Indices are I32 or I64, and stay on the device, so a [graph](Self::capture) can be replayed with new
-/// ones. Hence one that is out of range is no error: it reads as zeros, and writes nothing.
+/// ones. Hence one that is outside the table is an error of the next [`synchronize`](Self::synchronize) or
+/// read. Its row reads as NaN, and is not written.
 impl Device {
     /// `y[…, i, :] = table[indices[…, i], :]`, for a table in any of [`DEQUANTIZABLE_TYPES`].
     ///
@@ -36,6 +44,16 @@ impl Device {
         self.read_table(table, Some(indices), y)
     }
 
+    /// [`get_rows`](Self::get_rows), except that a negative index is padding, and gives a row of zeros.
+    pub fn get_padded_rows(&self, table: &Tensor, indices: &Tensor, y: &mut Tensor) -> Result<()> {
+        self.look_up(
+            Source { has_padding: true, ..Source::raw(self, table)? },
+            Some(indices),
+            None,
+            y,
+        )
+    }
+
     /// Without `indices` it reads each row in turn, and `y` must have the table's shape.
     pub(super) fn read_table(
         &self,
@@ -43,9 +61,7 @@ impl Device {
         indices: Option<&Tensor>,
         y: &Tensor,
     ) -> Result<()> {
-        require_type(table, DEQUANTIZABLE_TYPES, "the table")?;
-        let source = Source { tiled: None, raw: device_rows(self, table, "the table")? };
-        self.look_up(source, indices, None, y)
+        self.look_up(Source::raw(self, table)?, indices, None, y)
     }
 
     /// [`get_rows`](Self::get_rows) from one matrix in one of ggml's types, for a model whose
@@ -60,7 +76,11 @@ impl Device {
             dtype: rows.dtype,
         };
         let [tiled, raw] = table.parts(self)?.map(strided);
-        let source = Source { tiled: Some(tiled).filter(|tiled| !tiled.is_empty()), raw };
+        let source = Source {
+            tiled: Some(tiled).filter(|tiled| !tiled.is_empty()),
+            raw,
+            has_padding: false,
+        };
         self.look_up(source, Some(indices), None, y)
     }
 
@@ -75,15 +95,16 @@ impl Device {
         positions: &Tensor,
         y: &mut Tensor,
     ) -> Result<()> {
-        let source = Source { tiled: None, raw: floats(self, table, "the table")? };
+        let source =
+            Source { tiled: None, raw: floats(self, table, "the table")?, has_padding: false };
         self.look_up(source, Some(positions), Some(x), y)
     }
 
     /// `table[…, indices[…, i], :] = x[…, i, :]`, converting among F32, F16 and BF16, or
     /// quantizing to any of [`QUANTIZABLE_TYPES`].
     ///
-    /// The batches of `indices` repeat as in [`add`](Self::add). Those of one batch must differ: a row
-    /// that is named twice gets a mix of both, and the simulator reports the race.
+    /// The batches of `indices` repeat as in [`add`](Self::add). If those of one batch name a row more than
+    /// once, the last one wins.
     pub fn set_rows(&self, x: &Tensor, indices: &Tensor, table: &mut Tensor) -> Result<()> {
         self.write_table(x, Some(indices), table)
     }
@@ -103,14 +124,20 @@ impl Device {
         let fits = table.shape == [a, b, table.shape[2], columns];
         ensure!(fits, Shape, "x has shape {from:?}, so its rows don't fit in a table of {to:?}");
         output.check_apart(&x, "x")?;
-        let indices = checked_indices(&output, indices, [a, b, count], "the indices")?;
+        let indices = RowIndices::new(
+            self,
+            &output,
+            (indices, "the indices"),
+            [a, b, count],
+            table.shape[2],
+        )?;
         if x.is_empty() {
             return Ok(());
         }
 
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
-                let (x, indices) = (cpu.read(&x)?, read_or_count(cpu, &indices, count)?);
+                let (x, indices) = (cpu.read(&x)?, indices.for_reference(cpu, Stray::WRITE)?);
                 let encode = if table.dtype.is_quantized() { quantize } else { narrow };
                 let rows = encode(table.dtype, &x.values)?;
                 cpu.0.on_host([], &table.region, |[], bytes| {
@@ -121,19 +148,21 @@ impl Device {
         }
         let kernel = encodable_formats!(dispatch!(table.dtype, Q => encode_rows::<Q>()))
             .unwrap_or_else(|| accesses!(fastest!([&x, &table], A => set_rows::<A>())));
-        let ((plan, config), rows) = (team_per_chunk(x.shape)?, table.shape[2] as u32);
-        self.submit(move |queue| {
-            let arguments = (x.input(), indices.repeated(), table.output(), rows, plan);
-            // SAFETY: the plan is of `x`, whose batches and rows the table shares, and the kernel
-            // checks each index against `rows`.
-            unsafe { queue.launch(kernel, config, arguments) }
-        })
+        let ((plan, config), mut launches) = (team_per_chunk(x.shape)?, Plan::new(self));
+        let claims = indices.claim_rows(&mut launches)?;
+        launches.push(move |queue| {
+            let arguments = (x.input(), indices.for_kernel(), claims, table.output(), plan);
+            // SAFETY: the plan is of `x`, whose batches and rows the table shares, the kernel checks each
+            // index against the table's rows, and the claims are of these indices.
+            Ok(unsafe { queue.launch(kernel, config, arguments) }?)
+        });
+        launches.submit()
     }
 
     /// Only a table of plain numbers in ggml's order can have an `addend`, and it needs `indices`.
     fn look_up(
         &self,
-        Source { tiled, raw }: Source,
+        Source { tiled, raw, has_padding }: Source,
         indices: Option<&Tensor>,
         addend: Option<&Tensor>,
         y: &Tensor,
@@ -152,7 +181,8 @@ impl Device {
         ensure!(fits, Shape, "a table can have at most {MAX_ROWS} rows and columns");
         output.check_apart(&raw, "the table")?;
         let what = if addend.is_some() { "the positions" } else { "the indices" };
-        let indices = checked_indices(&output, indices, [a, b, count], what)?;
+        let mut indices = RowIndices::new(self, &output, (indices, what), [a, b, count], rows)?;
+        indices.has_padding = has_padding;
         let addend = addend.map(|x| output.input(x, "x")).transpose()?;
         let y = output.view;
         if y.is_empty() {
@@ -161,9 +191,9 @@ impl Device {
 
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
-                let indices = read_or_count(cpu, &indices, count)?;
+                let indices = indices.for_reference(cpu, Stray::READ)?;
                 let mut values = cpu.0.on_host([], &raw.region, |[], bytes| {
-                    reference::get_rows(&raw, bytes, &indices, y.shape)
+                    reference::get_rows(&raw, bytes, &indices, has_padding, y.shape)
                 })?;
                 if let Some(addend) = cpu.read_optional(&addend)? {
                     values.zip(&addend, |value, added| value + added);
@@ -171,14 +201,14 @@ impl Device {
                 cpu.write(&y, &values)
             });
         }
-        let ((plan, config), rows) = (team_per_chunk(y.shape)?, rows as u32);
+        let (plan, config) = team_per_chunk(y.shape)?;
         if tiled.is_none() && !raw.dtype.is_quantized() {
             let kernel = accesses!(fastest!([&raw, &addend, &y], A => get_rows::<A>()));
             return self.submit(move |queue| {
                 let arguments =
-                    (raw.repeated(), rows, indices.repeated(), addend.input(), y.output(), plan);
+                    (raw.repeated(), indices.for_kernel(), addend.input(), y.output(), plan);
                 // SAFETY: the plan is of `y`, whose rows are as long as the table's, and the kernel
-                // checks each index against `rows`.
+                // checks each index against those that it has.
                 unsafe { queue.launch(kernel, config, arguments) }
             });
         }
@@ -186,30 +216,10 @@ impl Device {
             .expect("every type that is quantized or tiled is on the list");
         let (is_aligned, tiled_rows) = (suits::<Vectors>(&[&y]).into(), tiled_rows as u32);
         self.submit(move |queue| {
-            let table =
-                Table { tiled: tiled.input().first.bytes, tiled_rows, raw: raw.repeated(), rows };
-            let arguments = (table, indices.repeated(), y.output(), is_aligned, plan);
+            let table = Table { tiled: tiled.input().first.bytes, tiled_rows, raw: raw.repeated() };
+            let arguments = (table, indices.for_kernel(), y.output(), is_aligned, plan);
             // SAFETY: as above. Rows of these types are whole slices, aligned as their blocks are.
             unsafe { queue.launch(kernel, config, arguments) }
         })
-    }
-}
-
-fn checked_indices(
-    output: &Output<'_>,
-    indices: Option<&Tensor>,
-    rows: [usize; 3],
-    what: &str,
-) -> Result<Option<Strided>> {
-    indices.map(|indices| output.indices(indices, INDEX_TYPES, rows, what)).transpose()
-}
-
-/// The indices, or if there are none, the numbers below `count`.
-fn read_or_count(cpu: &mut Cpu<'_>, indices: &Option<Strided>, count: usize) -> Result<Array<i64>> {
-    match indices {
-        Some(indices) => cpu.read_indices(indices),
-        None => {
-            Ok(Array { shape: [1, 1, count, 1], values: host_buffer_from(count, |i| i as i64)? })
-        }
     }
 }

@@ -7,19 +7,21 @@ use crate::reference::quant::decoder;
 use crate::tensor::Strided;
 use crate::{Result, host_buffer};
 
-/// An array of `shape` whose rows come from `table`, given its `bytes`. Those it lacks are zeros.
+/// An array of `shape` whose rows come from `table`, given its `bytes`. Those it lacks are NaN, or
+/// zeros if the index is negative and the indices `have_padding`.
 pub fn get_rows(
     table: &Strided,
     bytes: &[u8],
     indices: &Array<i64>,
+    have_padding: bool,
     shape: [usize; 4],
 ) -> Result<Array> {
     let decode = decoder(table.dtype)?;
     let mut y = Array { shape, values: host_buffer(shape.iter().product())? };
-    y.update_rows(|at, row| {
-        if let Some(place) = place(table, indices, at) {
-            decode(&bytes[place], row);
-        }
+    y.update_rows(|at, row| match place(table, indices, at) {
+        Some(place) => decode(&bytes[place], row),
+        None if have_padding && indices.row(at)[0] < 0 => {}
+        None => row.fill(f32::NAN),
     });
     Ok(y)
 }

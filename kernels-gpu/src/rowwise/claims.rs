@@ -1,0 +1,104 @@
+//! Which index writes a row that several of a batch name: the last, whatever order threads run in.
+//!
+//! Among a few indices, each thread looks through those after its own. Many first *claim* their rows in
+//! a hash table. One with a slot for each row would be simpler, but a transposed cache has far more rows
+//! than indices.
+
+use simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
+use simt::{GlobalMut, Parameter, grid, kernel};
+
+use super::indices::Indices;
+use super::plan::{Coordinates, Divisor};
+
+/// The most indices in a batch that need no claims.
+pub const FEW: u32 = 64;
+/// The threads of a block of [`claim_rows`].
+pub const THREADS: u32 = 1024;
+
+/// A hash table for each batch of indices. A slot is 0, or one more than the place of a row's last index.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Claims {
+    /// Those of all batches.
+    pub slots: GlobalMut<u32>,
+    /// A batch has 2 to this power of slots, which is at least twice its indices; or 0 if those are [`FEW`].
+    pub bits: u32,
+    /// The indices in a batch, or 0 if they are absent.
+    pub count: u32,
+}
+
+impl Claims {
+    /// Whether the index `at` these coordinates is the last of its batch that names `row`.
+    pub fn is_last(self, indices: Indices, at @ [a, b, own]: Coordinates, row: u32) -> bool {
+        let names_row = |place| indices.get([a, b, place]) == row.into();
+        if self.bits == 0 {
+            // Without an early end, the loads don't wait for one another.
+            return !(own + 1..self.count).fold(false, |found, place| found | names_row(place));
+        }
+        let (slots, mut slot) = (self.of_batch(indices, at), self.first_slot(row));
+        loop {
+            let holder = slots.load(slot) - 1;
+            if holder == own || names_row(holder) {
+                return holder == own;
+            }
+            slot = self.next_slot(slot);
+        }
+    }
+
+    fn claim(self, indices: Indices, at @ [a, b, own]: Coordinates, row: u32) {
+        let (slots, mut slot) = (self.of_batch(indices, at), self.first_slot(row));
+        loop {
+            let holder = slots.atomic_cas(slot, 0, own + 1);
+            if holder == 0 {
+                return;
+            }
+            if indices.get([a, b, holder - 1]) == row.into() {
+                slots.atomic_max(slot, own + 1);
+                return;
+            }
+            slot = self.next_slot(slot);
+        }
+    }
+
+    fn of_batch(self, indices: Indices, at: Coordinates) -> GlobalMut<u32> {
+        let [outer, inner, _] = indices.numbers.extents;
+        let batch = outer.divide(at[0]).1 * inner.get() + inner.divide(at[1]).1;
+        self.slots.offset((batch as usize) << self.bits)
+    }
+
+    fn first_slot(self, row: u32) -> u32 {
+        /// Multiples of 2³² over the golden ratio spread evenly spaced rows over the top bits.
+        const SPREAD: u32 = 0x9E37_79B9;
+        row.wrapping_mul(SPREAD) >> (u32::BITS - self.bits)
+    }
+
+    fn next_slot(self, slot: u32) -> u32 {
+        slot.wrapping_add(1) & u32::MAX >> (u32::BITS - self.bits)
+    }
+}
+
+/// Empties the tables if it `clears`, and then fills them if it `fills`. Each batch has `parts` blocks, and
+/// only a single one can do both in one launch.
+#[kernel(max_threads = THREADS)]
+pub fn claim_rows(indices: Indices, claims: Claims, parts: Divisor, clears: u32, fills: u32) {
+    grid::allow_next();
+    let (batch, part) = parts.divide(block_idx_x());
+    let (a, b) = indices.numbers.extents[1].divide(batch);
+    let first = (part * block_dim_x() + thread_idx_x()) as usize;
+    let step = (parts.get() * block_dim_x()) as usize;
+    let ours = |count| (0..).map(|turn| first + turn * step).take_while(move |&own| own < count);
+    grid::wait_for_previous();
+
+    if clears != 0 {
+        let slots = claims.of_batch(indices, [a, b, 0]);
+        ours(1 << claims.bits).for_each(|slot| slots.store(slot, 0));
+        sync_threads();
+    }
+    if fills != 0 {
+        for at in ours(claims.count as usize).map(|place| [a, b, place as u32]) {
+            if let Some(row) = indices.row_of(indices.get(at)) {
+                claims.claim(indices, at, row);
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Telling the host of an index that is outside its table, which only the device can see.
+
+use simt::GlobalMut;
+
+/// An index that names nothing.
+#[derive(Clone, Copy)]
+pub struct Stray {
+    /// Which of the constants here says what it was for.
+    pub purpose: u32,
+    /// Its value.
+    pub index: i64,
+    /// The rows that there are.
+    pub rows: u32,
+}
+
+impl Stray {
+    /// It names a row to read.
+    pub const READ: u32 = 1;
+    /// It names a row to write.
+    pub const WRITE: u32 = 2;
+    /// It is the last key that a query sees.
+    pub const KEY: u32 = 3;
+
+    /// As a device's status holds it.
+    pub fn to_words(self) -> [u32; 4] {
+        [self.purpose, self.index as u32, (self.index >> 32) as u32, self.rows]
+    }
+
+    /// The one that a device's status holds.
+    pub fn from_words([purpose, low, high, rows]: [u32; 4]) -> Self {
+        Self { purpose, index: i64::from(high.cast_signed()) << 32 | i64::from(low), rows }
+    }
+
+    /// Leaves it in a device's `status`, unless another is there.
+    #[track_caller]
+    pub fn report(self, status: GlobalMut<u32>) {
+        let [first, rest @ ..] = self.to_words();
+        if status.atomic_cas(0_u32, 0, first) == 0 {
+            status.offset(1_u32).cast().store(0_u32, rest);
+        }
+    }
+}
