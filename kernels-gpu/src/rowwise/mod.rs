@@ -10,9 +10,12 @@
 //! Every kernel here may overlap the one before.
 
 pub mod access;
+pub mod claims;
 pub mod decode;
 pub mod encode;
+pub mod indices;
 pub mod map;
+mod moments;
 pub mod norm;
 pub mod operand;
 pub mod plan;

@@ -1,5 +1,8 @@
 //! The exported functions, on the simulator: each must pass its arguments on to the right op.
 
+mod header;
+mod processes;
+
 use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
 
@@ -7,8 +10,9 @@ use bytemuck::cast_slice;
 use host::{DType, DeviceSpec, f16, gguf, reference};
 
 use crate::blocks::*;
-use crate::call::{HOST_DEVICE, qgemm_last_error, qgemm_release};
+use crate::call::{qgemm_last_error, qgemm_release, qgemm_synchronize};
 use crate::operators::*;
+use crate::process::Process;
 use crate::types::{Activation, RopeOptions, Status, Stream, Tensor, Type};
 
 /// Memory that is aligned for any block.
@@ -54,7 +58,7 @@ impl Buffer {
 }
 
 fn stream() -> Stream {
-    HOST_DEVICE.get_or_init(|| Some(DeviceSpec::Sim));
+    Process::current_or(|| Ok(DeviceSpec::Sim)).unwrap();
     Stream(null_mut())
 }
 
@@ -149,6 +153,22 @@ fn floats_multiply() {
 }
 
 #[test]
+fn float_activations_keep_their_range_and_their_nans() {
+    let blocks = reference::quantize(DType::Q8_0, &[127.0; 32]).unwrap();
+    let (w, y) = (Buffer::new(&blocks, Type::Q8_0, &[32]), Buffer::floats(&[0.0], &[1]));
+    let multiply = |x: &[f32]| {
+        let (x, w, y) = (Buffer::floats(x, &[32]), w.tensor(), y.tensor());
+        // SAFETY: each tensor describes its buffer.
+        unsafe { qgemm_matmul(x.tensor(), w, None, Activation::NONE, None, None, y, stream()) }
+    };
+    for size in [3e-6, 1e7] {
+        y.holds(multiply(&[size; 32]), &[size * 127.0 * 32.0]);
+    }
+    assert_eq!(multiply(&[[1.0, f32::NAN]; 16].concat()), Status::OK);
+    assert!(cast_slice::<_, f32>(&y.0)[0].is_nan());
+}
+
+#[test]
 fn operators_work_value_by_value() {
     let [xs, rows, ys] = [
         Buffer::floats(&[1.0, -1.0, 3.0, 5.0], &[2, 2]),
@@ -210,6 +230,21 @@ fn operators_work_row_by_row() {
             qgemm_softmax(x, ln_2, None, 0.0, None, y, stream()),
             &[0.8, 0.2, 64.0 / 65.0, 1.0 / 65.0],
         );
+    }
+}
+
+#[test]
+fn a_stray_index_is_invalid_and_the_last_of_a_repeated_one_wins() {
+    let [xs, tables] = [[1.0, 2.0], [0.0; 2]].map(|values| Buffer::floats(&values, &[1, 2]));
+    let [twice, stray] = [[1, 1], [0, 2]].map(|indices| Buffer::new(&indices, Type::I32, &[2]));
+    let (x, table) = (xs.tensor(), tables.tensor());
+    // SAFETY: each tensor describes its buffer.
+    unsafe {
+        tables.holds(qgemm_set_rows(x, twice.tensor(), table, stream()), &[0.0, 2.0]);
+        assert_eq!(qgemm_set_rows(x, stray.tensor(), table, stream()), Status::INVALID);
+        assert_eq!(qgemm_get_rows(table, stray.tensor(), x, stream()), Status::INVALID);
+        assert_eq!(last_error(), "an op was to read row 2 of a table of 2 rows");
+        tables.holds(qgemm_synchronize(stream()), &[1.0, 2.0]);
     }
 }
 
