@@ -18,8 +18,6 @@ impl Stray {
     pub const READ: u32 = 1;
     /// It names a row to write.
     pub const WRITE: u32 = 2;
-    /// It is the last key that a query sees.
-    pub const KEY: u32 = 3;
 
     /// As a device's status holds it.
     pub fn to_words(self) -> [u32; 4] {

@@ -11,13 +11,11 @@ use qgemm::{AttentionOptions, DType, Device, DeviceSpec, Tensor, Tier};
 
 use crate::api::assert_refused;
 use crate::huge::ONE_AT_A_TIME;
-use crate::oracle::private;
 
 crate::cases! {
     Everywhere: every_head_size, other_sizes_and_alignments, lengths_around_a_tile, nothing_at_all,
         grouped_heads_and_shared_batches, windows_of_larger_tensors, masks_that_repeat,
         a_padded_cache, alibi_soft_cap_and_sinks, any_scale, positions_from_the_device,
-        a_position_past_the_cache_is_an_error,
         one_graph_for_every_step, sums_are_f32, rows_that_see_nothing_or_one_key,
         hidden_is_below_any_score, unused_slots_may_hold_anything, nan_reaches_only_rows_that_see_it,
         numbers_past_f16, scores_that_keep_growing, the_same_bits_each_time, bad_arguments;
@@ -144,22 +142,8 @@ fn any_scale(device: &Device) -> Result<()> {
 
 fn positions_from_the_device(device: &Device) -> Result<()> {
     let example = Example::new([2, 2, 3], [2, 1, 70], 64)?;
-    for positions in [vec![5, 64, 0], vec![i32::MIN, -1, 63, 68, 69, 0]] {
+    for positions in [vec![5, 64, 0], vec![i32::MIN, -1, 63, 70, 69, i32::MAX]] {
         Example { positions: Some(positions), ..example.clone() }.check(device)?;
-    }
-    Ok(())
-}
-
-fn a_position_past_the_cache_is_an_error(device: &Device) -> Result<()> {
-    let device = &private(device)?;
-    let mut example = Example::new([2, 2, 3], [2, 1, 70], 64)?;
-    for position in [70, i32::MAX] {
-        example.positions = Some(vec![0, 1, 2, 3, position, 5]);
-        for kernel in example.kernels(device) {
-            example.upload(device, kernel)?.run(device)?;
-            let cause = format!("position {position}, but the cache has 70 keys");
-            assert_refused(device.synchronize(), &cause);
-        }
     }
     Ok(())
 }

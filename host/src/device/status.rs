@@ -35,9 +35,6 @@ pub fn report_stray(queue: &mut Queue, status: &Region, stray: Option<Stray>) {
 
 fn error_for(Stray { purpose, index, rows }: Stray) -> Error {
     Error::Invalid(match purpose {
-        Stray::KEY => {
-            format!("attention was given position {index}, but the cache has {rows} keys")
-        }
         Stray::WRITE => format!("an op was to write row {index} of a table of {rows} rows"),
         _ => format!("an op was to read row {index} of a table of {rows} rows"),
     })

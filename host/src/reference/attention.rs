@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, pod_read_unaligned};
 use compat::f16;
-use kernels::stray::Stray;
 use rayon::prelude::*;
 
 use super::matmul::dot;
@@ -12,23 +11,21 @@ use crate::ops::attention::Operands;
 use crate::tensor::Strided;
 use crate::{Result, host_buffer};
 
-/// Fills the bytes of an output that isn't empty, given those of each input's region. Returns the first
-/// position that is past the keys, if any is.
+/// Fills the bytes of an output that isn't empty, given those of each input's region.
 ///
 /// It reads views in place, since a cache can be much larger than the part that is in use.
 pub(crate) fn attention(
     operands: &Operands,
     [q, k, v, mask, positions, sinks]: [&[u8]; 6],
     out: &mut [u8],
-) -> Result<Option<Stray>> {
+) -> Result<()> {
     let [batches, heads, tokens, _] = operands.q.shape;
     let [kv_batches, kv_heads, keys, value_size] = operands.v.shape;
-    let position = |batch: usize, token: usize| {
-        let layout = operands.positions.as_ref()?;
-        Some(i64::from(element::<i32>(layout, positions, [0, 0, batch, token])))
-    };
-    let end = |batch: usize, token: usize| match position(batch, token) {
-        Some(position) => (position + 1).clamp(0, keys as i64) as usize,
+    let end = |batch: usize, token: usize| match &operands.positions {
+        Some(layout) => {
+            let position: i32 = element(layout, positions, [0, 0, batch, token]);
+            (i64::from(position) + 1).clamp(0, keys as i64) as usize
+        }
         None if operands.is_causal => (keys + token + 1).saturating_sub(tokens),
         None => keys,
     };
@@ -59,9 +56,7 @@ pub(crate) fn attention(
     })?;
 
     operands.out.scatter(&narrow(operands.out.dtype, &outputs)?, out);
-    let mut all = (0..batches * tokens).filter_map(|i| position(i / tokens, i % tokens));
-    let stray = all.find(|&position| position >= keys as i64);
-    Ok(stray.map(|index| Stray { purpose: Stray::KEY, index, rows: keys as u32 }))
+    Ok(())
 }
 
 /// Averages the values of the keys that are `seen`, by the softmax of their scores and the sink's.

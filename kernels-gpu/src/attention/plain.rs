@@ -25,7 +25,7 @@ pub fn plain_attention(problem: Problem) {
     let (mask, slope) = (problem.mask_row(query), problem.slope(query.head));
 
     let (mut total, mut sums) = (Total::NONE, [0.0; LANE_COLUMNS]);
-    for key in 0..problem.checked_end(query.batch, query.token) {
+    for key in 0..problem.end(query.batch, query.token) {
         let bias = if problem.mask.is_present() { mask.load(key).widen() } else { 0.0 };
         // A weight of zero wouldn't do: the slot may hold NaN.
         if bias == f32::NEG_INFINITY {

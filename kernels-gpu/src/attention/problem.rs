@@ -7,8 +7,6 @@ use compat::f16;
 use simt::tensor::Element;
 use simt::{Global, GlobalMut, Parameter, approx, f32_to_f16, fma};
 
-use crate::stray::Stray;
-
 /// A tensor whose rows are packed, and are found by batch, head and token.
 #[derive(Clone, Copy, Default, Parameter)]
 #[repr(C)]
@@ -70,8 +68,6 @@ pub struct Problem {
     pub sinks: Operand<Global<u8>>,
     /// The output, as f32s or f16s.
     pub out: Operand<GlobalMut<u8>>,
-    /// Where a position past the keys is reported, if there are positions.
-    pub status: GlobalMut<u32>,
     /// The sequences.
     pub batches: u32,
     /// The heads of `k` and `v`.
@@ -130,28 +126,12 @@ impl Problem {
 
     /// A token sees no key from this one on. Whatever its position, it is at most `keys`.
     pub fn end(&self, batch: u32, token: u32) -> u32 {
-        self.within_keys(self.asked_end(batch, token))
-    }
-
-    /// [`end`](Self::end), which also reports a position that is past the keys.
-    pub fn checked_end(&self, batch: u32, token: u32) -> u32 {
-        let end = self.asked_end(batch, token);
-        if self.positions.is_present() && end > self.keys.into() {
-            Stray { purpose: Stray::KEY, index: end - 1, rows: self.keys }.report(self.status);
-        }
-        self.within_keys(end)
-    }
-
-    fn within_keys(&self, end: i64) -> u32 {
-        end.max(0).min(self.keys.into()) as u32
-    }
-
-    fn asked_end(&self, batch: u32, token: u32) -> i64 {
-        if self.positions.is_present() {
+        let end = if self.positions.is_present() {
             i64::from(self.positions.row::<i32>(batch, 0, token).load(0_u32)) + 1
         } else {
             i64::from(self.first_end) + i64::from(token)
-        }
+        };
+        end.max(0).min(self.keys.into()) as u32
     }
 
     /// The mask's row for `query`.

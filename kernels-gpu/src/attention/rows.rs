@@ -104,8 +104,7 @@ impl<const BANDS: usize> WarpRows<BANDS> {
     pub fn new(problem: &Problem, block: BlockRows, first: u32) -> Self {
         let row = first + warp::lane_id() % Self::COUNT;
         let own = block.query(row);
-        let end =
-            if row < block.count { problem.checked_end(own.batch, own.token) as i32 } else { -1 };
+        let end = if row < block.count { problem.end(own.batch, own.token) as i32 } else { -1 };
         Self { block, own, end, unit: 1.0, has_units: false }
     }
 

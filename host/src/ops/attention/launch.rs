@@ -11,7 +11,7 @@ use kernels::attention::{Operand, Problem, THREADS, WARPS, walk};
 use simt::{Global, LaunchConfig};
 
 use super::{AttentionKernel, Operands, choice};
-use crate::device::{Plan, Region};
+use crate::device::Plan;
 use crate::tensor::Strided;
 use crate::{Device, Result};
 
@@ -30,10 +30,8 @@ pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> 
     let mut plan = Plan::new(device);
     let inputs = operands.inputs().into_iter().filter_map(|(input, _)| input);
     inputs.chain([&operands.out]).for_each(|operand| plan.keep(&operand.region));
-    let status = device.status()?;
-    plan.keep(&status);
 
-    let (problem, tier) = (problem(operands, &status), plan.tier());
+    let (problem, tier) = (problem(operands), plan.tier());
     let size = problem.key_size;
     let flash_config = |shared_bytes| {
         let config = LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
@@ -85,7 +83,7 @@ fn input(operand: &Strided, strides: [u64; 3]) -> Operand<Global<u8>> {
     Operand { start: operand.region.global(), strides }
 }
 
-fn problem(operands: &Operands, status: &Region) -> Problem {
+fn problem(operands: &Operands) -> Problem {
     let Operands { q, k, v, out, mask, positions, sinks, .. } = operands;
     let [batches, heads, tokens, key_size] = q.shape.map(|extent| extent as u32);
     let [kv_batches, kv_heads, keys, value_size] = v.shape.map(|extent| extent as u32);
@@ -102,7 +100,6 @@ fn problem(operands: &Operands, status: &Region) -> Problem {
             start: out.region.global_mut(),
             strides: [out_batches, out_heads, out_tokens],
         },
-        status: status.global_mut(),
         batches,
         kv_heads,
         tokens,

@@ -11,7 +11,7 @@ pub(crate) use operands::Operands;
 pub use options::AttentionOptions;
 use simt::sim;
 
-use crate::device::{Queue, Region, report_stray};
+use crate::device::Queue;
 use crate::{Device, Error, Result, Tensor, reference};
 
 impl Device {
@@ -63,8 +63,7 @@ impl Device {
             return Ok(());
         }
         let Some(kernel) = kernel else {
-            let status = self.status()?;
-            return self.submit(move |queue| attend_on_cpu(queue, &operands, &status));
+            return self.submit(move |queue| attend_on_cpu(queue, &operands));
         };
         launch::submit(self, kernel, &operands)
     }
@@ -102,12 +101,10 @@ impl Device {
     }
 }
 
-fn attend_on_cpu(queue: &mut Queue, operands: &Operands, status: &Region) -> Result<()> {
+fn attend_on_cpu(queue: &mut Queue, operands: &Operands) -> Result<()> {
     let nothing = operands.q.region.part(0, 0);
     let inputs = operands.inputs().map(|(input, _)| input.map_or(&nothing, |input| &input.region));
-    let stray = queue.on_host(inputs, &operands.out.region, |inputs, out| {
+    queue.on_host(inputs, &operands.out.region, |inputs, out| {
         sim::on_workers(|| reference::attention(operands, inputs, out))
-    })?;
-    report_stray(queue, status, stray);
-    Ok(())
+    })
 }

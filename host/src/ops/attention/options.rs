@@ -31,7 +31,7 @@ impl AttentionOptions {
     ///
     /// `positions` is I32, `[tokens]` or `[batches, tokens]`, and is read when the op runs: one graph
     /// serves every step, at the cost of only the keys in use. A negative position sees no key, and
-    /// one past the cache is an error of the next [`synchronize`](crate::Device::synchronize) or read.
+    /// one past the cache sees them all.
     pub fn positions(self, positions: &Tensor) -> Self {
         Self { positions: Some(positions.clone()), ..self }
     }
