@@ -9,53 +9,65 @@ use crate::error::ensure;
 use crate::formats::{FLOATS, dispatch, unsupported};
 use crate::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, Result, host_buffer};
 
+/// Enough that starting a task costs nothing beside it, and whole blocks of every type.
+const VALUES_PER_TASK: usize = 1 << 13;
+
 /// The bytes of `values` as `dtype`, one of [`QUANTIZABLE_TYPES`].
 pub fn quantize(dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
-    let bytes = encodable_formats!(dispatch!(dtype, Q => quantize_as::<Q>(values)));
-    bytes.ok_or_else(|| unsupported("quantize to", dtype, QUANTIZABLE_TYPES))?
-}
-
-fn quantize_as<Q: Quantize>(values: &[f32]) -> Result<Vec<u8>> {
-    let (blocks, rest) = values.as_chunks();
+    let encoder = encodable_formats!(dispatch!(dtype, Q => quantize_as::<Q> as Encoder));
+    let encoder = encoder.ok_or_else(|| unsupported("quantize to", dtype, QUANTIZABLE_TYPES))?;
+    let (count, unit) = (values.len(), dtype.block_values());
     ensure!(
-        rest.is_empty(),
+        count.is_multiple_of(unit),
         Shape,
-        "{} values are not whole {} blocks of 32",
-        values.len(),
-        Q::DTYPE
+        "{count} values are not whole {dtype} blocks of {unit}"
     );
-    let mut bytes = host_buffer(blocks.len() * Q::BYTES)?;
-    let pairs = blocks.par_iter().zip(bytes.par_chunks_mut(Q::BYTES));
-    pairs.for_each(|(values, bytes)| bytes.copy_from_slice(bytes_of(&Q::quantize(values))));
-    Ok(bytes)
+    encode(encoder, dtype, values)
 }
 
 /// The bytes of `values`, each rounded to the nearest F32, F16 or BF16.
 pub fn narrow(dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
-    let bytes = float_formats!(dispatch!(dtype, T => narrow_to::<T>(values)));
-    bytes.ok_or_else(|| unsupported("round to", dtype, &FLOATS))?
-}
-
-fn narrow_to<T: Float>(values: &[f32]) -> Result<Vec<u8>> {
-    let mut bytes = host_buffer(values.len() * T::BYTES)?;
-    let pairs = values.par_iter().zip(bytes.par_chunks_mut(T::BYTES)).with_min_len(4096);
-    pairs.for_each(|(&value, bytes)| bytes.copy_from_slice(bytes_of(&T::from_f32(value))));
-    Ok(bytes)
+    let encoder = float_formats!(dispatch!(dtype, T => narrow_to::<T> as Encoder));
+    encode(encoder.ok_or_else(|| unsupported("round to", dtype, &FLOATS))?, dtype, values)
 }
 
 /// The values in `bytes`, which are blocks of `dtype`, one of [`DEQUANTIZABLE_TYPES`].
 pub fn dequantize(dtype: DType, bytes: &[u8]) -> Result<Vec<f32>> {
-    const BLOCKS_PER_TASK: usize = 256;
-    let (decode, block_bytes, block_values) =
-        (decoder(dtype)?, dtype.block_bytes(), dtype.block_values());
+    let (decode, block_bytes) = (decoder(dtype)?, dtype.block_bytes());
     let whole = bytes.len().is_multiple_of(block_bytes);
     ensure!(whole, Shape, "{} bytes are not whole {dtype} blocks of {block_bytes}", bytes.len());
-    let mut values = host_buffer(bytes.len() / block_bytes * block_values)?;
-    let tasks = bytes
-        .par_chunks(BLOCKS_PER_TASK * block_bytes)
-        .zip(values.par_chunks_mut(BLOCKS_PER_TASK * block_values));
+    let mut values = host_buffer(bytes.len() / block_bytes * dtype.block_values())?;
+    let tasks = bytes.par_chunks(bytes_of_values(dtype, VALUES_PER_TASK));
+    let tasks = tasks.zip(values.par_chunks_mut(VALUES_PER_TASK));
     tasks.for_each(|(bytes, values)| decode(bytes, values));
     Ok(values)
+}
+
+/// Fills as many blocks as hold the values.
+type Encoder = fn(&[f32], &mut [u8]);
+
+fn encode(encoder: Encoder, dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
+    let mut bytes = host_buffer(bytes_of_values(dtype, values.len()))?;
+    let tasks = bytes.par_chunks_mut(bytes_of_values(dtype, VALUES_PER_TASK));
+    let tasks = tasks.zip(values.par_chunks(VALUES_PER_TASK));
+    tasks.for_each(|(bytes, values)| encoder(values, bytes));
+    Ok(bytes)
+}
+
+fn bytes_of_values(dtype: DType, count: usize) -> usize {
+    count / dtype.block_values() * dtype.block_bytes()
+}
+
+fn quantize_as<Q: Quantize>(values: &[f32], bytes: &mut [u8]) {
+    for (values, bytes) in values.as_chunks().0.iter().zip(bytes.chunks_exact_mut(Q::BYTES)) {
+        bytes.copy_from_slice(bytes_of(&Q::quantize(values)));
+    }
+}
+
+fn narrow_to<T: Float>(values: &[f32], bytes: &mut [u8]) {
+    for (&value, bytes) in values.iter().zip(bytes.chunks_exact_mut(T::BYTES)) {
+        bytes.copy_from_slice(bytes_of(&T::from_f32(value)));
+    }
 }
 
 /// Fills values from as many blocks as hold them.

@@ -10,7 +10,9 @@ use crate::formats::dispatch;
 
 /// Whether the scales of any block in `bytes` allow a value past the largest f16. No real model's do.
 pub fn may_exceed_f16(dtype: DType, bytes: &[u8]) -> bool {
-    weight_formats!(dispatch!(dtype, F => any_block_may::<F>(bytes))).unwrap_or(false)
+    const BLOCKS_PER_TASK: usize = 1024;
+    let test = weight_formats!(dispatch!(dtype, F => any_block_may::<F> as fn(&[u8]) -> bool));
+    test.is_some_and(|test| bytes.par_chunks(BLOCKS_PER_TASK * dtype.block_bytes()).any(test))
 }
 
 fn any_block_may<F: Format>(bytes: &[u8]) -> bool {
@@ -20,7 +22,7 @@ fn any_block_may<F: Format>(bytes: &[u8]) -> bool {
         (0, true) => 31.0,
         (zero, _) => zero as f32,
     };
-    bytes.par_chunks(F::BYTES).with_min_len(1024).map(pod_read_unaligned::<F>).any(|block| {
+    bytes.chunks(F::BYTES).map(pod_read_unaligned::<F>).any(|block| {
         let bound =
             |index| block.scale(index).abs() * largest_code + block.min(index).unwrap_or(0.0).abs();
         (0..F::VALUES)

@@ -71,8 +71,7 @@ pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(
         let is_first_span = patch.span < walk.warps;
         let x = load_activations::<F, TOKENS>(x, problem, first_token, patch.span);
         for slot in 0..walk.own_groups {
-            let w = packed.map(|packed| unpack::<F>(packed, own_slice()));
-            let sums = x.map(|x| w.map(|w| add_dot::<F>(0.0, w, x, F::SLICES == 1)));
+            let sums = multiply::<F, TOKENS>(packed, x);
             patch = walk.after(patch);
             if patch.span < walk.spans {
                 packed = fetch(weights, problem, patch);
@@ -83,6 +82,22 @@ pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(
 
     thread::sync_threads();
     partials.store_totals(y, first_token);
+}
+
+/// The products of this lane's slice of each of its rows with that slice of each token.
+fn multiply<F: Format, const TOKENS: usize>(
+    packed: [F::Packed<4>; LANE_ROWS],
+    activations: [[ActivationRun; 2]; TOKENS],
+) -> [[f32; LANE_ROWS]; TOKENS] {
+    let weights = packed.map(|packed| unpack::<F>(packed, own_slice()));
+    let has_one_scale = F::SLICES == 1;
+    let mut sums = [[0.0; LANE_ROWS]; TOKENS];
+    for token in 0..TOKENS {
+        for row in 0..LANE_ROWS {
+            sums[token][row] = add_dot::<F>(0.0, weights[row], activations[token], has_one_scale);
+        }
+    }
+    sums
 }
 // ANCHOR_END: kernel
 

@@ -63,8 +63,9 @@ pub fn norm<A: Access, const FITS: bool>(
         // Rounded as it will be stored, so that fusing changes no bit.
         Packed::<A>::narrow(exact, sum.first.kind).widen()
     });
-    let gains = row.keep(|share| gain.fetch_if_present(share));
-    let biases = row.keep(|share| bias.fetch_if_present(share));
+    // Single values take their registers for addresses, and have none left to load these early.
+    let gains = row.keep_if(A::PIECE > 1, |share| gain.fetch_if_present(share));
+    let biases = row.keep_if(A::PIECE > 1, |share| bias.fetch_if_present(share));
 
     let moments = Moments::of(row, &values, scratch, settings);
 

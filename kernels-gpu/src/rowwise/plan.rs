@@ -174,7 +174,16 @@ impl<A: Access, const FITS: bool> Row<A, FITS> {
 
     /// `compute`, but run just once, here and now, if the row fits.
     pub fn keep<T: Copy>(self, compute: impl Fn(Share<A>) -> T) -> impl Fn(Share<A>) -> T {
-        let kept = FITS.then(|| compute(self.share(0)));
+        self.keep_if(true, compute)
+    }
+
+    /// [`keep`](Self::keep), for what is worth its registers only if there is `room`.
+    pub fn keep_if<T: Copy>(
+        self,
+        room: bool,
+        compute: impl Fn(Share<A>) -> T,
+    ) -> impl Fn(Share<A>) -> T {
+        let kept = (FITS && room).then(|| compute(self.share(0)));
         move |share| kept.unwrap_or_else(|| compute(share))
     }
 

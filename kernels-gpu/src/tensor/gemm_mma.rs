@@ -21,7 +21,7 @@ use crate::problem::Problem;
 pub const GROUPS: u32 = 8;
 /// The threads of a block.
 pub const THREADS: u32 = GROUPS * warp::SIZE;
-const MOST_STAGES: u32 = 4;
+const MOST_STAGES: u32 = copy::MOST_GROUPS + 1;
 
 const fn activation_bytes<D: Decoder>(octets: usize) -> u32 {
     D::STEP / CHUNK * chunk_bytes(octets)
@@ -82,12 +82,12 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
         let stage = |step: u32| Stage::<D, OCTETS>::of(step, piece.steps.end, group, problem);
         let w = group_source(w, problem, schedule.first_group(piece.tile) + group);
 
-        (0..ahead).for_each(|i| stage(piece.steps.start + i).copy_weights(w));
+        copy::fill(ahead, |i| stage(piece.steps.start + i).copy_weights(w));
         grid::wait_for_previous();
-        for i in 0..ahead {
+        copy::fill(ahead, |i| {
             stage(piece.steps.start + i).copy_activations(x);
             async_copy::commit();
-        }
+        });
 
         let mut sums = [[0.0; 4]; OCTETS];
         for step in piece.steps.clone() {
@@ -100,7 +100,7 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
             stage(step).multiply(&mut sums);
         }
         let outputs = Outputs { y, partials, schedule, tile: piece.tile, group };
-        outputs.store_piece(&sums, |octet| outputs.factors(factors, octet));
+        outputs.store_piece(&sums, outputs.factors(factors));
         thread::sync_threads();
     }
 }

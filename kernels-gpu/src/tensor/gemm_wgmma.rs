@@ -119,7 +119,7 @@ pub fn gemm_wgmma<D: Decoder, const OCTETS: usize>(
             let group = warp.min(groups_in(&piece, problem, schedule) - 1);
             let sums = consume::<D, OCTETS>(&mut activations, &mut weights, &piece, group, problem);
             let outputs = Outputs { y, partials, schedule, tile: piece.tile, group: warp };
-            outputs.store_piece(&sums, |octet| outputs.factors(factors, octet));
+            outputs.store_piece(&sums, outputs.factors(factors));
         }
     }
 }

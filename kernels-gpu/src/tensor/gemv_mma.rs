@@ -176,7 +176,7 @@ impl<D: Decoder> Ring<D> {
             next,
             format: PhantomData,
         };
-        (0..stages::<D>(tier())).for_each(|_| ring.refill());
+        copy::fill(stages::<D>(tier()), |_| ring.refill());
         ring
     }
 
@@ -196,8 +196,8 @@ impl<D: Decoder> Ring<D> {
         warp::sync_warp();
         copy::start(self.oldest(), source, bytes, warp::lane_id(), warp::SIZE);
         async_copy::commit();
-        (self.next, self.stage) =
-            (self.walk.after(self.next), (self.stage + 1) % stages::<D>(tier()));
+        self.next = self.walk.after(self.next);
+        self.stage = if self.stage + 1 < stages::<D>(tier()) { self.stage + 1 } else { 0 };
     }
 
     fn oldest(&self) -> Shared<u8> {

@@ -82,15 +82,17 @@ impl Outputs {
         total
     }
 
-    /// Of `factors`, those of this lane's two tokens in `octet`.
-    pub fn factors(self, factors: Factors, octet: u32) -> [f32; 2] {
-        if factors.of_tokens.address() == 0 {
-            return [factors.common; 2];
+    /// Finds, among `factors`, those of this lane's two tokens in an octet.
+    ///
+    /// A closure written in a kernel would have a type for each format, and so would all that it is passed to.
+    pub fn factors(self, factors: Factors) -> impl Fn(u32) -> [f32; 2] {
+        move |octet| {
+            if factors.of_tokens.address() == 0 {
+                return [factors.common; 2];
+            }
+            let first_token = self.first_token() + warp::lane_id() % 4 * 2;
+            factors.of_tokens.offset(first_token).load_vector(octet * OCTET)
         }
-        factors
-            .of_tokens
-            .offset(self.first_token() + warp::lane_id() % 4 * 2)
-            .load_vector(octet * OCTET)
     }
 
     /// Stores whole sums from `first_octet` on, each times its `factors`.

@@ -27,7 +27,7 @@ pub fn reduce(partials: GlobalMut<Accumulator>, factors: Factors, y: Output, sch
     let exist = group < schedule.groups && outputs.exist(octet);
     grid::wait_for_previous();
     if exist {
-        let factors = outputs.factors(factors, octet);
+        let factors = outputs.factors(factors)(octet);
         outputs.store(octet, &[outputs.add_up(octet)], |_| factors);
     }
 }

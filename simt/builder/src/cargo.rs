@@ -22,6 +22,16 @@ const LLVM_SETTINGS: &str = "-Cllvm-args=-inline-threshold=1000000 -unroll-thres
 /// there becomes two, and a warp whose lanes wait at both never goes on.
 const KEEP_BARRIERS_WHOLE: &str = "-Zmir-enable-passes=-JumpThreading";
 
+/// These are flags, because a workspace's settings for single packages would override a profile's. Those
+/// are meant for the host, and must not make a GPU's code slow.
+const OPTIMIZED: [&str; 5] = [
+    "-Copt-level=3",
+    "-Ccodegen-units=1",
+    "-Cdebuginfo=0",
+    "-Cdebug-assertions=off",
+    "-Coverflow-checks=off",
+];
+
 const NO_STD_HINT: &str = "hint: a GPU has only `core`, whose floats lack `sqrt`, `exp`, `round` and the like. \
     See `simt::approx`; to round, add 0.5 and cast.";
 
@@ -101,10 +111,7 @@ impl<'a> GpuCargo<'a> {
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", self.library)
             .env("CARGO_ENCODED_RUSTFLAGS", flags().join("\x1f"))
-            .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "3")
             .env("CARGO_PROFILE_RELEASE_LTO", "fat")
-            .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")
-            .env("CARGO_PROFILE_RELEASE_DEBUG", "false")
             .env("CARGO_INCREMENTAL", "0");
         if crate::rust_src::cargo_is_offline() {
             cargo.arg("--offline");
@@ -139,16 +146,18 @@ impl<'a> GpuCargo<'a> {
 }
 
 /// LLVM compiles for the oldest tier. All that the newer ones add is in `simt`'s own assembly.
-fn flags() -> [String; 6] {
+fn flags() -> Vec<String> {
     let (oldest, ptx_version) = TIERS[0];
-    [
+    let mut flags = vec![
         format!("-Ctarget-cpu={oldest}"),
         format!("-Ctarget-feature=+ptx{}", ptx_version.replace('.', "")),
         "-Zunstable-options".into(),
         "-Cpanic=immediate-abort".into(),
         LLVM_SETTINGS.into(),
         KEEP_BARRIERS_WHOLE.into(),
-    ]
+    ];
+    flags.extend(OPTIMIZED.map(String::from));
+    flags
 }
 
 fn run(cargo: &mut Command) -> Result<()> {
