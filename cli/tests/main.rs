@@ -17,6 +17,7 @@ mod limits;
 mod marlin;
 mod masks;
 mod matmul;
+mod new;
 mod op;
 mod perplexity;
 mod profile;

@@ -7,6 +7,7 @@ mod generate;
 mod inspect;
 mod kernels;
 mod matmul;
+mod new;
 mod op;
 mod perplexity;
 mod profile;
@@ -57,11 +58,13 @@ pub enum Command {
     ///
     /// On a GPU it adds the measured time, the registers and the occupancy.
     Profile(profile::Args),
+    /// Create a project for kernels of your own, which runs on the simulator and on a GPU
+    New(new::Args),
 }
 
 /// Does the work of `command`, or else the tour, and prints its result on `console`.
 pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> Result<()> {
-    if !matches!(command, Some(Command::Devices | Command::Inspect(_))) {
+    if !matches!(command, Some(Command::Devices | Command::Inspect(_) | Command::New(_))) {
         start_threads()?;
     }
     match command {
@@ -77,6 +80,7 @@ pub fn run(command: Option<Command>, device: DeviceChoice, console: Console) -> 
         Some(Command::Generate(args)) => generate::run(&args, device, console),
         Some(Command::Perplexity(args)) => perplexity::run(&args, device, console),
         Some(Command::Profile(args)) => profile::run(&args, device, console),
+        Some(Command::New(args)) => new::run(&args, console),
     }
 }
 

@@ -1,0 +1,5 @@
+//! Compiles this crate a second time, for the GPU.
+
+fn main() {
+    simt_builder::PtxBuilder::new().build();
+}
