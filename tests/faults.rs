@@ -122,6 +122,53 @@ fn write_after_handing_over() {
     assert_at(outcome, FaultKind::Race, "write_after_handing_over");
 }
 
+caught!(
+    load_among_atomics,
+    Race,
+    one_block(2),
+    |_, output| {
+        output.atomic_add(0_u32, 1); // marks: one_of_the_atomics
+        if own() == 1 {
+            output.load(0_u32); // marks: load_among_atomics
+        }
+    },
+    |fault| {
+        let earlier = format!("atomically updates at {}", mention("one_of_the_atomics"));
+        assert!(fault.detail.contains(&earlier), "{fault}");
+    }
+);
+
+caught!(atomic_after_a_load, Race, one_block(2), |_, output| {
+    if own() == 0 {
+        output.load(0_u32);
+    }
+    output.atomic_max(0_u32, 1); // marks: atomic_after_a_load
+});
+
+caught!(atomic_without_waiting_for_the_zero, Race, one_block(2), |_, _| {
+    let count = shared_array::<u32, 1>();
+    if own() == 0 {
+        count.store(0_u32, 0);
+    }
+    count.atomic_add(0_u32, 1); // marks: atomic_without_waiting_for_the_zero
+});
+
+caught!(atomic_on_unwritten_memory, Unwritten, one_block(1), |_, _| {
+    shared_array::<u32, 1>().atomic_add(0_u32, 1); // marks: atomic_on_unwritten_memory
+});
+
+#[test]
+fn a_barrier_does_not_order_the_atomics_of_other_blocks() {
+    #[kernel]
+    fn faulty(_: Global<u32>, output: GlobalMut<u32>) {
+        output.atomic_add(0_u32, 1);
+        thread::sync_threads();
+        output.load(0_u32);
+    }
+    run(faulty(), one_block(64)).unwrap();
+    assert_eq!(run(faulty(), LaunchConfig::new(2, 64)).unwrap_err().kind, FaultKind::Race);
+}
+
 /// Copies a tile of eight rows to `offset`, and reads it without waiting.
 #[kernel]
 fn hasty_tile_copy(map: simt::TensorMap, offset: u32) {

@@ -76,6 +76,21 @@ fn a_missing_card_is_told_how_many_there_are() {
 #[test]
 fn a_driver_that_does_not_start_gives_its_error() {
     assert_unusable(&[("MOCK_INIT_STATUS", "803")], "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH");
+    // This status is newer than cust.
+    assert_unusable(&[("MOCK_INIT_STATUS", "810")], "CUDA_ERROR_MPS_CLIENT_TERMINATED");
+}
+
+#[test]
+fn a_kernel_past_the_cards_tier_is_counted_but_not_timed() {
+    let (folder, arguments) = (Folder::new(), "profile gemm-wgmma --shape 16x128 --device gpu");
+    let on_ampere =
+        || with_mock(&folder, arguments, &[("MOCK_CAPABILITY", "80"), ("QGEMM_ARCH", "")]);
+    let report = on_ampere().json(0);
+    assert_eq!((&report["tier"], &report["measured"]), (&json!("sm_90a"), &json!(null)));
+    assert!(report["launches"][1]["multiply_adds"]["tensor"].as_u64().unwrap() >= 16 * 128 * 128);
+    let reason = report["not_measured_reason"].as_str().unwrap();
+    assert!(reason.contains("Mock GPU, sm_80") && reason.contains("sm_90a"), "{reason}");
+    assert!(on_ampere().text().contains(reason));
 }
 
 #[test]

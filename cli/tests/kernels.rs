@@ -37,6 +37,9 @@ fn ptx_is_that_of_the_named_kernel_alone() {
     // This one's first launch quantizes the activations.
     let report = folder.qgemm("kernels --ptx plain --shape 16x256").json(0);
     assert!(report["entry"].as_str().unwrap().starts_with("plain_"), "{report}");
+    // Simulating this would take hours.
+    let report = folder.qgemm("kernels --ptx sgemm-naive --batch 4096 --shape 4096x4096").json(0);
+    assert_eq!(report["entry"], "sgemm_naive");
     folder.qgemm("kernels --ptx step8").is_misuse("step7");
     folder.qgemm("kernels --shape 16x256").is_misuse("--ptx");
 }

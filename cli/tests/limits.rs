@@ -69,3 +69,12 @@ fn threads_that_cannot_start_are_an_error() {
             .is_refused(&["can't start threads"]);
     }
 }
+
+#[test]
+fn a_simulator_without_memory_is_an_error() {
+    // The tour's blocks have hundreds of threads, each with a stack of half a megabyte.
+    let folder = Folder::new();
+    let mut command = capped(&folder, 100, "--device sim");
+    let (_, stderr) = command.env("RAYON_NUM_THREADS", "2").exits_with(1);
+    assert!(stderr.contains("the simulator ran out of resources"), "{stderr}");
+}

@@ -68,7 +68,7 @@ fn the_page_has_the_source_and_needs_no_other_file() {
         "line operation requests sectors needed wavefronts conflicts idle",
     );
     let page = fs::read_to_string(command.get_current_dir().unwrap().join("page.html")).unwrap();
-    assert!(page.contains("staged.store_vector::&lt;8>") && page.contains("<title>lanes [31]"));
+    assert!(page.contains("staged.store_vector::&lt;8&gt;") && page.contains("<title>lanes [31]"));
     assert!(["src=", "href=", "url(", "<script"].iter().all(|outside| !page.contains(outside)));
 }
 
@@ -81,6 +81,7 @@ fn bad_requests_are_refused() {
     folder.qgemm("profile gelu --batch 2").is_refused(&["no batch"]);
     folder.qgemm("profile plain --shape 4x33 --device sim").is_refused(&["can't run plain"]);
     folder.qgemm("profile plain --shape 4000000000x4000000000").is_refused(&["too large"]);
+    folder.qgemm("profile sgemm-naive --batch 4096 --shape 4096x4096").is_refused(&["may be 2^29"]);
     folder.qgemm("profile plain --device cpu").is_refused(&["runs no kernels"]);
     folder.qgemm("profile plain --html nowhere/page.html").is_refused(&["doesn't exist"]);
 }

@@ -4,6 +4,7 @@
 //! to one tier. Cases are named `DEVICE::TIER::MODULE::CASE`, so `-- gpu::` picks the GPU's.
 
 mod api;
+mod atomics;
 mod attention;
 mod batched;
 mod chain;
@@ -13,6 +14,7 @@ mod huge;
 mod marlin;
 mod matmul;
 mod oracle;
+mod own_stream;
 mod primitives;
 mod quant;
 mod rowwise;
@@ -33,6 +35,7 @@ use qgemm::{Device, DeviceSpec, Tier};
 enum Scope {
     Everywhere,
     Kernels,
+    Gpu,
     LargeGpu,
 }
 
@@ -105,6 +108,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         .map(|gpu| gpu.memory_bytes);
     let all = [
         primitives::CASES,
+        atomics::CASES,
         tensor_cores::CASES,
         quant::CASES,
         matmul::CASES,
@@ -116,6 +120,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         sgemm::CASES,
         attention::CASES,
         api::CASES,
+        own_stream::CASES,
         views::CASES,
         huge::CASES,
     ]
@@ -126,7 +131,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
     let applies = |case: &&Case| match case.scope {
         Scope::Everywhere => true,
         Scope::Kernels => prefix != "cpu",
-        Scope::LargeGpu => prefix.starts_with("gpu"),
+        Scope::Gpu | Scope::LargeGpu => prefix.starts_with("gpu"),
     };
     let trial = |case: &Case| {
         let too_small = case.scope == Scope::LargeGpu

@@ -118,16 +118,15 @@ fn tiles_of_a_tensor_map(device: &Device) -> Result<()> {
     assert_refused(device.tensor_map(&matrix.narrow(1, 1..9)?, 16), "aligned to 16 bytes");
     assert_refused(device.tensor_map(&matrix.narrow(0, 0..0)?, 16), "shape [0, 91]");
     assert_refused(device.tensor_map(&matrix, 257), "1 to 256 rows");
-    let map = device.tensor_map(&matrix, 16)?;
-    // More than a device remembers, none of which may disturb the first.
+    // A launch has its own copy of the descriptor, which neither its map's end nor other maps may disturb.
+    let map = device.tensor_map(&matrix, 16)?.global();
     (1..=256).try_for_each(|rows| device.tensor_map(&matrix.narrow(0, 1..2)?, rows).map(drop))?;
 
     // A tile inside the matrix, and one that hangs over both its edges.
     for corner @ [first_row, first_column] in [[2, 8], [11, 64]] {
         let config = LaunchConfig::new(1, 128).shared_bytes(16 * 128);
-        let found = outputs(device, 128, kernels::fetch_tile(), config, |output| {
-            (map.global(), corner, output)
-        })?;
+        let found =
+            outputs(device, 128, kernels::fetch_tile(), config, |output| (map, corner, output))?;
         for (index, &found) in (0..).zip(found.as_flattened()) {
             let (row, place) = (index / 64, index % 64);
             let (row, column) = (first_row + row, first_column + (place ^ (row % 8 * 8)));

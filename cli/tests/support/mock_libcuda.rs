@@ -1,5 +1,5 @@
 //! A stand-in for NVIDIA's driver library, which `driver.rs` compiles. It describes cards as the
-//! `MOCK_*` environment variables say, and can't run anything on them.
+//! `MOCK_*` environment variables say, and opens them, but can't run anything on them.
 
 use std::ffi::{CStr, c_char};
 
@@ -63,10 +63,34 @@ extern "C" fn cuDeviceTotalMem_v2(bytes: &mut usize, _device: i32) -> i32 {
     answer(bytes, 16 << 30)
 }
 
+/// Any handle but null will do.
+const HANDLE: usize = 8;
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxRetain(context: &mut usize, _device: i32) -> i32 {
+    answer(context, HANDLE)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSetCurrent(_context: usize) -> i32 {
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetCurrent(context: &mut usize) -> i32 {
+    answer(context, HANDLE)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamCreateWithPriority(stream: &mut usize, _flags: u32, _priority: i32) -> i32 {
+    answer(stream, HANDLE)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorName(status: i32, name: &mut *const c_char) -> i32 {
     let text: &CStr = match status {
         803 => c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+        810 => c"CUDA_ERROR_MPS_CLIENT_TERMINATED",
         _ => c"CUDA_ERROR_UNKNOWN",
     };
     answer(name, text.as_ptr())

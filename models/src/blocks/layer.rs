@@ -50,7 +50,7 @@ impl Layer {
     ///
     /// `positions` is I32, `[tokens]`, and the same for each batch. A token's key and value go to that
     /// slot of the `cache`, and it sees all slots up to it. Positions are read on the device, so one
-    /// graph serves every step; they must differ, and a token outside the cache is not kept.
+    /// graph serves every step; one outside the cache is an error of the next read.
     pub fn forward(
         &self,
         device: &Device,

@@ -77,7 +77,8 @@ fn any_entry_is_used_within_the_vocabulary_or_refused_by_its_key() {
         let set = |vocabulary: Vocabulary, (key, value)| vocabulary.with(key, value);
         match entries.into_iter().fold(Vocabulary::new("gpt-2"), set).load() {
             Ok(tokenizer) => {
-                let mut tokens = tokenizer.encode("ab", Named);
+                let mut tokens = tokenizer.encode_prompt("ab", Named).unwrap_or_default();
+                tokens.extend(tokenizer.encode("", Named));
                 tokens.extend(tokenizer.bos().iter().chain(tokenizer.suppressed()));
                 tokens.extend((0..300).filter(|&token| tokenizer.ends_generation(token)));
                 prop_assert!(tokens.iter().all(|&token| (token as usize) < tokenizer.vocab_size()));

@@ -3,6 +3,8 @@
 #![no_std]
 #![cfg_attr(target_os = "cuda", feature(abi_ptx))]
 
+#[cfg(feature = "atomics")]
+pub mod atomics;
 #[cfg(feature = "primitives")]
 pub mod primitives;
 #[cfg(feature = "printing")]

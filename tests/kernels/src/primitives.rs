@@ -31,7 +31,7 @@ pub fn exchanges(output: GlobalMut<[u32; 9]>) {
         warp::ballot(own.is_multiple_of(3)),
         warp::sum(own),
         warp::reduce::<4, _>(own, u32::max),
-        warp::warp_id(),
+        warp::broadcast_warp_id(),
     ];
     output.store(own, results);
 }
@@ -170,8 +170,12 @@ pub fn link(input: Global<u32>, output: GlobalMut<u32>, count: u32, step: Step) 
     output.store(thread::index_1d(), value.wrapping_mul(step.factor).wrapping_add(addend));
 }
 
-/// Writes the tier that it was compiled for, as its place in `Tier::ALL`.
+/// Writes the tier that it runs as, by its place in `Tier::ALL`. Older tiers must load it, though they lack
+/// one of its instructions.
 #[kernel]
 pub fn own_tier(output: GlobalMut<u32>) {
+    if simt::tier() >= simt::Tier::Sm90a {
+        simt::barrier::fence_async();
+    }
     output.store(0_u32, simt::tier() as u32);
 }

@@ -57,7 +57,7 @@ fn store_c(c: GlobalMut<f32>, first_row: u32, sums: &[Accumulator]) {
 }
 
 fn multiply_by_warps<T: Element>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
-    let (first_row, b) = (16 * warp::warp_id(), stage_b::<T>(b, 16));
+    let (first_row, b) = (16 * warp::broadcast_warp_id(), stage_b::<T>(b, 16));
     thread::sync_threads();
     let (a, mut sums) = (load_a::<T>(a, first_row), [[1.0; 4]; 2]);
     for (octet, sums) in (0..).zip(&mut sums) {
@@ -83,7 +83,7 @@ pub fn mma_bf16(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
 /// The same with `wgmma`, for `8 · OCTETS` rows of `b`.
 #[kernel(tier = Sm90a, max_threads = warpgroup::SIZE, T in [f16, bf16], OCTETS in [1, 4, 12, 32])]
 pub fn wgmma<T: Element, const OCTETS: usize>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
-    let (first_row, b) = (16 * warp::warp_id(), stage_b::<T>(b, 8 * OCTETS as u32));
+    let (first_row, b) = (16 * warp::broadcast_warp_id(), stage_b::<T>(b, 8 * OCTETS as u32));
     fence_async();
     thread::sync_threads();
     let mut sums = [[1.0; 4]; OCTETS];
@@ -94,7 +94,7 @@ pub fn wgmma<T: Element, const OCTETS: usize>(a: Global<f32>, b: Global<f32>, c:
 /// `c[64, 128] = 1 + a[64, 64] · b`, where `b` is two matrices of 64 by 64 that stand side by side.
 #[kernel(tier = Sm90a, max_threads = warpgroup::SIZE)]
 pub fn wgmma_transposed(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
-    let (first_row, b) = (16 * warp::warp_id(), stage_b::<f16>(b, 128));
+    let (first_row, b) = (16 * warp::broadcast_warp_id(), stage_b::<f16>(b, 128));
     fence_async();
     thread::sync_threads();
     let mut sums = [[[1.0; 4]; 8]; 2];
@@ -116,7 +116,8 @@ pub fn transposed_matrices(output: GlobalMut<[u32; 4]>) {
 #[kernel]
 pub fn relay(output: GlobalMut<u32>) {
     let (filled, emptied) = (NamedBarrier::new(1, 64), NamedBarrier::new(2, 64));
-    let (mailbox, lane, warp) = (shared_array::<u32, 32>(), warp::lane_id(), warp::warp_id());
+    let (mailbox, lane, warp) =
+        (shared_array::<u32, 32>(), warp::lane_id(), warp::broadcast_warp_id());
     for round in 0..5 {
         if warp == 0 {
             mailbox.store(lane, 100 * round + lane);
@@ -138,7 +139,7 @@ pub fn stream_through_a_ring(input: Global<u32>, output: GlobalMut<u32>, tiles: 
         Ring::new(shared_array::<u64, 6>(), dynamic_shared(), 3, 1024, Release::ByLane),
         thread::thread_idx_x(),
     );
-    if warp::warp_id() == 0 {
+    if warp::broadcast_warp_id() == 0 {
         ring.init(8);
     }
     thread::sync_threads();

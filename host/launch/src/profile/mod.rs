@@ -117,7 +117,7 @@ impl Profiler {
         let simulated = match Simulated::new(own_tier, &record) {
             Ok(simulated) => simulated,
             Err(refusal) if gpu.take().is_some() => {
-                not_measured_reason = Some(format!("{} can't run it: {refusal}", device.info()));
+                not_measured_reason = Some(format!("{} can't run it: {refusal:#}", device.info()));
                 let mut higher = Tier::ALL.iter().filter(|&&tier| tier > own_tier);
                 higher.find_map(|&tier| Simulated::new(tier, &record).ok()).ok_or(refusal)?
             }
