@@ -74,15 +74,15 @@ impl Name {
     }
 
     /// The base-2 logarithm of the most tokens times rows times columns that the simulator gets through in
-    /// a few minutes. The more that a kernel does with each access, the more it can be given.
-    fn most_work(self) -> u32 {
-        use MatmulKernel::{GemmDp4a, GemmMma, GemmWgmma};
+    /// a few minutes, and whether the kernel takes its tokens in tiles.
+    fn most_work(self) -> (u32, bool) {
+        use AttentionKernel::{Plain, SplitKv};
         match self {
-            Self::Matmul(GemmDp4a | GemmMma | GemmWgmma) => 33,
-            Self::Matmul(_) => 29,
-            Self::Attention(AttentionKernel::Plain) => 26,
-            Self::Attention(_) => 29,
-            Self::Operator(..) => 26,
+            Self::Matmul(kernel) if kernel.name().starts_with("gemm") => (33, true),
+            Self::Matmul(kernel) if kernel.name().starts_with("sgemm") => (29, true),
+            Self::Matmul(_) | Self::Operator(..) => (28, false),
+            Self::Attention(Plain | SplitKv) => (26, false),
+            Self::Attention(_) => (31, true),
         }
     }
 }
@@ -167,10 +167,14 @@ impl Subject {
 
     /// Fails unless a profile would end within a few minutes.
     pub fn check_simulation_is_short(&self) -> Result<()> {
-        let (work, power) = (self.tokens * self.shape[0] * self.shape[1], self.name.most_work());
+        /// A kernel works through whole tiles, however little of one is filled.
+        const TILE: usize = 128;
+        let (power, has_tiles_of_tokens) = self.name.most_work();
+        let tokens = if has_tiles_of_tokens { self.tokens.max(TILE) } else { self.tokens };
+        let work = self.shape.iter().fold(tokens, |work, &n| work.saturating_mul(n.max(TILE)));
         ensure!(
             work <= 1 << power,
-            "{} is too large to simulate: for {}, the batch times the shape may be 2^{power}",
+            "{} is too large to simulate: for {}, the batch times the shape, in whole tiles, may be 2^{power}",
             self.describe(),
             self.name.as_str()
         );

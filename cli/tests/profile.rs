@@ -82,6 +82,7 @@ fn bad_requests_are_refused() {
     folder.qgemm("profile plain --shape 4x33 --device sim").is_refused(&["can't run plain"]);
     folder.qgemm("profile plain --shape 4000000000x4000000000").is_refused(&["too large"]);
     folder.qgemm("profile sgemm-naive --batch 4096 --shape 4096x4096").is_refused(&["may be 2^29"]);
+    folder.qgemm("profile sgemm-tiled --batch 1 --shape 8192x8192").is_refused(&["whole tiles"]);
     folder.qgemm("profile plain --device cpu").is_refused(&["runs no kernels"]);
     folder.qgemm("profile plain --html nowhere/page.html").is_refused(&["doesn't exist"]);
 }

@@ -139,17 +139,36 @@ pub fn scan<T: Pod>(mut value: T, combine: impl Fn(T, T) -> T) -> T {
     value
 }
 
+/// What a warp has prefix sums of: `f32`, `i32` and `u32`.
+pub trait Summand: Pod {
+    /// The sum of both. Integers wrap around, as they do on a GPU.
+    fn plus(self, other: Self) -> Self;
+}
+
+macro_rules! summands {
+    ($($type:ty: $add:path),*) => {$(
+        impl Summand for $type {
+            #[inline]
+            fn plus(self, other: Self) -> Self {
+                $add(self, other)
+            }
+        }
+    )*};
+}
+
+summands!(f32: Add::add, i32: i32::wrapping_add, u32: u32::wrapping_add);
+
 /// The sum of `value` over lane 0 up to this one.
 #[inline]
 #[track_caller]
-pub fn inclusive_sum<T: Pod + Add<Output = T>>(value: T) -> T {
-    scan(value, T::add)
+pub fn inclusive_sum<T: Summand>(value: T) -> T {
+    scan(value, T::plus)
 }
 
 /// The sum of `value` over the lanes below this one, which is zero in lane 0.
 #[inline]
 #[track_caller]
-pub fn exclusive_sum<T: Pod + Add<Output = T>>(value: T) -> T {
+pub fn exclusive_sum<T: Summand>(value: T) -> T {
     let below = shuffle_up(inclusive_sum(value), 1);
     if lane_id() == 0 { T::zeroed() } else { below }
 }

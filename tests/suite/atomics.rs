@@ -9,7 +9,7 @@ use simt::{Integer, LaunchConfig};
 use test_kernels::atomics::{self as kernels, CELLS};
 
 crate::cases! {
-    Kernels: atomics_of_every_type, votes_and_scans;
+    Kernels: atomics_of_every_type, votes_and_scans, a_count_through_shared_memory;
 }
 
 fn atomics_of_every_type(device: &Device) -> Result<()> {
@@ -70,5 +70,16 @@ fn votes_and_scans(device: &Device) -> Result<()> {
         assert_eq!(found, [warp, 1 - warp, below.clone().sum::<u32>() + own, below.sum(), latest]);
     }
     assert_eq!(warps.to_vec()?, [5, 37]);
+    Ok(())
+}
+
+fn a_count_through_shared_memory(device: &Device) -> Result<()> {
+    let device = device.as_ref();
+    let values = device.upload(&Vec::from_iter((0..1000).map(|i| (i % 7 - 2) as f32)))?;
+    let mut total = device.zeros(1)?;
+    let arguments = (values.global(), 1000, total.global_mut());
+    // SAFETY: there are 1000 values, and one total.
+    unsafe { device.launch(kernels::count_negatives(), LaunchConfig::new(4, 256), arguments) }?;
+    assert_eq!(total.to_vec()?, [286]);
     Ok(())
 }

@@ -20,21 +20,7 @@ pub fn start(
     }
 }
 
-/// The most groups of copies that a thread has under way.
-pub const MOST_GROUPS: u32 = 3;
-
-/// Calls `start` for each of the `groups` that fill a pipeline. Their number depends on the tier, so the
-/// loop has a constant length, which lets it be unrolled.
-#[inline]
-pub fn fill(groups: u32, mut start: impl FnMut(u32)) {
-    for group in 0..MOST_GROUPS {
-        if group < groups {
-            start(group);
-        }
-    }
-}
-
-/// Waits for the oldest of this thread's groups of copies.
+/// Waits for the oldest of this thread's groups of copies, of which there are at most three.
 #[inline]
 pub fn wait_for_oldest(groups_under_way: u32) {
     match groups_under_way {

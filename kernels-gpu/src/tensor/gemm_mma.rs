@@ -8,7 +8,7 @@ use core::marker::PhantomData;
 
 use simt::tensor::{Accumulator, SwizzledTile};
 use simt::{
-    Global, GlobalMut, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp,
+    Global, GlobalMut, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, warp,
 };
 
 use super::decode::{Decoder, group_bytes, group_source, step_values};
@@ -21,7 +21,7 @@ use crate::problem::Problem;
 pub const GROUPS: u32 = 8;
 /// The threads of a block.
 pub const THREADS: u32 = GROUPS * warp::SIZE;
-const MOST_STAGES: u32 = copy::MOST_GROUPS + 1;
+const MOST_STAGES: u32 = 4;
 
 const fn activation_bytes<D: Decoder>(octets: usize) -> u32 {
     D::STEP / CHUNK * chunk_bytes(octets)
@@ -42,11 +42,11 @@ pub const fn shared_bytes(tier: Tier) -> u32 {
 /// The stages that it uses. It needs two, which K-quants with 64 tokens may not have room for.
 ///
 /// More are not better. A block starts its copies while the kernels before are still running, whose last
-/// loads and stores then queue behind them. On Hopper two blocks share the work of keeping memory busy.
-pub fn stages<D: Decoder>(octets: usize, tier: Tier) -> u32 {
-    let columns_ahead = if matches!(tier, Tier::Sm90a) { 256 } else { 512 };
+/// loads and stores then queue behind them. That costs most with the fewest tokens, whose launches are short.
+pub fn stages<D: Decoder>(octets: usize) -> u32 {
+    let columns_ahead = if octets == 2 { 256 } else { 512 };
     (1 + columns_ahead / D::STEP)
-        .min(shared_bytes(tier) / stage_bytes::<D>(octets))
+        .min(shared_bytes(Tier::Sm80) / stage_bytes::<D>(octets))
         .min(MOST_STAGES)
 }
 
@@ -72,7 +72,7 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
 ) {
     grid::allow_next();
     let schedule = schedule.of_band(thread::block_idx_y());
-    let (group, ahead) = (warp::broadcast_warp_id(), stages::<D>(OCTETS, tier()).max(2) - 1);
+    let (group, ahead) = (warp::broadcast_warp_id(), stages::<D>(OCTETS).max(2) - 1);
 
     for piece in schedule.pieces() {
         let x = x.offset(
@@ -82,12 +82,12 @@ pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
         let stage = |step: u32| Stage::<D, OCTETS>::of(step, piece.steps.end, group, problem);
         let w = group_source(w, problem, schedule.first_group(piece.tile) + group);
 
-        copy::fill(ahead, |i| stage(piece.steps.start + i).copy_weights(w));
+        (0..ahead).for_each(|i| stage(piece.steps.start + i).copy_weights(w));
         grid::wait_for_previous();
-        copy::fill(ahead, |i| {
+        for i in 0..ahead {
             stage(piece.steps.start + i).copy_activations(x);
             async_copy::commit();
-        });
+        }
 
         let mut sums = [[0.0; 4]; OCTETS];
         for step in piece.steps.clone() {
@@ -117,8 +117,8 @@ struct Stage<D, const OCTETS: usize> {
 
 impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
     fn of(step: u32, end: u32, group: u32, problem: Problem) -> Self {
-        let activations = dynamic_shared::<u8>()
-            .offset(step % stages::<D>(OCTETS, tier()) * stage_bytes::<D>(OCTETS));
+        let activations =
+            dynamic_shared::<u8>().offset(step % stages::<D>(OCTETS) * stage_bytes::<D>(OCTETS));
         let weights =
             activations.offset(activation_bytes::<D>(OCTETS) + group * group_bytes::<D>(D::STEP));
         Self {

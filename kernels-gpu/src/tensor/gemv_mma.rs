@@ -28,10 +28,11 @@ use crate::patch::{MAX_WARPS, Patch, Walk};
 use crate::problem::Problem;
 
 const SPAN_RUNS: usize = (SPAN / RUN) as usize;
+const MOST_STAGES: u32 = 3;
 
 /// The patches in a warp's ring. A third keeps memory busy for longer while the activations load.
 const fn stages<D: Decoder>(tier: Tier) -> u32 {
-    if matches!(tier, Tier::Sm90a) && group_bytes::<D>(SPAN) <= 3 << 10 { 3 } else { 2 }
+    if matches!(tier, Tier::Sm90a) && group_bytes::<D>(SPAN) <= 3 << 10 { MOST_STAGES } else { 2 }
 }
 
 /// The dynamic shared memory that a block needs for each of its groups.
@@ -176,7 +177,12 @@ impl<D: Decoder> Ring<D> {
             next,
             format: PhantomData,
         };
-        copy::fill(stages::<D>(tier()), |_| ring.refill());
+        // Only a loop of constant length is unrolled, and the tier is no constant yet.
+        for stage in 0..MOST_STAGES {
+            if stage < stages::<D>(tier()) {
+                ring.refill();
+            }
+        }
         ring
     }
 

@@ -47,7 +47,8 @@ pub fn votes_and_scans(output: GlobalMut<[u32; 5]>, warps: GlobalMut<u32>) {
     let results = [
         warp::any(own == 40).into(),
         warp::all(own != 40).into(),
-        warp::inclusive_sum(own),
+        // This wraps around in every second lane.
+        warp::inclusive_sum(own | 1 << 31) & !(1 << 31),
         warp::exclusive_sum(own),
         // This keeps the last value that isn't zero, so the order of its operands shows.
         warp::scan(own * u32::from(own % 8 == 3), |below, own| if own == 0 { below } else { own }),
@@ -57,3 +58,23 @@ pub fn votes_and_scans(output: GlobalMut<[u32; 5]>, warps: GlobalMut<u32>) {
         warps.store(warp::warp_id(), own);
     }
 }
+
+// ANCHOR: count
+/// Adds the number of negative `values` to `total`. Launch a thread for each of the `count` values.
+#[kernel]
+pub fn count_negatives(values: Global<f32>, count: u32, total: GlobalMut<u32>) {
+    let in_block = simt::shared_array::<u32, 1>();
+    let (i, is_first) = (thread::index_1d(), thread::thread_idx_x() == 0);
+    if is_first {
+        in_block.store(0_u32, 0);
+    }
+    thread::sync_threads();
+    if i < count as usize && values.load(i) < 0.0 {
+        in_block.atomic_add(0_u32, 1);
+    }
+    thread::sync_threads();
+    if is_first {
+        total.atomic_add(0_u32, in_block.load(0_u32));
+    }
+}
+// ANCHOR_END: count

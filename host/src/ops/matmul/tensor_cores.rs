@@ -59,7 +59,7 @@ fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands
 
 fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
     let ((_, w, y), problem, tier) = (operands.views(), operands.problem(), plan.tier());
-    let widest_fits = gemm_mma::stages::<D>(8, tier) >= 2;
+    let widest_fits = gemm_mma::stages::<D>(8) >= 2;
     let octets = deal::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
     let kernel = match octets {
         2 => gemm_mma::gemm_mma::<D, 2>(),
