@@ -35,28 +35,21 @@ impl Moments {
         scratch: Shared<f32>,
         settings: Settings,
     ) -> Self {
-        // As a loop, the second try shares the first one's instructions. In a model each kernel finds its
-        // code gone from the caches, and pays for all that it has to jump over.
-        let (mut unit, mut pivot, mut is_scaled) = (1.0, 0.0, false);
-        loop {
-            let moments = Self::measure(row, values, scratch, settings, unit, pivot);
-            let needs_scaling = !is_scaled && !moments.is_accurate();
-            // The square of any f16 is in range.
-            if A::ALL_F16 || !row.any_in_step(needs_scaling) {
-                return moments;
-            }
-            // The barrier in here also frees the scratch of the sums.
-            let extremes = scratch.offset(3 * plan::SCRATCH);
-            let [most, minus_least] = row.reduce(extremes, f32::MIN, f32::max, |share| {
-                let values = values(share);
-                [values, values.map(|x| -x)]
-            });
-            // A row's bits mustn't depend on its neighbours, so one that was right is measured as before.
-            if needs_scaling {
-                unit = unit_for(most.max(minus_least), settings.epsilon);
-                (pivot, is_scaled) = (most * unit, true);
-            }
+        let plain = Self::measure(row, values, scratch, settings, 1.0, 0.0);
+        // The square of any f16 is in range.
+        if A::ALL_F16 || !row.any_in_step(!plain.is_accurate()) {
+            return plain;
         }
+        // The barrier in here also frees the scratch of the sums.
+        let extremes = scratch.offset(3 * plan::SCRATCH);
+        let [most, minus_least] = row.reduce(extremes, f32::MIN, f32::max, |share| {
+            let values = values(share);
+            [values, values.map(|x| -x)]
+        });
+        let unit = unit_for(most.max(minus_least), settings.epsilon);
+        // A row's bits mustn't depend on its neighbours, so one that was right is measured as before.
+        let (unit, pivot) = if plain.is_accurate() { (1.0, 0.0) } else { (unit, most * unit) };
+        Self::measure(row, values, scratch, settings, unit, pivot)
     }
 
     /// The mean is found from the distances to `pivot`, which are exact if the values are all close to it.
