@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use bytemuck::{cast_slice, pod_collect_to_vec};
-use kernels::limit::read::{BLOCK_WORDS, THREADS, read};
+use kernels::course::read_bandwidth::{BLOCK_WORDS, THREADS, read};
 use qgemm::launch::median_time;
 use qgemm::simt::{LaunchConfig, warp};
 use qgemm::workload::gaussian;

@@ -20,10 +20,10 @@ macro_rules! dispatch {
 
 pub(crate) use dispatch;
 
-/// The same by an [`Encoding`](kernels::tensor::decode::Encoding), for lists of decoders.
+/// The same by an [`Encoding`](kernels::formats::fragments::Encoding), for lists of decoders.
 macro_rules! dispatch_decoder {
     ([$($label:ident: $decoder:ty),*] $encoding:expr, $alias:ident => $code:expr) => {
-        $(if $encoding == <$decoder as kernels::tensor::decode::Decoder>::ENCODING {
+        $(if $encoding == <$decoder as kernels::formats::fragments::Decoder>::ENCODING {
             type $alias = $decoder;
             Some($code)
         } else)* {

@@ -1,7 +1,13 @@
-//! qgemm's kernels: a folder for each family, and a file for each kernel.
+//! qgemm's kernels.
 //!
-//! The files beside this one serve several families. Above all, [`layout`] knows where a block of
-//! weights lies in memory, and [`format`](mod@format) how to turn its bits into signed bytes and scales.
+//! | Folder | Holds |
+//! |---|---|
+//! | [`formats`] | How each format's blocks decode, and where they lie in memory. |
+//! | [`matmul`] | Prologues, mainloops, epilogues and schedules. |
+//! | [`attention`] | The mainloops, and the sources of keys and values that they read. |
+//! | [`rowwise`] | Norms, softmax, RoPE, elementwise ops, and rows by index. |
+//! | [`convert`] | Quantizing, dequantizing and repacking. |
+//! | [`course`] | The kernels that exist only to be read. |
 //!
 //! This crate is the inside of `qgemm`, and changes with it. Programs should call that library.
 #![no_std]
@@ -10,41 +16,19 @@
 #![allow(clippy::needless_range_loop)]
 
 pub mod activation;
-pub mod format;
-pub mod kind;
-pub mod layout;
-pub mod marlin;
-pub mod output;
-pub mod patch;
-pub mod problem;
-pub mod stray;
+pub mod formats;
 
+// Each feature is a family of kernels, which is compiled to a PTX module of its own.
 #[cfg(feature = "attention")]
 pub mod attention;
-#[cfg(feature = "ladder")]
-pub mod ladder;
-#[cfg(feature = "limit")]
-pub mod limit;
-#[cfg(feature = "matmul")]
+#[cfg(feature = "convert")]
+pub mod convert;
+#[cfg(feature = "course")]
+pub mod course;
+#[cfg(feature = "matmul-parts")]
 pub mod matmul;
-#[cfg(feature = "quant")]
-pub mod quant;
 #[cfg(feature = "rowwise")]
 pub mod rowwise;
-#[cfg(feature = "sgemm")]
-pub mod sgemm;
-#[cfg(any(feature = "tensor", feature = "ladder"))]
-pub mod tensor;
-
-/// The types that the lists of formats name.
-#[doc(hidden)]
-pub mod listed {
-    pub use compat::*;
-
-    pub type Marlin32 = crate::marlin::Interleaved<32>;
-    pub type Marlin64 = crate::marlin::Interleaved<64>;
-    pub type Marlin128 = crate::marlin::Interleaved<128>;
-}
 
 simt::include_ptx!();
 

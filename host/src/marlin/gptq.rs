@@ -3,7 +3,7 @@
 use bytemuck::pod_read_unaligned;
 use compat::DType;
 use compat::gguf::TensorView;
-use kernels::marlin::WORD;
+use kernels::formats::marlin::WORD;
 use rayon::prelude::*;
 
 use super::{GptqVersion, Group, Matrix, neighbouring_groups, words_for};

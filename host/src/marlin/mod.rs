@@ -25,7 +25,7 @@ use std::fmt;
 
 pub use file::GptqFile;
 pub use gptq::GptqLayer;
-use kernels::marlin::WORD;
+use kernels::formats::marlin::WORD;
 pub use quantize::GroupSize;
 use rayon::prelude::*;
 pub use zeros::GptqVersion;

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use compat::{Block, DType, Float};
 use kernels::float_formats;
-use kernels::ladder::step1::pack;
-use kernels::marlin::WORD;
+use kernels::formats::marlin::WORD;
+use kernels::formats::marlin::pack;
 use rayon::prelude::*;
 
 use super::{Group, Matrix, neighbouring_groups, words_for};

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use kernels::marlin::WORD;
+use kernels::formats::marlin::WORD;
 
 use super::GptqLayer;
 use super::config::Config;

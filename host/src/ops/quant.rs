@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice;
 use compat::DType;
-use kernels::quant::{Pieces, THREADS, dequantize::dequantize, quantize::quantize, widen::widen};
+use kernels::convert::{Pieces, THREADS, dequantize::dequantize, quantize::quantize, widen::widen};
 use kernels::{decodable_formats, encodable_formats, float_formats};
 use simt::{LaunchConfig, sim};
 

@@ -4,10 +4,10 @@ use std::array::from_fn;
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 use compat::{DType, f16};
-use kernels::ladder::step1::pack;
-use kernels::layout::GROUP_ROWS;
-use kernels::marlin::{BLOCK, Group, TILE_WORDS, WORD, interleaved_place};
-use kernels::tensor::decode::Encoding;
+use kernels::formats::fragments::Encoding;
+use kernels::formats::layout::GROUP_ROWS;
+use kernels::formats::marlin::pack;
+use kernels::formats::marlin::{BLOCK, Group, TILE_WORDS, WORD, interleaved_place};
 use rayon::prelude::*;
 
 use super::{Resident, Storage, Weight, check_extent};
@@ -111,7 +111,7 @@ impl<'a> Padded<'a> {
         self.sources.len() / WORD as usize + self.sources.len() / self.group_size
     }
 
-    /// As [`kernels::marlin::Plain`] has it: all the words, then all the groups.
+    /// As [`kernels::formats::marlin::Plain`] has it: all the words, then all the groups.
     fn plain(&self) -> Result<Vec<u32>> {
         let (columns, mut all) =
             (self.sources.len(), host_buffer(self.matrix.rows() * self.row_words())?);
@@ -127,7 +127,7 @@ impl<'a> Padded<'a> {
         Ok(all)
     }
 
-    /// As [`kernels::marlin::Interleaved`] has it.
+    /// As [`kernels::formats::marlin::Interleaved`] has it.
     fn interleaved(&self) -> Result<Vec<u32>> {
         let mut all = host_buffer(self.matrix.rows().next_multiple_of(ROWS) * self.row_words())?;
         let (block, tiles_in_row) = (BLOCK as usize, self.sources.len() / BLOCK as usize);

@@ -11,7 +11,7 @@ use std::fmt;
 use compat::DType;
 use compat::gguf::TensorView;
 pub use format::WeightFormat;
-use kernels::tensor::CHUNK;
+use kernels::formats::fragments::CHUNK;
 pub(crate) use resident::Resident;
 use tiling::Direction;
 

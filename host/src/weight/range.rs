@@ -2,7 +2,7 @@
 
 use bytemuck::pod_read_unaligned;
 use compat::{DType, f16};
-use kernels::format::Format;
+use kernels::formats::Format;
 use kernels::weight_formats;
 use rayon::prelude::*;
 

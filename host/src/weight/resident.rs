@@ -1,7 +1,7 @@
 //! Weights as kernels see them.
 
 use compat::DType;
-use kernels::tensor::decode::Encoding;
+use kernels::formats::fragments::Encoding;
 
 use crate::device::Region;
 use crate::tensor::Rows;

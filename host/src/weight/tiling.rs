@@ -1,9 +1,9 @@
-//! Converting between ggml's order and the [tiled](kernels::layout::Tiled) one.
+//! Converting between ggml's order and the [tiled](kernels::formats::layout::Tiled) one.
 
 use compat::DType;
-use kernels::format::Format;
-use kernels::layout::{FLOAT_FIELD, GROUP_ROWS};
-use kernels::tensor::CHUNK;
+use kernels::formats::Format;
+use kernels::formats::fragments::CHUNK;
+use kernels::formats::layout::{FLOAT_FIELD, GROUP_ROWS};
 use kernels::weight_formats;
 use rayon::prelude::*;
 

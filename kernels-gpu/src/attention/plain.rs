@@ -8,7 +8,7 @@ use simt::{Global, fma, kernel, thread, warp};
 
 use super::softmax::Total;
 use super::{Problem, Query, THREADS, WARPS};
-use crate::format::Float;
+use crate::formats::Float;
 
 const LANE_COLUMNS: usize = 4;
 /// The outputs that a warp computes. Longer rows take more blocks along y.

@@ -20,7 +20,7 @@ use simt::{approx, fma, thread, warp};
 use super::softmax::Total;
 use super::tile::{Scores, Tile};
 use super::{Problem, Query};
-use crate::format::Float;
+use crate::formats::Float;
 
 /// The rows in a band.
 pub const BAND: u32 = 16;

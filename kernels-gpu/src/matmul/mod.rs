@@ -1,19 +1,24 @@
 //! `y[M, N] = x[M, K] · w[N, K]ᵀ`: each output is a *token* (a row of `x`) dotted with a *row* of `w`.
 //!
-//! | Kernel | Weights | Idea |
-//! |---|---|---|
-//! | [`plain`] | quantized | A thread per output, written as the formula reads. |
-//! | [`gemv_dp4a`] | quantized | Few tokens: read each weight once, at the speed of memory. |
-//! | [`gemm_dp4a`] | quantized | Many tokens: reuse tiles of both operands from shared memory. |
-//! | [`float`] | f32, f16, bf16 | A warp per row. |
+//! A matmul is made of four parts:
 //!
-//! Where a kernel needs it, [`arrange`] comes before and [`finish`] after.
+//! | Part | Does |
+//! |---|---|
+//! | [`prologue`] | Brings the activations into the form that the instruction takes. |
+//! | mainloop | Walks along K, and multiplies. There is a folder for each instruction: [`dp4a`], [`mma`], [`wgmma`] and [`float`]. |
+//! | [`epilogue`] | Adds the bias, applies the activation, the gate and the residual, and stores. |
+//! | [`schedule`] | Says which tile a thread block takes next. |
 
-mod activations;
-pub mod arrange;
-mod dot;
-pub mod finish;
+#[cfg(feature = "dp4a")]
+pub mod dp4a;
+pub mod epilogue;
 pub mod float;
-pub mod gemm_dp4a;
-pub mod gemv_dp4a;
-pub mod plain;
+#[cfg(feature = "mma")]
+pub mod mma;
+mod problem;
+pub mod prologue;
+pub mod schedule;
+#[cfg(feature = "wgmma")]
+pub mod wgmma;
+
+pub use problem::Problem;

@@ -11,8 +11,8 @@ use super::access::{Access, Runs, Singles, Vectors};
 use super::indices::Indices;
 use super::operand::{Array, Repeated};
 use super::plan::{Plan, SHARE, Share, THREADS, Values};
-use crate::format::{Float, Format, unpack, values};
-use crate::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights, float_offset};
+use crate::formats::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights, float_offset};
+use crate::formats::{Float, Format, unpack, values};
 
 /// A table's rows: perhaps some tiled ones, and then those in ggml's order.
 #[derive(Clone, Copy, Parameter)]

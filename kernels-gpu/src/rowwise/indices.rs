@@ -5,7 +5,7 @@ use simt::{GlobalMut, Parameter};
 use super::access::Access;
 use super::operand::Repeated;
 use super::plan::{Coordinates, Share};
-use crate::stray::Stray;
+use crate::rowwise::stray::Stray;
 
 /// An index for each row of an array.
 #[derive(Clone, Copy, Parameter)]

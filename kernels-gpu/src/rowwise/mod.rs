@@ -23,3 +23,4 @@ pub mod rearrange;
 pub mod rope;
 pub mod rows;
 pub mod softmax;
+pub mod stray;

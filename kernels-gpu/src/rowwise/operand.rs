@@ -14,8 +14,8 @@ use simt::{Parameter, View};
 
 use super::access::{Access, Singles};
 use super::plan::{Coordinates, Divisor, SHARE, Share, Values};
-use crate::format::Float;
-use crate::kind::Kind;
+use crate::formats::Float;
+use crate::formats::kind::Kind;
 
 impl Kind {
     /// The same kind of float, but a constant where `A` knows it.

@@ -56,7 +56,8 @@ impl PtxBuilder {
 
     /// Splits the crate into families, each of which is recompiled only when its own source changes.
     ///
-    /// A family is a top-level module behind a cargo feature of the same name.
+    /// A family is a module behind a cargo feature of the same name. Where one lies inside another, a kernel
+    /// belongs to the inner one.
     pub fn families<'a>(mut self, families: impl IntoIterator<Item = &'a str>) -> Self {
         self.families.extend(families.into_iter().map(String::from));
         self

@@ -78,7 +78,6 @@ impl<A> Kernel<A> {
 
     /// A PTX module with this kernel alone, so that a driver need not compile its whole family.
     pub fn ptx(&self, tier: Tier) -> Result<String, MissingPtx> {
-        let family = self.module_path.split("::").nth(1);
-        self.ptx.extract(family, tier, self.name)
+        self.ptx.extract(self.module_path, tier, self.name)
     }
 }

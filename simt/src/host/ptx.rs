@@ -48,17 +48,17 @@ impl Ptx {
         compiled.then_some(()).ok_or(MissingPtx { tier, reason: self.why_missing })
     }
 
-    /// The module of `family`, without any entry point but `entry`.
+    /// The module of the innermost family in `module_path`, without any entry point but `entry`.
     pub(super) fn extract(
         &self,
-        family: Option<&str>,
+        module_path: &str,
         tier: Tier,
         entry: &str,
     ) -> Result<String, MissingPtx> {
         self.require(tier)?;
         let missing = |reason| MissingPtx { tier, reason };
-        let holds_it = |module: &&Module| module.family.is_none() || module.family == family;
-        let module = self.modules.iter().find(holds_it);
+        let of_family = |family| self.modules.iter().find(|module| module.family == family);
+        let module = module_path.rsplit("::").map(Some).chain([None]).find_map(of_family);
         let alone = (module.and_then(|module| simt_module::keep_entry(module.text(), entry)))
             .ok_or(missing("the build script doesn't list this kernel's family"))?;
         Some(simt_module::for_tier(&alone, tier as usize))

@@ -1,7 +1,7 @@
 //! The arguments of a matmul, checked, and seen as a batch of products of matrices.
 
 use compat::DType;
-use kernels::matmul::float::Batch;
+use kernels::matmul::float::warp_per_row::Batch;
 
 use super::MatmulOptions;
 use super::operands::Destination;

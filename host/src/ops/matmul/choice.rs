@@ -1,11 +1,11 @@
 //! Which kernel runs a matmul, and how a GEMV is spread over the card.
 
 use compat::DType;
-use kernels::format::SPAN;
-use kernels::layout::GROUP_ROWS;
-use kernels::matmul::gemm_dp4a;
-use kernels::problem::Problem;
-use kernels::tensor::OCTET;
+use kernels::formats::SPAN;
+use kernels::formats::fragments::OCTET;
+use kernels::formats::layout::GROUP_ROWS;
+use kernels::matmul::Problem;
+use kernels::matmul::dp4a::gemm as gemm_dp4a;
 use simt::{LaunchConfig, warp};
 
 use super::{MatmulKernel, sgemm};

@@ -3,9 +3,10 @@
 //! Large tiles multiply fastest, but may be too few to fill the card. Splitting them fills it, but their
 //! sums then have to go through memory. An estimate of the time decides.
 
-use kernels::layout::GROUP_ROWS;
-use kernels::problem::Problem;
-use kernels::tensor::{OCTET, Schedule};
+use kernels::formats::fragments::OCTET;
+use kernels::formats::layout::GROUP_ROWS;
+use kernels::matmul::Problem;
+use kernels::matmul::schedule::stream_k::Schedule;
 
 use crate::Result;
 use crate::ops::blocks_for;
@@ -115,7 +116,7 @@ impl Deal {
 
 #[cfg(test)]
 mod tests {
-    use kernels::kind::Kind;
+    use kernels::formats::kind::Kind;
 
     use super::*;
 

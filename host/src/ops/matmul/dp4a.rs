@@ -1,9 +1,10 @@
 //! The launches of the kernels that multiply quantized weights with 8-bit activations.
 
-use kernels::format::Format;
-use kernels::layout::{Layout, Raw, Tiled};
-use kernels::matmul::gemv_dp4a::{gemv_dp4a, shared_bytes_per_group};
-use kernels::matmul::{gemm_dp4a, plain};
+use kernels::course::plain;
+use kernels::formats::Format;
+use kernels::formats::layout::{Layout, Raw, Tiled};
+use kernels::matmul::dp4a::gemm as gemm_dp4a;
+use kernels::matmul::dp4a::gemv::{gemv_dp4a, shared_bytes_per_group};
 use kernels::weight_formats;
 use simt::LaunchConfig;
 

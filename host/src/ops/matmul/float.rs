@@ -3,9 +3,9 @@
 use bytemuck::Zeroable;
 use compat::DType;
 use kernels::float_formats;
-use kernels::layout::{Raw, Tiled};
-use kernels::matmul::float::{Batch, THREADS, TOKENS, float};
-use kernels::tensor::decode::Encoding;
+use kernels::formats::fragments::Encoding;
+use kernels::formats::layout::{Raw, Tiled};
+use kernels::matmul::float::warp_per_row::{Batch, THREADS, TOKENS, float};
 use simt::{LaunchConfig, warp};
 
 use super::call::WholeBatch;

@@ -1,11 +1,12 @@
 //! The launches of the 4-bit ladder.
 
 use compat::DType;
-use kernels::ladder::{step1, step2, step3, step4, step5, step6, step7};
-use kernels::marlin::{BLOCK, Plain, WORD};
+use kernels::course::marlin::{step1, step2, step3, step5, step6};
+use kernels::formats::fragments::{Encoding, Grouped};
+use kernels::formats::marlin::{BLOCK, Plain, WORD};
 use kernels::marlin_formats;
-use kernels::tensor::decode::{Encoding, Grouped};
-use kernels::tensor::gemm_mma;
+use kernels::matmul::float::step4;
+use kernels::matmul::mma::{gemm as gemm_mma, step7};
 use simt::{LaunchConfig, Tier};
 
 use super::operands::Operands;

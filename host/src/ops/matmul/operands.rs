@@ -1,9 +1,9 @@
 //! One matrix of activations times one of weights, and how kernels are told of it.
 
 use compat::DType;
-use kernels::kind::Kind;
-use kernels::output::{Floats, Output};
-use kernels::problem::Problem;
+use kernels::formats::kind::Kind;
+use kernels::matmul::Problem;
+use kernels::matmul::epilogue::{Floats, Output};
 use simt::Global;
 
 use crate::Activation;

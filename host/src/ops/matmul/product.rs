@@ -1,7 +1,8 @@
 //! The launches for one product: what prepares its activations, the kernel, and what finishes its sums.
 
 use compat::{DType, f16};
-use kernels::matmul::{arrange, finish};
+use kernels::matmul::epilogue::finish;
+use kernels::matmul::prologue::arrange;
 use simt::{Global, LaunchConfig};
 
 use super::kernel::Activations;

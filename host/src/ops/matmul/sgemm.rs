@@ -1,6 +1,7 @@
 //! The launches of the f32 ladder, and when its top rung pays.
 
-use kernels::sgemm::{coalesced, naive, pipelined, registers, tiled};
+use kernels::course::sgemm::{coalesced, naive, registers, tiled};
+use kernels::matmul::float::sgemm_pipelined as pipelined;
 use simt::{LaunchConfig, warp};
 
 use super::MatmulKernel;

@@ -1,15 +1,19 @@
 //! The launches of the kernels that decode weights for tensor cores.
 
 use compat::{DType, bf16, f16};
-use kernels::format::RUN;
-use kernels::output::Output;
-use kernels::patch::MAX_WARPS;
-use kernels::problem::Problem;
-use kernels::tensor::decode::Decoder;
-use kernels::tensor::gemm_wgmma::Activations;
-use kernels::tensor::output::Factors;
-use kernels::tensor::pack::{self, Order};
-use kernels::tensor::{OCTET, Schedule, gemm_mma, gemm_wgmma, gemv_mma, reduce};
+use kernels::formats::RUN;
+use kernels::formats::fragments::Decoder;
+use kernels::formats::fragments::OCTET;
+use kernels::matmul::Problem;
+use kernels::matmul::epilogue::Output;
+use kernels::matmul::epilogue::reduce;
+use kernels::matmul::epilogue::tile::Factors;
+use kernels::matmul::mma::{gemm as gemm_mma, gemv as gemv_mma};
+use kernels::matmul::prologue::pack::{self, Order};
+use kernels::matmul::schedule::gemv::MAX_WARPS;
+use kernels::matmul::schedule::stream_k::Schedule;
+use kernels::matmul::wgmma::gemm as gemm_wgmma;
+use kernels::matmul::wgmma::gemm::Activations;
 use kernels::{decoded_formats, tensor_formats};
 use simt::tensor::{Accumulator, Element};
 use simt::{Global, GlobalMut, LaunchConfig, TensorMap, Tier, warp};
@@ -119,7 +123,8 @@ fn plan_pack<D: Decoder>(
     let problem = operands.problem();
     let (tiles, tile_tokens) =
         ((schedule.token_tiles * schedule.bands) as usize, schedule.octets * OCTET);
-    let packed = plan.scratch(tiles * pack::tile_bytes(problem.k, tile_tokens))?;
+    let packed =
+        plan.scratch(tiles * kernels::matmul::prologue::tile_bytes(problem.k, tile_tokens))?;
     let factors = plan.scratch(tiles * tile_tokens as usize * size_of::<f32>())?;
     let kernel = if D::Operand::IS_BF16 { pack::pack::<bf16>() } else { pack::pack::<f16>() };
     let threads = (problem.k / RUN).next_multiple_of(warp::SIZE).min(pack::THREADS);

@@ -1,7 +1,7 @@
 //! Checked operands and shapes, as the kernels take them.
 
 use compat::DType;
-use kernels::kind::Kind;
+use kernels::formats::kind::Kind;
 use kernels::rowwise::access::{Access, Vectors};
 use kernels::rowwise::operand::{Array, Numbers, Repeated};
 use kernels::rowwise::plan::{Divisor, MAX_TEAM, Plan, SHARE, THREADS};

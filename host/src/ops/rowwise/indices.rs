@@ -2,7 +2,7 @@
 
 use kernels::rowwise::claims::{self, Claims, claim_rows};
 use kernels::rowwise::indices::Indices;
-use kernels::stray::Stray;
+use kernels::rowwise::stray::Stray;
 use simt::{LaunchConfig, warp};
 
 use super::arguments::{Operand, divisor};

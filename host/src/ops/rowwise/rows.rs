@@ -4,7 +4,7 @@ use kernels::rowwise::access::Vectors;
 use kernels::rowwise::decode::{Table, decode_rows};
 use kernels::rowwise::encode::encode_rows;
 use kernels::rowwise::rows::{get_rows, set_rows};
-use kernels::stray::Stray;
+use kernels::rowwise::stray::Stray;
 use kernels::{accesses, encodable_formats, table_formats};
 
 use super::arguments::{Operand, fastest, suits, team_per_chunk};

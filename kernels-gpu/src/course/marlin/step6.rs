@@ -1,0 +1,112 @@
+//! Step 6: *store the weights in the order of their use*, which is Marlin's [`Interleaved`] layout.
+//!
+//! The pipeline is step 5's. But a stage is now one run of bytes, which the producers copy without
+//! knowing what it holds, and one mask takes two codes out of a word at once. Consumer warp `w` has
+//! columns `256w..256w + 256` of a stage, and lane `4g + t` a tensor core's share of each 16 by 16:
+//!
+//! ```text
+//! column    0 1   2 3   4 5   6 7   8 9  ..  14 15
+//! row 0     lane 0   1     2     3     0         3
+//! row 1          4   5     6     7     4         7
+//!   ..
+//! row 8          0   1     2     3     0         3
+//! ```
+//!
+//! Lanes read neighbouring weights, and either the same activations or neighbouring ones: so no two ever
+//! want different words of one bank.
+
+use core::array::from_fn;
+
+use compat::f16;
+use simt::barrier::NamedBarrier;
+use simt::{Global, Shared, fma, kernel, shared_array, thread, warp};
+
+use super::double_buffer::{SIDE, STAGE, WARPS, consume, produce};
+use crate::formats::fragments::CHUNK;
+use crate::formats::fragments::{Decoder, decode_chunk, group_bytes, group_source};
+use crate::formats::layout::GROUP_ROWS;
+use crate::formats::marlin::{BLOCK, Interleaved};
+use crate::formats::{Float, RUN};
+use crate::matmul::Problem;
+use crate::matmul::epilogue::Output;
+
+/// The threads of a block.
+pub const THREADS: u32 = 2 * SIDE;
+/// The rows of a block.
+pub const ROWS: u32 = GROUP_ROWS;
+const WARP_COLUMNS: u32 = STAGE / WARPS;
+/// The weights of a stage, if their groups are of the smallest size.
+const BUFFER_BYTES: u32 = group_bytes::<Interleaved<32>>(STAGE);
+
+// ANCHOR: kernel
+/// Launch a block for each [`ROWS`] rows along x, and each token along y.
+#[kernel(max_threads = THREADS, D in crate::marlin_formats!)]
+pub fn step6<D: Decoder<Operand = f16>>(x: Global<u8>, w: Global<u8>, y: Output, problem: Problem) {
+    let activations = shared_array::<f16, { 2 * STAGE as usize }>();
+    let weights = shared_array::<u8, { 2 * BUFFER_BYTES as usize }>();
+    let warp_sums = shared_array::<f32, { (WARPS * ROWS) as usize }>();
+    let (token, warp, own) =
+        (thread::block_idx_y(), warp::broadcast_warp_id(), thread::thread_idx_x());
+
+    if warp >= WARPS {
+        return produce(problem.k, |stage| {
+            let before = (stage.first_column / BLOCK) as usize * group_bytes::<D>(BLOCK) as usize;
+            let source = group_source(w, problem, thread::block_idx_x()).offset(before);
+            // Past the end a thread copies the last 16 bytes once more, to where nothing reads them.
+            let offset = |i: usize| 16 * (i as u32 * SIDE + own - SIDE);
+            let last = group_bytes::<D>(stage.columns) - 16;
+            let loaded: [[u8; 16]; (BUFFER_BYTES / 16 / SIDE) as usize] =
+                from_fn(|i| source.load_vector(offset(i).min(last)));
+            stage.copy_activations(problem.token(x, token), activations);
+            for i in 0..loaded.len() {
+                weights.store_vector(stage.buffer * BUFFER_BYTES + offset(i), loaded[i]);
+            }
+        });
+    }
+
+    let mut shares = [0.0; 2];
+    consume(problem.k, |stage| {
+        let first = warp * WARP_COLUMNS;
+        let weights = weights.offset(stage.buffer * BUFFER_BYTES + group_bytes::<D>(first));
+        let activations = activations.offset(stage.buffer * STAGE + first);
+        for chunk in 0..WARP_COLUMNS / CHUNK {
+            if first + chunk * CHUNK < stage.columns {
+                multiply::<D>(weights, activations, chunk, &mut shares);
+            }
+        }
+    });
+
+    // Four lanes share a row, and so do the four consumer warps.
+    for half in 0..2 {
+        let sum = warp::reduce::<4, _>(shares[half], |a, b| a + b);
+        if own.is_multiple_of(4) {
+            warp_sums.store(warp * ROWS + 8 * half as u32 + warp::lane_id() / 4, sum);
+        }
+    }
+    NamedBarrier::new(2, SIDE).sync();
+    if own < ROWS {
+        let sum: f32 = (0..WARPS).map(|warp| warp_sums.load(warp * ROWS + own)).sum();
+        y.store(token, thread::block_idx_x() * ROWS + own, sum * problem.w_scale);
+    }
+}
+
+/// Adds this lane's share of a chunk to the sums of its two rows.
+fn multiply<D: Decoder<Operand = f16>>(
+    weights: Shared<u8>,
+    activations: Shared<f16>,
+    chunk: u32,
+    shares: &mut [f32; 2],
+) {
+    let fragments = decode_chunk::<D>(weights, chunk);
+    let activations = activations.offset(2 * (warp::lane_id() % 4));
+    for run in 0..fragments.len() {
+        let pairs: [[f16; 2]; 4] = bytemuck::cast(fragments[run].words());
+        for i in 0..pairs.len() {
+            let x: [f16; 2] =
+                activations.load_vector(chunk * CHUNK + run as u32 * RUN + 8 * (i as u32 / 2));
+            let first = fma(pairs[i][0].widen(), x[0].widen(), shares[i % 2]);
+            shares[i % 2] = fma(pairs[i][1].widen(), x[1].widen(), first);
+        }
+    }
+}
+// ANCHOR_END: kernel

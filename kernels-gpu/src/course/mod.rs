@@ -1,0 +1,9 @@
+//! The kernels that exist only to be read and measured. The library never chooses one.
+//!
+//! They are built from the same parts as those that it does choose, and the top rung of each ladder is
+//! one of those.
+
+pub mod marlin;
+pub mod plain;
+pub mod read_bandwidth;
+pub mod sgemm;

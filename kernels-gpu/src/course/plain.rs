@@ -1,0 +1,94 @@
+//! Quantized weights times Q8_1 activations, as simply as it can be written.
+//!
+//! A thread owns one output. It walks along its row and its token, and multiplies a block of each at
+//! a time: integer codes first, scales afterwards. Neighbouring threads read memory a whole row apart,
+//! which is why this kernel is slow.
+
+use compat::{BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1, BlockQ5K, BlockQ6K};
+use compat::{BlockQ8_0, BlockQ8_1, Quantized};
+use simt::{Global, GlobalMut, kernel, thread};
+
+use crate::formats::layout::{Layout, Raw, Tiled, Weights};
+use crate::formats::{Float, Format, RUN};
+use crate::matmul::Problem;
+
+/// The threads of a block.
+pub const THREADS: u32 = 128;
+
+// ANCHOR: kernel
+/// `x` must be Q8_1 blocks. Launch a thread for each output.
+#[kernel(max_threads = THREADS, F in crate::weight_formats!, L in [Raw, Tiled])]
+pub fn plain<F: BlockDot, L: Layout>(
+    x: Global<u8>,
+    w: Global<u8>,
+    y: GlobalMut<f32>,
+    problem: Problem,
+) {
+    let (output, n) = (thread::index_1d(), problem.n as usize);
+    let (token, row) = ((output / n) as u32, (output % n) as u32);
+    if token >= problem.m {
+        return;
+    }
+    let weights = Weights::<F, L>::new(w, problem.w_stride);
+    let activations = problem.token::<BlockQ8_1>(x, token);
+
+    let mut sum = 0.0;
+    for index in 0..problem.k / F::VALUES as u32 {
+        let block = weights.block(row, index).read();
+        // A block of K-quants meets eight blocks of activations, and any other block meets one.
+        for part in 0..F::SLICES {
+            sum += block.dot(32 * part as usize, &activations.load(index * F::SLICES + part));
+        }
+    }
+    problem.store(y, token, row, sum);
+}
+// ANCHOR_END: kernel
+
+/// A block of weights that can be multiplied with a block of activations.
+pub trait BlockDot: Format {
+    /// The dot product of the 32 weights from `first` on with `a`.
+    ///
+    /// With `w = scale · (q − ZERO) + min` and `x = d_a · a`, a run of weights that share their scale
+    /// gives `d_a · (scale · Σ(q − ZERO)·a + min · Σa)`.
+    fn dot(&self, first: usize, a: &BlockQ8_1) -> f32 {
+        let mut total = 0.0;
+        for start in [0, RUN as usize] {
+            let run = start..start + RUN as usize;
+            let products: i32 =
+                run.clone().map(|i| (self.code(first + i) - Self::ZERO) * a.code(i)).sum();
+            let codes: i32 = run.map(|i| a.code(i)).sum();
+            let (scale, min) = (self.scale(first + start), self.min(first + start).unwrap_or(0.0));
+            total += scale * products as f32 + min * codes as f32;
+        }
+        a.d.widen() * total
+    }
+}
+
+// ANCHOR: compensation
+impl BlockDot for BlockQ4_0 {
+    /// The compensation formula. Rather than take 8 from each code, take it from the result:
+    ///
+    /// `Σ d_w·(q − 8) · d_a·a  =  d_w · (d_a · Σq·a − 8 · s_a)`
+    ///
+    /// where `s_a = d_a · Σa` is stored in the activations' block for this very purpose. It is an
+    /// f16, so this fails if 32 activations add up to 65520 or more; the tuned kernels don't use it.
+    fn dot(&self, _first: usize, a: &BlockQ8_1) -> f32 {
+        let mut products = 0;
+        for j in 0..16 {
+            let (low, high) = (self.qs[j] & 0xF, self.qs[j] >> 4);
+            products +=
+                i32::from(low) * i32::from(a.qs[j]) + i32::from(high) * i32::from(a.qs[j + 16]);
+        }
+        let (d_w, d_a, s_a) = (self.d.widen(), a.d.widen(), a.s.widen());
+        d_w * (d_a * products as f32 - 8.0 * s_a)
+    }
+}
+// ANCHOR_END: compensation
+
+impl BlockDot for BlockQ4_1 {}
+impl BlockDot for BlockQ5_0 {}
+impl BlockDot for BlockQ5_1 {}
+impl BlockDot for BlockQ8_0 {}
+impl BlockDot for BlockQ4K {}
+impl BlockDot for BlockQ5K {}
+impl BlockDot for BlockQ6K {}

@@ -1,0 +1,51 @@
+//! f32 matmul on *tiles in shared memory*, so that a value is fetched once and used 32 times.
+//!
+//! A block owns 32 tokens by 32 rows, and walks along K in steps of 32. Each thread has two roles:
+//!
+//! ```text
+//!               warp w, lane l
+//! copying       column l of token w, and of row w      coalesced, as on the rung before
+//! multiplying   the output of token w and row l
+//! ```
+//!
+//! The limit is now shared memory, which is read twice for each multiply-add.
+
+use simt::{Global, GlobalMut, fma, kernel, shared_array, thread};
+
+use crate::matmul::Problem;
+use crate::matmul::float::operands::{Operand, tile_corner};
+
+/// The tokens and the rows of a block's tile, and the columns of a step.
+pub const TILE: u32 = 32;
+/// The threads of a block.
+pub const THREADS: u32 = TILE * TILE;
+/// A spare value after each line puts the 32 values of a column on 32 different banks.
+const PITCH: u32 = TILE + 1;
+const TILE_VALUES: usize = (TILE * PITCH) as usize;
+
+// ANCHOR: kernel
+/// Launch a block for each tile.
+#[kernel(max_threads = THREADS)]
+pub fn sgemm_tiled(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
+    let x_tile = shared_array::<f32, TILE_VALUES>();
+    let w_tile = shared_array::<f32, TILE_VALUES>();
+    let (x, w) = Operand::both(x, w, problem);
+    let (first_token, first_row) = tile_corner(problem, TILE);
+    let (warp, lane) = (thread::thread_idx_x() / TILE, thread::thread_idx_x() % TILE);
+    let (x_line, w_line) = (x.line(first_token + warp), w.line(first_row + warp));
+    let (activations, weights) = (x_tile.offset(warp * PITCH), w_tile.offset(lane * PITCH));
+
+    let mut sum = 0.0;
+    for first_column in (0..problem.k).step_by(TILE as usize) {
+        x_tile.store(warp * PITCH + lane, x_line.load_or_zero(first_column + lane));
+        w_tile.store(warp * PITCH + lane, w_line.load_or_zero(first_column + lane));
+        thread::sync_threads();
+        for column in 0..TILE {
+            sum = fma(activations.load(column), weights.load(column), sum);
+        }
+        // No thread may overwrite the tiles while another still reads them.
+        thread::sync_threads();
+    }
+    problem.store(y, first_token + warp, first_row + lane, sum);
+}
+// ANCHOR_END: kernel

@@ -1,0 +1,97 @@
+//! Which formats kernels are compiled for. `#[kernel]` instantiates from these lists, and the host
+//! dispatches on the same ones.
+//!
+//! `list!(callback!(rest))` expands to `callback! { [label: Block, …] rest }`.
+
+pub use compat::*;
+
+use super::marlin::Interleaved;
+
+/// Marlin's format with groups of 32.
+pub type Marlin32 = Interleaved<32>;
+/// Marlin's format with groups of 64.
+pub type Marlin64 = Interleaved<64>;
+/// Marlin's format with groups of 128.
+pub type Marlin128 = Interleaved<128>;
+
+/// What the lists are made with: it finds each of their types in this module.
+#[macro_export]
+macro_rules! format_list {
+    ($callback:ident!($($rest:tt)*), $($label:ident: $block:ident),*) => {
+        $callback! { [$($label: $crate::formats::lists::$block),*] $($rest)* }
+    };
+}
+
+/// The formats that quantized weights can have, and any others that follow the callback.
+#[macro_export]
+macro_rules! weight_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::format_list! {
+            $callback!$rest,
+            q4_0: BlockQ4_0, q4_1: BlockQ4_1, q5_0: BlockQ5_0, q5_1: BlockQ5_1, q8_0: BlockQ8_0,
+            q4_k: BlockQ4K, q5_k: BlockQ5K, q6_k: BlockQ6K $($others)*
+        }
+    };
+}
+
+/// The formats that can be dequantized.
+#[macro_export]
+macro_rules! decodable_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1 }
+    };
+}
+
+/// The formats that are stored in blocks, or can be tiled as if they were.
+#[macro_export]
+macro_rules! table_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1, f16: f16, bf16: bf16 }
+    };
+}
+
+/// Marlin's format, with each size of group.
+#[macro_export]
+macro_rules! marlin_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::format_list! { $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128 }
+    };
+}
+
+/// The formats that are decoded for tensor cores, and any others that follow the callback.
+#[macro_export]
+macro_rules! decoded_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::weight_formats! {
+            $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128 $($others)*
+        }
+    };
+}
+
+/// The formats that tensor cores multiply.
+#[macro_export]
+macro_rules! tensor_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::decoded_formats! { $callback!$rest, f16: f16, bf16: bf16 }
+    };
+}
+
+/// The formats that floats can be quantized to.
+#[macro_export]
+macro_rules! encodable_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::format_list! {
+            $callback!$rest,
+            q4_0: BlockQ4_0, q4_1: BlockQ4_1, q5_0: BlockQ5_0, q5_1: BlockQ5_1, q8_0: BlockQ8_0,
+            q8_1: BlockQ8_1
+        }
+    };
+}
+
+/// The plain numbers that weights can be.
+#[macro_export]
+macro_rules! float_formats {
+    ($callback:ident!($($rest:tt)*)) => {
+        $callback! { [f32: f32, f16: $crate::formats::lists::f16, bf16: $crate::formats::lists::bf16] $($rest)* }
+    };
+}

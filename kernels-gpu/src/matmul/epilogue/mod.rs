@@ -1,0 +1,114 @@
+//! What a matmul does with a sum while it is still in a register:
+//!
+//! `y = activation(sum + bias) · gate + residual`
+//!
+//! As ops of their own, each of these would be a launch and a trip through memory. Here an absent one
+//! costs a branch that all threads take together.
+
+#[cfg(feature = "matmul")]
+pub mod finish;
+#[cfg(feature = "matmul")]
+pub mod reduce;
+pub mod tile;
+
+use core::array::from_fn;
+
+use bytemuck::Zeroable;
+use simt::space::{self, Space};
+use simt::{Parameter, View};
+
+use crate::activation::Activation;
+use crate::formats::Float;
+use crate::formats::kind::{Kind, with_float};
+
+/// A token and a row. The row is wide, so that a constant added to it ends up inside the instruction.
+pub type Place = (u32, usize);
+
+/// A matrix of floats, indexed by token and row as `y` is.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Floats<S> {
+    /// Its first value.
+    pub start: View<u8, S>,
+    /// The values from one token to the next.
+    pub stride: u64,
+    /// The type of its values, unless it is absent.
+    pub kind: Kind,
+}
+
+impl<S: Space> Floats<S> {
+    /// Where the value for a token and a row is.
+    pub fn at<T: Float>(self, (token, row): Place) -> View<T, S> {
+        self.start.cast().offset(token as usize * self.stride as usize + row)
+    }
+
+    /// Combines each of `values` with the matrix's value at its place, if it has a place.
+    fn combine<const N: usize>(
+        self,
+        values: [f32; N],
+        place: impl Fn(usize) -> Option<Place>,
+        combine: impl Fn(f32, f32) -> f32,
+    ) -> [f32; N] {
+        if self.kind == Kind::ABSENT {
+            return values;
+        }
+        let loaded: [f32; N] = with_float!(self.kind, T => from_fn(|i| {
+            place(i).map_or(T::zeroed(), |place| self.at::<T>(place).load(0_u32)).widen()
+        }));
+        from_fn(|i| combine(values[i], loaded[i]))
+    }
+}
+
+/// Where a matmul's sums go, and what is done to them on the way.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Output {
+    /// The result.
+    pub y: Floats<space::Output>,
+    /// One token, which serves for all.
+    pub bias: Floats<space::Input>,
+    /// It may be `y` itself.
+    pub gate: Floats<space::Input>,
+    /// It may be `y` itself.
+    pub residual: Floats<space::Input>,
+    /// What follows the bias.
+    pub activation: Activation,
+    /// The tokens of `y`.
+    pub tokens: u32,
+    /// Its outputs for each.
+    pub rows: u32,
+    /// 1 if there is no bias, activation, gate or residual, which one branch then finds out; else 0.
+    pub bare: u32,
+}
+
+impl Output {
+    /// Whether there is nothing to do with a sum but store it.
+    #[inline]
+    pub fn is_bare(self) -> bool {
+        self.bare != 0
+    }
+    /// Finishes and writes one sum, unless it lies in the part of a tile that hangs over the edge.
+    #[inline]
+    pub fn store(self, token: u32, row: u32, sum: f32) {
+        self.store_all([sum], |_| (token, row as usize));
+    }
+
+    /// The same for several, where `place` gives the token and the row of each.
+    pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
+        let inside = |i| {
+            Some(place(i)).filter(|&(token, row)| token < self.tokens && row < self.rows as usize)
+        };
+        if !self.is_bare() {
+            let in_bias = |i| Some((0, place(i).1)).filter(|&(_, row)| row < self.rows as usize);
+            sums = self.bias.combine(sums, in_bias, |sum, bias| sum + bias);
+            sums = self.activation.apply(sums);
+            sums = self.gate.combine(sums, inside, |sum, gate| sum * gate);
+            sums = self.residual.combine(sums, inside, |sum, residual| sum + residual);
+        }
+        with_float!(self.y.kind, T => for i in 0..N {
+            if let Some(place) = inside(i) {
+                self.y.at::<T>(place).store(0_u32, T::narrow(sums[i]));
+            }
+        });
+    }
+}

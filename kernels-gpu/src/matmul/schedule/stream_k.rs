@@ -1,0 +1,121 @@
+//! Dealing tiles out to a fixed number of blocks, so that all finish together.
+//!
+//! Whole tiles go round the blocks for as long as there is one for each. The rest would leave most
+//! blocks idle, so their steps along K are laid end to end and cut into equal *stripes*:
+//!
+//! ```text
+//! tiles    |------ 8 ------|------ 9 ------|------ 10 -----|
+//! blocks   |---- 0 ----|---- 1 ----|---- 2 ----|---- 3 ----|
+//! slots          0       1     2      3     4        5
+//! ```
+//!
+//! Each piece leaves its f32 sums in a slot, to be added up in a fixed order.
+//!
+//! Stripes reach the same weights at different times, and would each fetch them from memory. So the tiles
+//! of tokens are dealt to a few *bands*, along the grid's y axis. All bands follow the same schedule,
+//! and so keep in step.
+
+use core::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use simt::thread;
+
+use crate::formats::fragments::OCTET;
+use crate::formats::layout::GROUP_ROWS;
+
+/// The tiles of one band of a matmul, and who computes them.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Schedule {
+    /// The groups of rows in a tile.
+    pub groups: u32,
+    /// The octets of tokens in a tile.
+    pub octets: u32,
+    /// The tiles along the tokens, which count fastest: blocks that run together share their weights.
+    pub token_tiles: u32,
+    /// The steps of a tile.
+    pub steps: u32,
+    /// These first tiles are not split.
+    pub whole_tiles: u32,
+    /// These last tiles are.
+    pub split_tiles: u32,
+    /// The steps of a stripe: at least 1, and at most `steps`.
+    pub stripe: u32,
+    /// The bands of the matmul.
+    pub bands: u32,
+    /// Which of them this is; see [`of_band`](Self::of_band).
+    pub band: u32,
+}
+
+/// Some steps of one tile.
+pub struct Piece {
+    /// Its number in the band.
+    pub tile: u32,
+    /// Its steps along K.
+    pub steps: Range<u32>,
+}
+
+impl Schedule {
+    /// The same schedule, for band `band`.
+    #[inline]
+    #[must_use]
+    pub fn of_band(self, band: u32) -> Self {
+        Self { band, ..self }
+    }
+    /// The blocks that have a stripe.
+    pub fn stripes(self) -> u32 {
+        (self.split_tiles * self.steps).div_ceil(self.stripe)
+    }
+
+    /// The f32s that the slots of all bands take.
+    pub fn partial_sums(self) -> usize {
+        ((self.stripes() + self.split_tiles) * self.bands) as usize
+            * (self.groups * GROUP_ROWS * self.octets * OCTET) as usize
+    }
+
+    /// The slots of `tile`, which is a split one.
+    pub fn slots(self, tile: u32) -> Range<u32> {
+        let index = tile - self.whole_tiles;
+        let slot_of = |step: u32| step / self.stripe + index;
+        slot_of(index * self.steps)..slot_of((index + 1) * self.steps - 1) + 1
+    }
+
+    /// The first group of rows in `tile`.
+    pub fn first_group(self, tile: u32) -> u32 {
+        tile / self.token_tiles * self.groups
+    }
+
+    /// The number of `tile` along the tokens of all bands.
+    pub fn token_tile(self, tile: u32) -> u32 {
+        tile % self.token_tiles * self.bands + self.band
+    }
+
+    /// The calling block's work, in order.
+    pub fn pieces(self) -> impl Iterator<Item = Piece> {
+        let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
+        let stripe_start = block * self.stripe;
+        // The tile is all the state, so that nothing more has to stay in registers during one. It
+        // starts a round before the block's first, as a negative number.
+        let mut tile = block.wrapping_sub(blocks);
+        core::iter::from_fn(move || {
+            if tile.cast_signed() >= self.whole_tiles.cast_signed() {
+                tile += 1;
+            } else if tile.wrapping_add(blocks) < self.whole_tiles {
+                tile = tile.wrapping_add(blocks);
+                return Some(Piece { tile, steps: 0..self.steps });
+            } else {
+                // There are steps, but a check for none would take a register.
+                tile = self.whole_tiles + stripe_start / self.steps.max(1);
+            }
+            let index = tile - self.whole_tiles;
+            let within = |step: u32| step.saturating_sub(index * self.steps).min(self.steps);
+            let steps = within(stripe_start)..within(stripe_start + self.stripe);
+            (index < self.split_tiles && !steps.is_empty()).then_some(Piece { tile, steps })
+        })
+    }
+
+    /// Where the calling block's sums for `tile` go, unless it is a whole one.
+    pub fn own_slot(self, tile: u32) -> Option<u32> {
+        tile.checked_sub(self.whole_tiles).map(|index| thread::block_idx_x() + index)
+    }
+}

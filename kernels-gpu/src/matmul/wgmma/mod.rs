@@ -1,0 +1,3 @@
+//! The mainloop on Hopper's tensor cores.
+
+pub mod gemm;
