@@ -1,8 +1,8 @@
 //! The `attention` suite: the heads of an 8B Llama, in f16, stored token by token as a model has them.
 
 use anyhow::Result;
-use qgemm::workload::Rotation;
 use qgemm::{AttentionOptions, DType, Device, Tensor};
+use workload::Rotation;
 
 use crate::op_case::{Input, OpCase};
 use crate::report::{Report, TORCH_CUDNN, TORCH_FLASH};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use qgemm::workload::{Judge, MATMUL_NMSE, Rotation, Source, gaussian, upload_as};
 use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Weight};
+use workload::{Judge, MATMUL_NMSE, Rotation, Source, gaussian, upload_as};
 
 use crate::report::{LLAMA_CPP, MARLIN, Measurement, Report};
 

@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 
 use libloading::Library;
 use qgemm::gguf::TensorView;
-use qgemm::workload::{Rotation, download, poisoned_output, upload_as};
 use qgemm::{DType, Device, Tensor, reference};
+use workload::{Rotation, download, poisoned_output, upload_as};
 
 use crate::case::{Case, Outcome};
 use crate::ffi::{Address, Handle, Owned, address, call, functions};

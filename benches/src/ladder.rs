@@ -3,8 +3,8 @@
 
 use anyhow::Result;
 use qgemm::gguf::TensorView;
-use qgemm::workload::{Marlin128, Rotation, real_weights};
 use qgemm::{DType, Device, MatmulKernel};
+use workload::{Marlin128, Rotation, real_weights};
 
 use crate::case::{Case, repacked_copies};
 use crate::cublas::Cublas;

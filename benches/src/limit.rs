@@ -5,8 +5,8 @@ use bytemuck::{cast_slice, pod_collect_to_vec};
 use kernels::course::read_bandwidth::{BLOCK_WORDS, THREADS, read};
 use qgemm::launch::median_time;
 use qgemm::simt::{LaunchConfig, warp};
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device};
+use workload::gaussian;
 
 use crate::report::{Measurement, Report};
 

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use bytemuck::cast_slice;
 use libloading::Library;
 use qgemm::marlin::Matrix;
-use qgemm::workload::{download, poisoned_output, upload_as};
 use qgemm::{DType, Device, f16};
+use workload::{download, poisoned_output, upload_as};
 
 use crate::case::{Case, Outcome};
 use crate::ffi::{Address, Handle, address, call, functions};

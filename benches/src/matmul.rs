@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
 use qgemm::gguf::TensorView;
-use qgemm::workload::{Marlin128, Source, real_weights};
 use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES, WeightFormat};
+use workload::{Marlin128, Source, real_weights};
 
 use crate::case::{Case, raw_copies, repacked_copies};
 use crate::report::{CUBLAS_F16, LLAMA_CPP, MARLIN, Report};

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 use qgemm::launch::median_time;
 use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{Rotation, download, gaussian};
 use qgemm::{DType, Device, DeviceSpec, Tensor};
+use workload::{Rotation, download, gaussian};
 
 use crate::report::{Measurement, Report};
 use crate::torch::Torch;

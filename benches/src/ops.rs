@@ -1,8 +1,8 @@
 //! The `ops` suite: the row-wise ops, on a batch that only memory can hold and on one token.
 
 use anyhow::Result;
-use qgemm::workload::Rotation;
 use qgemm::{Activation, DType, Device, Norm, Rope, Softmax};
+use workload::Rotation;
 
 use crate::op_case::{Input, Op, OpCase};
 use crate::report::Report;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use qgemm::gguf::TensorView;
-use qgemm::workload::real_weights;
 use qgemm::{DType, Device};
+use workload::real_weights;
 
 use crate::case::{Case, repacked_copies};
 use crate::llama_cpp::LlamaCpp;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use qgemm::Device;
-use qgemm::workload::Rotation;
+use workload::Rotation;
 
 use crate::op_case::Input;
 

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 use qgemm::gguf::TensorView;
-use qgemm::workload::{download, poisoned_output};
 use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight};
+use workload::{download, poisoned_output};
 
 /// How many values are converted at a time, which bounds the device's memory. Blocks don't depend
 /// on one another, so a chunk needs to be whole blocks of every type, but not whole rows.

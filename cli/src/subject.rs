@@ -4,11 +4,11 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use qgemm::gguf::TensorView;
-use qgemm::workload::{Marlin128, Source, gaussian, real_weights, upload_as};
 use qgemm::{
     Activation, AttentionKernel, AttentionOptions, DType, Device, MatmulKernel, MatmulOptions,
     Norm, Rope, Softmax, Tensor, WeightFormat,
 };
+use workload::{Marlin128, Source, gaussian, real_weights, upload_as};
 
 use crate::text::listed;
 

@@ -2,8 +2,8 @@
 
 use bytemuck::cast_slice;
 use qgemm::DType;
-use qgemm::workload::{MATMUL_NMSE, real_weights};
 use serde_json::json;
+use workload::{MATMUL_NMSE, real_weights};
 
 use crate::support::{Folder, Run, SAMPLE_SHAPE, assert_has_row, sample_folder};
 

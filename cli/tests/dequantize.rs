@@ -1,8 +1,8 @@
 //! `qgemm dequantize`.
 
-use qgemm::workload::real_weights;
 use qgemm::{DType, reference};
 use serde_json::json;
+use workload::real_weights;
 
 use crate::support::{Folder, Run, SAMPLE_SHAPE, sample_folder, sample_values};
 

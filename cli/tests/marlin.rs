@@ -3,9 +3,9 @@
 use bytemuck::cast_slice;
 use qgemm::marlin::{GroupSize, Matrix};
 use qgemm::reference::{self, Accuracy};
-use qgemm::workload::gaussian;
 use qgemm::{DType, MatmulKernel, WeightFormat};
 use safetensors::Dtype;
+use workload::gaussian;
 
 use crate::support::{Folder, Run};
 

@@ -1,9 +1,9 @@
 //! `qgemm matmul`.
 
 use qgemm::reference;
-use qgemm::workload::{Judge, gaussian};
 use qgemm::{DType, MatmulKernel};
 use serde_json::{Value, json};
+use workload::{Judge, gaussian};
 
 use crate::support::{Folder, Run, SAMPLE_SHAPE, sample_folder};
 

@@ -2,10 +2,10 @@
 
 use bytemuck::cast_slice;
 use qgemm::gguf::{TensorView, Value};
-use qgemm::workload::gaussian;
 use qgemm::{DType, bf16, reference};
 use safetensors::Dtype;
 use serde_json::json;
+use workload::gaussian;
 
 use crate::support::{
     Folder, Run, SAMPLE_SHAPE, assert_has_row, sample_bytes, sample_folder, sample_values,

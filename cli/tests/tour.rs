@@ -1,8 +1,8 @@
 //! `qgemm` with no command.
 
-use qgemm::workload::MATMUL_NMSE;
 use qgemm::{DType, MatmulKernel};
 use serde_json::{Value, json};
+use workload::MATMUL_NMSE;
 
 use crate::support::{Folder, Run, SAMPLE_SHAPE, assert_has_row};
 

@@ -86,6 +86,19 @@ impl From<launch::Error> for Error {
     }
 }
 
+impl From<checkpoint::Error> for Error {
+    fn from(error: checkpoint::Error) -> Self {
+        use checkpoint::Error::*;
+        match error {
+            File { path, reason } => Self::File { path, reason },
+            Tensor(error) => Self::Gguf(error),
+            Shape(message) => Self::Shape(message),
+            Unsupported(message) => Self::Unsupported(message),
+            Invalid(message) => Self::Invalid(message),
+        }
+    }
+}
+
 /// Returns an error of the variant that holds a message, unless a condition holds.
 macro_rules! ensure {
     ($condition:expr, $variant:ident, $($message:tt)+) => {
@@ -98,14 +111,8 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 /// `count` zeros in host memory, or an error rather than an abort if there is no room.
-pub(crate) fn host_buffer<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
+pub fn host_buffer<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
     let bytes = count.saturating_mul(size_of::<T>());
     let out_of_memory = |()| Error::OutOfMemory { device: "the host".into(), bytes, free: None };
     bytemuck::allocation::try_zeroed_vec(count).map_err(out_of_memory)
-}
-
-impl Error {
-    pub(crate) fn in_file(path: &std::path::Path, reason: impl std::fmt::Display) -> Self {
-        Self::File { path: path.into(), reason: reason.to_string() }
-    }
 }

@@ -28,18 +28,14 @@
 mod activation;
 mod device;
 mod error;
+mod extent;
 mod formats;
 pub mod marlin;
 mod names;
 mod ops;
 pub mod reference;
-#[doc(hidden)]
-pub mod safetensors;
 mod tensor;
 mod weight;
-#[cfg(feature = "sample")]
-#[doc(hidden)]
-pub mod workload;
 
 /// The blocks that quantized tensors are made of, and the traits that describe them.
 pub mod blocks {
@@ -51,8 +47,7 @@ pub mod blocks {
 pub use activation::Activation;
 pub use compat::{DType, bf16, f16, gguf};
 pub use device::{Device, Graph};
-use error::host_buffer;
-pub use error::{Error, Result};
+pub use error::{Error, Result, host_buffer};
 pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
 pub use launch::{self, DeviceInfo, DeviceSpec, GpuInfo, Occupancy, TensorMap};
 pub use ops::attention::{AttentionKernel, AttentionOptions};

@@ -30,7 +30,6 @@ mod perplexity;
 mod sampler;
 mod session;
 #[cfg(feature = "synthetic")]
-#[doc(hidden)]
 pub mod synthetic;
 mod token;
 mod tokenizer;

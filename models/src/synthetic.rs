@@ -1,6 +1,7 @@
-//! Models of random weights, which the tests and the benchmarks share. llama.cpp loads them too.
+//! Models of random weights, for tests and benchmarks that need no download. llama.cpp loads them too.
 //!
-//! This is no part of the library's stable interface.
+//! The feature `synthetic` adds this module. A [`Shape`] gives the sizes of a [`Synthetic`] model, whose
+//! metadata and tensors can be changed before it is saved as a GGUF file.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,22 +9,29 @@ use std::io;
 use std::path::Path;
 
 use compat::gguf::{Array, TensorView, Value, Writer};
-use qgemm::workload::{gaussian, real_weights};
 use qgemm::{DType, Result, reference};
+use workload::{gaussian, real_weights};
 
 use crate::tokenizer::alphabet;
 
 /// The sizes of a model, and the type of its matrices.
 #[derive(Clone, Copy)]
-#[expect(missing_docs, reason = "the names say it all")]
 pub struct Shape {
+    /// How many layers it has.
     pub layers: usize,
+    /// The most tokens that it claims to be trained on.
     pub context: usize,
+    /// The values of a token's embedding.
     pub width: usize,
+    /// The values inside a feed-forward block.
     pub hidden: usize,
+    /// The heads of queries.
     pub heads: usize,
+    /// The heads of keys and values.
     pub kv_heads: usize,
+    /// How many tokens it knows.
     pub vocab_size: usize,
+    /// The type of its matrices.
     pub dtype: DType,
 }
 

@@ -3,7 +3,7 @@
 //!
 //! ```
 //! use simt::{Global, GlobalMut, LaunchConfig, Tier, kernel, sim, thread};
-//! # static PTX: simt::Ptx = simt::Ptx::__new(&[], &[], "");
+//! # static PTX: simt::Ptx = simt::generated::ptx(&[], &[], "");
 //!
 //! #[kernel]
 //! fn double(input: Global<f32>, output: GlobalMut<f32>, count: u32) {
@@ -38,6 +38,7 @@ pub mod approx;
 pub mod async_copy;
 mod atomic;
 pub mod barrier;
+pub mod generated;
 pub mod grid;
 mod half2;
 mod math;
@@ -60,9 +61,6 @@ mod host;
 pub mod sim;
 #[cfg(not(target_arch = "nvptx64"))]
 pub use host::{Arguments, Dim3, Kernel, LaunchConfig, MissingPtx, Parameter, Ptx};
-#[cfg(not(target_arch = "nvptx64"))]
-#[doc(hidden)]
-pub use host::{Encoded as __Encoded, Module as __Module};
 #[cfg(not(target_arch = "nvptx64"))]
 use sim::backend;
 
@@ -92,7 +90,7 @@ pub use tier::{Tier, tier};
 ///
 /// ```compile_fail,E0308
 /// # use simt::*;
-/// # static PTX: Ptx = Ptx::__new(&[], &[], "");
+/// # static PTX: Ptx = generated::ptx(&[], &[], "");
 /// #[kernel]
 /// fn clear(output: GlobalMut<f32>) {
 ///     output.store(0_u32, 0.0);
@@ -123,14 +121,6 @@ macro_rules! include_ptx {
 #[macro_export]
 macro_rules! println {
     ($($arguments:tt)*) => {
-        $crate::__print_line(::core::format_args!($($arguments)*))
+        $crate::generated::print_line(::core::format_args!($($arguments)*))
     };
 }
-
-#[doc(hidden)]
-pub use backend::print_line as __print_line;
-#[cfg(target_arch = "nvptx64")]
-#[doc(hidden)]
-pub use backend::{
-    LaunchBounds as __LaunchBounds, declare_launch_bounds as __declare_launch_bounds,
-};

@@ -4,9 +4,9 @@ use std::fmt::Debug;
 
 use anyhow::Result;
 use qgemm::gguf::TensorView;
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, DeviceSpec, Error, MatmulKernel, WEIGHT_TYPES, Weight, f16};
 use rayon::prelude::*;
+use workload::gaussian;
 
 use crate::oracle::{Matrix, Oracle, check_product, kernels, options};
 

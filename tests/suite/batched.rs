@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use qgemm::gguf::TensorView;
-use qgemm::workload::{gaussian, real_weights};
 use qgemm::{DType, Device, MatmulKernel, Tensor, Weight};
+use workload::{gaussian, real_weights};
 
 use crate::api::assert_refused;
 use crate::oracle::{Matrix, Oracle, kernels, multiply, options, poisoned};

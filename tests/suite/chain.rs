@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use qgemm::marlin::{self, GroupSize};
-use qgemm::workload::{download, gaussian, upload_as};
 use qgemm::{DType, Device, MatmulKernel, Weight, reference};
+use workload::{download, gaussian, upload_as};
 
 use crate::oracle::{Matrix, options, poisoned};
 

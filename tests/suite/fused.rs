@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use qgemm::marlin::{self, GroupSize};
-use qgemm::workload::{download, gaussian, upload_as};
 use qgemm::{Activation, DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight, reference};
+use workload::{download, gaussian, upload_as};
 
 use crate::api::assert_refused;
 use crate::oracle::{Matrix, kernels, multiply, options, poisoned};

@@ -4,8 +4,8 @@ use anyhow::Result;
 use bytemuck::cast_slice;
 use qgemm::gguf::TensorView;
 use qgemm::marlin::{GptqLayer, GptqVersion, Matrix};
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, reference};
+use workload::gaussian;
 
 use crate::api::assert_refused;
 use crate::marlin::{ALL, check};

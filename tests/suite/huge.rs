@@ -4,8 +4,8 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use qgemm::gguf::TensorView;
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, Weight, marlin, reference};
+use workload::gaussian;
 
 use crate::oracle::{Matrix, Oracle, kernels, multiply, options};
 

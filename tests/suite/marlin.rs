@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use bytemuck::pod_collect_to_vec;
 use qgemm::marlin::{GroupSize, Matrix};
-use qgemm::workload::{download, gaussian, real_weights, upload_as};
 use qgemm::{DType, Device, MatmulKernel, Tier, f16, reference};
+use workload::{download, gaussian, real_weights, upload_as};
 
 use crate::api::assert_refused;
 use crate::oracle::{self, Oracle, kernels, multiply, options, poisoned, uses_tensor_cores};

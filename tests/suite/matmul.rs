@@ -8,8 +8,8 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use qgemm::blocks::BlockQ8_1;
 use qgemm::gguf::TensorView;
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES, Weight, f16, reference};
+use workload::gaussian;
 
 use crate::oracle::{
     Matrix, Oracle, check_product, kernels, multiply, options, poisoned, uses_tensor_cores,

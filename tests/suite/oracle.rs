@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use qgemm::gguf::TensorView;
 use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{MATMUL_NMSE, real_weights};
 use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Tensor, Weight, WeightFormat};
+use workload::{MATMUL_NMSE, real_weights};
 
 /// A tensor of 0xFF bytes, which are NaNs, so that an output that was never written can't pass.
 pub fn poisoned(device: &Device, dtype: DType, shape: &[usize]) -> Result<Tensor> {

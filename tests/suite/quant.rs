@@ -3,8 +3,8 @@
 use anyhow::Result;
 use bytemuck::cast_slice;
 use qgemm::gguf::{self, Gguf, TensorView};
-use qgemm::workload::{gaussian, real_weights};
 use qgemm::{DEQUANTIZABLE_TYPES, DType, Device, QUANTIZABLE_TYPES, Tensor, reference};
+use workload::{gaussian, real_weights};
 
 use crate::oracle::poisoned;
 

@@ -1,8 +1,8 @@
 //! The f32 ladder, at the edges of its tiles and steps.
 
 use anyhow::{Context, Result};
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, MatmulKernel, Tensor, Weight};
+use workload::gaussian;
 
 use crate::oracle::{Matrix, Oracle, check_product, multiply, poisoned};
 

@@ -1,8 +1,8 @@
 //! Tensors and weights over memory that the caller lays out.
 
 use anyhow::Result;
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, Weight};
+use workload::gaussian;
 
 use crate::api::assert_refused;
 use crate::oracle::{Matrix, check_product};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use launch::Profiler;
-use qgemm::workload::kernel_source;
+use workload::kernel_source;
 
 use crate::console::{Console, progress_bar};
 use crate::device::DeviceChoice;

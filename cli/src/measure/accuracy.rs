@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use qgemm::workload::{Judge, MATMUL_NMSE, MatmulError, Source, upload_as};
 use qgemm::{Device, MatmulKernel, Weight};
 use serde::Serialize;
+use workload::{Judge, MATMUL_NMSE, MatmulError, Source, upload_as};
 
 use super::activations;
 use crate::compute;

@@ -4,7 +4,7 @@ mod accuracy;
 mod speed;
 
 use anyhow::Result;
-use qgemm::workload::gaussian;
+use workload::gaussian;
 
 pub use self::accuracy::{Score, Trial};
 pub use self::speed::{Speed, Stopwatch};

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytemuck::cast_slice;
-use qgemm::workload::{Rotation, Source, download, poisoned_output, upload_as};
 use qgemm::{DType, Device, MatmulKernel, Weight};
 use serde::Serialize;
+use workload::{Rotation, Source, download, poisoned_output, upload_as};
 
 use super::activations;
 use crate::compute::matmul_options;

@@ -36,6 +36,11 @@
 //! Every count and length in a header is checked against the bytes that remain before anything is
 //! allocated for it, so memory use stays within a small multiple of the header's size.
 //! [`MAX_METADATA_ENTRIES`], [`MAX_TENSORS`] and [`MAX_RANK`] bound the rest.
+//!
+//! # Other kinds of file
+//!
+//! A reader of another format, such as `.safetensors`, gets the same care from [`OpenFile`], which hands out
+//! [`TensorView`]s of a file that may change, and from [`quoted`], which makes a file's names safe to print.
 
 mod array;
 mod cursor;
@@ -55,10 +60,7 @@ mod value;
 mod writer;
 
 pub use array::Array;
-#[doc(hidden)]
-pub use error::quoted;
-pub use error::{Error, ErrorKind};
-#[doc(hidden)]
+pub use error::{Error, ErrorKind, quoted};
 pub use file::OpenFile;
 pub use format::{
     MAX_ARRAY_DEPTH, MAX_METADATA_ENTRIES, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS,

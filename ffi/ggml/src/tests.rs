@@ -3,8 +3,8 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use qgemm::reference::Accuracy;
-use qgemm::workload::{gaussian, real_weights};
 use qgemm::{Activation, DType, Device, DeviceSpec, Error, f16};
+use workload::{gaussian, real_weights};
 
 use crate::card::Card;
 use crate::step::{Op, Origin, Rotation, Step, View};

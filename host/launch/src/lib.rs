@@ -6,7 +6,7 @@
 //! ```
 //! use launch::{Device, DeviceSpec};
 //! use simt::{Global, GlobalMut, LaunchConfig, kernel, thread};
-//! # static PTX: simt::Ptx = simt::Ptx::__new(&[], &[], "");
+//! # static PTX: simt::Ptx = simt::generated::ptx(&[], &[], "");
 //!
 //! #[kernel]
 //! fn double(input: Global<f32>, output: GlobalMut<f32>) {

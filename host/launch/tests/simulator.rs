@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use launch::{Buffer, Device, DeviceSpec, Error, Profiler, Result};
 use simt::{Global, GlobalMut, LaunchConfig, Parameter, TensorMap, kernel, shared_array, thread};
 
-static PTX: simt::Ptx = simt::Ptx::__new(&[], &[], "these tests have none");
+static PTX: simt::Ptx = simt::generated::ptx(&[], &[], "these tests have none");
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]

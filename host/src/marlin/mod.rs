@@ -15,21 +15,20 @@
 //! # Ok::<(), qgemm::Error>(())
 //! ```
 
-mod config;
 mod file;
 mod gptq;
 mod quantize;
-mod zeros;
 
 use std::fmt;
 
+pub use checkpoint::gptq::GptqVersion;
 pub use file::GptqFile;
 pub use gptq::GptqLayer;
 use kernels::formats::marlin::WORD;
 pub use quantize::GroupSize;
 use rayon::prelude::*;
-pub use zeros::GptqVersion;
 
+use crate::extent::check_extent;
 use crate::{Result, host_buffer};
 
 /// A matrix of `rows` outputs by `columns` inputs in the host's memory, of any shape.
@@ -48,11 +47,12 @@ pub struct Matrix {
     groups_in_row: usize,
 }
 
-/// What the weights of a group share. The scale is finite, and the zero under 16.
-#[doc(hidden)]
+/// What the weights of a group share.
 #[derive(Clone, Copy, Debug, PartialEq, bytemuck::Zeroable)]
 pub struct Group {
+    /// The step between neighbouring codes, which is finite.
     pub scale: f32,
+    /// The code that stands for 0, which is under 16.
     pub zero: u8,
 }
 
@@ -79,13 +79,14 @@ impl Matrix {
         Ok(values)
     }
 
-    #[doc(hidden)]
+    /// The code of one weight. It panics if the matrix has none in that place.
     pub fn code(&self, row: usize, column: usize) -> u8 {
+        assert!(row < self.rows && column < self.columns(), "{self:?} has no [{row}, {column}]");
         let word = self.words[row * words_for(self.columns()) + column / WORD as usize];
         (word >> (4 * (column % WORD as usize)) & 0xF) as u8
     }
 
-    #[doc(hidden)]
+    /// The scale and the zero of one weight. It panics if the matrix has none in that place.
     pub fn group(&self, row: usize, column: usize) -> Group {
         self.groups[row * self.groups_in_row + self.column_groups[column] as usize]
     }
@@ -117,7 +118,7 @@ fn words_for(codes: usize) -> usize {
 
 /// The group of each of `columns`, if neighbours make groups of `size`.
 fn neighbouring_groups(columns: usize, size: usize) -> Result<Vec<u32>> {
-    crate::weight::check_extent(columns)?;
+    check_extent(columns)?;
     let mut groups = host_buffer(columns)?;
     groups.iter_mut().enumerate().for_each(|(column, group)| *group = (column / size) as u32);
     Ok(groups)

@@ -5,6 +5,7 @@ pub mod attention;
 pub mod matmul;
 mod quant;
 pub mod rowwise;
+mod upload;
 
 use crate::error::ensure;
 use crate::tensor::Rows;

@@ -7,9 +7,23 @@ use rayon::prelude::*;
 use super::matmul::dot;
 use super::quant::{decoder, narrow};
 use super::rowwise::slope;
-use crate::ops::attention::Operands;
 use crate::tensor::Strided;
 use crate::{Result, host_buffer};
+
+/// Arguments that fit together, as [`Device::attention`](crate::Device::attention) describes them.
+pub struct Operands {
+    pub q: Strided,
+    pub k: Strided,
+    pub v: Strided,
+    pub out: Strided,
+    pub mask: Option<Strided>,
+    pub positions: Option<Strided>,
+    pub sinks: Option<Strided>,
+    pub is_causal: bool,
+    pub scale: f32,
+    pub soft_cap: f32,
+    pub max_bias: f32,
+}
 
 /// Fills the bytes of an output that isn't empty, given those of each input's region.
 ///

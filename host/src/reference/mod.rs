@@ -4,7 +4,7 @@
 
 mod accuracy;
 mod activation;
-mod attention;
+pub(crate) mod attention;
 mod matmul;
 mod quant;
 pub(crate) mod rowwise;

@@ -10,9 +10,10 @@ use kernels::formats::marlin::pack;
 use kernels::formats::marlin::{BLOCK, Group, TILE_WORDS, WORD, interleaved_place};
 use rayon::prelude::*;
 
-use super::{Resident, Storage, Weight, check_extent};
+use super::{Resident, Storage, Weight};
+use crate::extent::check_extent;
 use crate::marlin::Matrix;
-use crate::{Device, MatmulKernel, Result, host_buffer};
+use crate::{Device, Result, host_buffer};
 
 const ROWS: usize = GROUP_ROWS as usize;
 /// The source of a column that is only padding.
@@ -24,19 +25,22 @@ impl Device {
     /// It takes half a byte for each weight and four for each group, of at most 128. Scales keep their 11
     /// leading bits, which is all that F16 and BF16 have, unless they are under 2⁻²⁴ of the largest.
     pub fn upload_marlin(&self, matrix: &Matrix) -> Result<Weight> {
-        self.upload_marlin_for(matrix, MatmulKernel::GemvMma)
+        self.upload_marlin_in_layout(matrix, true)
     }
 
-    /// The same, in the order that `kernel` reads. Steps 1 to 5 of the ladder have one of their own, in
-    /// which no other kernel runs.
-    pub fn upload_marlin_for(&self, matrix: &Matrix, kernel: MatmulKernel) -> Result<Weight> {
+    /// The same, in the tiled layout or in the plain one.
+    pub(crate) fn upload_marlin_in_layout(
+        &self,
+        matrix: &Matrix,
+        is_tiled: bool,
+    ) -> Result<Weight> {
         let shape = [matrix.rows(), matrix.columns()];
         check_extent(matrix.rows())?;
         if self.is_reference() {
             let tensor = self.upload(&matrix.dequantize()?, &shape)?;
             return Ok(Weight { tensor, shape: shape[..].into(), storage: Storage::Dequantized });
         }
-        let (padded, is_tiled) = (Padded::new(matrix)?, !kernel.reads_plain_marlin());
+        let padded = Padded::new(matrix)?;
         let words = if is_tiled { padded.interleaved()? } else { padded.plain()? };
         let tensor = self.upload(cast_slice::<_, i32>(&words), &[words.len()])?;
         let is_in_order = padded.sources.iter().copied().take(shape[1]).eq(0..shape[1] as u32);

@@ -249,13 +249,6 @@ fn check_matrices(dtype: DType, shape: &[usize]) -> Result<()> {
     require("multiply with weights in", dtype, WEIGHT_TYPES)
 }
 
-/// Kernels count rows, tokens and columns in 32 bits, with room for a tile to hang over the edge.
-pub(crate) fn check_extent(extent: usize) -> Result<()> {
-    const MOST: usize = i32::MAX as usize;
-    ensure!(extent <= MOST, Shape, "M, N and K can be at most {MOST}, but one is {extent}");
-    Ok(())
-}
-
 impl fmt::Debug for Weight {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (format, shape, device) =

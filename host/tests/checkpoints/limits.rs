@@ -2,42 +2,10 @@
 
 use std::fs::File;
 
-use qgemm::safetensors::Safetensors;
-
-use crate::fixtures::{Folder, INDEX, Layer, assert_refused, weights};
-
-const ALLOCATED_PER_HEADER_BYTE: usize = 16;
-const EMPTY: &str = r#""dtype":"I8","data_offsets":[0,0]"#;
+use crate::fixtures::{INDEX, Layer, assert_refused, weights};
 
 fn with_length(header: &str) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
-}
-
-fn members(count: usize, value: &str) -> String {
-    (0..count).map(|key| format!("\"{key:x}\":{value}")).collect::<Vec<_>>().join(",")
-}
-
-#[test]
-fn a_header_takes_a_small_multiple_of_its_size() {
-    let (folder, zeros) = (Folder::new(), |count| vec!["0"; count].join(","));
-    // Just past a power of two, a list has doubled its capacity.
-    let headers = [
-        (members(4097, &format!(r#"{{{EMPTY},"shape":[0]}}"#)), None),
-        (members(1025, &format!(r#"{{{EMPTY},"shape":[{}]}}"#, zeros(64))), None),
-        (format!(r#""w":{{{EMPTY},"shape":[0],"note":[{}]}}"#, ["[0]"; 50_000].join(",")), None),
-        (format!(r#""w":{{{EMPTY},"shape":[{}]}}"#, zeros(100_000)), Some("than 64 dimensions")),
-        (format!(r#""__metadata__":{{{}}}"#, members(65_537, r#""""#)), Some("than 65536 members")),
-        (format!(r#""w":"{}""#, "\x7f".repeat(100_000)), Some("at line 1 column")),
-    ];
-    for (header, refusal) in headers {
-        let path = folder.write("m.safetensors", with_length(&format!("{{{header}}}")));
-        let counts = allocation_counter::measure(|| match refusal {
-            Some(phrase) => assert_refused(Safetensors::open(&path).map(drop), phrase),
-            None => drop(Safetensors::open(&path).unwrap()),
-        });
-        let (allocated, size) = (counts.bytes_max as usize, header.len());
-        assert!(allocated <= ALLOCATED_PER_HEADER_BYTE * size, "{allocated} bytes for {size}");
-    }
 }
 
 #[test]

@@ -167,12 +167,12 @@ fn embed(modules: &[Module<'_>], tiers: &[usize], why_missing: &str) -> Result<(
     for Module { family, compressed } in modules {
         let file = file_name(*family);
         fs::write(out_dir.join(&file), compressed)?;
-        list += &format!("::simt::__Module::new({family:?}, include_bytes!({file:?})), ");
+        list += &format!("::simt::generated::Module::new({family:?}, include_bytes!({file:?})), ");
     }
     let (count, tiers) = (modules.len(), Vec::from_iter(tiers.iter().map(|&tier| TIERS[tier].0)));
     let source = format!(
-        "{{ static MODULES: [::simt::__Module; {count}] = [{list}]; \
-        ::simt::Ptx::__new(&MODULES, &{tiers:?}, {why_missing:?}) }}"
+        "{{ static MODULES: [::simt::generated::Module; {count}] = [{list}]; \
+        ::simt::generated::ptx(&MODULES, &{tiers:?}, {why_missing:?}) }}"
     );
     Ok(fs::write(out_dir.join("ptx.rs"), source)?)
 }

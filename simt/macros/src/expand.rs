@@ -147,7 +147,7 @@ impl<'a> Kernel<'a> {
                     #[cfg_attr(#has_it, unsafe(export_name = #entry))]
                     #[allow(improper_ctypes_definitions, clippy::too_many_arguments)]
                     extern "ptx-kernel" fn entry(#(#parameters: #types),*) {
-                        ::simt::__declare_launch_bounds::<Instance #arguments>();
+                        ::simt::generated::declare_launch_bounds::<Instance #arguments>();
                         #name::#arguments(#(#parameters),*);
                     }
                 };
@@ -168,7 +168,7 @@ impl<'a> Kernel<'a> {
                 impl #declared Arguments for Instance #used #bounds {
                     #(type #type_parameters = #type_parameters;)*
                 }
-                impl #declared ::simt::__LaunchBounds for Instance #used #bounds {
+                impl #declared ::simt::generated::LaunchBounds for Instance #used #bounds {
                     const LOWEST_TIER: ::simt::Tier = ::simt::Tier::#tier;
                     const MAX_THREADS: u32 = #max_threads;
                     const MIN_BLOCKS: [u32; 3] = [#(#min_blocks),*];
@@ -193,8 +193,8 @@ impl<'a> Kernel<'a> {
             quote! {
                 if ::core::any::Any::type_id(&#this) == ::core::any::Any::type_id(&#name::#arguments) {
                     // As a static, the instance is compiled once, in this crate, and not in each that launches it.
-                    static RUN: unsafe fn(*const ()) = __run::#arguments;
-                    return ::simt::Kernel::__new(#entry, module_path!(), &crate::PTX, #max_threads, ::simt::Tier::#tier, RUN);
+                    static RUN: unsafe fn(*const ()) = run_simulated_thread::#arguments;
+                    return ::simt::generated::kernel(#entry, module_path!(), &crate::PTX, #max_threads, ::simt::Tier::#tier, RUN);
                 }
             }
         });
@@ -206,7 +206,7 @@ impl<'a> Kernel<'a> {
             #vis fn #name #declared () -> ::simt::Kernel<(#(#types,)*)> #bounds {
                 #sig #block
                 let _only_for_the_gpu = || -> u32 { #min_blocks };
-                unsafe fn __run #declared (arguments: *const ()) #bounds {
+                unsafe fn run_simulated_thread #declared (arguments: *const ()) #bounds {
                     // SAFETY: the handle is launched only with a tuple of its parameters' types.
                     let (#(#parameters,)*) = unsafe { *arguments.cast::<(#(#types,)*)>() };
                     #this(#(#parameters),*);

@@ -33,7 +33,7 @@ pub fn derive(item: &ItemStruct) -> syn::Result<TokenStream> {
                 most
             };
 
-            fn encode(&self, encoded: &mut ::simt::__Encoded) {
+            fn encode(&self, encoded: &mut ::simt::generated::Encoded) {
                 #(encoded.push(&self.#members);)*
             }
         }

@@ -42,11 +42,10 @@ impl Encoded {
 /// What a kernel's parameter can be: plain data, a view of global memory, or a struct of those that
 /// [derives](macro@crate::Parameter) this.
 pub trait Parameter: Copy + Send + Sync + 'static {
-    /// On the GPU.
-    #[doc(hidden)]
+    /// Its alignment on the GPU.
     const ALIGNMENT: usize;
 
-    #[doc(hidden)]
+    /// Appends its bytes as the GPU lays them out, and notes the memory that it points to.
     fn encode(&self, encoded: &mut Encoded);
 }
 

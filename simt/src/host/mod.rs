@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 pub(crate) use arguments::Buffer;
 pub use arguments::{Arguments, Encoded, Parameter};
 pub use config::{Dim3, LaunchConfig};
-pub use ptx::{MissingPtx, Module, Ptx};
+pub use ptx::{MissingPtx, Module, Ptx, ptx};
 
 use crate::Tier;
 
@@ -26,22 +26,25 @@ pub struct Kernel<A> {
     arguments: PhantomData<fn(A)>,
 }
 
-impl<A> Kernel<A> {
-    #[doc(hidden)]
-    pub fn __new(
-        name: &'static str,
-        module_path: &'static str,
-        ptx: &'static Ptx,
-        max_threads: u32,
-        tier: Tier,
-        run_thread: unsafe fn(*const ()),
-    ) -> Self {
-        Self { name, module_path, ptx, max_threads, tier, run_thread, arguments: PhantomData }
-    }
+/// The handle of the instance whose entry point is called `name`, in the module at `module_path`.
+///
+/// `run_thread` runs one simulated thread of it, given a pointer to an `A`. Only a launch, which is `unsafe`,
+/// calls it.
+pub fn kernel<A>(
+    name: &'static str,
+    module_path: &'static str,
+    ptx: &'static Ptx,
+    max_threads: u32,
+    tier: Tier,
+    run_thread: unsafe fn(*const ()),
+) -> Kernel<A> {
+    Kernel { name, module_path, ptx, max_threads, tier, run_thread, arguments: PhantomData }
+}
 
+impl<A> Kernel<A> {
     /// A handle that says all that this one does, whatever the arguments. The simulator runs nothing for it.
     pub fn erased(&self) -> Kernel<()> {
-        Kernel::__new(self.name, self.module_path, self.ptx, self.max_threads, self.tier, |_| ())
+        kernel(self.name, self.module_path, self.ptx, self.max_threads, self.tier, |_| ())
     }
 
     pub(crate) fn run_thread(&self, arguments: &A) {

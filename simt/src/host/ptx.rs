@@ -14,7 +14,7 @@ pub struct Module {
 }
 
 impl Module {
-    /// What the builder's list of modules is made of.
+    /// The module of `family`, from the bytes that the builder compressed.
     pub const fn new(family: Option<&'static str>, compressed: &'static [u8]) -> Self {
         Self { family, compressed, text: OnceLock::new() }
     }
@@ -32,16 +32,17 @@ pub struct Ptx {
     why_missing: &'static str,
 }
 
-impl Ptx {
-    #[doc(hidden)]
-    pub const fn __new(
-        modules: &'static [Module],
-        tiers: &'static [&'static str],
-        why_missing: &'static str,
-    ) -> Self {
-        Self { modules, tiers, why_missing }
-    }
+/// A crate's `modules`, which were compiled for the `tiers` with these names. `why_missing` is the reason
+/// that an error gives for any other tier.
+pub const fn ptx(
+    modules: &'static [Module],
+    tiers: &'static [&'static str],
+    why_missing: &'static str,
+) -> Ptx {
+    Ptx { modules, tiers, why_missing }
+}
 
+impl Ptx {
     /// Whether the kernels were compiled for `tier`.
     pub fn require(&self, tier: Tier) -> Result<(), MissingPtx> {
         let compiled = self.tiers.contains(&tier.name());

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use qgemm::reference::{self, Accuracy};
-use qgemm::workload::{download, gaussian};
 use qgemm::{AttentionKernel, AttentionOptions, DType, Device, Tensor, Tier, f16};
 use rayon::prelude::*;
+use workload::{download, gaussian};
 
 use crate::oracle::poisoned;
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use qgemm::workload::{download, gaussian};
 use qgemm::{DType, Device, Tensor, reference};
+use workload::{download, gaussian};
 
 use crate::oracle::poisoned;
 

@@ -1,8 +1,8 @@
 //! RMSNorm and LayerNorm.
 
 use anyhow::{Context, Result};
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, Norm};
+use workload::gaussian;
 
 use super::data::{Data, Draw};
 

@@ -1,8 +1,8 @@
 //! Rows that indices name.
 
 use anyhow::{Context, Result};
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, QUANTIZABLE_TYPES, Tensor, WEIGHT_TYPES, reference};
+use workload::gaussian;
 
 use super::data::{Data, Draw, Place, coordinates};
 use crate::api::assert_refused;

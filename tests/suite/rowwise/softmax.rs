@@ -1,8 +1,8 @@
 //! Softmax.
 
 use anyhow::{Context, Result};
-use qgemm::workload::gaussian;
 use qgemm::{DType, Device, Softmax};
+use workload::gaussian;
 
 use super::data::{Data, Draw, coordinates};
 

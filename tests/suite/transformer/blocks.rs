@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use models::blocks::{FeedForward, Layer, Linear, SelfAttention, Workspace};
 use models::synthetic::{Shape, Synthetic};
-use qgemm::workload::gaussian;
 use qgemm::{Activation, DType, Device, Norm, Rope, Tensor};
+use workload::gaussian;
 
 use super::formulas::{EPSILON, Formulas, Rotation, add, rows_of};
 use super::{check, is_refused};

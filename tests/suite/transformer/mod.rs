@@ -10,8 +10,8 @@ use models::Model;
 use models::synthetic::Synthetic;
 use qgemm::gguf::Gguf;
 use qgemm::reference::Accuracy;
-use qgemm::workload::MATMUL_NMSE;
 use qgemm::{Device, DeviceSpec};
+use workload::MATMUL_NMSE;
 
 pub const CASES: [&[crate::Case]; 3] = [blocks::CASES, sessions::CASES, refusals::CASES];
 

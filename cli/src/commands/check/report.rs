@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use qgemm::workload::{MATMUL_MAX_ERROR, MATMUL_NMSE};
 use serde::Serialize;
+use workload::{MATMUL_MAX_ERROR, MATMUL_NMSE};
 
 use crate::measure::{Score, Speed};
 use crate::table::Align::{Left, Right};

@@ -9,8 +9,8 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use checkpoint::safetensors::Checkpoint;
 use qgemm::gguf::Gguf;
-use qgemm::safetensors::Checkpoint;
 use serde::Serialize;
 
 use self::metadata::Metadata;

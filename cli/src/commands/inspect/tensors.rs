@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use checkpoint::safetensors::Entry;
 use qgemm::gguf::TensorView;
-use qgemm::safetensors::Entry;
 use serde::Serialize;
 
 use crate::table::Align::{Left, Right};

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use checkpoint::gptq;
+use checkpoint::safetensors::Checkpoint;
 use clap::ValueEnum;
 use qgemm::gguf::{Gguf, TensorView};
 use qgemm::marlin::{GptqFile, GptqVersion, GroupSize, Matrix};
-use qgemm::safetensors::Checkpoint;
 use qgemm::{DType, Device, MatmulKernel, Weight, reference};
 
 use crate::text::tensor_in;
@@ -74,7 +75,7 @@ impl Args {
             "{} is quantized already, so --marlin doesn't apply",
             self.in_tensor()
         );
-        let mut file = GptqFile::of(model)?;
+        let mut file = GptqFile::from(gptq::Model::new(model)?);
         if let Some(version) = self.gptq_version {
             file.set_version(match version {
                 Version::V1 => GptqVersion::V1,

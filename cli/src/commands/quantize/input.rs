@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use checkpoint::safetensors::{Entry, Safetensors};
 use qgemm::DType;
 use qgemm::gguf::{MAX_WRITTEN_TENSOR_NAME_BYTES, TensorView};
-use qgemm::safetensors::{Entry, Safetensors};
 
 use crate::files::npy;
 use crate::text::tensor_named;

@@ -4,9 +4,9 @@ use std::fmt;
 
 use anyhow::Result;
 use qgemm::gguf::{Gguf, TensorView};
-use qgemm::workload::{MATMUL_NMSE, real_weights};
 use qgemm::{DType, Device, MatmulKernel};
 use serde::Serialize;
+use workload::{MATMUL_NMSE, real_weights};
 
 use super::runs::{GPU_SHAPE, Run, Runs};
 use crate::measure::Speed;

@@ -4,9 +4,9 @@ use std::fmt;
 
 use anyhow::Result;
 use qgemm::gguf::Gguf;
-use qgemm::workload::Marlin128;
 use qgemm::{Device, MatmulKernel};
 use serde::Serialize;
+use workload::Marlin128;
 
 use super::runs::{GPU_SHAPE, Runs};
 use crate::table::Align::{Left, Right};

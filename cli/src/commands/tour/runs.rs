@@ -1,9 +1,9 @@
 //! One matrix through several kernels, each with its error and, on a GPU, its speed.
 
 use anyhow::Result;
-use qgemm::workload::Source;
 use qgemm::{Device, MatmulKernel, Weight};
 use serde::Serialize;
+use workload::Source;
 
 use crate::measure::{Score, Speed, Stopwatch, Trial};
 

@@ -27,7 +27,7 @@ use crate::{Device, DeviceSpec, Error, Graph, median_time};
 ///
 /// ```
 /// # use simt::{GlobalMut, LaunchConfig, kernel, thread};
-/// # static PTX: simt::Ptx = simt::Ptx::__new(&[], &[], "");
+/// # static PTX: simt::Ptx = simt::generated::ptx(&[], &[], "");
 /// #[kernel]
 /// fn scatter(output: GlobalMut<u32>) {
 ///     output.store(8 * thread::index_1d(), 1);

@@ -7,11 +7,11 @@ mod operands;
 mod options;
 
 pub use kernel::AttentionKernel;
-pub(crate) use operands::Operands;
 pub use options::AttentionOptions;
 use simt::sim;
 
 use crate::device::Queue;
+use crate::reference::attention::Operands;
 use crate::{Device, Error, Result, Tensor, reference};
 
 impl Device {

@@ -2,7 +2,7 @@
 
 use compat::DType;
 
-use super::AttentionOptions;
+use super::{AttentionOptions, Operands};
 use crate::error::ensure;
 use crate::formats::require;
 use crate::tensor::Strided;
@@ -12,21 +12,6 @@ use crate::{Device, Result, Tensor};
 const MAX_COUNT: usize = i32::MAX as usize;
 /// The plain kernel spreads a head along an axis of the grid that is limited.
 const MAX_SIZE: usize = 1 << 20;
-
-/// Arguments that fit together, as [`Device::attention`] and [`AttentionOptions`] describe them.
-pub struct Operands {
-    pub q: Strided,
-    pub k: Strided,
-    pub v: Strided,
-    pub out: Strided,
-    pub mask: Option<Strided>,
-    pub positions: Option<Strided>,
-    pub sinks: Option<Strided>,
-    pub is_causal: bool,
-    pub scale: f32,
-    pub soft_cap: f32,
-    pub max_bias: f32,
-}
 
 impl Operands {
     pub(super) fn new(

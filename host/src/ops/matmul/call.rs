@@ -7,9 +7,9 @@ use super::MatmulOptions;
 use super::operands::Destination;
 use crate::device::{Plan, Region};
 use crate::error::ensure;
+use crate::extent::check_extent;
 use crate::formats::{FLOATS, require};
 use crate::tensor::{Rows, Strided};
-use crate::weight::check_extent;
 use crate::{Activation, Device, Result, Tensor, Weight};
 
 /// Tensors that belong to one device, and whose types, shapes and memory fit together.

@@ -9,8 +9,8 @@ use compat::gguf::{OpenFile, TensorView, quoted};
 use safetensors::Dtype;
 
 use super::header::{Entry, Header};
-use super::json::MAX_BYTES;
-use super::refusal;
+use crate::error::refusal;
+use crate::json::MAX_BYTES;
 use crate::{Error, Result};
 
 /// The header's length comes first, as a `u64`.

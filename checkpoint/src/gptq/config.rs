@@ -10,8 +10,9 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use super::GptqVersion;
 use crate::Result;
-use crate::safetensors::json::{self, Members};
-use crate::safetensors::{Checkpoint, refusal};
+use crate::error::refusal;
+use crate::json::{self, Members};
+use crate::safetensors::Checkpoint;
 
 /// The quantizers' own files, then that of the whole model. Of two that give a setting, the first counts.
 const FILE_NAMES: [&str; 3] = ["quantize_config.json", "quant_config.json", MODEL_FILE_NAME];

@@ -1,10 +1,9 @@
 //! Whether a product of Gaussian activations is right.
 
 use compat::gguf::TensorView;
+use qgemm::Result;
+use qgemm::reference::{self, Accuracy};
 use rayon::prelude::*;
-
-use crate::Result;
-use crate::reference::{self, Accuracy};
 
 /// The largest NMSE that a matmul may have.
 pub const MATMUL_NMSE: f64 = 1e-4;

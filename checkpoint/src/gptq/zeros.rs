@@ -1,10 +1,9 @@
 //! The ways in which GPTQ stores zero points, and telling which one a layer has.
 
 use std::array::from_fn;
+use std::borrow::Cow;
 
-use kernels::formats::marlin::WORD;
-
-use super::GptqLayer;
+use super::CODES_PER_WORD;
 use super::config::Config;
 use crate::{Error, Result};
 
@@ -23,7 +22,7 @@ pub enum GptqVersion {
 
 impl GptqVersion {
     /// The zeros of the eight outputs that share `word`.
-    pub(super) fn zeros(self, word: u32) -> [u8; WORD as usize] {
+    fn zeros(self, word: u32) -> [u8; CODES_PER_WORD] {
         let nibbles = |word: u32| from_fn(|index| (word >> (4 * index) & 0xF) as u8);
         match self {
             Self::V1 => nibbles(word).map(|stored| (stored + 1) % 16),
@@ -33,20 +32,38 @@ impl GptqVersion {
     }
 }
 
-/// The one reading of the zeros of `layer` that fits the configuration. `is_symmetric` is its `sym`.
-pub fn version_of(
-    layer: &GptqLayer<'_>,
+/// The `qzeros` of a [`Layer`](super::Layer), in memory.
+pub struct StoredZeros<'a> {
+    pub(super) bytes: Cow<'a, [u8]>,
+    pub(super) outputs: usize,
+}
+
+impl StoredZeros<'_> {
+    /// The zero of each scale, in the scales' order, if `version` wrote them.
+    pub fn read_as(&self, version: GptqVersion) -> impl Iterator<Item = u8> {
+        let (words, _) = self.bytes.as_chunks();
+        let groups = words.chunks(self.outputs.div_ceil(CODES_PER_WORD).max(1));
+        groups.flat_map(move |words| {
+            let padded =
+                words.iter().flat_map(move |&word| version.zeros(u32::from_le_bytes(word)));
+            padded.take(self.outputs)
+        })
+    }
+}
+
+/// The one reading of a layer's `zeros` that fits the configuration. `is_symmetric` is its `sym`.
+pub(super) fn version_of(
+    zeros: &StoredZeros<'_>,
     config: &Config,
     is_symmetric: Option<bool>,
 ) -> Result<GptqVersion> {
     use GptqVersion::{V1, V1GptqModel, V2};
 
     // Symmetric quantization has no zero but 8, so its stored zeros show their version.
-    let as_v1 = layer.version(V1).zeros()?;
-    let all_are = |zero| as_v1.iter().all(|&found| found == zero);
+    let all_are = |zero| zeros.read_as(V1).all(|found| found == zero);
     let shown = if all_are(8) { Some(V1) } else { all_are(9).then_some(V2) };
     let version = match (config.version, shown, is_symmetric) {
-        (Some(named), Some(shown), Some(true)) if named != shown && !as_v1.is_empty() => {
+        (Some(named), Some(shown), Some(true)) if named != shown && !zeros.bytes.is_empty() => {
             Err("`sym` is true, but in the version that is named its zeros are not 8")
         }
         (Some(named), ..) => Ok(named),
@@ -63,7 +80,7 @@ pub fn version_of(
     };
     let version = match version {
         Ok(V1) if config.is_by_gptqmodel => Ok(V1GptqModel),
-        Ok(V1) if layer.version(V1GptqModel).zeros()? != as_v1 => {
+        Ok(V1) if zeros.read_as(V1GptqModel).ne(zeros.read_as(V1)) => {
             Err("its zeros include a 0, which tools store differently in version 1, and \
              `meta.quantizer` doesn't name GPTQModel")
         }

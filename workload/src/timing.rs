@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use launch::median_time;
+use qgemm::{Device, MatmulOptions, Result, Tensor, Weight};
 
 use super::{download, poisoned_output};
-use crate::{Device, MatmulOptions, Result, Tensor, Weight};
 
 /// How many copies of a weight a measurement goes round, and how many calls it makes.
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,7 @@
 //! Inputs and measurements that the `qgemm` program, the tests and the benchmarks share.
 //!
-//! This is no part of the library's stable interface.
+//! [`gaussian`] and [`real_weights`] make seeded inputs, and a [`Source`] is a matrix to upload. A [`Judge`]
+//! says whether a product is right, and a [`Rotation`] times it.
 
 mod inputs;
 mod judge;

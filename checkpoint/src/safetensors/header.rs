@@ -10,7 +10,7 @@ use safetensors::Dtype;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::json::{Members, push_within};
+use crate::json::{Members, push_within};
 
 /// NumPy's limit, and PyTorch's.
 const MAX_RANK: usize = 64;

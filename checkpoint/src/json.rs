@@ -7,8 +7,8 @@ use std::path::Path;
 use compat::gguf::OpenFile;
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
 
-use super::refusal;
 use crate::Result;
+use crate::error::refusal;
 
 /// The format's own limit for a header, which serves for an index and a configuration too.
 pub const MAX_BYTES: usize = 100_000_000;

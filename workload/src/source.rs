@@ -1,11 +1,10 @@
-//! A matrix in the host's memory, in either kind of format, as the subject of a measurement.
+//! A matrix in the host's memory, in either kind of format, for a measurement to multiply with.
 
 use bytemuck::cast_slice;
 use compat::DType;
 use compat::gguf::TensorView;
-
-use crate::marlin::{self, GroupSize};
-use crate::{Device, MatmulKernel, Result, Tensor, Weight, reference};
+use qgemm::marlin::{self, GroupSize};
+use qgemm::{Device, MatmulKernel, Result, Tensor, Weight, reference};
 
 /// Weights to upload, and to check products with.
 #[derive(Clone, Copy)]

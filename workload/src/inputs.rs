@@ -4,10 +4,8 @@ use std::f32::consts::TAU;
 
 use compat::{DType, gguf};
 use fastrand::Rng;
+use qgemm::{Error, Result, host_buffer, reference};
 use rayon::prelude::*;
-
-use crate::error::ensure;
-use crate::{Result, host_buffer, reference};
 
 /// Items that share a generator. Being fixed, it keeps results apart from the number of threads.
 const CHUNK: usize = 1 << 14;
@@ -29,10 +27,10 @@ pub fn gaussian(count: usize, seed: u64) -> Result<Vec<f32>> {
 
 /// A matrix of any size, whose blocks are drawn at random from the [sample](gguf::sample)'s.
 pub fn real_weights(dtype: DType, shape: [usize; 2], seed: u64) -> Result<Vec<u8>> {
-    let bytes = dtype.bytes_for_shape(&shape);
-    ensure!(bytes.is_some(), Shape, "no {dtype} matrix has shape {shape:?}");
+    let no_matrix = || Error::Shape(format!("no {dtype} matrix has shape {shape:?}"));
+    let bytes = dtype.bytes_for_shape(&shape).ok_or_else(no_matrix)?;
     let (sample, size) = (sample_bytes(dtype)?, dtype.block_bytes());
-    let mut weights = host_buffer(bytes.unwrap_or_default())?;
+    let mut weights = host_buffer(bytes)?;
     weights.par_chunks_mut(CHUNK * size).enumerate().for_each(|(chunk, blocks)| {
         let mut rng = generator(seed, chunk);
         for block in blocks.chunks_mut(size) {

@@ -10,9 +10,9 @@ use std::{fs, io};
 use compat::gguf::{MAX_TENSORS, quoted};
 use serde::Deserialize;
 
-use super::json::{self, Members};
-use super::refusal;
 use crate::Result;
+use crate::error::refusal;
+use crate::json::{self, Members};
 
 pub const EXTENSION: &str = ".safetensors";
 pub const INDEX_EXTENSION: &str = ".index.json";

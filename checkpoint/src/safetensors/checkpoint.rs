@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use compat::gguf::{TensorView, quoted};
 
+use super::Safetensors;
 use super::folder::{self, EXTENSION, Files, INDEX_EXTENSION};
-use super::{Safetensors, refusal};
+use crate::error::refusal;
 use crate::{Error, Result};
 
 /// A model of one `.safetensors` file or of several.
@@ -48,9 +49,7 @@ impl Checkpoint {
             .map_or_else(|| Safetensors::open(&shard), Ok)
         {
             Ok(file) => Ok(Shard::Open(file)),
-            Err(Error::File { path, reason, .. }) if !needs_all => {
-                Ok(Shard::Absent { path, reason })
-            }
+            Err(Error::File { path, reason }) if !needs_all => Ok(Shard::Absent { path, reason }),
             Err(error) => Err(error),
         };
         let shards: Vec<_> = shards.into_iter().map(open).collect::<Result<_>>()?;
