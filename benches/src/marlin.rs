@@ -109,7 +109,10 @@ fn words(matrix: &Matrix) -> Vec<u32> {
         let code = |nibble: usize| {
             let input = 2 * (lane % 4) + 8 * (nibble % 2) + nibble / 4;
             let output = 16 * part + lane / 4 + 8 * (nibble / 2 % 2);
-            matrix.code(tile % tiles_across * 64 + output, tile / tiles_across * 16 + input)
+            let (row, column) =
+                (tile % tiles_across * 64 + output, tile / tiles_across * 16 + input);
+            let (code, _) = matrix.get(row, column).expect("the matrix is whole tiles");
+            code
         };
         (0..8).map(|nibble| u32::from(code(nibble)) << (4 * nibble)).sum()
     };
@@ -121,7 +124,8 @@ fn scales(matrix: &Matrix) -> Vec<f16> {
     let scale = |index: usize| {
         let (group, slot) = (index / matrix.rows(), index % matrix.rows());
         let output = slot / 64 * 64 + slot % 64 / 8 + 8 * (slot % 8);
-        f16::from_f32(matrix.group(output, group * GROUP).scale)
+        let (_, group) = matrix.get(output, group * GROUP).expect("the matrix is whole tiles");
+        f16::from_f32(group.scale)
     };
     (0..matrix.rows() * matrix.columns() / GROUP).map(scale).collect()
 }

@@ -12,6 +12,8 @@
 //!
 //! let expected: f32 = matrix.dequantize()?[..200].iter().sum();
 //! approx::assert_relative_eq!(y.to_vec::<f32>()?[..], [expected; 3], max_relative = 1e-3);
+//! assert_eq!(matrix.get(2, 199).map(|(_, group)| group.zero), Some(8));
+//! assert_eq!(matrix.get(2, 200), None);
 //! # Ok::<(), qgemm::Error>(())
 //! ```
 
@@ -79,15 +81,19 @@ impl Matrix {
         Ok(values)
     }
 
-    /// The code of one weight. It panics if the matrix has none in that place.
-    pub fn code(&self, row: usize, column: usize) -> u8 {
-        assert!(row < self.rows && column < self.columns(), "{self:?} has no [{row}, {column}]");
+    /// The code of one weight and its group, for laying it out for a kernel of your own. There is none
+    /// outside the matrix.
+    pub fn get(&self, row: usize, column: usize) -> Option<(u8, Group)> {
+        let is_inside = row < self.rows && column < self.columns();
+        is_inside.then(|| (self.code(row, column), self.group(row, column)))
+    }
+
+    pub(crate) fn code(&self, row: usize, column: usize) -> u8 {
         let word = self.words[row * words_for(self.columns()) + column / WORD as usize];
         (word >> (4 * (column % WORD as usize)) & 0xF) as u8
     }
 
-    /// The scale and the zero of one weight. It panics if the matrix has none in that place.
-    pub fn group(&self, row: usize, column: usize) -> Group {
+    pub(crate) fn group(&self, row: usize, column: usize) -> Group {
         self.groups[row * self.groups_in_row + self.column_groups[column] as usize]
     }
 
