@@ -29,8 +29,27 @@ impl Mailbox {
 impl Queue {
     /// Waits for the work so far. If a kernel has written the first word, returns all four and clears them.
     pub fn take_message(&mut self, mailbox: &Mailbox) -> Result<Option<[u32; 4]>> {
+        self.take_message_after(mailbox, Self::synchronize)
+    }
+
+    /// [`read`](Self::read) and [`take_message`](Self::take_message), with one wait for both.
+    pub fn read_and_take_message(
+        &mut self,
+        region: &Region,
+        bytes: &mut [u8],
+        mailbox: &Mailbox,
+    ) -> Result<Option<[u32; 4]>> {
+        self.take_message_after(mailbox, |queue| queue.read(region, bytes))
+    }
+
+    /// `wait` must wait for all work so far.
+    fn take_message_after(
+        &mut self,
+        mailbox: &Mailbox,
+        wait: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Option<Message>> {
         self.check_owns(&mailbox.0)?;
-        self.synchronize()?;
+        wait(self)?;
         let words = host_pointer(mailbox.0.address()).cast::<Message>();
         // SAFETY: the words are live and aligned, and no kernel runs until this queue starts one.
         let message = unsafe { words.replace([0; 4]) };

@@ -95,12 +95,6 @@ impl Device {
         Ok(self.stream.free_memory()?)
     }
 
-    /// Waits for all work so far, and reports an error in any of it.
-    pub fn synchronize(&self) -> Result<()> {
-        self.stream.synchronize()?;
-        self.check_status()
-    }
-
     /// Runs a kernel of your own. [`Tensor::global`](crate::Tensor::global) makes its views.
     ///
     /// # Safety

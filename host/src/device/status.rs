@@ -16,11 +16,22 @@ impl Device {
         Ok(status.wait().region().clone())
     }
 
-    /// Waits for the work so far, and fails if any of it has left an error since the last call.
-    pub(crate) fn check_status(&self) -> Result<()> {
-        let Some(mailbox) = self.workspace.status.get() else { return Ok(()) };
-        let message = self.queue().take_message(mailbox)?;
-        message.map_or(Ok(()), |words| Err(error_for(Stray::from_words(words))))
+    /// Waits for all work so far, and reports an error in any of it.
+    pub fn synchronize(&self) -> Result<()> {
+        let mut queue = self.queue();
+        match self.workspace.status.get() {
+            Some(mailbox) => check_status(queue.take_message(mailbox)?),
+            None => Ok(queue.synchronize()?),
+        }
+    }
+
+    /// Copies `region` to `bytes`, and has that copy's wait serve as [`synchronize`](Self::synchronize).
+    pub(crate) fn read(&self, region: &Region, bytes: &mut [u8]) -> Result<()> {
+        let mut queue = self.queue();
+        match self.workspace.status.get() {
+            Some(mailbox) => check_status(queue.read_and_take_message(region, bytes, mailbox)?),
+            None => Ok(queue.read(region, bytes)?),
+        }
     }
 }
 
@@ -31,6 +42,11 @@ pub fn report_stray(queue: &mut Queue, status: &Region, stray: Option<Stray>) {
             bytes.copy_from_slice(bytemuck::bytes_of(&stray.to_words()));
         }
     });
+}
+
+/// Fails if a kernel has left a `message` since the last wait.
+fn check_status(message: Option<[u32; 4]>) -> Result<()> {
+    message.map_or(Ok(()), |words| Err(error_for(Stray::from_words(words))))
 }
 
 fn error_for(Stray { purpose, index, rows }: Stray) -> Error {

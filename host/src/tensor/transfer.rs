@@ -70,13 +70,13 @@ impl Tensor {
     pub fn read_bytes(&self, bytes: &mut [u8]) -> Result<()> {
         self.check_size(bytes.len())?;
         if self.is_packed() {
-            self.device.queue().read(&self.region, bytes)?;
-        } else {
-            let mut with_gaps = host_buffer(self.region.len())?;
-            self.device.queue().read(&self.region, &mut with_gaps)?;
-            self.layout().gather(&with_gaps, bytes);
+            return self.device.read(&self.region, bytes);
         }
-        self.device.check_status()
+        let mut with_gaps = host_buffer(self.region.len())?;
+        // A bad index spoils only its own row, so the others arrive along with its error.
+        let outcome = self.device.read(&self.region, &mut with_gaps);
+        self.layout().gather(&with_gaps, bytes);
+        outcome
     }
 
     pub(crate) fn check_size(&self, given: usize) -> Result<()> {
