@@ -148,13 +148,13 @@ impl Case {
     ) -> Result<Vec<Duration>> {
         // Naming the card makes it an error, rather than a slow result, if llama.cpp can't use it.
         let number = device.info().gpu.as_ref().context("no GPU")?.number;
-        let (mut command, mut cards) = (Command::new(program), format!("CUDA{number}"));
+        let (mut command, mut devices) = (Command::new(program), format!("CUDA{number}"));
         if let Some(backend) = backend {
             command.env("GGML_BACKEND_PATH", backend);
-            cards += &format!(",QGEMM{number}");
+            devices += &format!(",QGEMM{number}");
         }
         let output = command
-            .args(["-fa", "1", "-r", "9", "-o", "json", "-dev", &cards])
+            .args(["-fa", "1", "-r", "9", "-o", "json", "-dev", &devices])
             .args(self.flags)
             .arg("-m")
             .arg(model)

@@ -9,7 +9,7 @@ mod finite;
 mod measure;
 mod memory;
 mod model_file;
-mod subject;
+mod problem;
 mod summary;
 mod table;
 mod text;

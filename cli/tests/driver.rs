@@ -117,9 +117,9 @@ fn devices_describes_each_card_and_why_it_is_unusable() {
     let report = with_mock(&folder, "devices", &settings).json(0);
     let reason = report["gpus"][1]["unusable_reason"].as_str().unwrap();
     assert!(text.contains(reason));
-    let card = json!({
+    let gpu = json!({
         "device": "gpu:1", "name": "Mock GPU", "capability": "6.1", "multiprocessors": 40,
         "memory_bytes": 16_u64 << 30, "driver": "12.8", "tier": null, "unusable_reason": reason,
     });
-    assert_eq!((&report["gpus"][1], &report["no_gpu_reason"]), (&card, &json!(null)));
+    assert_eq!((&report["gpus"][1], &report["no_gpu_reason"]), (&gpu, &json!(null)));
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::console::Console;
 use crate::device::DeviceChoice;
-use crate::subject::{Inputs, Name, Subject};
+use crate::problem::{Inputs, Name, Problem};
 use crate::table::Align::Left;
 use crate::table::Table;
 use crate::text::listed;
@@ -31,11 +31,11 @@ pub struct Args {
 /// Prints one kernel's PTX, or else the list.
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let Some(name) = args.ptx else { return list(console) };
-    let subject = Subject::new(name, &args.inputs)?;
+    let problem = Problem::new(name, &args.inputs)?;
     let (_, tier) = device.open_for_kernels()?;
     // The library picks an instance by type and shape, and may launch helpers around it.
     let simulator = launch::Device::open_with_tier(DeviceSpec::Sim, tier)?;
-    let launches = simulator.capture(|stream| subject.call(stream))?.launches()?;
+    let launches = simulator.capture(|stream| problem.call(stream))?.launches()?;
     let launched = Vec::from_iter(launches.into_iter().map(|(kernel, _)| kernel));
     let function = name.as_str().replace('-', "_");
     let named = launched.iter().find(|kernel| kernel.name().starts_with(&function));

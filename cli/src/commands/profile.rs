@@ -9,7 +9,7 @@ use workload::kernel_source;
 use crate::console::{Console, progress_bar};
 use crate::device::DeviceChoice;
 use crate::files::output::Output;
-use crate::subject::{Inputs, Name, Subject};
+use crate::problem::{Inputs, Name, Problem};
 
 /// The arguments of `qgemm profile`.
 #[derive(clap::Args)]
@@ -27,21 +27,21 @@ pub struct Args {
 
 /// Counts on the simulator, and measures on the GPU if the device is one.
 pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
-    let subject = Subject::new(args.kernel, &args.inputs)?;
+    let problem = Problem::new(args.kernel, &args.inputs)?;
     let page = args.html.as_ref().map(|path| Output::new(path, &[] as &[&Path])).transpose()?;
-    subject.check_simulation_is_short()?;
+    problem.check_simulation_is_short()?;
     let (device, _) = device.open_for_kernels()?;
 
     let bar = progress_bar(0);
-    let report = Profiler::new(subject.name.as_str())
-        .inputs(&subject.describe())
-        .operations(subject.useful_operations())
+    let report = Profiler::new(problem.name.as_str())
+        .inputs(&problem.describe())
+        .operations(problem.useful_operations())
         .sources(kernel_source)
         .on_progress(move |ended, blocks| {
             bar.set_length(blocks);
             bar.set_position(ended);
         })
-        .run(device.as_ref(), |stream| subject.call(stream))?;
+        .run(device.as_ref(), |stream| problem.call(stream))?;
     if let Some(page) = page {
         page.write(|file| file.write_all(report.page().as_bytes()))?;
     }

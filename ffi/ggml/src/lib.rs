@@ -5,20 +5,21 @@
 //! | Module | Job |
 //! |---|---|
 //! | `tables` | answers ggml's calls |
+//! | `device` | lists the devices for ggml, and opens each on first use |
 //! | [`abi`] | knows ggml's structs, and reads each node as a `step` |
 //! | `fuse` | joins a step with those that finish its result |
 //! | `merge` | joins steps that work side by side |
 //! | `run` | makes a step's calls, on tensors from `memory` |
-//! | `card` | does all that once for each graph, and then replays it |
+//! | `executor` | does all that once for each graph, and then replays it |
 //!
 //! Only the exported `ggml_backend_init` is for other programs. The Rust items may change.
 
 pub mod abi;
-mod card;
+mod device;
+mod executor;
 mod fuse;
 mod memory;
 mod merge;
-mod offer;
 mod run;
 mod step;
 mod tables;

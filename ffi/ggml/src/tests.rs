@@ -6,14 +6,14 @@ use qgemm::reference::Accuracy;
 use qgemm::{Activation, DType, Device, DeviceSpec, Error, f16};
 use workload::{gaussian, real_weights};
 
-use crate::card::Card;
+use crate::executor::Executor;
 use crate::step::{Op, Origin, Rotation, Step, View};
 
 const WIDTH: usize = 256;
 
 /// A buffer that is filled from its start, and the steps so far.
 struct Bench {
-    card: Card,
+    executor: Executor,
     start: usize,
     free: usize,
     steps: Vec<Step>,
@@ -23,9 +23,9 @@ impl Bench {
     const BYTES: usize = 1 << 20;
 
     fn new(spec: DeviceSpec) -> Self {
-        let mut card = Card::new(Device::open(spec).unwrap()).unwrap();
-        let start = card.memory.allocate(Self::BYTES).unwrap();
-        Self { card, start, free: start, steps: Vec::new() }
+        let mut executor = Executor::new(Device::open(spec).unwrap()).unwrap();
+        let start = executor.memory.allocate(Self::BYTES).unwrap();
+        Self { executor, start, free: start, steps: Vec::new() }
     }
 
     fn place(&mut self, dtype: DType, shape: [usize; 4], origin: Origin) -> View {
@@ -36,7 +36,7 @@ impl Bench {
 
     fn given(&mut self, dtype: DType, shape: [usize; 4], bytes: &[u8], origin: Origin) -> View {
         let view = self.place(dtype, shape, origin);
-        self.card
+        self.executor
             .memory
             .write(view.address, bytes, Some(view).filter(|_| origin == Origin::Weight))
             .unwrap();
@@ -81,18 +81,18 @@ impl Bench {
     }
 
     fn compute(&mut self, uid: Option<u64>) {
-        self.card.compute(uid, || Ok(self.steps.clone())).unwrap();
+        self.executor.compute(uid, || Ok(self.steps.clone())).unwrap();
     }
 
     fn bytes(&self, view: View) -> Vec<u8> {
         let mut bytes = vec![0; view.bytes().len()];
-        self.card.memory.read(view.address, &mut bytes).unwrap();
+        self.executor.memory.read(view.address, &mut bytes).unwrap();
         bytes
     }
 
     fn values(&self, view: View) -> Vec<f32> {
         let mut values = vec![0.0; view.bytes().len() / 4];
-        self.card.memory.read(view.address, cast_slice_mut(&mut values)).unwrap();
+        self.executor.memory.read(view.address, cast_slice_mut(&mut values)).unwrap();
         values
     }
 }
@@ -102,9 +102,9 @@ impl Bench {
 fn assert_plan(expected_steps: usize, build: impl Fn(&mut Bench) -> Vec<View>) {
     let (mut planned, mut plain) = (Bench::new(DeviceSpec::Sim), Bench::new(DeviceSpec::Cpu));
     let (results, expected) = (build(&mut planned), build(&mut plain));
-    assert_eq!(planned.card.plan(&planned.steps).unwrap().len(), expected_steps);
+    assert_eq!(planned.executor.plan(&planned.steps).unwrap().len(), expected_steps);
     planned.compute(None);
-    let memory = &plain.card.memory;
+    let memory = &plain.executor.memory;
     plain.steps.iter().for_each(|step| step.run(memory.device(), memory).unwrap());
     for (result, expected) in results.into_iter().zip(expected) {
         let nmse = Accuracy::of(&planned.values(result), &plain.values(expected)).unwrap().nmse;
@@ -211,7 +211,7 @@ fn repacked_weights_still_show_ggmls_bytes() {
     let mut bench = Bench::new(DeviceSpec::Sim);
     let (w, x) = (bench.weight(48), bench.floats(1, WIDTH));
     let mut bytes = real_weights(DType::Q4_0, [48, WIDTH], 0).unwrap();
-    let is_repacked = |bench: &Bench| bench.card.memory.tensor(&w).is_err();
+    let is_repacked = |bench: &Bench| bench.executor.memory.tensor(&w).is_err();
     let rows = |range: std::ops::Range<usize>| {
         View::packed(
             w.dtype,
@@ -229,7 +229,7 @@ fn repacked_weights_still_show_ggmls_bytes() {
 
     // A partial write, between two replays.
     bytes.copy_within(..144, 17 * 144);
-    bench.card.memory.write(rows(17..18).address, &bytes[..144], Some(w)).unwrap();
+    bench.executor.memory.write(rows(17..18).address, &bytes[..144], Some(w)).unwrap();
     bench.compute(Some(1));
     expected[17] = expected[0];
     assert!(is_repacked(&bench) && bench.bytes(w) == bytes);
@@ -253,12 +253,12 @@ fn a_replayed_graph_reads_new_inputs_until_its_buffer_is_freed() {
     let y = bench.publish();
     bench.compute(Some(1));
     for value in [1.0_f32, 2.0] {
-        bench.card.memory.write(x.address, &value.to_le_bytes(), None).unwrap();
-        bench.card.compute(Some(1), || unreachable!("it is known by its number")).unwrap();
+        bench.executor.memory.write(x.address, &value.to_le_bytes(), None).unwrap();
+        bench.executor.compute(Some(1), || unreachable!("it is known by its number")).unwrap();
         assert_eq!(bench.values(y), [2.0 * value]);
     }
-    bench.card.free(bench.start..bench.start + Bench::BYTES);
-    let error = bench.card.compute(Some(1), || Ok(bench.steps.clone())).unwrap_err();
+    bench.executor.free(bench.start..bench.start + Bench::BYTES);
+    let error = bench.executor.compute(Some(1), || Ok(bench.steps.clone())).unwrap_err();
     assert!(error.to_string().contains("in none of its buffers"), "{error}");
 }
 
@@ -266,7 +266,7 @@ fn a_replayed_graph_reads_new_inputs_until_its_buffer_is_freed() {
 fn too_large_a_buffer_is_out_of_memory() {
     let mut bench = Bench::new(DeviceSpec::Sim);
     for bytes in [1 << 50, usize::MAX] {
-        assert!(matches!(bench.card.memory.allocate(bytes), Err(Error::OutOfMemory { .. })));
+        assert!(matches!(bench.executor.memory.allocate(bytes), Err(Error::OutOfMemory { .. })));
     }
 }
 
@@ -286,6 +286,6 @@ fn a_stray_index_fails_the_wait_but_the_padding_of_attention_does_not() {
 
     bench.step(Op::GetRows, &[cache, rows]);
     bench.compute(None);
-    let error = bench.card.memory.device().synchronize().unwrap_err();
+    let error = bench.executor.memory.device().synchronize().unwrap_err();
     assert!(error.to_string().contains("row -1 of a table of 2 rows"), "{error}");
 }

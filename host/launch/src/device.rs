@@ -108,8 +108,8 @@ impl Device {
             Executor::Sim(_) => (DeviceSpec::Sim, None),
             Executor::Cpu => (DeviceSpec::Cpu, None),
         };
-        let card = gpu.as_ref().map(|gpu| gpu.info().clone());
-        let info = DeviceInfo { spec, tier: executor.tier(), gpu: card, fallback_reason };
+        let gpu_info = gpu.as_ref().map(|gpu| gpu.info().clone());
+        let info = DeviceInfo { spec, tier: executor.tier(), gpu: gpu_info, fallback_reason };
         let queue = Queue::new(executor);
         let shared = Shared { info, gpu, id: queue.device_id, queue: Mutex::new(queue) };
         Self { shared: Arc::new(shared), recording: None }

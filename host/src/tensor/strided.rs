@@ -88,22 +88,22 @@ impl Strided {
 
     /// Its blocks back to back, given the bytes of `region`.
     pub fn gather(&self, bytes: &[u8], packed: &mut [u8]) {
-        let (length, offsets) = self.runs();
-        for (run, offset) in packed.chunks_mut(length).zip(offsets) {
-            run.copy_from_slice(&bytes[offset..][..length]);
+        let (length, offsets) = self.segments();
+        for (segment, offset) in packed.chunks_mut(length).zip(offsets) {
+            segment.copy_from_slice(&bytes[offset..][..length]);
         }
     }
 
     /// Puts blocks that are back to back in their places among the bytes of `region`.
     pub fn scatter(&self, packed: &[u8], bytes: &mut [u8]) {
-        let (length, offsets) = self.runs();
-        for (run, offset) in packed.chunks(length).zip(offsets) {
-            bytes[offset..][..length].copy_from_slice(run);
+        let (length, offsets) = self.segments();
+        for (segment, offset) in packed.chunks(length).zip(offsets) {
+            bytes[offset..][..length].copy_from_slice(segment);
         }
     }
 
-    /// The bytes that lie together, a row or else a block, and where each such run starts.
-    fn runs(&self) -> (usize, impl Iterator<Item = usize>) {
+    /// The length of its contiguous segments, each a row or else a block, and where each starts.
+    fn segments(&self) -> (usize, impl Iterator<Item = usize>) {
         let (mut shape, strides) = (self.shape, self.strides);
         let length;
         (length, shape[3]) = if self.has_packed_rows() {
@@ -111,11 +111,11 @@ impl Strided {
         } else {
             (self.dtype.block_bytes(), shape[3] / self.dtype.block_values())
         };
-        let offset = move |run: usize| {
+        let offset = move |segment: usize| {
             let step = |(rest, offset): (usize, usize), d: usize| {
                 (rest / shape[d], offset + rest % shape[d] * strides[d])
             };
-            (0..MAX_RANK).rev().fold((run, 0), step).1
+            (0..MAX_RANK).rev().fold((segment, 0), step).1
         };
         (length, (0..shape.iter().product()).map(offset))
     }

@@ -1,4 +1,4 @@
-//! Uploads read a file in pieces, and fail if it is cut short while it is open.
+//! Uploads read a file in chunks, and fail if it is cut short while it is open.
 
 use std::fs::File;
 use std::path::Path;

@@ -55,7 +55,7 @@ impl Layer {
         }
     }
 
-    /// The same, with its inputs dealt out among the groups. Their count must not be a multiple of 7.
+    /// The same, with its inputs scattered among the groups. Their count must not be a multiple of 7.
     pub fn with_act_order(self) -> Self {
         let inputs = self.groups.len();
         let groups = (0..inputs).map(|input| self.groups[input * 7 % inputs]).collect();

@@ -10,7 +10,7 @@ pub const SHAPES: [[u32; 2]; 4] = [[4096, 4096], [14336, 4096], [4096, 14336], [
 
 /// The columns that say what was measured.
 #[derive(Deserialize)]
-struct Subject {
+struct Key {
     gpu: String,
     suite: String,
     case: String,
@@ -52,8 +52,7 @@ impl Results {
         let headings = reader.headers()?.clone();
         for record in reader.records() {
             let record = record?;
-            let Subject { gpu, suite, case, implementation } =
-                record.deserialize(Some(&headings))?;
+            let Key { gpu, suite, case, implementation } = record.deserialize(Some(&headings))?;
             results.gpu = gpu;
             results
                 .rows

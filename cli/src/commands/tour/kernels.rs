@@ -8,7 +8,7 @@ use qgemm::{DType, Device, MatmulKernel};
 use serde::Serialize;
 use workload::{MATMUL_NMSE, real_weights};
 
-use super::runs::{GPU_SHAPE, Run, Runs};
+use super::comparison::{Comparison, GPU_SHAPE, KernelResult};
 use crate::measure::Speed;
 use crate::table::Align::{Left, Right};
 use crate::table::Table;
@@ -22,7 +22,7 @@ const SIM_BATCHES: [usize; 2] = [1, 16];
 
 /// One matrix, through each kernel at each batch size.
 #[derive(Serialize)]
-pub struct Kernels(pub Runs);
+pub struct Kernels(pub Comparison);
 
 fn kernels() -> impl Iterator<Item = MatmulKernel> {
     MatmulKernel::ALL.iter().copied().filter(|kernel| kernel.supports(TYPE))
@@ -32,7 +32,7 @@ impl Kernels {
     /// For a device that runs kernels.
     pub fn run(device: &Device, sample: &Gguf) -> Result<Self> {
         let measure = |matrix: TensorView<'_>, batches: [usize; 2]| {
-            Runs::measure(
+            Comparison::measure(
                 device,
                 matrix.into(),
                 TYPE.name(),
@@ -58,9 +58,9 @@ impl Kernels {
             ("GB/s", Right),
             ("TOP/s", Right),
         ]);
-        for runs in self.0.results.chunk_by(|a, b| a.batch == b.batch) {
-            let mut label = Some(counted(runs[0].batch, "token", "tokens"));
-            for Run { kernel, score, speed, .. } in runs {
+        for results in self.0.results.chunk_by(|a, b| a.batch == b.batch) {
+            let mut label = Some(counted(results[0].batch, "token", "tokens"));
+            for KernelResult { kernel, score, speed, .. } in results {
                 let [microseconds, gb_per_s, top_per_s] = Speed::cells(*speed);
                 table.push([
                     &label.take().unwrap_or_default(),
@@ -85,7 +85,7 @@ fn ideas_table() -> Table<2> {
 
 impl fmt::Display for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (matrix, speed) = if self.0.results.iter().any(|run| run.speed.is_some()) {
+        let (matrix, speed) = if self.0.results.iter().any(|result| result.speed.is_some()) {
             (
                 "The sample's blocks, repeated to fill a large model's",
                 "One token is as fast as memory can deliver the weights (GB/s); a large batch, as\n\

@@ -8,7 +8,7 @@ use qgemm::{Device, MatmulKernel};
 use serde::Serialize;
 use workload::Marlin128;
 
-use super::runs::{GPU_SHAPE, Runs};
+use super::comparison::{Comparison, GPU_SHAPE};
 use crate::table::Align::{Left, Right};
 use crate::table::Table;
 
@@ -21,7 +21,7 @@ const BASELINE: usize = 1;
 
 /// One token, through each step that the device has.
 #[derive(Serialize)]
-pub struct Ladder(pub Runs);
+pub struct Ladder(pub Comparison);
 
 impl Ladder {
     /// For a device that runs kernels.
@@ -31,7 +31,7 @@ impl Ladder {
         } else {
             Marlin128::quantize(sample.tensor("f16")?)?
         };
-        Runs::measure(device, matrix.source()?, "Marlin", &STEPS, &[1]).map(Self)
+        Comparison::measure(device, matrix.source()?, "Marlin", &STEPS, &[1]).map(Self)
     }
 }
 
@@ -46,7 +46,7 @@ impl fmt::Display for Ladder {
             ("× step2", Right),
         ]);
         let microseconds = |step: usize| Some(self.0.results[step].speed?.microseconds);
-        for (index, (step, run)) in STEPS.iter().zip(&self.0.results).enumerate() {
+        for (index, (step, result)) in STEPS.iter().zip(&self.0.results).enumerate() {
             let times = microseconds(index).zip(microseconds(BASELINE));
             let [time, ratio] = times.map_or_else(Default::default, |(ours, baseline)| {
                 [format!("{ours:.1}"), format!("{:.1}", baseline / ours)]
@@ -55,8 +55,8 @@ impl fmt::Display for Ladder {
             table.push([
                 step,
                 &idea,
-                &format!("{:.1e}", run.score.nmse),
-                &run.score.verdict(),
+                &format!("{:.1e}", result.score.nmse),
+                &result.score.verdict(),
                 &time,
                 &ratio,
             ]);

@@ -1,9 +1,9 @@
 //! `qgemm` by itself: real weights, what quantizing does to them, and the kernels that multiply them.
 
+mod comparison;
 mod formats;
 mod kernels;
 mod ladder;
-mod runs;
 
 use std::fmt;
 

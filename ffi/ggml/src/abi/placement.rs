@@ -36,7 +36,7 @@ impl Home<'_> {
                 computes(target) && !(keeps_with_weights(target) && self.has_foreign_weight(target))
             }
         };
-        !self.offers_pinned_weight(node) && (ptr::eq(node, target) || gets_target())
+        !self.asks_to_pin_a_weight(node) && (ptr::eq(node, target) || gets_target())
     }
 
     /// Whether the device can't write to `buffer`.
@@ -58,7 +58,7 @@ impl Home<'_> {
 
     /// This is how llama.cpp asks whether to pin a weight of the CPU's layers, for the device to borrow.
     /// It never does, and the CPU has faster layouts for the weights that are left to it.
-    fn offers_pinned_weight(self, node: &Tensor) -> bool {
+    fn asks_to_pin_a_weight(self, node: &Tensor) -> bool {
         node.sources().any(|(_, source)| {
             source.data.is_null()
                 && source.buffer().is_some_and(|buffer| ptr::eq(buffer.buft, self.pinned))

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use qgemm::Error;
 use qgemm::simt::sim::FaultKind;
 
-use super::{Loaded, loaded, offered, reported, required};
+use super::{Loaded, device_context, loaded, reported, required};
 use crate::abi::layout::{Backend, BackendTable, Device, Graph, Lifetimes};
 use crate::abi::layout::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS};
 
@@ -22,8 +22,8 @@ pub unsafe extern "C" fn new(device: *const Device, _parameters: *const c_char) 
         ..BackendTable::default()
     };
     // SAFETY: ggml passes our device.
-    let (context, offered) = unsafe { ((*device).context, offered((*device).context)) };
-    let opened = reported("open the device", || offered.offer.with_card(|_| Ok(())));
+    let (context, ours) = unsafe { ((*device).context, &device_context((*device).context).ours) };
+    let opened = reported("open the device", || ours.with_executor(|_| Ok(())));
     opened.map_or(null_mut(), |()| {
         Box::into_raw(Box::new(Backend { guid: &GUID, iface, device, context }))
     })
@@ -36,22 +36,24 @@ unsafe extern "C" fn free(backend: *mut Backend) {
 
 unsafe extern "C" fn name(backend: *const Backend) -> *const c_char {
     // SAFETY: ggml passes our backend.
-    unsafe { offered((*backend).context) }.offer.name.as_ptr()
+    unsafe { device_context((*backend).context) }.ours.name.as_ptr()
 }
 
 unsafe extern "C" fn synchronize(backend: *const Backend) {
     // SAFETY: ggml passes our backend.
-    let offer = &unsafe { offered((*backend).context) }.offer;
-    required("finish a graph", || offer.with_card(|card| card.memory.device().synchronize()));
+    let ours = &unsafe { device_context((*backend).context) }.ours;
+    required("finish a graph", || {
+        ours.with_executor(|executor| executor.memory.device().synchronize())
+    });
 }
 
 unsafe extern "C" fn compute(backend: *const Backend, graph: *const Graph) -> c_int {
     // SAFETY: ggml passes our backend, and one of its graphs.
-    let (offered, graph) = unsafe { (offered((*backend).context), &*graph) };
+    let (context, graph) = unsafe { (device_context((*backend).context), &*graph) };
     let (Loaded { ggml, repack, .. }, uid) = (loaded(), Some(graph.uid).filter(|&uid| uid != 0));
     match reported("compute a graph", || {
-        let read = || ggml.steps(graph, offered.home(), *repack);
-        offered.offer.with_card(|card| card.compute(uid, read))
+        let read = || ggml.steps(graph, context.home(), *repack);
+        context.ours.with_executor(|executor| executor.compute(uid, read))
     }) {
         Ok(()) => STATUS_SUCCESS,
         Err(Error::OutOfMemory { .. }) => STATUS_ALLOC_FAILED,

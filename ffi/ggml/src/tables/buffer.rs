@@ -6,9 +6,9 @@ use std::{ptr, slice};
 
 use qgemm::Result;
 
-use super::{loaded, offered, reported, required};
+use super::{device_context, loaded, reported, required};
 use crate::abi::layout::{Buffer, BufferTable, BufferType, BufferTypeTable, Tensor};
-use crate::card::Card;
+use crate::executor::Executor;
 use crate::memory::ALIGNMENT;
 
 pub fn type_table() -> BufferTypeTable {
@@ -22,7 +22,7 @@ pub fn type_table() -> BufferTypeTable {
 
 unsafe extern "C" fn name(buffer_type: *const BufferType) -> *const c_char {
     // SAFETY: ggml passes our type.
-    unsafe { offered((*buffer_type).context) }.offer.name.as_ptr()
+    unsafe { device_context((*buffer_type).context) }.ours.name.as_ptr()
 }
 
 pub extern "C" fn alignment(_: *const BufferType) -> usize {
@@ -40,9 +40,10 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
         ..BufferTable::default()
     };
     // SAFETY: ggml passes our type.
-    let offer = &unsafe { offered((*buffer_type).context) }.offer;
-    let address =
-        reported("allocate a buffer", || offer.with_card(|card| card.memory.allocate(bytes)));
+    let ours = &unsafe { device_context((*buffer_type).context) }.ours;
+    let address = reported("allocate a buffer", || {
+        ours.with_executor(|executor| executor.memory.allocate(bytes))
+    });
     address.map_or(ptr::null_mut(), |address| {
         // SAFETY: the probe has checked the table's size.
         unsafe {
@@ -56,16 +57,18 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
     })
 }
 
-/// Lends the buffer's card and addresses to `work`, which must succeed.
+/// Lends the buffer's executor and addresses to `work`, which must succeed.
 unsafe fn on_buffer(
     buffer: *const Buffer,
     action: &str,
-    work: impl FnOnce(&mut Card, Range<usize>) -> Result<()>,
+    work: impl FnOnce(&mut Executor, Range<usize>) -> Result<()>,
 ) {
     // SAFETY: ggml passes one of our buffers.
-    let (buffer, offered) = unsafe { (&*buffer, offered((*(*buffer).buft).context)) };
+    let (buffer, context) = unsafe { (&*buffer, device_context((*(*buffer).buft).context)) };
     let start = buffer.context.addr();
-    required(action, || offered.offer.with_card(|card| work(card, start..start + buffer.size)));
+    required(action, || {
+        context.ours.with_executor(|executor| work(executor, start..start + buffer.size))
+    });
 }
 
 unsafe extern "C" fn base(buffer: *const Buffer) -> *mut c_void {
@@ -74,8 +77,8 @@ unsafe extern "C" fn base(buffer: *const Buffer) -> *mut c_void {
 }
 
 unsafe extern "C" fn free(buffer: *const Buffer) {
-    let free = |card: &mut Card, range| {
-        card.free(range);
+    let free = |executor: &mut Executor, range| {
+        executor.free(range);
         Ok(())
     };
     // SAFETY: ggml passes one of our buffers.
@@ -84,7 +87,9 @@ unsafe extern "C" fn free(buffer: *const Buffer) {
 
 unsafe extern "C" fn clear(buffer: *const Buffer, value: u8) {
     // SAFETY: ggml passes one of our buffers.
-    unsafe { on_buffer(buffer, "clear a buffer", |card, range| card.memory.clear(range, value)) };
+    unsafe {
+        on_buffer(buffer, "clear a buffer", |executor, range| executor.memory.clear(range, value))
+    };
 }
 
 unsafe extern "C" fn write(
@@ -98,9 +103,9 @@ unsafe extern "C" fn write(
         // SAFETY: ggml passes one of our buffers, a tensor in it, and that many bytes.
         unsafe {
             let (tensor, bytes) = (&*tensor, slice::from_raw_parts(data, count));
-            on_buffer(buffer, "write a tensor", |card, _| {
+            on_buffer(buffer, "write a tensor", |executor, _| {
                 let weight = loaded().ggml.weight(tensor, loaded().repack);
-                card.memory.write(tensor.data.addr() + offset, bytes, weight)
+                executor.memory.write(tensor.data.addr() + offset, bytes, weight)
             });
         }
     }
@@ -118,7 +123,7 @@ unsafe extern "C" fn read(
         unsafe {
             let (address, bytes) =
                 ((*tensor).data.addr() + offset, slice::from_raw_parts_mut(data, count));
-            on_buffer(buffer, "read a tensor", |card, _| card.memory.read(address, bytes));
+            on_buffer(buffer, "read a tensor", |executor, _| executor.memory.read(address, bytes));
         }
     }
 }

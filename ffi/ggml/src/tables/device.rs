@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::ptr::{self, null};
 
-use super::{backend, caught, loaded, offered, reported};
+use super::{backend, caught, device_context, loaded, reported};
 use crate::abi::layout::{
     BACKEND_DEVICE_TYPE_GPU, BufferType, Capabilities, Device, DeviceTable, Properties, Tensor,
 };
@@ -28,23 +28,23 @@ pub fn table() -> DeviceTable {
 
 unsafe extern "C" fn name(device: *const Device) -> *const c_char {
     // SAFETY: ggml passes our device.
-    unsafe { offered((*device).context) }.offer.name.as_ptr()
+    unsafe { device_context((*device).context) }.ours.name.as_ptr()
 }
 
 unsafe extern "C" fn description(device: *const Device) -> *const c_char {
     // SAFETY: ggml passes our device.
-    unsafe { offered((*device).context) }.offer.description.as_ptr()
+    unsafe { device_context((*device).context) }.ours.description.as_ptr()
 }
 
 unsafe extern "C" fn memory(device: *const Device, free: *mut usize, total: *mut usize) {
     // SAFETY: ggml passes our device.
-    let offer = &unsafe { offered((*device).context) }.offer;
+    let ours = &unsafe { device_context((*device).context) }.ours;
     let measured = reported("measure its memory", || {
-        offer.with_card(|card| card.memory.device().free_memory())
+        ours.with_executor(|executor| executor.memory.device().free_memory())
     });
-    let unused = measured.map_or(0, |bytes| bytes.unwrap_or(offer.memory_bytes));
+    let unused = measured.map_or(0, |bytes| bytes.unwrap_or(ours.memory_bytes));
     // SAFETY: ggml passes places for both.
-    unsafe { (*free, *total) = (unused, offer.memory_bytes) };
+    unsafe { (*free, *total) = (unused, ours.memory_bytes) };
 }
 
 /// The simulator claims to be a GPU too, so that llama.cpp gives it layers.
@@ -55,16 +55,17 @@ extern "C" fn kind(_: *const Device) -> c_int {
 unsafe extern "C" fn properties(device: *const Device, properties: *mut Properties) {
     // SAFETY: ggml passes our device, and a place for the answer.
     unsafe {
-        let (offer, mut memory_free, mut memory_total) = (&offered((*device).context).offer, 0, 0);
+        let (ours, mut memory_free, mut memory_total) =
+            (&device_context((*device).context).ours, 0, 0);
         memory(device, &mut memory_free, &mut memory_total);
         properties.write(Properties {
-            name: offer.name.as_ptr(),
-            description: offer.description.as_ptr(),
+            name: ours.name.as_ptr(),
+            description: ours.description.as_ptr(),
             memory_free,
             memory_total,
             r#type: kind(device),
             // It keeps llama.cpp from counting one card twice, if its CUDA backend is there too.
-            device_id: offer.pci_address.as_ref().map_or(null(), |address| address.as_ptr()),
+            device_id: ours.pci_address.as_ref().map_or(null(), |address| address.as_ptr()),
             caps: Capabilities { host_buffer: true, mmap_support: true, ..Capabilities::default() },
         });
     }
@@ -72,12 +73,12 @@ unsafe extern "C" fn properties(device: *const Device, properties: *mut Properti
 
 unsafe extern "C" fn buffer_type(device: *const Device) -> *const BufferType {
     // SAFETY: ggml passes our device.
-    &unsafe { offered((*device).context) }.buffer_type
+    &unsafe { device_context((*device).context) }.buffer_type
 }
 
 unsafe extern "C" fn pinned_type(device: *const Device) -> *const BufferType {
     // SAFETY: ggml passes our device.
-    &unsafe { offered((*device).context) }.pinned_type
+    &unsafe { device_context((*device).context) }.pinned_type
 }
 
 unsafe extern "C" fn supports_buffer_type(device: *const Device, other: *const BufferType) -> bool {
@@ -87,6 +88,6 @@ unsafe extern "C" fn supports_buffer_type(device: *const Device, other: *const B
 
 unsafe extern "C" fn supports_op(device: *const Device, node: *const Tensor) -> bool {
     // SAFETY: ggml passes our device, and one of its tensors.
-    let (offered, node) = unsafe { (offered((*device).context), &*node) };
-    caught(|| Ok(loaded().ggml.supports(node, offered.home()))).unwrap_or(false)
+    let (context, node) = unsafe { (device_context((*device).context), &*node) };
+    caught(|| Ok(loaded().ggml.supports(node, context.home()))).unwrap_or(false)
 }

@@ -18,14 +18,14 @@ use crate::abi::graph::Repack;
 use crate::abi::layout::{BACKEND_API_VERSION, BufferType, Device, Registry, RegistryTable};
 use crate::abi::library::Ggml;
 use crate::abi::placement::Home;
-use crate::offer::{self, Offer};
+use crate::device::{BackendDevice, c_string, repack_from_env};
 
 /// All that ggml may point to, which lives as long as the process.
 struct Loaded {
     ggml: Ggml,
     repack: Repack,
     registry: &'static Registry,
-    devices: Vec<&'static Offered>,
+    devices: Vec<&'static DeviceContext>,
 }
 
 // SAFETY: nothing writes to the objects once they are made, but for what is behind a lock.
@@ -34,14 +34,14 @@ unsafe impl Send for Loaded {}
 unsafe impl Sync for Loaded {}
 
 /// A device, its types of buffer and its backends all have this as their context.
-struct Offered {
+struct DeviceContext {
     device: Device,
     buffer_type: BufferType,
     pinned_type: BufferType,
-    offer: Offer,
+    ours: BackendDevice,
 }
 
-impl Offered {
+impl DeviceContext {
     fn home(&self) -> Home<'_> {
         Home { memory: &self.buffer_type, pinned: &self.pinned_type }
     }
@@ -57,7 +57,7 @@ extern "C" fn ggml_backend_init() -> *const Registry {
 }
 
 fn load() -> Result<Loaded> {
-    let (ggml, repack) = (Ggml::find().map_err(Error::Unsupported)?, offer::repack_from_env()?);
+    let (ggml, repack) = (Ggml::find().map_err(Error::Unsupported)?, repack_from_env()?);
     let iface = RegistryTable {
         get_name: Some(name),
         get_device_count: Some(device_count),
@@ -69,21 +69,26 @@ fn load() -> Result<Loaded> {
         iface,
         context: null(),
     }));
-    let offered = |offer| {
-        let place = Box::leak(Box::<Offered>::new_uninit()).as_mut_ptr();
+    let register = |ours| {
+        let place = Box::leak(Box::<DeviceContext>::new_uninit()).as_mut_ptr();
         // SAFETY: the place is for one of these, and is never freed. Its parts point to it and to each other.
         unsafe {
             let (device, context) = (&raw const (*place).device, place.cast_const().cast());
-            place.write(Offered {
+            place.write(DeviceContext {
                 device: Device { iface: device::table(), reg: registry, context },
                 buffer_type: BufferType { iface: buffer::type_table(), device, context },
                 pinned_type: BufferType { iface: pinned::type_table(), device, context },
-                offer,
+                ours,
             });
             &*place
         }
     };
-    Ok(Loaded { ggml, repack, registry, devices: Offer::all()?.into_iter().map(offered).collect() })
+    Ok(Loaded {
+        ggml,
+        repack,
+        registry,
+        devices: BackendDevice::all()?.into_iter().map(register).collect(),
+    })
 }
 
 fn loaded() -> &'static Loaded {
@@ -93,7 +98,7 @@ fn loaded() -> &'static Loaded {
 /// # Safety
 ///
 /// `context` must be that of an object which was made here.
-unsafe fn offered(context: *const std::ffi::c_void) -> &'static Offered {
+unsafe fn device_context(context: *const std::ffi::c_void) -> &'static DeviceContext {
     // SAFETY: the caller vouches for it.
     unsafe { &*context.cast() }
 }
@@ -107,7 +112,7 @@ extern "C" fn device_count(_: *const Registry) -> usize {
 }
 
 extern "C" fn device_at(_: *const Registry, index: usize) -> *const Device {
-    loaded().devices.get(index).map_or(null(), |offered| ptr::from_ref(&offered.device))
+    loaded().devices.get(index).map_or(null(), |context| ptr::from_ref(&context.device))
 }
 
 /// Runs `work`, and makes an error of a panic, which must not reach ggml.
@@ -127,7 +132,7 @@ fn reported<T>(action: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// it ends the process through `ggml_abort`.
 fn required(action: &str, work: impl FnOnce() -> Result<()>) {
     if let Err(error) = caught(work) {
-        let message = offer::c_string(&format!("can't {action}: {error}"));
+        let message = c_string(&format!("can't {action}: {error}"));
         // SAFETY: the format takes one C string.
         unsafe { (loaded().ggml.abort)(c"qgemm".as_ptr(), 0, c"%s".as_ptr(), message.as_ptr()) };
     }

@@ -5,7 +5,7 @@ use std::alloc::{self, Layout};
 use std::ffi::c_char;
 use std::ptr::null_mut;
 
-use super::{caught, loaded, offered};
+use super::{caught, device_context, loaded};
 use crate::abi::layout::{Buffer, BufferType, BufferTypeTable};
 
 /// Memory is pinned by the page, and no two buffers may share one.
@@ -42,11 +42,11 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
     };
     // SAFETY: ggml passes our type, and `free` unpins the memory before it goes.
     unsafe {
-        let offer = &offered((*buffer_type).context).offer;
+        let ours = &device_context((*buffer_type).context).ours;
         // Memory that can't be pinned is only slower.
         _ = caught(|| {
-            offer.with_card(|card| {
-                card.memory.device().as_ref().pin(start, layout.size()).map_err(Into::into)
+            ours.with_executor(|executor| {
+                executor.memory.device().as_ref().pin(start, layout.size()).map_err(Into::into)
             })
         });
         let buffer = (loaded().ggml.backend_cpu_buffer_from_ptr)(start.cast(), bytes);
@@ -60,9 +60,11 @@ unsafe extern "C" fn free(buffer: *const Buffer) {
     // SAFETY: ggml passes a buffer from `allocate`, and is done with it.
     unsafe {
         let Buffer { buft, context, size, .. } = *buffer;
-        let (offer, start) = (&offered((*buft).context).offer, context.cast());
+        let (ours, start) = (&device_context((*buft).context).ours, context.cast());
         _ = caught(|| {
-            offer.with_card(|card| card.memory.device().as_ref().unpin(start).map_err(Into::into))
+            ours.with_executor(|executor| {
+                executor.memory.device().as_ref().unpin(start).map_err(Into::into)
+            })
         });
         if let Some(layout) = whole_pages(size) {
             alloc::dealloc(start, layout);

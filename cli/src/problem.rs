@@ -1,4 +1,4 @@
-//! A kernel by name, with made-up inputs to run on.
+//! A problem for `profile` and `kernels`: a kernel by name, with made-up inputs to run on.
 
 use std::str::FromStr;
 
@@ -127,14 +127,14 @@ fn parse_format(text: &str) -> Result<WeightFormat, String> {
 }
 
 /// A kernel, and the size and type of its inputs.
-pub struct Subject {
+pub struct Problem {
     pub name: Name,
     tokens: usize,
     shape: [usize; 2],
     format: WeightFormat,
 }
 
-impl Subject {
+impl Problem {
     pub fn new(name: Name, inputs: &Inputs) -> Result<Self> {
         let (tokens, shape) = name.usual_size();
         let (tokens, shape) =
@@ -157,12 +157,12 @@ impl Subject {
         if matches!(name, Name::Operator(..)) && inputs.batch.is_some() {
             bail!("{} has no batch: give its rows with --shape", name.as_str());
         }
-        let subject = Self { name, tokens, shape, format };
+        let problem = Self { name, tokens, shape, format };
         let [rows, columns] = shape;
         let sizes = [(rows, columns), (tokens, columns), (tokens, rows)];
         let fits = sizes.iter().all(|&(a, b)| a.saturating_mul(b) <= MOST_VALUES);
-        ensure!(fits, "{} is too large: a matrix may have 2^30 values", subject.describe());
-        Ok(subject)
+        ensure!(fits, "{} is too large: a matrix may have 2^30 values", problem.describe());
+        Ok(problem)
     }
 
     /// Fails unless a profile would end within a few minutes.

@@ -1,4 +1,4 @@
-//! Which devices ggml is offered, and what it is told of them.
+//! The devices that the backend registers with ggml, and what ggml is told of them.
 
 use std::env;
 use std::ffi::CString;
@@ -7,22 +7,23 @@ use std::sync::{Mutex, PoisonError};
 use qgemm::{Device, DeviceSpec, Error, GpuInfo, Result};
 
 use crate::abi::graph::Repack;
-use crate::card::Card;
+use crate::executor::Executor;
 
 /// What the simulator and the reference claim to have. llama.cpp gives no layers to a device without memory.
 const NOMINAL_MEMORY: usize = 80 << 30;
 
-pub struct Offer {
+/// A device's properties, which ggml reads before it uses the device, and its executor once it does.
+pub struct BackendDevice {
     pub name: CString,
     pub description: CString,
     pub pci_address: Option<CString>,
     pub memory_bytes: usize,
     spec: DeviceSpec,
     /// Opened on first use, since that takes some of a GPU's memory.
-    card: Mutex<Option<Card>>,
+    executor: Mutex<Option<Executor>>,
 }
 
-impl Offer {
+impl BackendDevice {
     /// Each GPU, or else the one device that `QGEMM_DEVICE` names.
     pub fn all() -> Result<Vec<Self>> {
         let of_gpu = |gpu: GpuInfo| Self {
@@ -49,16 +50,16 @@ impl Offer {
             pci_address: None,
             memory_bytes: NOMINAL_MEMORY,
             spec,
-            card: Mutex::default(),
+            executor: Mutex::default(),
         }
     }
 
     /// Threads take turns, as they would on the device's one stream.
-    pub fn with_card<T>(&self, work: impl FnOnce(&mut Card) -> Result<T>) -> Result<T> {
-        let mut card = self.card.lock().unwrap_or_else(PoisonError::into_inner);
-        match &mut *card {
-            Some(card) => work(card),
-            None => work(card.insert(Card::new(Device::open(self.spec)?)?)),
+    pub fn with_executor<T>(&self, work: impl FnOnce(&mut Executor) -> Result<T>) -> Result<T> {
+        let mut executor = self.executor.lock().unwrap_or_else(PoisonError::into_inner);
+        match &mut *executor {
+            Some(executor) => work(executor),
+            None => work(executor.insert(Executor::new(Device::open(self.spec)?)?)),
         }
     }
 }

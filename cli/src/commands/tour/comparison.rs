@@ -12,15 +12,15 @@ pub const GPU_SHAPE: [usize; 2] = [4096, 4096];
 
 /// The results, batch size after batch size.
 #[derive(Serialize)]
-pub struct Runs {
+pub struct Comparison {
     r#type: &'static str,
     pub shape: [usize; 2],
-    pub results: Vec<Run>,
+    pub results: Vec<KernelResult>,
 }
 
 /// What one kernel did with one batch size.
 #[derive(Serialize)]
-pub struct Run {
+pub struct KernelResult {
     pub kernel: &'static str,
     pub batch: usize,
     #[serde(flatten)]
@@ -28,7 +28,7 @@ pub struct Run {
     pub speed: Option<Speed>,
 }
 
-impl Runs {
+impl Comparison {
     /// Runs those of `kernels` that the device's tier has.
     pub fn measure(
         device: &Device,
@@ -54,7 +54,7 @@ impl Runs {
             for (batch, trial) in &mut trials {
                 let score = trial.score(device, w, Some(kernel))?;
                 let speed = stopwatch.as_ref().map(|watch| watch.speed(*batch, Some(kernel)));
-                results.push(Run {
+                results.push(KernelResult {
                     kernel: kernel.name(),
                     batch: *batch,
                     score,
@@ -62,12 +62,12 @@ impl Runs {
                 });
             }
         }
-        results.sort_by_key(|run| run.batch);
+        results.sort_by_key(|result| result.batch);
         Ok(Self { r#type, shape: matrix.shape(), results })
     }
 
     /// Whether every result is within the limits.
     pub fn passed(&self) -> bool {
-        self.results.iter().all(|run| run.score.passed)
+        self.results.iter().all(|result| result.score.passed)
     }
 }

@@ -1,4 +1,4 @@
-//! One open device: its memory, and the graphs that it has seen.
+//! Running ggml's graphs on one open device: its memory, and the cache of the graphs that it has seen.
 
 use std::ops::Range;
 
@@ -14,16 +14,16 @@ const ARENA_BYTES: usize = 8 << 20;
 /// Graphs are remembered until they have this many steps together, which is about ten of an 8B model's.
 const MOST_STEPS: usize = 8192;
 
-pub struct Card {
+pub struct Executor {
     pub memory: Memory,
     arena: Range<usize>,
     /// The latest to have run comes first.
-    seen: Vec<Seen>,
+    graphs: Vec<CachedGraph>,
     /// The memory's [changes](Memory::changes) when those were planned.
     changes: u64,
 }
 
-struct Seen {
+struct CachedGraph {
     /// ggml's number for the graph, which it changes whenever it builds one anew.
     uid: Option<u64>,
     steps: Vec<Step>,
@@ -32,11 +32,11 @@ struct Seen {
     captured: Option<Graph>,
 }
 
-impl Card {
+impl Executor {
     pub fn new(device: Device) -> Result<Self> {
         let mut memory = Memory::new(device);
         let start = memory.allocate(ARENA_BYTES)?;
-        Ok(Self { memory, arena: start..start + ARENA_BYTES, seen: Vec::new(), changes: 0 })
+        Ok(Self { memory, arena: start..start + ARENA_BYTES, graphs: Vec::new(), changes: 0 })
     }
 
     pub fn free(&mut self, buffer: Range<usize>) {
@@ -52,25 +52,26 @@ impl Card {
         read: impl FnOnce() -> Result<Vec<Step>>,
     ) -> Result<()> {
         self.forget_stale_graphs();
-        let index = match self.seen.iter().position(|seen| uid.is_some() && seen.uid == uid) {
+        let index = match self.graphs.iter().position(|cached| uid.is_some() && cached.uid == uid) {
             Some(index) => index,
             None => {
                 let steps = read()?;
-                match self.seen.iter().position(|seen| seen.steps == steps) {
+                match self.graphs.iter().position(|cached| cached.steps == steps) {
                     Some(index) => index,
                     None => return self.compute_new(uid, steps),
                 }
             }
         };
-        self.seen[..=index].rotate_right(1);
-        let (seen, memory) = (&mut self.seen[0], &self.memory);
-        seen.uid = uid;
-        if let Some(graph) = &seen.captured {
+        self.graphs[..=index].rotate_right(1);
+        let (cached, memory) = (&mut self.graphs[0], &self.memory);
+        cached.uid = uid;
+        if let Some(graph) = &cached.captured {
             return graph.launch();
         }
         // Running it first keeps the GPU busy during the capture, which takes milliseconds.
-        run(&seen.plan, memory.device(), memory)?;
-        seen.captured = Some(memory.device().capture(|device| run(&seen.plan, device, memory))?);
+        run(&cached.plan, memory.device(), memory)?;
+        cached.captured =
+            Some(memory.device().capture(|device| run(&cached.plan, device, memory))?);
         Ok(())
     }
 
@@ -84,17 +85,18 @@ impl Card {
     fn compute_new(&mut self, uid: Option<u64>, steps: Vec<Step>) -> Result<()> {
         let plan = self.plan(&steps)?;
         run(&plan, self.memory.device(), &self.memory)?;
-        while self.seen.iter().map(|seen| seen.steps.len().max(1)).sum::<usize>() > MOST_STEPS {
-            self.seen.pop();
+        while self.graphs.iter().map(|cached| cached.steps.len().max(1)).sum::<usize>() > MOST_STEPS
+        {
+            self.graphs.pop();
         }
-        self.seen.insert(0, Seen { uid, steps, plan, captured: None });
+        self.graphs.insert(0, CachedGraph { uid, steps, plan, captured: None });
         Ok(())
     }
 
     fn forget_stale_graphs(&mut self) {
         if self.changes != self.memory.changes() {
             self.changes = self.memory.changes();
-            self.seen.clear();
+            self.graphs.clear();
         }
     }
 }
