@@ -3,7 +3,7 @@
 use simt::barrier::{MBarrier, NamedBarrier};
 use simt::pipeline::{Release, Ring};
 use simt::sim::{Fault, FaultKind, Stream};
-use simt::tensor::{Fragment, SwizzledTile};
+use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SwizzledTile};
 use simt::{Dim3, Global, GlobalMut, Kernel, LaunchConfig, Tier};
 use simt::{async_copy, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup};
 use test_kernels::PTX;
@@ -460,6 +460,188 @@ caught!(tile_off_its_alignment, Misaligned, one_block(128).shared_bytes(2048), |
     );
     warpgroup::mma(a, tile, &mut [[0.0; 4]]); // marks: tile_off_its_alignment
 });
+
+/// A warpgroup, with room for the B of [`operands`].
+fn one_warpgroup() -> LaunchConfig {
+    one_block(128).shared_bytes(8192)
+}
+
+fn zero_operand() -> OperandTile<qgemm::f16, 4> {
+    OperandTile::from_words(|_| 0)
+}
+
+/// The A, B and C of a `wgmma`, all zeros.
+fn operands() -> (OperandTile<qgemm::f16, 4>, SwizzledTile<qgemm::f16>, AccumulatorTile<8>) {
+    dynamic_shared::<u32>().store_vector(16 * own(), [0; 16]);
+    thread::sync_threads();
+    (zero_operand(), SwizzledTile::new(dynamic_shared()), AccumulatorTile::ZERO)
+}
+
+caught!(
+    sums_read_in_flight,
+    PendingMma,
+    one_warpgroup(),
+    |_, output| {
+        let (a, b, mut sums) = operands();
+        warpgroup::issue(&a, b, &mut sums); // marks: the wgmma in flight
+        output.store(0_u32, sums[0][0].to_bits()); // marks: sums_read_in_flight
+    },
+    |fault| assert!(fault.detail.contains(&mention("the wgmma in flight")), "{fault}")
+);
+
+caught!(sums_written_in_flight, PendingMma, one_warpgroup(), |_, _| {
+    let (a, b, mut sums) = operands();
+    warpgroup::issue_transposed(&a, b, &mut sums);
+    sums[3] = [1.0; 4]; // marks: sums_written_in_flight
+});
+
+caught!(sums_of_the_group_left_pending, PendingMma, one_warpgroup(), |_, _| {
+    let ((a, b, _), mut sums) = (operands(), [AccumulatorTile::<8>::ZERO; 2]);
+    warpgroup::issue(&a, b, &mut sums[0]);
+    warpgroup::issue(&a, b, &mut sums[1]);
+    warpgroup::wait::<1>(&mut sums);
+    sums[0].for_each(|_, _, _| ());
+    sums[1].for_each(|_, _, _| ()); // marks: sums_of_the_group_left_pending
+});
+
+caught!(
+    sums_that_the_wait_does_not_name,
+    PendingMma,
+    one_warpgroup(),
+    |_, _| {
+        let (a, b, mut sums) = operands();
+        warpgroup::issue(&a, b, &mut sums);
+        warpgroup::wait::<0>(&mut AccumulatorTile::<8>::default());
+        sums.fragments(); // marks: sums_that_the_wait_does_not_name
+    },
+    |fault| assert!(fault.detail.contains("has named them"), "{fault}")
+);
+
+caught!(
+    sums_replaced_in_flight,
+    PendingMma,
+    one_warpgroup(),
+    |_, _| {
+        let (a, b, mut sums) = operands();
+        warpgroup::issue(&a, b, &mut sums); // marks: sums_replaced_in_flight
+        sums = AccumulatorTile::ZERO;
+        warpgroup::wait::<0>(&mut sums);
+    },
+    |fault| assert!(fault.detail.contains("accumulators are overwritten"), "{fault}")
+);
+
+caught!(operand_written_in_flight, PendingMma, one_warpgroup(), |_, _| {
+    let (mut a, b, mut sums) = operands();
+    warpgroup::issue(&a, b, &mut sums);
+    a[0] = Fragment::new([1; 4]); // marks: operand_written_in_flight
+});
+
+caught!(
+    one_operand_for_every_iteration,
+    PendingMma,
+    one_warpgroup(),
+    |_, _| {
+        let (_, b, mut sums) = operands();
+        for _ in 0..2 {
+            let a = zero_operand();
+            warpgroup::issue(&a, b, &mut sums); // marks: one_operand_for_every_iteration
+            warpgroup::wait::<1>(&mut sums);
+        }
+        warpgroup::wait::<0>(&mut sums);
+    },
+    |fault| assert!(fault.detail.contains("A operand is overwritten"), "{fault}")
+);
+
+caught!(block_ends_with_a_wgmma_in_flight, PendingMma, one_warpgroup(), |_, _| {
+    let (a, b, mut sums) = operands();
+    warpgroup::issue(&a, b, &mut sums); // marks: block_ends_with_a_wgmma_in_flight
+});
+
+caught!(
+    forgetting_the_registers_is_no_wait,
+    PendingMma,
+    one_warpgroup(),
+    |_, _| {
+        let (a, b, mut sums) = operands();
+        warpgroup::issue(&a, b, &mut sums); // marks: forgetting_the_registers_is_no_wait
+        std::mem::forget((a, sums));
+    },
+    |fault| assert!(fault.detail.contains("the thread ends"), "{fault}")
+);
+
+caught!(tile_overwritten_in_flight, PendingMma, one_warpgroup(), |_, _| {
+    let (a, b, mut sums) = operands();
+    warpgroup::issue(&a, b, &mut sums);
+    thread::sync_threads();
+    dynamic_shared::<u32>().store(own(), 1); // marks: tile_overwritten_in_flight
+    warpgroup::wait::<0>(&mut sums);
+});
+
+caught!(barrier_before_the_wait_for_a_wgmma, Race, one_warpgroup(), |_, _| {
+    let (a, b, mut sums) = operands();
+    warpgroup::issue(&a, b, &mut sums);
+    thread::sync_threads();
+    warpgroup::wait::<0>(&mut sums);
+    dynamic_shared::<u32>().store(own(), 1); // marks: barrier_before_the_wait_for_a_wgmma
+});
+
+#[test]
+fn a_stage_is_released_only_after_the_wait_for_its_wgmma() {
+    /// The input's first word says whether the consumers release too early.
+    #[kernel]
+    fn consume_twice(input: Global<u32>, _: GlobalMut<u32>) {
+        let barriers = shared_array::<u64, 2>();
+        let mut ring = Ring::new(barriers, dynamic_shared(), 1, 1024, Release::ByWarp);
+        if own() < 32 {
+            ring.init(4);
+        }
+        thread::sync_threads();
+        let (a, mut sums) = (zero_operand(), AccumulatorTile::<1>::ZERO);
+        for _ in 0..2 {
+            if own() == 128 {
+                let (stage, full) = ring.produce(1024);
+                for first in (0..256_u32).step_by(64) {
+                    full.copy(stage.cast().offset(first), input, 256); // marks: the refill
+                }
+                continue;
+            }
+            warpgroup::issue(&a, SwizzledTile::new(ring.wait().cast()), &mut sums);
+            if input.load(0_u32) != 0 {
+                ring.release();
+                warpgroup::wait::<0>(&mut sums);
+            } else {
+                warpgroup::wait::<0>(&mut sums);
+                ring.release();
+            }
+        }
+    }
+
+    let (stream, config) = (&mut Stream::new(Tier::Sm90a), one_block(129).shared_bytes(1024));
+    launch(stream, consume_twice(), config, &Words([0; 64]), &mut words()).unwrap();
+    // The consumers get to their wait before the producer's turn comes, so this is found as a race.
+    assert_at(run(consume_twice(), config), FaultKind::Race, "the refill");
+}
+
+#[test]
+fn each_tier_has_its_cards_shared_memory() {
+    #[kernel]
+    fn with_an_array(_input: Global<u32>, _output: GlobalMut<u32>) {
+        shared_array::<u8, 16>(); // marks: the array on top
+    }
+
+    for (tier, kilobytes) in [(Tier::Sm75, 64), (Tier::Sm80, 99), (Tier::Sm90a, 227)] {
+        let run = |kernel, dynamic_bytes| {
+            let config = one_block(1).shared_bytes(dynamic_bytes);
+            launch(&mut Stream::new(tier), kernel, config, &words(), &mut words())
+        };
+        let most = kilobytes << 10;
+        run(copy(), most).unwrap();
+        assert_at(run(copy(), most + 1), FaultKind::Limit, "the launch");
+        // The dynamic part is aligned to 1024 bytes, so the smallest array takes that many.
+        run(with_an_array(), most - 1024).unwrap();
+        assert_at(run(with_an_array(), most - 1023), FaultKind::Limit, "the array on top");
+    }
+}
 
 #[test]
 fn an_instruction_past_the_tier() {

@@ -22,7 +22,7 @@ pub fn allow_next() {
     backend::allow_next();
 }
 
-/// Counts this block as one of `blocks` that meet at `counter`, and tells whether it is the last.
+/// Counts this block as one of `blocks` that arrive at `counter`, and tells whether it is the last.
 ///
 /// The last can read all that the others wrote before they came. No block waits, which is as well:
 /// they may not be running at the same time. The counter must start at zero, and ends at zero again.

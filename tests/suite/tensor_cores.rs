@@ -67,6 +67,10 @@ fn fragment_layouts(device: &Device) -> Result<()> {
     check(kernels::wgmma::<f16, 1>(), 8, Tier::Sm90a)?;
     check(kernels::wgmma::<bf16, 4>(), 32, Tier::Sm90a)?;
     check(kernels::wgmma_transposed(), 128, Tier::Sm90a)?;
+    check(kernels::mma_on_tiles(), 16, Tier::Sm75)?;
+    check(kernels::pipelined_wgmma(), 128, Tier::Sm90a)?;
+    check(kernels::pipelined_wgmma_transposed(), 128, Tier::Sm90a)?;
+    check(kernels::overlapped_wgmmas(), 32, Tier::Sm90a)?;
     check(kernels::wgmma::<f16, 12>(), 96, Tier::Sm90a)?;
     check(kernels::wgmma::<f16, 32>(), 256, Tier::Sm90a)
 }

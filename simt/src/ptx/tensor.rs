@@ -5,7 +5,7 @@ use core::arch::asm;
 use seq_macro::seq;
 
 use super::Pointer;
-use crate::tensor::{Accumulator, Element, TILE_ROW_BYTES};
+use crate::tensor::{Accumulator, AccumulatorTile, Element, OperandTile, TILE_ROW_BYTES};
 
 #[inline]
 pub fn fma_half2(a: u32, b: u32, c: u32) -> u32 {
@@ -160,15 +160,15 @@ macro_rules! wgmma {
 }
 
 #[inline]
-fn issue<T: Element, const OCTETS: usize, const TRANSPOSED: bool>(
+fn multiply_step<T: Element, const FRAGMENTS: usize, const TRANSPOSED: bool>(
     a: [u32; 4],
     start: u32,
-    c: &mut [Accumulator; OCTETS],
+    c: &mut [Accumulator; FRAGMENTS],
 ) {
     let c = c.as_flattened_mut();
     macro_rules! shapes {
         ($($rows:literal $sums:literal),*) => {$(
-            if 8 * OCTETS == $rows {
+            if 8 * FRAGMENTS == $rows {
                 seq!(I in 1..$sums {
                     if T::IS_BF16 {
                         wgmma!("bf16", $rows, a, start, c, #(I)*);
@@ -191,60 +191,66 @@ fn pin<T: bytemuck::Pod>(registers: &mut [T]) {
     }
 }
 
-/// Has `issue_all` start its `wgmma`s on these registers, and waits for them.
+/// A zero that LLVM can't share with another.
 #[inline]
-fn multiply<C: bytemuck::Pod>(
-    mut a: [[u32; 4]; 4],
-    c: &mut [C],
-    issue_all: impl FnOnce([[u32; 4]; 4], &mut [C]),
+pub fn separate_zero() -> f32 {
+    let zero;
+    // SAFETY: it touches only its register.
+    unsafe { asm!("mov.b32 {}, 0;", out(reg32) zero, options(nomem, nostack)) }
+    zero
+}
+
+/// Only the simulator keeps track of which registers a `wgmma` is using.
+pub struct InFlight;
+
+impl InFlight {
+    #[inline]
+    pub const fn new() -> Self {
+        Self
+    }
+
+    #[inline]
+    pub fn check(&self, _use: &str) {}
+}
+
+#[inline]
+pub fn wgmma_issue<T: Element, const FRAGMENTS: usize, const TRANSPOSED: bool>(
+    a: &OperandTile<T, 4>,
+    b: Pointer,
+    c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
+    // A descriptor counts in units of 16 bytes, so a step along a row adds 2.
+    let start = b.address() as u32 / 16;
+    let (mut a, c) = (a.fragments.map(|fragment| fragment.words), &mut c.fragments);
     pin(&mut a);
     pin(c);
     // SAFETY: it only orders this warpgroup's use of registers.
     unsafe { asm_from!("sm_90a", "wgmma.fence.sync.aligned;", options(nostack)) }
-    issue_all(a, c);
+    for (step, &a) in a.iter().enumerate() {
+        if TRANSPOSED {
+            for (tile, c) in c.as_chunks_mut().0.iter_mut().enumerate() {
+                let row = (64 * tile + 16 * step) as u32;
+                multiply_step::<T, 8, true>(a, start + row * (TILE_ROW_BYTES / 16), c);
+            }
+        } else {
+            multiply_step::<T, FRAGMENTS, false>(a, start + 2 * step as u32, c);
+        }
+    }
+    // SAFETY: it only closes the group.
+    unsafe { asm_from!("sm_90a", "wgmma.commit_group.sync.aligned;", options(nostack)) }
+}
+
+#[inline]
+pub fn wgmma_wait<const PENDING: usize>() {
     // SAFETY: it only waits.
     unsafe {
-        asm_from!(
-            "sm_90a",
-            "wgmma.commit_group.sync.aligned;",
-            "wgmma.wait_group.sync.aligned 0;",
-            options(nostack)
-        )
+        asm_from!("sm_90a", "wgmma.wait_group.sync.aligned {};", const PENDING, options(nostack))
     }
-    pin(c);
 }
 
 #[inline]
-pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
-    a: [[u32; 4]; 4],
-    b: Pointer,
-    c: &mut [Accumulator; OCTETS],
-) {
-    // A descriptor counts in units of 16 bytes, so a step along K adds 2.
-    let start = b.address() as u32 / 16;
-    multiply(a, core::slice::from_mut(c), |a, c| {
-        for (step, &a) in a.iter().enumerate() {
-            issue::<T, OCTETS, false>(a, start + 2 * step as u32, &mut c[0]);
-        }
-    });
-}
-
-#[inline]
-pub fn warpgroup_mma_transposed<T: Element>(
-    a: [[u32; 4]; 4],
-    b: Pointer,
-    c: &mut [[Accumulator; 8]],
-) {
-    let start = b.address() as u32 / 16;
-    multiply(a, c, |a, c| {
-        for (step, &a) in a.iter().enumerate() {
-            for (tile, c) in c.iter_mut().enumerate() {
-                let row = (64 * tile + 16 * step) as u32;
-                issue::<T, 8, true>(a, start + row * (TILE_ROW_BYTES / 16), c);
-            }
-        }
-    });
+pub fn wgmma_hand_back<const FRAGMENTS: usize>(c: &mut AccumulatorTile<FRAGMENTS>) {
+    pin(&mut c.fragments);
 }
 
 #[inline]

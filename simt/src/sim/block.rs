@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 
 use super::clock::Clock;
+use super::collectives::{Scope, ThreadGroup};
 use super::counters::Counter;
 use super::fault::Mistake;
+use super::grid_counters::HandedOver;
 use super::launch::Launch;
-use super::meetings::HandedOver;
 use super::memory::{Copies, SharedMemory};
 use super::profile::{Instruction, Operation, Recorder};
-use super::rendezvous::{Scope, Team};
+use super::wgmma::Wgmmas;
 use super::{Fault, Site};
 use crate::Dim3;
 
@@ -24,8 +25,9 @@ pub struct Block<'a> {
     pub runnable: VecDeque<usize>,
     pub clocks: Vec<Clock>,
     pub copies: Vec<Copies>,
-    /// The teams of each [`Scope`].
-    pub teams: [Vec<Team>; 3],
+    pub wgmmas: Vec<Wgmmas>,
+    /// The groups of each [`Scope`].
+    pub groups: [Vec<ThreadGroup>; 3],
     pub counters: Vec<Counter>,
     pub shared: SharedMemory,
     /// What other blocks are known to have done.
@@ -44,7 +46,8 @@ impl<'a> Block<'a> {
             runnable: (0..threads).collect(),
             clocks: vec![Clock::new(); threads],
             copies: vec![Copies::default(); threads],
-            teams: Scope::ALL.map(|scope| scope.teams(threads)),
+            wgmmas: vec![Wgmmas::default(); threads],
+            groups: Scope::ALL.map(|scope| scope.groups(threads)),
             counters: Vec::new(),
             shared: SharedMemory::new(launch.config.shared_bytes as usize),
             handed_over: HandedOver::default(),

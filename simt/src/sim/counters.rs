@@ -4,9 +4,9 @@ use std::mem;
 
 use super::block::Block;
 use super::clock::Handover;
+use super::collectives::Arrival;
 use super::fault::{Checked, mistake};
 use super::memory::{Pointer, Request};
-use super::rendezvous::Arrival;
 use super::shadow::Kind;
 use super::{FaultKind, Site};
 use crate::warp;

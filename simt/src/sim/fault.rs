@@ -20,6 +20,8 @@ pub enum FaultKind {
     Race,
     /// An access to the destination of an asynchronous copy that has not been waited for.
     PendingCopy,
+    /// A use of the registers of a `wgmma` that has not been waited for, or a write to its B.
+    PendingMma,
     /// An overlapping launch touches what an earlier kernel uses, before it has waited for it.
     PreviousKernel,
     /// A barrier or a shuffle that some threads never reach.
@@ -40,6 +42,7 @@ impl fmt::Display for FaultKind {
             Self::Unwritten => "read of unwritten shared memory",
             Self::Race => "race",
             Self::PendingCopy => "use of an asynchronous copy before waiting for it",
+            Self::PendingMma => "use of a wgmma's operands before waiting for it",
             Self::PreviousKernel => "use of the previous kernel's memory before waiting for it",
             Self::Divergence => "barrier or shuffle that some threads never reach",
             Self::Limit => "launch past CUDA's limits",

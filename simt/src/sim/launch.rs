@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use super::fault::Checked;
+use super::grid_counters::GridCounters;
 use super::headroom;
-use super::meetings::Meetings;
 use super::profile::Tally;
 use super::shadow::{GRANULE, History};
 use crate::host::Buffer;
@@ -16,7 +16,7 @@ pub struct Launch {
     pub kernel: &'static str,
     pub config: LaunchConfig,
     pub tier: Tier,
-    pub meetings: Meetings,
+    pub grid_counters: GridCounters,
     /// The counts of the blocks that have ended, if a profile is wanted.
     pub tally: Option<Mutex<Tally>>,
     /// Memory that no argument can write has no races, so only these have a history.
@@ -41,7 +41,7 @@ impl Launch {
             kernel,
             config,
             tier,
-            meetings: Meetings::default(),
+            grid_counters: GridCounters::default(),
             tally: None,
             writable,
             in_flight: in_flight.iter().filter(concerns_us).cloned().collect(),

@@ -73,7 +73,7 @@ impl Request {
         Ok(())
     }
 
-    fn addresses(&self) -> Range<u64> {
+    pub fn addresses(&self) -> Range<u64> {
         self.pointer.address..self.pointer.address + self.bytes as u64
     }
 
@@ -154,6 +154,9 @@ impl Block<'_> {
         request.check_bounds()?;
         if !request.shared && !self.clocks[self.current].known.previous_kernel {
             self.check_previous_kernel(request)?;
+        }
+        if request.shared && request.kind != Kind::Read {
+            self.check_no_wgmma_reads(request)?;
         }
         let Request { site, kind, .. } = *request;
         for (granule, bytes) in request.granules() {
@@ -241,6 +244,7 @@ impl Block<'_> {
     /// The array that the call at `site` declares.
     pub fn shared_array(&mut self, bytes: usize, site: Site) -> Checked<Pointer> {
         const MOST_IN_ARRAYS: usize = 48 << 10;
+        const DYNAMIC_ALIGNMENT: usize = 1024;
         let shared = &mut self.shared;
         let index =
             shared.arrays.iter().position(|array| array.site == site).unwrap_or_else(|| {
@@ -252,8 +256,11 @@ impl Block<'_> {
                 });
                 shared.arrays.len() - 1
             });
-        let (total, most) = (shared.bytes().len(), self.launch.tier.max_shared_bytes() as usize);
-        let in_arrays = total - shared.dynamic_bytes.next_multiple_of(GRANULE as usize);
+        let in_arrays =
+            shared.bytes().len() - shared.dynamic_bytes.next_multiple_of(GRANULE as usize);
+        // On a GPU the arrays come first, and the dynamic part starts at the next aligned address.
+        let total = in_arrays.next_multiple_of(DYNAMIC_ALIGNMENT) + shared.dynamic_bytes;
+        let most = self.launch.tier.max_shared_bytes() as usize;
         if in_arrays > MOST_IN_ARRAYS || total > most {
             let detail = format_args!(
                 "shared arrays take {in_arrays} of {MOST_IN_ARRAYS} bytes, and all shared memory {total} of {most}"

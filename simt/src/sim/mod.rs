@@ -12,17 +12,18 @@
 pub(crate) mod backend;
 mod block;
 mod clock;
+mod collectives;
 mod counters;
 mod fault;
+mod grid_counters;
 mod headroom;
 mod launch;
-mod meetings;
 mod memory;
 mod profile;
-mod rendezvous;
 mod scheduler;
 mod shadow;
 mod stream;
+mod wgmma;
 mod workers;
 
 pub use fault::{Fault, FaultKind};

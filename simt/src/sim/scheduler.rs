@@ -10,9 +10,9 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::block::Block;
+use super::collectives::Arrival;
 use super::fault::{Checked, Mistake, exhausted};
 use super::launch::Launch;
-use super::rendezvous::Arrival;
 use super::{Fault, FaultKind, headroom};
 
 /// Enough for an unoptimized kernel that panics with a backtrace. Only touched pages cost memory.
@@ -53,7 +53,7 @@ fn take_turns(
     loop {
         let Some(next) = block.borrow_mut().runnable.pop_front() else {
             let mut block = block.borrow_mut();
-            return block.check_no_counter_waits().and_then(|()| block.check_no_team_waits());
+            return block.check_no_counter_waits().and_then(|()| block.check_no_group_waits());
         };
         block.borrow_mut().current = next;
         let thread = match &mut threads[next] {
@@ -66,6 +66,7 @@ fn take_turns(
                 SPARE_STACKS.with_borrow_mut(|stacks| {
                     stacks.extend(threads[next].take().map(Thread::into_stack))
                 });
+                block.borrow().check_no_wgmma_in_flight()?;
             }
         }
     }
@@ -119,7 +120,7 @@ pub fn checked<R>(action: impl FnOnce(&mut Block<'_>) -> Checked<R>) -> R {
 }
 
 /// Returns once all the threads that `arrive` names have arrived.
-pub fn meet(arrive: impl FnOnce(&mut Block<'_>) -> Checked<Arrival>) {
+pub fn converge(arrive: impl FnOnce(&mut Block<'_>) -> Checked<Arrival>) {
     if checked(arrive) == Arrival::Waits {
         suspend(Ok(()));
     }

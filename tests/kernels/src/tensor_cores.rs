@@ -5,7 +5,9 @@ use core::array::from_fn;
 use half::{bf16, f16};
 use simt::barrier::{NamedBarrier, fence_async};
 use simt::pipeline::{Release, Ring};
-use simt::tensor::{Accumulator, Element, Fragment, FragmentA, SwizzledTile};
+use simt::tensor::{
+    Accumulator, AccumulatorTile, Element, Fragment, FragmentA, OperandTile, SwizzledTile,
+};
 use simt::{
     Global, GlobalMut, Half2, dynamic_shared, kernel, shared_array, thread, warp, warpgroup,
 };
@@ -60,9 +62,9 @@ fn multiply_by_warps<T: Element>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f3
     let (first_row, b) = (16 * warp::broadcast_warp_id(), stage_b::<T>(b, 16));
     thread::sync_threads();
     let (a, mut sums) = (load_a::<T>(a, first_row), [[1.0; 4]; 2]);
-    for (octet, sums) in (0..).zip(&mut sums) {
+    for (fragment, sums) in (0..).zip(&mut sums) {
         for (step, &a) in (0..).zip(&a) {
-            warp::mma(a, b.load_b(octet, step / 2)[step as usize % 2], sums);
+            warp::mma(a, b.load_b(fragment, step / 2)[step as usize % 2], sums);
         }
     }
     store_c(c, first_row, &sums);
@@ -80,13 +82,17 @@ pub fn mma_bf16(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
     multiply_by_warps::<bf16>(a, b, c);
 }
 
-/// The same with `wgmma`, for `8 · OCTETS` rows of `b`.
-#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE, T in [f16, bf16], OCTETS in [1, 4, 12, 32])]
-pub fn wgmma<T: Element, const OCTETS: usize>(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
-    let (first_row, b) = (16 * warp::broadcast_warp_id(), stage_b::<T>(b, 8 * OCTETS as u32));
+/// The same with `wgmma`, for `8 · FRAGMENTS` rows of `b`.
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE, T in [f16, bf16], FRAGMENTS in [1, 4, 12, 32])]
+pub fn wgmma<T: Element, const FRAGMENTS: usize>(
+    a: Global<f32>,
+    b: Global<f32>,
+    c: GlobalMut<f32>,
+) {
+    let (first_row, b) = (16 * warp::broadcast_warp_id(), stage_b::<T>(b, 8 * FRAGMENTS as u32));
     fence_async();
     thread::sync_threads();
-    let mut sums = [[1.0; 4]; OCTETS];
+    let mut sums = [[1.0; 4]; FRAGMENTS];
     warpgroup::mma(load_a::<T>(a, first_row), b, &mut sums);
     store_c(c, first_row, &sums);
 }
@@ -100,6 +106,91 @@ pub fn wgmma_transposed(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
     let mut sums = [[[1.0; 4]; 8]; 2];
     warpgroup::mma_transposed(load_a(a, first_row), b, &mut sums);
     store_c(c, first_row, sums.as_flattened());
+}
+
+/// A warp's rows of a row-major matrix of 64 columns, times `factor`.
+fn load_operand(a: Global<f32>, factor: f32) -> OperandTile<f16, 4> {
+    let a = a.offset(16 * warp::warp_id() * 64);
+    OperandTile::from_pairs(|at| a.load_vector(64 * at.row() + at.column()).map(|a| factor * a))
+}
+
+fn store_tile<const FRAGMENTS: usize>(c: GlobalMut<f32>, sums: &AccumulatorTile<FRAGMENTS>) {
+    let columns = AccumulatorTile::<FRAGMENTS>::COLUMNS;
+    let c = c.offset(16 * warp::warp_id() * columns);
+    sums.for_each(|row, column, sum| c.store(row * columns + column, sum));
+}
+
+/// [`mma_f16`] on tiles, whose sums start from their own coordinates and lose them again.
+#[kernel]
+pub fn mma_on_tiles(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    let b = stage_b::<f16>(b, 16);
+    thread::sync_threads();
+    let a = load_operand(a, 1.0);
+    let mut sums = AccumulatorTile::<2>::from_fn(|row, column| (100 * row + column) as f32);
+    for fragment in 0..2 {
+        for step in 0..4 {
+            let b = b.load_b(fragment as u32, step as u32 / 2)[step % 2];
+            warp::mma(a[step], b, &mut sums[fragment]);
+        }
+    }
+    for half in 0..2 {
+        sums.update_row(half, |at, sum| sum - (100 * at.row()) as f32);
+    }
+    store_tile(c, &sums.map(|_, column, sum| sum + 1.0 - column as f32));
+}
+
+/// Adds `a · b` with the factors 1, 2, −3, 4, −5, 6 and −4, and always has a group in flight meanwhile.
+fn multiply_in_a_pipeline(
+    (a, b, c): (Global<f32>, Global<f32>, GlobalMut<f32>),
+    issue: impl Fn(&OperandTile<f16, 4>, SwizzledTile<f16>, &mut AccumulatorTile<16>),
+) {
+    let b = stage_b::<f16>(b, 128);
+    fence_async();
+    thread::sync_threads();
+    let (mut sums, mut even) = (AccumulatorTile::new([[1.0; 4]; 16]), load_operand(a, 1.0));
+    issue(&even, b, &mut sums);
+    // The compiler doesn't know the block's size, so this stays a loop.
+    for round in 1..thread::block_dim_x() / warp::SIZE {
+        let odd = load_operand(a, 2.0 * round as f32);
+        issue(&odd, b, &mut sums);
+        warpgroup::wait::<1>(&mut sums);
+        even = load_operand(a, if round < 3 { -2.0 * round as f32 - 1.0 } else { -4.0 });
+        issue(&even, b, &mut sums);
+        warpgroup::wait::<1>(&mut sums);
+    }
+    warpgroup::wait::<0>(&mut sums);
+    store_tile(c, &sums);
+}
+
+/// [`wgmma`] for 128 rows of `b`, issued and waited for apart.
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE)]
+pub fn pipelined_wgmma(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    multiply_in_a_pipeline((a, b, c), |a, b, sums| warpgroup::issue(a, b, sums));
+}
+
+/// [`wgmma_transposed`], issued and waited for apart.
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE)]
+pub fn pipelined_wgmma_transposed(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    multiply_in_a_pipeline((a, b, c), |a, b, sums| warpgroup::issue_transposed(a, b, sums));
+}
+
+/// [`wgmma`] for 32 rows of `b`, as `3·a·bᵀ − 2·a·bᵀ`. It reads the first product while the second is in flight.
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE)]
+pub fn overlapped_wgmmas(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    let b = stage_b::<f16>(b, 32);
+    fence_async();
+    thread::sync_threads();
+    let (thrice, twice) = (load_operand(a, 3.0), load_operand(a, 2.0));
+    let mut products: [AccumulatorTile<4>; 2] = Default::default();
+    warpgroup::issue(&thrice, b, &mut products[0]);
+    warpgroup::issue(&twice, b, &mut products[1]);
+    warpgroup::wait::<1>(&mut products);
+    let mut sums = products[0].map(|_, _, product| 1.0 + product);
+    warpgroup::wait::<0>(&mut products);
+    for position in AccumulatorTile::<4>::positions() {
+        sums[position] -= products[1][position];
+    }
+    store_tile(c, &sums);
 }
 
 /// A warp loads four matrices that hold the numbers from 0 to 255, transposed.

@@ -10,7 +10,7 @@ use crate::sim::FaultKind;
 use crate::sim::fault::mistake;
 use crate::sim::memory::Request;
 use crate::sim::profile::Operation;
-use crate::sim::scheduler::{checked, meet, with_block};
+use crate::sim::scheduler::{checked, converge, with_block};
 use crate::sim::shadow::Kind;
 use crate::tensor::{SwizzledTile, TILE_COLUMNS, TILE_ROW_BYTES};
 use crate::{TensorMap, Tier};
@@ -18,7 +18,7 @@ use crate::{TensorMap, Tier};
 #[track_caller]
 pub fn named_barrier(id: u32, threads: u32, waits: bool) {
     let site = note(Operation::Barrier);
-    meet(|block| block.arrive_at_named_barrier(id, threads, waits, site));
+    converge(|block| block.arrive_at_named_barrier(id, threads, waits, site));
 }
 
 #[track_caller]
@@ -36,7 +36,7 @@ pub fn mbarrier_arrive(barrier: Pointer, expected_bytes: Option<u32>) {
 #[track_caller]
 pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
     let site = note(Operation::Barrier);
-    meet(|block| block.wait_at_mbarrier(barrier, parity, site));
+    converge(|block| block.wait_at_mbarrier(barrier, parity, site));
 }
 
 /// Where the `bytes` of a copy go. They can land at once, since any look at them before the end of the

@@ -13,12 +13,12 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 pub use tensor::*;
 
+use super::collectives::Scope;
 use super::fault::mistake;
 pub use super::memory::Pointer;
 use super::memory::Request;
 use super::profile::{Instruction, Operation, count};
-use super::rendezvous::Scope;
-use super::scheduler::{checked, meet, with_block};
+use super::scheduler::{checked, converge, with_block};
 use super::shadow::Kind;
 use super::{FaultKind, Site};
 use crate::Tier;
@@ -75,14 +75,14 @@ pub fn lane_id() -> u32 {
 #[track_caller]
 pub fn sync_threads() {
     let site = note(Operation::Barrier);
-    meet(|block| block.arrive_at_barrier(Scope::Block, site));
+    converge(|block| block.arrive_at_barrier(Scope::Block, site));
 }
 
 #[track_caller]
 pub fn sync_threads_or(predicate: bool) -> bool {
     let site = Location::caller();
     let any = |words: &mut Vec<u32>, _: &[u8]| *words = vec![words.contains(&1).into()];
-    meet(|block| block.arrive_with(Scope::Block, site, &[predicate.into()], any));
+    converge(|block| block.arrive_with(Scope::Block, site, &[predicate.into()], any));
     sync_threads();
     with_block(|block| block.outcome(Scope::Block) == [1])
 }
@@ -99,13 +99,13 @@ pub fn count_block(counter: Pointer, blocks: u32) -> u32 {
 #[track_caller]
 pub fn sync_warp() {
     let site = Location::caller();
-    meet(|block| block.arrive_at_barrier(Scope::Warp, site));
+    converge(|block| block.arrive_at_barrier(Scope::Warp, site));
 }
 
 #[track_caller]
 pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
     let site = note(Operation::Shuffle);
-    meet(|block| block.arrive_with(Scope::Warp, site, &[value], |_, _| ()));
+    converge(|block| block.arrive_with(Scope::Warp, site, &[value], |_, _| ()));
     checked(|block| {
         let (lane, operand) = (block.lane(), (operand % warp::SIZE) as usize);
         let source = match mode {
@@ -129,7 +129,7 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
 #[track_caller]
 pub fn ballot(predicate: bool) -> u32 {
     let site = note(Operation::Shuffle);
-    meet(|block| block.arrive_with(Scope::Warp, site, &[predicate.into()], |_, _| ()));
+    converge(|block| block.arrive_with(Scope::Warp, site, &[predicate.into()], |_, _| ()));
     with_block(|block| block.outcome(Scope::Warp).iter().rev().fold(0, |bits, bit| bits << 1 | bit))
 }
 

@@ -8,11 +8,14 @@ use half::{bf16, f16};
 
 use super::{Pointer, access, require};
 use crate::Tier;
+use crate::sim::collectives::Scope;
 use crate::sim::profile::{Instruction, Operation, count};
-use crate::sim::rendezvous::Scope;
-use crate::sim::scheduler::{checked, meet, with_block};
+use crate::sim::scheduler::{checked, converge, with_block};
 use crate::sim::shadow::Kind;
-use crate::tensor::{Accumulator, Element, SwizzledTile, TILE_ROW_BYTES};
+pub use crate::sim::wgmma::InFlight;
+use crate::tensor::{
+    Accumulator, AccumulatorTile, Element, OperandTile, SwizzledTile, TILE_ROW_BYTES,
+};
 
 pub fn fma_half2(a: u32, b: u32, c: u32) -> u32 {
     count(|done| done.f16 += 2);
@@ -50,12 +53,12 @@ fn unpack<T: Element>(word: u32) -> [f32; 2] {
     }
 }
 
-/// Brings `words` to a meeting of a whole team, and waits for `combine` to have run on all.
+/// Brings `words` to a collective of a whole group, and waits for `combine` to have run on all.
 #[track_caller]
 fn exchange(scope: Scope, tier: Tier, words: &[u32], combine: impl FnOnce(&mut Vec<u32>, &[u8])) {
     let site = require(tier);
-    checked(|block| block.check_team_is_whole(scope, site));
-    meet(|block| block.arrive_with(scope, site, words, combine));
+    checked(|block| block.check_group_is_whole(scope, site));
+    converge(|block| block.arrive_with(scope, site, words, combine));
 }
 
 #[track_caller]
@@ -101,7 +104,7 @@ fn product<const K: usize>(a: &[[f32; K]], b: &[[f32; K]]) -> Vec<u32> {
     a.iter().flat_map(|a| b.iter().map(move |b| dot(a, b).to_bits())).collect()
 }
 
-/// Adds the calling thread's share of the team's [`product`] to `c`.
+/// Adds the calling thread's share of the group's [`product`] to `c`.
 fn accumulate(scope: Scope, c: &mut [Accumulator]) {
     with_block(|block| {
         let (warp, lane, columns) = (block.current % scope.size() / 32, block.lane(), 8 * c.len());
@@ -125,37 +128,51 @@ pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
     accumulate(Scope::Warp, std::slice::from_mut(c));
 }
 
-#[track_caller]
-pub fn warpgroup_mma<T: Element, const OCTETS: usize>(
-    a: [[u32; 4]; 4],
-    b: Pointer,
-    c: &mut [Accumulator; OCTETS],
-) {
-    multiply_tile::<T, OCTETS>(a, b, c, false);
+pub fn separate_zero() -> f32 {
+    0.0
 }
 
+/// The sums can be added at once, since any look at them before the wait is a fault.
 #[track_caller]
-pub fn warpgroup_mma_transposed<T: Element>(
-    a: [[u32; 4]; 4],
+pub fn wgmma_issue<T: Element, const FRAGMENTS: usize, const TRANSPOSED: bool>(
+    a: &OperandTile<T, 4>,
     b: Pointer,
-    c: &mut [[Accumulator; 8]],
+    c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
-    for (tile, c) in c.iter_mut().enumerate() {
-        multiply_tile::<T, 8>(a, b.add(tile * 64 * TILE_ROW_BYTES as usize), c, true);
+    let site = require(Tier::Sm90a);
+    // An access of no bytes checks only the alignment.
+    access(b, true, 0, 1024, Kind::Read);
+    let group =
+        checked(|block| block.issue_wgmma(b, FRAGMENTS * 8 * TILE_ROW_BYTES as usize, site));
+    let words = a.fragments.map(|fragment| fragment.words);
+    if TRANSPOSED {
+        for (tile, c) in c.fragments.as_chunks_mut().0.iter_mut().enumerate() {
+            multiply_tile::<T, 8>(words, b.add(tile * 64 * TILE_ROW_BYTES as usize), c, true);
+        }
+    } else {
+        multiply_tile::<T, FRAGMENTS>(words, b, &mut c.fragments, false);
     }
+    a.in_flight.mark_operand(group, site);
+    c.in_flight.mark_accumulators(group, site);
 }
 
 #[track_caller]
-fn multiply_tile<T: Element, const OCTETS: usize>(
+pub fn wgmma_wait<const PENDING: usize>() {
+    checked(|block| block.wait_for_wgmmas(PENDING));
+    exchange(Scope::Warpgroup, Tier::Sm90a, &[], |_, _| ());
+}
+
+pub fn wgmma_hand_back<const FRAGMENTS: usize>(c: &mut AccumulatorTile<FRAGMENTS>) {
+    c.in_flight.clear_if_ended();
+}
+
+#[track_caller]
+fn multiply_tile<T: Element, const FRAGMENTS: usize>(
     a: [[u32; 4]; 4],
     b: Pointer,
-    c: &mut [Accumulator; OCTETS],
+    c: &mut [Accumulator; FRAGMENTS],
     is_transposed: bool,
 ) {
-    // Each warp reads the whole tile. Its lanes share out the checks, and lane 0's has the alignment.
-    let (lane, share) = (super::lane_id() as usize, OCTETS * 8 * TILE_ROW_BYTES as usize / 32);
-    access(b.add(lane * share), true, share, 16, Kind::Read);
-    access(b, true, 0, 1024, Kind::Read);
     exchange(Scope::Warpgroup, Tier::Sm90a, a.as_flattened(), |words, shared| {
         let row_a = |row: usize| {
             cast(from_fn::<_, 4, _>(|step| {
@@ -169,7 +186,7 @@ fn multiply_tile<T: Element, const OCTETS: usize>(
         };
         let a: Vec<[f32; 64]> = (0..64).map(row_a).collect();
         let mut b: Vec<[f32; 64]> =
-            (0..8 * OCTETS).map(|row| cast(from_fn::<_, 32, _>(|i| pair(row, i)))).collect();
+            (0..8 * FRAGMENTS).map(|row| cast(from_fn::<_, 32, _>(|i| pair(row, i)))).collect();
         if is_transposed {
             b = (0..64).map(|column| from_fn(|row| b[row][column])).collect();
         }

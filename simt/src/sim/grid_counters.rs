@@ -30,7 +30,7 @@ impl HandedOver {
 
 /// What has been left at each counter of a launch, by its address.
 #[derive(Default)]
-pub struct Meetings(Mutex<HashMap<usize, HandedOver>>);
+pub struct GridCounters(Mutex<HashMap<usize, HandedOver>>);
 
 impl Block<'_> {
     /// Counts this block, and returns the count before it.
@@ -39,22 +39,23 @@ impl Block<'_> {
     ///
     /// `counter` must be valid, and nothing but this function may use it meanwhile.
     pub unsafe fn count_at(&mut self, counter: *mut u32, blocks: u32, site: Site) -> Checked<u32> {
-        let mut meetings = self.launch.meetings.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counters =
+            self.launch.grid_counters.0.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the caller vouches for it, and the lock keeps other blocks out.
         let count = unsafe { &mut *counter };
         let before = *count;
-        if before >= blocks || before > 0 && !meetings.contains_key(&counter.addr()) {
+        if before >= blocks || before > 0 && !counters.contains_key(&counter.addr()) {
             let detail = format_args!(
                 "the counter is at {before}, but must start at 0 and count {blocks} blocks"
             );
             return mistake(FaultKind::Race, site, detail);
         }
         *count = (before + 1) % blocks;
-        let left = meetings.entry(counter.addr()).or_default();
+        let left = counters.entry(counter.addr()).or_default();
         left.join(self.handed_over.0.clone());
         left.join([(self.number, self.clocks[self.current].known.epochs().to_vec())]);
         if *count == 0 {
-            self.handed_over.join(meetings.remove(&counter.addr()).unwrap_or_default().0);
+            self.handed_over.join(counters.remove(&counter.addr()).unwrap_or_default().0);
         }
         Ok(before)
     }

@@ -1,4 +1,4 @@
-//! Where a fixed set of threads meets: a warp, a warpgroup or the whole block.
+//! Barriers and collectives: calls at which a warp, a warpgroup or the whole block must converge.
 
 use std::mem;
 use std::ops::Range;
@@ -27,7 +27,7 @@ pub enum Scope {
 impl Scope {
     pub const ALL: [Self; 3] = [Self::Warp, Self::Warpgroup, Self::Block];
 
-    /// The threads of a full team.
+    /// The threads of a full group.
     pub fn size(self) -> usize {
         match self {
             Self::Warp => warp::SIZE as usize,
@@ -36,21 +36,23 @@ impl Scope {
         }
     }
 
-    /// The teams of a block of `threads`.
-    pub fn teams(self, threads: usize) -> Vec<Team> {
-        let team =
-            |first| Team { members: first..threads.min(first + self.size()), ..Team::default() };
-        (0..threads).step_by(self.size()).map(team).collect()
+    /// The groups of a block of `threads`.
+    pub fn groups(self, threads: usize) -> Vec<ThreadGroup> {
+        let group = |first| ThreadGroup {
+            members: first..threads.min(first + self.size()),
+            ..ThreadGroup::default()
+        };
+        (0..threads).step_by(self.size()).map(group).collect()
     }
 }
 
 #[derive(Default)]
-pub struct Team {
+pub struct ThreadGroup {
     members: Range<usize>,
     waiting: Vec<usize>,
     /// The call at which they wait.
     site: Option<Site>,
-    /// The words that each member has brought to this meeting, member after member.
+    /// The words that each member has brought to this collective, member after member.
     brought: Vec<u32>,
     /// What came of the last one. All have read it by the time that they have all arrived again.
     outcome: Vec<u32>,
@@ -61,42 +63,42 @@ impl Block<'_> {
         self.current % Scope::Warp.size()
     }
 
-    fn team(&mut self, scope: Scope) -> &mut Team {
-        &mut self.teams[scope as usize][self.current / scope.size()]
+    fn group(&mut self, scope: Scope) -> &mut ThreadGroup {
+        &mut self.groups[scope as usize][self.current / scope.size()]
     }
 
     fn arrive(&mut self, scope: Scope, site: Site) -> Checked<Arrival> {
-        let team = &mut self.teams[scope as usize][self.current / scope.size()];
-        let expected = *team.site.get_or_insert(site);
+        let group = &mut self.groups[scope as usize][self.current / scope.size()];
+        let expected = *group.site.get_or_insert(site);
         if !std::ptr::eq(expected, site) && expected != site {
             let detail =
-                format_args!("thread {} waits at {} instead", team.waiting[0], Line(expected));
+                format_args!("thread {} waits at {} instead", group.waiting[0], Line(expected));
             return mistake(FaultKind::Divergence, site, detail);
         }
-        if team.waiting.len() + 1 < team.members.len() {
-            team.waiting.push(self.current);
+        if group.waiting.len() + 1 < group.members.len() {
+            group.waiting.push(self.current);
             return Ok(Arrival::Waits);
         }
         // Running them next keeps one warp's stacks in the CPU's cache.
-        team.waiting.drain(..).rev().for_each(|thread| self.runnable.push_front(thread));
-        team.site = None;
+        group.waiting.drain(..).rev().for_each(|thread| self.runnable.push_front(thread));
+        group.site = None;
         if let Some(recorder) = &mut self.recorder {
-            recorder.close(team.members.clone());
+            recorder.close(group.members.clone());
         }
         Ok(Arrival::GoesOn)
     }
 
-    /// A meeting that orders memory.
+    /// A barrier, which orders memory.
     pub fn arrive_at_barrier(&mut self, scope: Scope, site: Site) -> Checked<Arrival> {
         let arrival = self.arrive(scope, site)?;
         if arrival == Arrival::GoesOn {
-            let members = self.team(scope).members.clone();
+            let members = self.group(scope).members.clone();
             Handover::among(&mut self.clocks[members.clone()], members.start);
         }
         Ok(arrival)
     }
 
-    /// A meeting that exchanges registers. The last to arrive runs `combine` on what all have brought,
+    /// A collective, which exchanges registers. The last to arrive runs `combine` on what all have brought,
     /// and the shared memory; [`Self::outcome`] then has the result.
     pub fn arrive_with(
         &mut self,
@@ -106,24 +108,24 @@ impl Block<'_> {
         combine: impl FnOnce(&mut Vec<u32>, &[u8]),
     ) -> Checked<Arrival> {
         let (arrival, member) = (self.arrive(scope, site)?, self.current % scope.size());
-        let team = &mut self.teams[scope as usize][self.current / scope.size()];
-        team.brought.resize(team.members.len() * words.len(), 0);
-        team.brought[member * words.len()..][..words.len()].copy_from_slice(words);
+        let group = &mut self.groups[scope as usize][self.current / scope.size()];
+        group.brought.resize(group.members.len() * words.len(), 0);
+        group.brought[member * words.len()..][..words.len()].copy_from_slice(words);
         if arrival == Arrival::GoesOn {
-            combine(&mut team.brought, self.shared.bytes());
-            mem::swap(&mut team.brought, &mut team.outcome);
+            combine(&mut group.brought, self.shared.bytes());
+            mem::swap(&mut group.brought, &mut group.outcome);
         }
         Ok(arrival)
     }
 
     /// What came of the exchange that the current thread has just left.
     pub fn outcome(&mut self, scope: Scope) -> &[u32] {
-        &self.team(scope).outcome
+        &self.group(scope).outcome
     }
 
-    /// Tensor cores have no meaning for a team that the end of the block cuts short.
-    pub fn check_team_is_whole(&mut self, scope: Scope, site: Site) -> Checked {
-        let (present, needed) = (self.team(scope).members.len(), scope.size());
+    /// Tensor cores have no meaning for a group that the end of the block cuts short.
+    pub fn check_group_is_whole(&mut self, scope: Scope, site: Site) -> Checked {
+        let (present, needed) = (self.group(scope).members.len(), scope.size());
         if present == needed {
             return Ok(());
         }
@@ -135,8 +137,8 @@ impl Block<'_> {
     }
 
     /// With no thread left to run, any that still waits does so for ever.
-    pub fn check_no_team_waits(&mut self) -> Checked {
-        for Team { members, waiting, site, .. } in self.teams.iter().flatten() {
+    pub fn check_no_group_waits(&mut self) -> Checked {
+        for ThreadGroup { members, waiting, site, .. } in self.groups.iter().flatten() {
             let Some(site) = site else { continue };
             let absent =
                 members.clone().find(|thread| !waiting.contains(thread)).unwrap_or_default();

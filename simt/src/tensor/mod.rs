@@ -11,13 +11,17 @@
 //! word 3: row g + 8, k = 2t+8, 2t+9
 //! ```
 //!
-//! [`warp::mma`] and [`warpgroup::mma`](crate::warpgroup::mma) multiply them.
+//! [`warp::mma`] and [`warpgroup::mma`](crate::warpgroup::mma) multiply them. Fragments side by side make
+//! an [`AccumulatorTile`] or an [`OperandTile`], which know the row and the column of each register.
+
+mod registers;
 
 use core::marker::PhantomData;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+pub use self::registers::{AccumulatorTile, OperandTile, Position};
 use crate::{Shared, backend, warp};
 
 mod sealed {
@@ -101,14 +105,14 @@ impl<T: Element> SwizzledTile<T> {
         row * TILE_ROW_BYTES + (chunk ^ (row % 8)) * 16
     }
 
-    /// Loads rows `8·octet..8·octet + 8`, as B operands for the first or second `half` of the columns.
+    /// Loads rows `8·fragment..8·fragment + 8`, as B operands for the first or second `half` of the columns.
     #[inline]
     #[track_caller]
-    pub fn load_b(self, octet: u32, half: u32) -> [FragmentB<T>; 2] {
+    pub fn load_b(self, fragment: u32, half: u32) -> [FragmentB<T>; 2] {
         let lane = warp::lane_id();
         let chunk =
             self.start.cast::<u8>().offset(Self::chunk_offset(lane % 8, 4 * half + lane / 8));
-        let [a, b, c, d] = warp::load_matrices(chunk.offset(octet * 8 * TILE_ROW_BYTES));
+        let [a, b, c, d] = warp::load_matrices(chunk.offset(fragment * 8 * TILE_ROW_BYTES));
         [Fragment::new([a, b]), Fragment::new([c, d])]
     }
 }
