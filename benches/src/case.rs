@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Weight};
-use workload::{Judge, MATMUL_NMSE, Rotation, Source, gaussian, upload_as};
+use workload::{Judge, Precision, Rotation, Source, upload_as};
 
 use crate::report::{LLAMA_CPP, MARLIN, Measurement, Report};
 
 /// The limit of llama.cpp's own tests.
 const LLAMA_CPP_NMSE: f64 = 5e-4;
 
-/// The median time of one call, and what the last of the timed calls wrote.
-pub type Outcome = (Duration, Vec<f32>);
+/// The median time of one call, what the last of the timed calls wrote, and what that may have rounded.
+pub type Outcome = (Duration, Vec<f32>, Precision);
 
 pub struct Case<'a> {
     suite: &'static str,
@@ -27,7 +27,7 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(suite: &'static str, w: Source<'a>, tokens: usize) -> Result<Self> {
-        let x = gaussian(tokens * w.shape()[1], 2)?;
+        let x = w.activations(tokens, 2)?;
         let expected = w.multiply(&some_tokens(&x, tokens))?;
         let rotation = Rotation::new(w.bytes(), tokens);
         Ok(Self { suite, w, x, tokens, rotation, judge: Judge::new(w.view)?, expected })
@@ -58,12 +58,11 @@ impl<'a> Case<'a> {
     ) -> Result<Outcome> {
         let [m, _, k] = self.shape();
         let options = kernel.into_iter().fold(MatmulOptions::default(), MatmulOptions::kernel);
-        Ok(self.rotation.time_matmul(
-            device,
-            &upload_as(device, dtype, &self.x, &[m, k])?,
-            copies,
-            &options,
-        )?)
+        let x = upload_as(device, dtype, &self.x, &[m, k])?;
+        let (time, y) = self.rotation.time_matmul(device, &x, copies, &options)?;
+        let is_narrowed = dtype != self.w.float_type();
+        let as_called = Precision::of(kernel, [dtype; 2], m, &copies[0]);
+        Ok((time, y, if is_narrowed { Precision::F16 } else { as_called }))
     }
 
     /// Reports the time if the product is right, and fails if it isn't.
@@ -71,24 +70,29 @@ impl<'a> Case<'a> {
         &self,
         report: &mut Report,
         implementation: &'static str,
-        (time, y): Outcome,
+        (time, y, precision): Outcome,
     ) -> Result<()> {
         let [m, n, k] = self.shape();
         let series = format!("{} m={m}", self.w.label());
         let case = format!("{series} n={n} k={k}");
-        let error = self.judge.error(&some_tokens(&y, m), &self.expected)?;
+        let verdict = self.judge.verdict(
+            &some_tokens(&self.x, m),
+            &some_tokens(&y, m),
+            &self.expected,
+            precision,
+        )?;
         let right = match implementation {
-            LLAMA_CPP => error.nmse < LLAMA_CPP_NMSE,
+            LLAMA_CPP => verdict.nmse < LLAMA_CPP_NMSE,
             // On an H100 it can get a few outputs of a large batch wrong, which doesn't change its time.
-            MARLIN if !error.passes() => {
-                eprintln!("{MARLIN} has stray outputs on {case}: {error:?}");
-                error.nmse < MATMUL_NMSE
+            MARLIN if !verdict.passes() => {
+                eprintln!("{MARLIN} has stray outputs on {case}: {verdict}");
+                verdict.nmse < Precision::NMSE_OF_BYTES
             }
-            _ => error.passes(),
+            _ => verdict.passes(),
         };
         ensure!(
             right && y.iter().all(|y| y.is_finite()),
-            "{implementation} is wrong on {case}: {error:?}"
+            "{implementation} is wrong on {case}: {verdict}"
         );
         let (bytes, flops) =
             (self.w.bytes() + self.w.float_type().block_bytes() * m * (k + n), 2 * m * n * k);

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use libloading::Library;
 use qgemm::gguf::TensorView;
 use qgemm::{DType, Device, Tensor, reference};
-use workload::{Rotation, download, poisoned_output, upload_as};
+use workload::{Precision, Rotation, download, poisoned_output, upload_as};
 
 use crate::case::{Case, Outcome};
 use crate::ffi::{Address, Handle, Owned, address, call, functions};
@@ -104,6 +104,10 @@ impl Cublas {
         };
         let calls = rotation.calls;
         let time = self.stream.time(|| copies.iter().cycle().take(calls).try_for_each(multiply))?;
-        Ok((time / calls as u32, download(&y)?))
+        Ok((
+            time / calls as u32,
+            download(&y)?,
+            if dtype == DType::F32 { Precision::F32 } else { Precision::F16 },
+        ))
     }
 }

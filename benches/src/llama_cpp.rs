@@ -146,7 +146,8 @@ impl LlamaCpp {
             let time = median_time(|| self.time_graph(backend.0, graph))? / calls as u32;
             let mut y = vec![f32::NAN; (m * n) as usize];
             (ggml.ggml_backend_tensor_get)(output, y.as_mut_ptr().cast(), 0, size_of_val(&y[..]));
-            Ok((time, y))
+            // Only its NMSE is looked at.
+            Ok((time, y, workload::Precision::F16))
         }
     }
 

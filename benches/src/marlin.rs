@@ -7,7 +7,7 @@ use bytemuck::cast_slice;
 use libloading::Library;
 use qgemm::marlin::Matrix;
 use qgemm::{DType, Device, f16};
-use workload::{download, poisoned_output, upload_as};
+use workload::{Precision, download, poisoned_output, upload_as};
 
 use crate::case::{Case, Outcome};
 use crate::ffi::{Address, Handle, address, call, functions};
@@ -97,7 +97,7 @@ impl Marlin {
         };
         let calls = case.rotation.calls;
         let time = self.stream.time(|| copies.iter().cycle().take(calls).try_for_each(multiply))?;
-        Ok((time / calls as u32, download(&y)?))
+        Ok((time / calls as u32, download(&y)?, Precision::F16))
     }
 }
 

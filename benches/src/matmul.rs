@@ -13,8 +13,8 @@ use crate::{Peers, marlin};
 
 /// The attention and feed-forward matrices of an 8B Llama, and the largest of a 70B one.
 const SHAPES: &str = "4096x4096,14336x4096,4096x14336,28672x8192";
-/// Past a few tokens, raw weights and dp4a are many times slower than tensor cores: one size shows it.
-const BATCH_WITHOUT_TENSOR_CORES: usize = 512;
+/// One large batch shows what repacking at each call costs, and how far dp4a is behind tensor cores.
+const LARGE_BATCH: usize = 512;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -55,6 +55,7 @@ fn default_batches(format: WeightFormat) -> &'static [u32] {
         WeightFormat::Ggml(DType::Q4_0) => &[1, 4, 16, 64, 512, 4096],
         WeightFormat::Ggml(DType::Q8_0 | DType::Q4_K | DType::Q6_K) => &[1, 4, 16, 64, 512],
         WeightFormat::Ggml(DType::F16) => &[1, 16, 512],
+        WeightFormat::Ggml(DType::Q3_K | DType::IQ2_S | DType::MXFP4) => &[1, 16, 512],
         _ => &[1],
     }
 }
@@ -91,8 +92,8 @@ fn measure(
     report: &mut Report,
 ) -> Result<()> {
     let (batches, dtype) = (|| batches.iter().map(|&tokens| tokens as usize), w.view.dtype());
-    let measures_dp4a = |tokens| dtype.is_quantized() && tokens == BATCH_WITHOUT_TENSOR_CORES;
-    let measures_raw = |tokens| dtype.is_quantized() && tokens <= 8 || measures_dp4a(tokens);
+    let measures_dp4a = |tokens| MatmulKernel::GemmDp4a.supports(dtype) && tokens == LARGE_BATCH;
+    let measures_raw = |tokens| dtype.is_quantized() && (tokens <= 16 || tokens == LARGE_BATCH);
     let repacked = repacked_copies(device, w, None)?;
     let raw = if batches().any(measures_raw) { raw_copies(device, w)? } else { Vec::new() };
     let marlin = peers.marlin.as_ref().zip(w.marlin);

@@ -3,7 +3,7 @@
 use bytemuck::cast_slice;
 use qgemm::DType;
 use serde_json::json;
-use workload::{MATMUL_NMSE, real_weights};
+use workload::{Precision, real_weights};
 
 use crate::support::{Folder, Run, SAMPLE_SHAPE, assert_has_row, sample_folder};
 
@@ -13,11 +13,14 @@ fn every_matrix_is_checked_at_every_batch_and_not_timed() {
     assert_eq!((&report["device"], &report["passed"]), (&json!("sim"), &json!(true)));
     let results = report["results"].as_array().unwrap();
     let rows: Vec<_> = results.iter().map(|row| json!([row["tensor"], row["batch"]])).collect();
-    let names = ["f16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"];
+    let names = [
+        "f16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "q3_k", "iq2_s",
+        "mxfp4",
+    ];
     assert_eq!(rows, names.map(|name| [json!([name, 1]), json!([name, 9])]).concat());
     for row in results {
         assert_eq!(row["shape"], json!(SAMPLE_SHAPE));
-        assert!(row["nmse"].as_f64().unwrap() < MATMUL_NMSE, "{row}");
+        assert!(row["nmse"].as_f64().unwrap() < Precision::NMSE, "{row}");
         assert!(row["kernel"].is_string() && row["speed"].is_null(), "{row}");
     }
     let reason = "it holds I8 integers, not weights";

@@ -1,9 +1,9 @@
 //! `qgemm matmul`.
 
 use qgemm::reference;
-use qgemm::{DType, MatmulKernel};
+use qgemm::{DType, Device, DeviceSpec, MatmulKernel};
 use serde_json::{Value, json};
-use workload::{Judge, gaussian};
+use workload::{Judge, Precision, gaussian};
 
 use crate::support::{Folder, Run, SAMPLE_SHAPE, sample_folder};
 
@@ -25,8 +25,11 @@ fn multiply(folder: &Folder, token_shape: &[usize], flags: &str) -> Value {
     let sample = qgemm::gguf::sample();
     let w = sample.tensor("q4_0").unwrap();
     let expected = reference::matmul(&x, DType::Q4_0, w.data(), [tokens, N, K]).unwrap();
-    let error = Judge::new(w).unwrap().error(&y, &expected).unwrap();
-    assert!(error.passes(), "{error:?}");
+    let named = flags.split_once("--kernel ").map(|(_, name)| name.parse().unwrap());
+    let twin = Device::open(DeviceSpec::Sim).unwrap().upload_weight(w).unwrap();
+    let precision = Precision::of(named, [DType::F32; 2], tokens, &twin);
+    let verdict = Judge::new(w).unwrap().verdict(&x, &y, &expected, precision).unwrap();
+    assert!(verdict.passes(), "{verdict}");
     report
 }
 

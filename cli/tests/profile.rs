@@ -17,7 +17,7 @@ fn the_naive_kernel_has_the_counts_that_its_source_implies() {
     // Eight warps take 64 steps. Each has one activation for all lanes, and 32 weights from 32 rows.
     let (activation, load, steps) = (&launch["lines"][0], &launch["lines"][1], 8 * 64);
     assert_eq!([&activation["requests"], &activation["sectors"]], [steps, steps]);
-    assert_eq!(load["file"], "sgemm/naive.rs");
+    assert_eq!(load["file"], "course/sgemm/naive.rs");
     assert_eq!([&load["requests"], &load["sectors"]], [steps, 32 * steps]);
     assert_eq!([&load["sectors_needed"], &load["idle_lanes"]], [4 * steps, 0]);
     assert_eq!(load["example"]["offsets"][3], 3 * 64 * 4);

@@ -2,7 +2,7 @@
 
 use qgemm::{DType, MatmulKernel};
 use serde_json::{Value, json};
-use workload::MATMUL_NMSE;
+use workload::Precision;
 
 use crate::support::{Folder, Run, SAMPLE_SHAPE, assert_has_row};
 
@@ -49,7 +49,10 @@ fn json_has_the_figures() {
     );
     for result in results.iter().chain(steps) {
         let nmse = result["nmse"].as_f64().unwrap();
-        assert!(0.0 < nmse && nmse < MATMUL_NMSE && result["speed"].is_null(), "{result}");
+        let kernel: MatmulKernel = result["kernel"].as_str().unwrap().parse().unwrap();
+        let limit =
+            if kernel.rounds_to_bytes() { Precision::NMSE_OF_BYTES } else { Precision::NMSE };
+        assert!(0.0 < nmse && nmse < limit && result["speed"].is_null(), "{result}");
     }
 }
 

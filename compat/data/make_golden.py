@@ -1,5 +1,7 @@
 """Writes ggml-golden.gguf: awkward inputs, beside what ggml itself makes of them.
 
+It first encodes the sample's f16 weights again, in each format.
+
 Usage: python make_golden.py path/to/libggml-base.so
 """
 
@@ -16,6 +18,7 @@ Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
 HERE = Path(__file__).parent
+SAMPLE = HERE / "smollm2-sample.gguf"
 SEED = 1
 
 COLUMNS = 512
@@ -48,16 +51,22 @@ class Format:
 Q4_0 = Format("q4_0", 32, 18, (0,))
 Q5_0 = Format("q5_0", 32, 22, (0,))
 Q8_1 = Format("q8_1", 32, 36, (0, 2))
-FORMATS = (
+QUANTIZABLE = (
     Q4_0,
     Format("q4_1", 32, 20, (0, 2)),
     Q5_0,
     Format("q5_1", 32, 24, (0, 2)),
     Format("q8_0", 32, 34, (0,)),
     Q8_1,
+)
+FORMATS = (
+    *QUANTIZABLE,
     Format("q4_K", 256, 144, (0, 2)),
     Format("q5_K", 256, 176, (0, 2)),
     Format("q6_K", 256, 210, (208,)),
+    Format("q3_K", 256, 110, (108,)),
+    Format("iq2_s", 256, 82, (0,)),
+    Format("mxfp4", 32, 17, ()),
 )
 
 
@@ -70,6 +79,7 @@ class Ggml:
     def quantize(self, fmt: Format, values: Floats) -> Bytes:
         values = np.ascontiguousarray(values)
         blocks = np.zeros((values.size // fmt.block_values, fmt.block_bytes), np.uint8)
+        self.library.ggml_quantize_init(int(fmt.dtype))
         function = self.library[f"quantize_row_{fmt.c_name}_ref"]
         function(values.ctypes, blocks.ctypes, ctypes.c_int64(values.size))
         return blocks
@@ -87,7 +97,7 @@ class Ggml:
 
 def real_blocks(fmt: Format, count: int) -> Bytes:
     name = "q8_1_bytes" if fmt is Q8_1 else fmt.name
-    sample = gguf.GGUFReader(HERE / "smollm2-sample.gguf")
+    sample = gguf.GGUFReader(SAMPLE)
     tensor = next(tensor for tensor in sample.tensors if tensor.name == name)
     blocks = np.frombuffer(tensor.data.tobytes(), np.uint8)
     return blocks.reshape(-1, fmt.block_bytes)[:count]
@@ -204,10 +214,30 @@ def add_blocks(
     writer.add_tensor(name, blocks.view(np.int8), (rows, columns), fmt.dtype)
 
 
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def encode_sample(ggml: Ggml) -> None:
+    weights = np.array(gguf.GGUFReader(SAMPLE).tensors[0].data, np.float16)
+    writer = gguf.GGUFWriter(SAMPLE, arch="sample")
+    writer.add_tensor("f16", weights)
+    encoded = {fmt: ggml.quantize(fmt, weights.astype(np.float32)) for fmt in FORMATS}
+    q8_1_bytes = encoded.pop(Q8_1).view(np.int8).reshape(len(weights), -1)
+    for fmt, blocks in encoded.items():
+        add_blocks(writer, fmt.name, fmt, blocks, weights.shape[1])
+    writer.add_tensor("q8_1_bytes", q8_1_bytes)
+    finish(writer)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="ggml's libggml-base shared library")
     ggml = Ggml(parser.parse_args().library)
+    encode_sample(ggml)
     rng = np.random.default_rng(SEED)
     writer = gguf.GGUFWriter(HERE / "ggml-golden.gguf", arch="golden")
 
@@ -220,15 +250,10 @@ def main() -> None:
     inputs = blocks_to_encode(ggml, rng)
     bf16_bits = (inputs.view(np.uint32) >> 16).astype(np.uint16)
     writer.add_tensor("bf16_input", bf16_bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
-    for fmt in FORMATS:
-        if fmt.block_values == 32:
-            blocks = ggml.quantize(fmt, inputs)
-            add_blocks(writer, f"bf16_input.{fmt.name}", fmt, blocks, 32)
-
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    for fmt in QUANTIZABLE:
+        blocks = ggml.quantize(fmt, inputs)
+        add_blocks(writer, f"bf16_input.{fmt.name}", fmt, blocks, 32)
+    finish(writer)
 
 
 if __name__ == "__main__":

@@ -25,10 +25,10 @@ pub trait Quantized: Pod + Send + Sync {
     /// The code that stands for zero.
     const ZERO: i32 = 0;
 
-    /// The stored code of value `index`.
+    /// The code of value `index`: as it is stored, or as the format's table gives it.
     fn code(&self, index: usize) -> i32;
 
-    /// The step between neighbouring codes at value `index`. Runs of 16 values always share it.
+    /// The step between neighbouring codes at value `index`. Sub-blocks of 16 values always share it.
     fn scale(&self, index: usize) -> f32;
 
     /// What is added to value `index`, in formats that are not symmetric around zero.

@@ -5,6 +5,20 @@ use half::f16;
 
 use crate::{DType, Quantized};
 
+/// 3-bit codes in sixteen sub-blocks of 16: `value = (d · (scale − 32)) · (q − 4)`.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct BlockQ3K {
+    /// Bit `j` of byte `l` is the third bit of code `32·j + l`.
+    pub hmask: [u8; 32],
+    /// The low two bits. Each 32 bytes hold four times 32 codes, from the lowest bits up.
+    pub qs: [u8; 64],
+    /// A 6-bit scale for each sub-block: eight bytes of their low nibbles, and four of their top bits.
+    pub scales: [u8; 12],
+    /// The unit of the sub-blocks' scales.
+    pub d: f16,
+}
+
 // ANCHOR: q4_k
 /// 4-bit codes in eight sub-blocks of 32: `value = (d · scale) · q − dmin · min`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -52,6 +66,7 @@ pub struct BlockQ6K {
 }
 
 const _: () = {
+    assert!(size_of::<BlockQ3K>() == 110);
     assert!(size_of::<BlockQ4K>() == 144);
     assert!(size_of::<BlockQ5K>() == 176);
     assert!(size_of::<BlockQ6K>() == 210);
@@ -126,5 +141,25 @@ impl Quantized for BlockQ6K {
     #[inline]
     fn scale(&self, index: usize) -> f32 {
         self.d.to_f32() * f32::from(self.scales[index / 16])
+    }
+}
+
+impl Quantized for BlockQ3K {
+    const QUANTIZED_DTYPE: DType = DType::Q3_K;
+    const ZERO: i32 = 4;
+
+    #[inline]
+    fn code(&self, index: usize) -> i32 {
+        let low = self.qs[index / 128 * 32 + index % 32] >> (index / 32 % 4 * 2) & 3;
+        let high = self.hmask[index % 32] >> (index / 32) & 1;
+        i32::from(low | high << 2)
+    }
+
+    #[inline]
+    fn scale(&self, index: usize) -> f32 {
+        let sub_block = index / 16;
+        let low = self.scales[sub_block % 8] >> (sub_block / 8 * 4) & 0xF;
+        let high = self.scales[8 + sub_block % 4] >> (sub_block / 4 * 2) & 3;
+        self.d.to_f32() * (f32::from(low | high << 4) - 32.0)
     }
 }

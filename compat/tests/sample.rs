@@ -29,7 +29,8 @@ fn quantizers_reproduce_the_sample() {
 #[test]
 fn the_sample_has_the_tensors_that_its_documentation_names() {
     let sample = gguf::sample();
-    for name in ["f16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"] {
+    let names = "f16 q4_0 q4_1 q5_0 q5_1 q8_0 q3_k q4_k q5_k q6_k iq2_s mxfp4";
+    for name in names.split(' ') {
         let tensor = sample.tensor(name).unwrap();
         assert_eq!(tensor.dtype(), name.parse::<DType>().unwrap());
         assert_eq!(tensor.shape(), [32, 1536]);

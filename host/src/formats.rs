@@ -1,7 +1,9 @@
 //! From a type that is known at run time to the block that kernels are generic over.
 
 use compat::{Block, DType};
-use kernels::{decodable_formats, encodable_formats, float_formats, weight_formats};
+use kernels::{
+    course_formats, decodable_formats, encodable_formats, float_formats, weight_formats,
+};
 
 use crate::Error;
 
@@ -41,6 +43,8 @@ macro_rules! dtypes {
 }
 
 pub(crate) const FLOATS: [DType; 3] = float_formats!(dtypes!());
+
+pub(crate) const COURSE_TYPES: &[DType] = &course_formats!(dtypes!());
 
 /// Those of ggml's types that a [`Weight`](crate::Weight) can have.
 pub const WEIGHT_TYPES: &[DType] = &weight_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));

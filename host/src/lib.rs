@@ -40,8 +40,8 @@ mod weight;
 /// The blocks that quantized tensors are made of, and the traits that describe them.
 pub mod blocks {
     pub use compat::{Block, Quantize, Quantized};
+    pub use compat::{BlockIQ2S, BlockMXFP4, BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K};
     pub use compat::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
-    pub use compat::{BlockQ4K, BlockQ5K, BlockQ6K};
 }
 
 pub use activation::Activation;

@@ -10,6 +10,18 @@ pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
     backend::dp4a(a, b, sum)
 }
 
+/// `sum` plus the dot product of the two signed 16-bit halves of `a` with the two low signed bytes of `b`.
+#[inline]
+pub fn dp2a_lo(a: u32, b: u32, sum: i32) -> i32 {
+    backend::dp2a::<false>(a, b, sum)
+}
+
+/// The same with the two high bytes of `b`.
+#[inline]
+pub fn dp2a_hi(a: u32, b: u32, sum: i32) -> i32 {
+    backend::dp2a::<true>(a, b, sum)
+}
+
 /// `a · b + c`, rounded once. Rust never fuses the two by itself.
 #[inline]
 pub fn fma(a: f32, b: f32, c: f32) -> f32 {

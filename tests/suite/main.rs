@@ -3,6 +3,7 @@
 //! Without a GPU its cases show as ignored, unless `QGEMM_DEVICE=gpu` demands one. `QGEMM_ARCH` keeps
 //! to one tier. Cases are named `DEVICE::TIER::MODULE::CASE`, so `-- gpu::` picks the GPU's.
 
+mod accuracy;
 mod api;
 mod atomics;
 mod attention;
@@ -17,6 +18,7 @@ mod oracle;
 mod own_stream;
 mod primitives;
 mod quant;
+mod repacking;
 mod rowwise;
 mod sgemm;
 mod tensor_cores;
@@ -112,6 +114,8 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         tensor_cores::CASES,
         quant::CASES,
         matmul::CASES,
+        accuracy::CASES,
+        repacking::CASES,
         chain::CASES,
         fused::CASES,
         batched::CASES,

@@ -21,10 +21,10 @@ crate::cases! {
         sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone,
         nan_reaches_its_row_of_weights_alone;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
-         every_tile_of_tokens, whole_and_split_tiles, weights_past_f16;
+         every_tile_of_tokens, whole_and_split_tiles;
 }
 
-fn quantized_types() -> impl Iterator<Item = DType> {
+pub fn quantized_types() -> impl Iterator<Item = DType> {
     WEIGHT_TYPES.iter().copied().filter(|dtype| dtype.is_quantized())
 }
 
@@ -46,7 +46,7 @@ fn tuned_kernels(
     kernels(device, w).into_iter().filter(TUNED)
 }
 
-/// Checks some kernels on both layouts of `w`, with `x` as each of `x_dtypes` that it can be.
+/// Checks some kernels on `w`, with `x` as each of `x_dtypes` that it can be.
 fn check_values(
     device: &Device,
     x: &[f32],
@@ -56,6 +56,8 @@ fn check_values(
     x_dtypes: &[DType],
 ) -> Result<()> {
     let (k, weights) = (w.shape[1], w.upload(device)?);
+    // Tensor cores see the same bytes either way, so the long cases that are about them take one layout.
+    let weights = if selection(&None) { &weights[..] } else { &weights[..1] };
     let runs_on = |weight| {
         kernels(device, weight).into_iter().filter(selection).map(move |kernel| (weight, kernel))
     };
@@ -172,12 +174,12 @@ fn random_shapes(device: &Device) -> Result<()> {
     Ok(outcome?)
 }
 
-/// Each block of a GEMV then has several groups of rows, and some warps several spans.
+/// Each block of a GEMV then has several row groups, and some warps several super-blocks.
 fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
-    use MatmulKernel::{GemvDp4a, GemvMma};
+    use MatmulKernel::{GemvDp2a, GemvMma};
     let cases = [
-        (GemvDp4a, DType::Q4_0, 1, [4500, 4352]),
-        (GemvDp4a, DType::Q4_K, 8, [13000, 2048]),
+        (GemvDp2a, DType::Q4_0, 1, [4500, 4352]),
+        (GemvDp2a, DType::Q4_K, 4, [26_000, 1024]),
         (GemvMma, DType::Q5_0, 5, [4400, 4160]),
     ];
     for (kernel, dtype, m, shape) in cases {
@@ -212,7 +214,7 @@ fn every_tile_of_tokens(device: &Device) -> Result<()> {
 }
 
 /// Stripes that cross from one tile to the next; more than eight to a tile; after a wave of whole tiles
-/// of each size; and in two and three bands. The longest tokens are more than `pack` keeps in registers.
+/// of each size; and in two and three cohorts. The longest tokens are more than `pack` keeps in registers.
 fn whole_and_split_tiles(device: &Device) -> Result<()> {
     let cases = [
         (DType::Q4_0, [17, 3344, 1088]),
@@ -226,13 +228,6 @@ fn whole_and_split_tiles(device: &Device) -> Result<()> {
     cases
         .into_iter()
         .try_for_each(|(dtype, shape)| check_with(device, dtype, shape, TENSOR_GEMMS, F32))
-}
-
-fn weights_past_f16(device: &Device) -> Result<()> {
-    let matrix = constant_weights(DType::Q4_0, 1e5, [16, 64])?;
-    let w = device.upload_weight(matrix.view()?)?;
-    assert!(!kernels(device, &w).iter().any(TENSOR_CORES));
-    check_product(device, &gaussian(40 * 64, 19)?, &matrix, &w, None)
 }
 
 /// All three matrices are windows of wider ones, and no row is aligned any better than it must be.
@@ -270,7 +265,7 @@ fn batch_dimensions(device: &Device) -> Result<()> {
     oracle.check(&multiply(&x, &w, None)?, &x, &w, None)
 }
 
-fn constant_weights(dtype: DType, value: f32, shape: [usize; 2]) -> Result<Matrix> {
+pub fn constant_weights(dtype: DType, value: f32, shape: [usize; 2]) -> Result<Matrix> {
     Ok(Matrix {
         dtype,
         shape,

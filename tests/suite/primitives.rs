@@ -80,6 +80,8 @@ fn arithmetic(device: &Device) -> Result<()> {
         (input.global(), output)
     })?;
     assert_eq!(found[0][0].cast_signed(), 128 * 128 - 3 - 2 * 2 + 127 * 127 + 10, "dp4a");
+    assert_eq!(found[0][6].cast_signed(), 639 * 127 + 32513 * 2 + 10, "dp2a_lo");
+    assert_eq!(found[0][7].cast_signed(), 639 * 3 + 32513 * 128 + 10, "dp2a_hi");
     assert_eq!(found[1][1], 0xFF00_5522, "byte_perm");
     assert_eq!(found[2][2], 0xF333_F333, "lop3");
     assert_eq!(

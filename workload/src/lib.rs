@@ -10,7 +10,7 @@ mod source;
 mod timing;
 
 pub use inputs::{gaussian, real_weights};
-pub use judge::{Judge, MATMUL_MAX_ERROR, MATMUL_NMSE, MatmulError};
+pub use judge::{Judge, Precision, Stray, Verdict};
 pub use listing::kernel_source;
 pub use source::{Marlin128, Source, download, poisoned_output, upload_as};
 pub use timing::Rotation;

@@ -44,6 +44,12 @@ impl Source<'_> {
         if self.marlin.is_some() { DType::F16 } else { DType::F32 }
     }
 
+    /// Seeded Gaussian activations for `tokens`, which that type holds exactly.
+    pub fn activations(&self, tokens: usize, seed: u64) -> Result<Vec<f32>> {
+        let (values, dtype) = (crate::gaussian(tokens * self.shape()[1], seed)?, self.float_type());
+        reference::dequantize(dtype, &reference::narrow(dtype, &values)?)
+    }
+
     /// In the layout that `kernel` reads, or else the fastest.
     pub fn upload(&self, device: &Device, kernel: Option<MatmulKernel>) -> Result<Weight> {
         match (self.marlin, kernel) {

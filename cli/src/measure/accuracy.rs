@@ -4,15 +4,15 @@ use anyhow::Result;
 
 use qgemm::{Device, MatmulKernel, Weight};
 use serde::Serialize;
-use workload::{Judge, MATMUL_NMSE, MatmulError, Source, upload_as};
+use workload::{Judge, Precision, Source, Verdict, upload_as};
 
-use super::activations;
 use crate::compute;
 
 /// The error of a matmul, and the verdict on it.
 #[derive(Clone, Copy, Serialize)]
 pub struct Score {
     pub nmse: f64,
+    pub nmse_limit: f64,
     pub relative_max_error: f64,
     pub passed: bool,
 }
@@ -48,9 +48,10 @@ impl<'a> Trial<'a> {
         kernel: Option<MatmulKernel>,
     ) -> Result<Score> {
         let (x_shape, judge) = ([self.tokens, w.columns()], Judge::new(self.w.view)?);
-        let (mut actual, mut tokens_drawn) = (Vec::new(), 0);
+        let precision = Precision::of(kernel, [self.w.float_type(); 2], self.tokens, w);
+        let (mut all_x, mut actual, mut tokens_drawn) = (Vec::new(), Vec::new(), 0);
         loop {
-            let x = activations(x_shape, tokens_drawn)?;
+            let x = self.w.activations(self.tokens, tokens_drawn as u64)?;
             tokens_drawn += self.tokens;
             actual.extend(compute::matmul(
                 &upload_as(device, self.w.float_type(), &x, &x_shape)?,
@@ -60,21 +61,28 @@ impl<'a> Trial<'a> {
             if self.expected.len() < actual.len() {
                 self.expected.extend(self.w.multiply(&x)?);
             }
+            all_x.extend(x);
 
-            let accuracy = judge.error(&actual, &self.expected[..actual.len()])?;
-            if tokens_drawn >= tokens_needed(accuracy, w.rows()) {
-                let MatmulError { nmse, relative_max_error } = accuracy;
-                return Ok(Score { nmse, relative_max_error, passed: accuracy.passes() });
+            let verdict =
+                judge.verdict(&all_x, &actual, &self.expected[..actual.len()], precision)?;
+            if tokens_drawn >= tokens_needed(verdict, w.rows()) {
+                let Verdict { nmse, nmse_limit, relative_max_error, .. } = verdict;
+                return Ok(Score {
+                    nmse,
+                    nmse_limit,
+                    relative_max_error,
+                    passed: verdict.passes(),
+                });
             }
         }
     }
 }
 
-/// How many tokens it takes to believe `accuracy`, for a matrix of `rows` rows.
+/// How many tokens it takes to believe `verdict`, for a matrix of `rows` rows.
 ///
 /// An NMSE is a ratio of two sums of squares, and is as noisy as they have few independent terms.
 /// Rows that are nearly parallel, as in many embeddings, give only one such term for each token.
-fn tokens_needed(accuracy: MatmulError, rows: usize) -> usize {
+fn tokens_needed(verdict: Verdict, rows: usize) -> usize {
     const OUTPUTS_FOR_A_PASS: usize = 256;
     /// A row that is all wrong still lands near the right output for about one token in eight.
     const TOKENS_FOR_A_PASS: usize = 4;
@@ -82,9 +90,9 @@ fn tokens_needed(accuracy: MatmulError, rows: usize) -> usize {
     /// limit is more than six standard deviations away.
     const TOKENS_FOR_A_NEAR_MISS: usize = 128;
     const TOKENS_FOR_A_WIDE_MISS: usize = 8;
-    if accuracy.passes() {
+    if verdict.passes() {
         OUTPUTS_FOR_A_PASS.div_ceil(rows).max(TOKENS_FOR_A_PASS)
-    } else if accuracy.nmse < 100.0 * MATMUL_NMSE {
+    } else if verdict.nmse < 100.0 * verdict.nmse_limit {
         TOKENS_FOR_A_NEAR_MISS
     } else {
         TOKENS_FOR_A_WIDE_MISS
@@ -104,7 +112,7 @@ mod tests {
     /// The score of a device whose copy of a matrix has been through `damage`.
     fn score_after(damage: impl FnOnce(&mut [f32])) -> Score {
         let device = Device::open(DeviceSpec::Cpu).unwrap();
-        let right = activations(SHAPE, usize::MAX).unwrap();
+        let right = workload::gaussian(SHAPE[0] * SHAPE[1], u64::MAX).unwrap();
         let mut damaged = right.clone();
         damage(&mut damaged);
         let w = Weight::raw(device.upload(&damaged, &SHAPE).unwrap()).unwrap();
@@ -115,7 +123,7 @@ mod tests {
     #[test]
     fn more_batches_do_not_excuse_a_wrong_product() {
         assert!(score_after(|_| ()).passed);
-        assert!(!score_after(|w| w.iter_mut().for_each(|value| *value *= 1.011)).passed);
+        assert!(!score_after(|w| w.iter_mut().for_each(|value| *value *= 1.0011)).passed);
         assert!(!score_after(|w| w[..SHAPE[1]].fill(0.0)).passed);
         assert!(!score_after(|w| w[0] = f32::NAN).passed);
     }

@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use bytemuck::cast_slice;
 use qgemm::{DType, Device, MatmulKernel, Weight};
 use serde::Serialize;
-use workload::{Rotation, Source, download, poisoned_output, upload_as};
+use workload::{Rotation, Source, download, gaussian, poisoned_output, upload_as};
 
-use super::activations;
 use crate::compute::matmul_options;
 
 /// A call that takes this long is timed by itself: the cost of starting it is lost in it, and a
@@ -78,7 +77,12 @@ impl<'a> Stopwatch<'a> {
     fn time(&self, tokens: usize, kernel: Option<MatmulKernel>) -> Result<Duration> {
         let (device, w, options) = (self.device, &self.copies[0], matmul_options(kernel));
         let x_shape = [tokens, w.columns()];
-        let x = upload_as(device, self.float_type, &activations(x_shape, 0)?, &x_shape)?;
+        let x = upload_as(
+            device,
+            self.float_type,
+            &gaussian(x_shape[0].saturating_mul(x_shape[1]), 0)?,
+            &x_shape,
+        )?;
         let mut y = poisoned_output(&x, w.rows())?;
 
         let one_call = device.capture(|device| device.matmul_with(&x, w, &mut y, &options))?;

@@ -6,6 +6,7 @@
 mod blocks;
 mod call;
 mod caller;
+mod matmul;
 mod operators;
 mod process;
 #[cfg(test)]

@@ -1,42 +1,10 @@
 //! The functions on tensors, which follow ggml's rules for shapes, strides and broadcasting.
 
-use host::{AttentionOptions, Error, MatmulOptions, Norm, Result, Rope, Softmax, Weight};
+use host::{AttentionOptions, Error, Norm, Result, Rope, Softmax};
 
 use crate::call::on;
 use crate::caller::Caller;
 use crate::types::{Activation, RopeOptions, Status, Stream, Tensor};
-
-/// y = activation(x * w^T + bias) * gate + residual, as ggml_mul_mat(w, x) shapes it. The bias, the gate
-/// and the residual may be NULL. x holds floats or Q8_1, and w floats or any blocks but Q8_1.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn qgemm_matmul(
-    x: Option<&Tensor>,
-    w: Option<&Tensor>,
-    bias: Option<&Tensor>,
-    activation: Activation,
-    gate: Option<&Tensor>,
-    residual: Option<&Tensor>,
-    y: Option<&Tensor>,
-    stream: Stream,
-) -> Status {
-    let work = |device: Caller<'_>| {
-        let bias = device
-            .optional(bias, "the bias")?
-            .map(|bias| bias.reshape(&bias.shape()[3..]))
-            .transpose()?;
-        let options = bias.iter().fold(MatmulOptions::default(), MatmulOptions::bias);
-        let options = activation.function()?.into_iter().fold(options, MatmulOptions::activation);
-        let options = device.optional(gate, "the gate")?.iter().fold(options, MatmulOptions::gate);
-        let options = device
-            .optional(residual, "the residual")?
-            .iter()
-            .fold(options, MatmulOptions::residual);
-        let w = Weight::raw(device.tensor(w, "w")?)?;
-        device.matmul_with(&device.tensor(x, "x")?, &w, &mut device.tensor(y, "y")?, &options)
-    };
-    // SAFETY: the header makes the caller vouch for the stream, and for the memory.
-    unsafe { on(stream, work) }
-}
 
 /// y = x + other, where other repeats in each dimension in which it is shorter.
 #[unsafe(no_mangle)]

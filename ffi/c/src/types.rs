@@ -55,9 +55,12 @@ impl Type {
     pub const Q5_1: Type = Type(7);
     pub const Q8_0: Type = Type(8);
     pub const Q8_1: Type = Type(9);
+    pub const Q3_K: Type = Type(11);
     pub const Q4_K: Type = Type(12);
     pub const Q5_K: Type = Type(13);
     pub const Q6_K: Type = Type(14);
+    pub const IQ2_S: Type = Type(22);
+    pub const MXFP4: Type = Type(39);
 }
 
 /// A function of one value.
@@ -87,6 +90,16 @@ pub struct Tensor {
     pub ne: [i64; 4],
     /// The bytes between neighbours, or all zero if there are no gaps.
     pub nb: [usize; 4],
+}
+
+/// Weights that qgemm_repack has put in the order that kernels read fastest. Don't change its fields.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Repacked {
+    /// Their memory, type and shape.
+    pub tensor: Tensor,
+    /// Whether any of them may lie outside the range of an f16, which makes its rows slow. No real model's do.
+    pub exceeds_f16: bool,
 }
 
 /// How RoPE turns a head, in ggml's terms.

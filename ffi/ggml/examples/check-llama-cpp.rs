@@ -14,8 +14,8 @@ use anyhow::{Context, Result, ensure};
 use ggml_qgemm::abi::{self, layout};
 use qgemm::DType;
 use qgemm::blocks::{
-    Block, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1, BlockQ5K, BlockQ6K, BlockQ8_0,
-    BlockQ8_1,
+    Block, BlockIQ2S, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1,
+    BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1,
 };
 
 /// An expression in C, and its value here. Without a value it only has to exist.
@@ -71,9 +71,12 @@ fn facts() -> Vec<Fact> {
         BlockQ5_1 = block_q5_1 of QK5_1: d m qh qs;
         BlockQ8_0 = block_q8_0 of QK8_0: d qs;
         BlockQ8_1 = block_q8_1 of QK8_1: d s qs;
+        BlockQ3K = block_q3_K of QK_K: hmask qs scales d;
         BlockQ4K = block_q4_K of QK_K: d dmin scales qs;
         BlockQ5K = block_q5_K of QK_K: d dmin scales qh qs;
         BlockQ6K = block_q6_K of QK_K: ql qh scales d;
+        BlockIQ2S = block_iq2_s of QK_K: d qs qh scales;
+        BlockMXFP4 = block_mxfp4 of QK_MXFP4: e qs;
     }
     facts.extend(
         layout::STRUCTS.iter().flat_map(|found| of_struct(found.name, found.bytes, found.fields)),

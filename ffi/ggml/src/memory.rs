@@ -167,7 +167,9 @@ impl Memory {
 
     fn repack(&mut self, view: View, bytes: &[u8]) -> Result<()> {
         let tensor = self.bytes(view.bytes())?.view(0, view.dtype, weight_shape(&view), None)?;
-        let repacked = Some(Weight::upload_to(tensor, bytes)?);
+        let weight = Weight::upload_to(tensor, bytes)?;
+        // SAFETY: before any op writes there, ggml's bytes are put back, and the planned graphs are dropped.
+        let repacked = Some(unsafe { weight.assume_constant() });
         self.matrices.insert(view.address, Matrix { view, repacked });
         self.changes += 1;
         Ok(())

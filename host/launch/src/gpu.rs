@@ -100,6 +100,13 @@ pub trait Gpu: Send + Sync {
     /// The range must lie inside an allocation.
     unsafe fn fill(&self, address: u64, bytes: usize, value: u8) -> Result<()>;
 
+    /// Copies within the GPU after all work so far.
+    ///
+    /// # Safety
+    ///
+    /// Each range must lie inside an allocation, and they must not overlap.
+    unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<()>;
+
     /// Copies to the GPU after all work so far, and waits for that.
     ///
     /// # Safety

@@ -104,6 +104,20 @@ impl Queue {
         self.synchronize()
     }
 
+    /// Copies one region to another of its size that doesn't overlap it, after all work so far.
+    pub fn copy(&mut self, from: &Region, to: &Region) -> Result<()> {
+        let (source, target) = (from.len(), to.len());
+        ensure!(source == target, Shape, "can't copy between {source} and {target} bytes");
+        ensure!(!from.overlaps(to), Invalid, "the two sides of a copy overlap");
+        [from, to].into_iter().try_for_each(|region| self.check_owns(region))?;
+        if let Executor::Gpu(gpu) = &self.executor {
+            // SAFETY: a region lies inside an allocation, and these two are apart.
+            return unsafe { gpu.copy(from.address(), to.address(), source) };
+        }
+        self.on_host([from], to, |[source], target| target.copy_from_slice(source));
+        self.synchronize()
+    }
+
     /// Copies `region` to `bytes` after all work so far, and waits for that.
     pub fn read(&mut self, region: &Region, bytes: &mut [u8]) -> Result<()> {
         self.check_copy(region, bytes)?;

@@ -46,9 +46,10 @@ impl<'a> Plan<'a> {
         self.device.counters(count).inspect(|region| self.keep(region))
     }
 
-    /// Lets the steps from here on have the scratch memory of those so far.
-    pub fn release_scratch(&mut self) {
-        self.scratch_in_use = 0;
+    /// Has `add` add some steps. Those after them can have the scratch memory that it takes.
+    pub fn scope(&mut self, add: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let before = self.scratch_in_use;
+        add(self).inspect(|()| self.scratch_in_use = before)
     }
 
     pub fn push(&mut self, step: impl Fn(&mut Queue) -> Result<()> + Send + Sync + 'static) {

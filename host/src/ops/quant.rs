@@ -1,10 +1,13 @@
 //! Quantizing and dequantizing.
 
-use bytemuck::cast_slice;
+use bytemuck::{Pod, cast_slice};
 use compat::DType;
-use kernels::convert::{Pieces, THREADS, dequantize::dequantize, quantize::quantize, widen::widen};
+use kernels::convert::{
+    self, THREADS, Units, dequantize::dequantize, quantize::quantize, widen::widen,
+};
 use kernels::{decodable_formats, encodable_formats, float_formats};
-use simt::{LaunchConfig, sim};
+use simt::space::{Input, Output};
+use simt::{Kernel, LaunchConfig, sim};
 
 use super::{blocks_for, check_apart};
 use crate::device::Queue;
@@ -52,25 +55,39 @@ pub(super) fn convert(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<
     if input.is_empty() {
         return Ok(());
     }
-    let (kernel, piece_values) = if output.dtype.is_quantized() {
-        (encodable_formats!(dispatch!(output.dtype, Q => quantize::<Q>())), 32)
+    let launched = if output.dtype.is_quantized() {
+        encodable_formats!(
+            dispatch!(output.dtype, Q => launch(queue, quantize::<Q>(), 32, input, output))
+        )
     } else if input.dtype.is_quantized() {
-        (decodable_formats!(dispatch!(input.dtype, F => dequantize::<F>())), 32)
+        decodable_formats!(
+            dispatch!(input.dtype, F => launch(queue, dequantize::<F>(), 32, input, output))
+        )
     } else {
-        (float_formats!(dispatch!(input.dtype, T => widen::<T>())), 1)
+        float_formats!(dispatch!(input.dtype, T => launch(queue, widen::<T>(), 1, input, output)))
     };
-    let per_row = input.columns / piece_values;
+    launched.expect("the op has checked the types")
+}
+
+type Conversion<From, To> = Kernel<(convert::Rows<From, Input>, convert::Rows<To, Output>, Units)>;
+
+/// For a `kernel` of the two matrices' types, whose threads take `unit_values` each.
+fn launch<From: Pod + Send + Sync, To: Pod + Send + Sync>(
+    queue: &mut Queue,
+    kernel: Conversion<From, To>,
+    unit_values: usize,
+    input: &Rows,
+    output: &Rows,
+) -> Result<()> {
+    let per_row = input.columns / unit_values;
     let config = LaunchConfig::new(blocks_for(input.count * per_row, THREADS)?, THREADS);
-    let pieces = Pieces {
-        rows: input.count as u64,
-        per_row: per_row as u64,
-        input_stride: input.stride as u64,
-        output_stride: output.stride as u64,
-    };
-    let arguments = (input.region.global(), output.region.global_mut(), pieces);
-    // SAFETY: `pieces` describes the two matrices, each of which is of the kernel's type and aligned
-    // as its blocks are.
-    Ok(unsafe { queue.launch(kernel.expect("the op has checked the types"), config, arguments) }?)
+    let arguments = (
+        convert::Rows { start: input.region.global(), stride: input.stride as u64 },
+        convert::Rows { start: output.region.global_mut(), stride: output.stride as u64 },
+        Units { rows: input.count as u64, per_row: per_row as u64 },
+    );
+    // SAFETY: the arguments describe the two matrices, each of which is aligned as its blocks are.
+    Ok(unsafe { queue.launch(kernel, config, arguments) }?)
 }
 
 fn convert_on_cpu(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<()> {

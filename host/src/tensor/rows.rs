@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use bytemuck::Pod;
 use compat::DType;
+use kernels::formats::{Matrix, MatrixMut};
 
 use crate::device::Region;
 use crate::{Result, host_buffer};
@@ -33,6 +35,18 @@ impl Rows {
 
     pub fn is_empty(&self) -> bool {
         self.count == 0 || self.columns == 0
+    }
+
+    /// As a kernel's parameter. Both extents must fit in 32 bits.
+    pub fn matrix<T: Pod>(&self) -> Matrix<T> {
+        let (rows, columns) = (self.count as u32, self.columns as u32);
+        Matrix { start: self.region.global(), stride: self.stride as u64, rows, columns }
+    }
+
+    /// The same, for a kernel that writes them.
+    pub fn matrix_mut<T: Pod>(&self) -> MatrixMut<T> {
+        let Matrix { stride, rows, columns, .. } = self.matrix::<T>();
+        Matrix { start: self.region.global_mut(), stride, rows, columns }
     }
 
     /// `count` rows from `first` on.

@@ -10,7 +10,7 @@ use kernels::formats::marlin::pack;
 use kernels::formats::marlin::{BLOCK, Group, TILE_WORDS, WORD, interleaved_place};
 use rayon::prelude::*;
 
-use super::{Resident, Storage, Weight};
+use super::{Layout, Resident, Storage, Weight};
 use crate::extent::check_extent;
 use crate::marlin::Matrix;
 use crate::{Device, Result, host_buffer};
@@ -49,7 +49,7 @@ impl Device {
         let resident = Resident {
             region: tensor.layout().region,
             encoding: Encoding::Marlin(padded.group_size as u32),
-            is_tiled,
+            layout: if is_tiled { Layout::CONSTANT } else { Layout::Raw },
             rows: matrix.rows(),
             columns: padded.sources.len(),
             stride: padded.row_words() * DType::I32.block_bytes(),

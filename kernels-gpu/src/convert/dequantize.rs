@@ -1,20 +1,21 @@
-//! Blocks to floats. A thread owns a slice, and decodes it as the matmul kernels do.
+//! Blocks to floats. A thread owns a pair of sub-blocks, and decodes it as the matmul kernels do.
 
-use simt::{Global, GlobalMut, kernel};
+use simt::kernel;
+use simt::space::{Input, Output};
 
-use super::{Pieces, THREADS};
+use super::{Rows, THREADS, Units};
 use crate::formats::layout::{Raw, Weights};
-use crate::formats::{Format, RUN, unpack, values};
+use crate::formats::{Format, SUB_BLOCK, unpack, values};
 
-/// Dequantizes rows of `F` to rows of f32s; a piece is 32 values.
+/// Dequantizes rows of `F` to rows of f32s, with a thread for each 32 values.
 #[kernel(max_threads = THREADS, F in crate::decodable_formats!)]
-pub fn dequantize<F: Format>(input: Global<u8>, output: GlobalMut<u8>, pieces: Pieces) {
-    let Some(piece) = pieces.ours() else { return };
-    let slice = piece.index_in_row as u32;
-    let packed = Weights::<F, Raw>::new(input.offset(piece.input_row), 0).fetch(0, slice);
-    let row = output.offset(piece.output_row).cast::<f32>();
-    for (run, index) in unpack::<F>(packed, slice).into_iter().zip(F::runs(slice)) {
-        let (target, values) = (row.offset(index as usize * RUN as usize), values::<F>(run));
+pub fn dequantize<F: Format>(input: Rows<F, Input>, output: Rows<f32, Output>, units: Units) {
+    let Some((row, pair)) = units.ours() else { return };
+    let (blocks, pair) = (Weights::<F, Raw>::at(input.row(row).cast(), 0), pair as u32);
+    let (sub_blocks, indices) = (unpack::<F>(blocks.fetch(0, pair), pair), F::sub_blocks(pair));
+    for which in 0..2 {
+        let target = output.row(row).offset(indices[which] as usize * SUB_BLOCK as usize);
+        let values = values::<F>(sub_blocks[which]);
         if target.address() % 16 == 0 {
             target.store_vector(0_u32, values);
         } else {

@@ -1,47 +1,48 @@
-//! Conversions between floats and blocks, which give ggml's bytes and values exactly.
+//! Conversions: between floats and blocks, which give ggml's bytes and values exactly, and between layouts.
 
 pub mod dequantize;
 pub mod quantize;
+pub mod repack;
 pub mod widen;
 
 use bytemuck::{Pod, Zeroable};
-use simt::thread;
+use simt::space::Space;
+use simt::{Parameter, View, thread};
 
-/// The threads of a block, in every kernel of this family.
+/// The threads of a block, in the kernels that take [`Units`].
 pub const THREADS: u32 = 256;
 
-/// A matrix to convert, cut into pieces. Each thread converts one, in the order of the rows.
+/// Rows of `T`s, of which there can be more than 32 bits count.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Rows<T, S> {
+    /// The first one.
+    pub start: View<T, S>,
+    /// The bytes from one to the next.
+    pub stride: u64,
+}
+
+impl<T: Pod, S: Space> Rows<T, S> {
+    fn row(self, index: usize) -> View<T, S> {
+        self.start.cast::<u8>().offset(index * self.stride as usize).cast()
+    }
+}
+
+/// The size of a matrix, in the units that one thread converts. Threads take them in the order of the rows.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Pieces {
+pub struct Units {
     /// The rows of the matrix.
     pub rows: u64,
-    /// The pieces in a row.
+    /// The units in a row.
     pub per_row: u64,
-    /// The bytes from one row of the input to the next.
-    pub input_stride: u64,
-    /// The bytes from one row of the output to the next.
-    pub output_stride: u64,
 }
 
-/// Where one thread's piece is.
-struct Piece {
-    index_in_row: usize,
-    /// The byte offset of its row in the input.
-    input_row: usize,
-    /// The byte offset of its row in the output.
-    output_row: usize,
-}
-
-impl Pieces {
-    /// The calling thread's piece; the last block has threads to spare.
-    fn ours(self) -> Option<Piece> {
-        let index = thread::index_1d() as u64;
-        let row = index / self.per_row;
-        (row < self.rows).then(|| Piece {
-            index_in_row: (index - row * self.per_row) as usize,
-            input_row: (row * self.input_stride) as usize,
-            output_row: (row * self.output_stride) as usize,
-        })
+impl Units {
+    /// The row of the calling thread's unit, and its index there. The last block has threads to spare.
+    fn ours(self) -> Option<(usize, usize)> {
+        let (index, per_row) = (thread::index_1d(), self.per_row as usize);
+        let row = index / per_row;
+        (row < self.rows as usize).then(|| (row, index - row * per_row))
     }
 }

@@ -1,16 +1,17 @@
 //! Floats to blocks. A thread owns a block, and runs the very quantizer that the CPU does.
 
 use compat::Quantize;
-use simt::{Global, GlobalMut, kernel};
+use simt::kernel;
+use simt::space::{Input, Output};
 
-use super::{Pieces, THREADS};
+use super::{Rows, THREADS, Units};
 
 // ANCHOR: kernel
-/// Quantizes rows of f32s to rows of `Q`; a piece is 32 values.
+/// Quantizes rows of f32s to rows of `Q`, with a thread for each 32 values.
 #[kernel(max_threads = THREADS, Q in crate::encodable_formats!)]
-pub fn quantize<Q: Quantize>(input: Global<u8>, output: GlobalMut<u8>, pieces: Pieces) {
-    let Some(piece) = pieces.ours() else { return };
-    let values = input.offset(piece.input_row).cast::<[f32; 32]>().load(piece.index_in_row);
-    output.offset(piece.output_row).cast::<Q>().store(piece.index_in_row, Q::quantize(&values));
+pub fn quantize<Q: Quantize>(input: Rows<[f32; 32], Input>, output: Rows<Q, Output>, units: Units) {
+    let Some((row, index)) = units.ours() else { return };
+    let values = input.row(row).load(index);
+    output.row(row).store(index, Q::quantize(&values));
 }
 // ANCHOR_END: kernel

@@ -1,14 +1,14 @@
 //! Plain numbers to f32s. A thread owns a number.
 
-use simt::{Global, GlobalMut, kernel};
+use simt::kernel;
+use simt::space::{Input, Output};
 
-use super::{Pieces, THREADS};
+use super::{Rows, THREADS, Units};
 use crate::formats::Float;
 
-/// Widens rows of `T` to rows of f32s; a piece is one value.
+/// Widens rows of `T` to rows of f32s, with a thread for each value.
 #[kernel(max_threads = THREADS, T in crate::float_formats!)]
-pub fn widen<T: Float>(input: Global<u8>, output: GlobalMut<u8>, pieces: Pieces) {
-    let Some(piece) = pieces.ours() else { return };
-    let value = input.offset(piece.input_row).cast::<T>().load(piece.index_in_row);
-    output.offset(piece.output_row).cast::<f32>().store(piece.index_in_row, value.widen());
+pub fn widen<T: Float>(input: Rows<T, Input>, output: Rows<f32, Output>, units: Units) {
+    let Some((row, index)) = units.ours() else { return };
+    output.row(row).store(index, input.row(row).load(index).widen());
 }

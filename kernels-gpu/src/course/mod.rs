@@ -3,6 +3,7 @@
 //! They are built from the same parts as those that it does choose, and the top rung of each ladder is
 //! one of those.
 
+pub mod gemm_dp4a;
 pub mod marlin;
 pub mod plain;
 pub mod read_bandwidth;

@@ -6,41 +6,35 @@
 
 use compat::{BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1, BlockQ5K, BlockQ6K};
 use compat::{BlockQ8_0, BlockQ8_1, Quantized};
-use simt::{Global, GlobalMut, kernel, thread};
+use simt::{kernel, thread};
 
 use crate::formats::layout::{Layout, Raw, Tiled, Weights};
-use crate::formats::{Float, Format, RUN};
-use crate::matmul::Problem;
+use crate::formats::{Float, Format, Matrix, MatrixMut, SUB_BLOCK, pairs_in_block};
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
 
 // ANCHOR: kernel
-/// `x` must be Q8_1 blocks. Launch a thread for each output.
-#[kernel(max_threads = THREADS, F in crate::weight_formats!, L in [Raw, Tiled])]
-pub fn plain<F: BlockDot, L: Layout>(
-    x: Global<u8>,
-    w: Global<u8>,
-    y: GlobalMut<f32>,
-    problem: Problem,
-) {
-    let (output, n) = (thread::index_1d(), problem.n as usize);
+/// Launch a thread for each output.
+#[kernel(max_threads = THREADS, F in crate::course_formats!, L in [Raw, Tiled])]
+pub fn plain<F: BlockDot, L: Layout>(x: Matrix<BlockQ8_1>, w: Weights<F, L>, y: MatrixMut<f32>) {
+    let (output, n) = (thread::index_1d(), w.rows as usize);
     let (token, row) = ((output / n) as u32, (output % n) as u32);
-    if token >= problem.m {
+    if token >= x.rows {
         return;
     }
-    let weights = Weights::<F, L>::new(w, problem.w_stride);
-    let activations = problem.token::<BlockQ8_1>(x, token);
+    let activations = x.row(token);
+    // A block of K-quants meets eight blocks of activations, and any other block meets one.
+    let parts = pairs_in_block::<F>();
 
     let mut sum = 0.0;
-    for index in 0..problem.k / F::VALUES as u32 {
-        let block = weights.block(row, index).read();
-        // A block of K-quants meets eight blocks of activations, and any other block meets one.
-        for part in 0..F::SLICES {
-            sum += block.dot(32 * part as usize, &activations.load(index * F::SLICES + part));
+    for index in 0..w.columns / F::VALUES as u32 {
+        let block = w.block(row, index).read();
+        for part in 0..parts {
+            sum += block.dot(32 * part as usize, &activations.load(index * parts + part));
         }
     }
-    problem.store(y, token, row, sum);
+    y.store(token, row, sum);
 }
 // ANCHOR_END: kernel
 
@@ -48,15 +42,15 @@ pub fn plain<F: BlockDot, L: Layout>(
 pub trait BlockDot: Format {
     /// The dot product of the 32 weights from `first` on with `a`.
     ///
-    /// With `w = scale · (q − ZERO) + min` and `x = d_a · a`, a run of weights that share their scale
+    /// With `w = scale · (q − ZERO) + min` and `x = d_a · a`, a sub-block of weights
     /// gives `d_a · (scale · Σ(q − ZERO)·a + min · Σa)`.
     fn dot(&self, first: usize, a: &BlockQ8_1) -> f32 {
         let mut total = 0.0;
-        for start in [0, RUN as usize] {
-            let run = start..start + RUN as usize;
+        for start in [0, SUB_BLOCK as usize] {
+            let sub_block = start..start + SUB_BLOCK as usize;
             let products: i32 =
-                run.clone().map(|i| (self.code(first + i) - Self::ZERO) * a.code(i)).sum();
-            let codes: i32 = run.map(|i| a.code(i)).sum();
+                sub_block.clone().map(|i| (self.code(first + i) - Self::ZERO) * a.code(i)).sum();
+            let codes: i32 = sub_block.map(|i| a.code(i)).sum();
             let (scale, min) = (self.scale(first + start), self.min(first + start).unwrap_or(0.0));
             total += scale * products as f32 + min * codes as f32;
         }

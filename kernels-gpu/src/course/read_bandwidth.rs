@@ -1,6 +1,6 @@
 //! Reads memory and does next to nothing with it: no kernel that needs those bytes can be faster.
 //!
-//! A block owns a run of 16-byte vectors, and thread `t` reads vectors `t`, `t + 256`, and so on.
+//! A block owns a stretch of 16-byte vectors, and thread `t` reads vectors `t`, `t + 256`, and so on.
 
 use core::array::from_fn;
 
@@ -13,7 +13,7 @@ const LOADS: usize = 8;
 /// The words that a block reads.
 pub const BLOCK_WORDS: usize = THREADS as usize * LOADS * 4;
 
-/// Gives each warp's share of `words` an exclusive-or in `checksums`, so that no load is needless.
+/// Gives each warp's part of `words` an exclusive-or in `checksums`, so that no load is needless.
 #[kernel(max_threads = THREADS)]
 pub fn read(words: Global<u32>, checksums: GlobalMut<u32>) {
     let ours = words.offset(thread::block_idx_x() as usize * BLOCK_WORDS);

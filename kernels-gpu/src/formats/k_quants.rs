@@ -1,57 +1,98 @@
-//! The K-quants, whose block is a span. Slice `s` is bytes `16·s..16·s + 16` of its nibbles.
+//! The K-quants, whose block is a super-block. A pair is two sub-blocks whose codes share 16 bytes.
 
 use core::array::from_fn;
 
-use compat::{BlockQ4K, BlockQ5K, BlockQ6K, f16};
+use compat::{BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, f16};
 
-use super::{Fields, Format, Run, Scale, halves, nibbles, splat};
+use super::{Fields, Format, Scale, SubBlock, TwoBytes, halves, nibbles, splat};
 
-/// In Q4_K and Q5_K, two slices hold two sub-blocks of 32: each has one half of both.
-fn halves_of_two_sub_blocks(slice: u32) -> [u32; 2] {
-    let first = slice / 2 * 4 + slice % 2;
+/// Below six bits, a byte holds values that are 32 apart: so two pairs make 64 neighbouring values.
+fn sub_blocks_32_apart(pair: u32) -> [u32; 2] {
+    let first = pair / 2 * 4 + pair % 2;
     [first, first + 2]
 }
 
-/// The runs of a Q4_K or Q5_K slice, given the block's first 16 bytes and word `i` of each run's codes.
-fn runs_with_minimums<const W: usize, S: Scale>(
+impl Format for BlockQ3K {
+    const FIELDS: &[u32] = &[16, 16, 16, 16, 16, 16, 8, 4, 2];
+    const BITS: u32 = 3;
+    const SCALE_VALUES: u32 = 16;
+    type Packed<const W: usize> = ([u32; W], [u32; W], [u32; 2], f16);
+
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
+        let hmask = block.codes(16 * (pair % 2));
+        let qs = block.codes(32 + 32 * (pair / 4) + 16 * (pair % 2));
+        let scales = [block.word(96, 8, pair / 2 % 2), block.word(104, 4, 0)];
+        (hmask, qs, scales, block.half(108))
+    }
+
+    fn unpack<const W: usize, S: Scale>(
+        (hmask, qs, [scale_nibbles, scale_tops], d): Self::Packed<W>,
+        pair: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        let quarter = pair / 2;
+        let tops = scale_tops >> (2 * quarter) & splat(3);
+        let word = nibbles(scale_nibbles, quarter as usize / 2) | tops << 4;
+        let scales =
+            S::stored(d).times_bytes(TwoBytes { word, indices: [pair % 2, pair % 2 + 2] }, 32);
+        from_fn(|which| {
+            let eighth = 2 * quarter + which as u32;
+            let low_bits = |i: usize| qs[i] >> (2 * (eighth % 4)) & splat(3);
+            let third_bits = |i: usize| hmask[i] >> eighth << 2 & splat(4);
+            let codes = from_fn(|i| low_bits(i) | third_bits(i));
+            SubBlock { codes, scale: scales[which], min: S::none() }
+        })
+    }
+
+    fn sub_blocks(pair: u32) -> [u32; 2] {
+        sub_blocks_32_apart(pair)
+    }
+}
+
+/// A pair of Q4_K or Q5_K, given the block's first 16 bytes and word `i` of each sub-block's codes.
+fn with_minimums<F: Format, const W: usize, S: Scale>(
     header: [u32; 4],
-    slice: u32,
+    pair: u32,
     word: impl Fn(usize, usize) -> u32,
-) -> [Run<W, S>; 2] {
-    let [d, dmin] = halves(header[0]);
-    // The 6-bit scales (0) or minimums (1) of this slice's half of the block, one in each byte.
-    let six_bits = |which: usize| {
-        let first_half = header[1 + which];
-        if slice < 4 {
+) -> [SubBlock<W, S>; 2] {
+    // The 6-bit scales (0) or minimums (1) of this pair's half of the block, one in each byte.
+    let six_bits = |kind: usize| {
+        let first_half = header[1 + kind];
+        if pair < 4 {
             first_half & splat(0x3F)
         } else {
-            nibbles(header[3], which) | first_half >> 2 & splat(0x30)
+            nibbles(header[3], kind) | first_half >> 2 & splat(0x30)
         }
     };
-    let scales = S::stored(d).times_bytes(six_bits(0), slice / 2 % 2);
-    let mins = S::stored(-dmin).times_bytes(six_bits(1), slice / 2 % 2);
-    from_fn(|run| Run { codes: from_fn(|i| word(run, i)), scale: scales[run], min: mins[run] })
+    let first = pair & 2;
+    let bytes = [0, 1].map(|kind| TwoBytes { word: six_bits(kind), indices: [first, first + 1] });
+    let [scales, mins] = S::with_minimums(halves(header[0]), bytes, F::MIDDLE);
+    from_fn(|which| SubBlock {
+        codes: from_fn(|i| word(which, i)),
+        scale: scales[which],
+        min: mins[which],
+    })
 }
 
 impl Format for BlockQ4K {
     const FIELDS: &[u32] = &[16; 9];
     const BITS: u32 = 4;
     const HAS_MIN: bool = true;
+    const MIDDLE: u32 = 8;
     type Packed<const W: usize> = ([u32; 4], [u32; W]);
 
-    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W> {
-        (block.words(0), block.codes(16 + 16 * slice))
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
+        (block.words(0), block.codes(16 + 16 * pair))
     }
 
     fn unpack<const W: usize, S: Scale>(
         (header, qs): Self::Packed<W>,
-        slice: u32,
-    ) -> [Run<W, S>; 2] {
-        runs_with_minimums(header, slice, |_, i| qs[i])
+        pair: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        with_minimums::<Self, W, S>(header, pair, |_, i| qs[i])
     }
 
-    fn runs(slice: u32) -> [u32; 2] {
-        halves_of_two_sub_blocks(slice)
+    fn sub_blocks(pair: u32) -> [u32; 2] {
+        sub_blocks_32_apart(pair)
     }
 }
 
@@ -59,23 +100,26 @@ impl Format for BlockQ5K {
     const FIELDS: &[u32] = &[16; 11];
     const BITS: u32 = 5;
     const HAS_MIN: bool = true;
+    const MIDDLE: u32 = 16;
     type Packed<const W: usize> = ([u32; 4], [u32; W], [u32; W]);
 
-    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W> {
-        (block.words(0), block.codes(16 + 16 * (slice % 2)), block.codes(48 + 16 * slice))
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
+        (block.words(0), block.codes(16 + 16 * (pair % 2)), block.codes(48 + 16 * pair))
     }
 
     fn unpack<const W: usize, S: Scale>(
         (header, qh, qs): Self::Packed<W>,
-        slice: u32,
-    ) -> [Run<W, S>; 2] {
-        let first_sub_block = slice / 2 * 2;
-        let fifth_bits = |run: usize, i: usize| qh[i] >> first_sub_block << (4 - run) & splat(0x10);
-        runs_with_minimums(header, slice, |run, i| nibbles(qs[i], run) | fifth_bits(run, i))
+        pair: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        let first_bit = pair / 2 * 2;
+        with_minimums::<Self, W, S>(header, pair, |which, i| {
+            let fifth_bits = qh[i] >> first_bit << (4 - which) & splat(0x10);
+            nibbles(qs[i], which) | fifth_bits
+        })
     }
 
-    fn runs(slice: u32) -> [u32; 2] {
-        halves_of_two_sub_blocks(slice)
+    fn sub_blocks(pair: u32) -> [u32; 2] {
+        sub_blocks_32_apart(pair)
     }
 }
 
@@ -85,27 +129,29 @@ impl Format for BlockQ6K {
     const SCALE_VALUES: u32 = 16;
     type Packed<const W: usize> = ([u32; W], [u32; W], [i8; 2], f16);
 
-    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W> {
-        let qh = block.codes(128 + 32 * (slice / 4) + 16 * (slice % 2));
-        let scales = Self::runs(slice).map(|run| block.byte(192, run));
-        (block.codes(16 * slice), qh, scales, block.half(208))
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
+        let qh = block.codes(128 + 32 * (pair / 4) + 16 * (pair % 2));
+        let scales = Self::sub_blocks(pair).map(|index| block.byte(192, 16, index).cast_signed());
+        (block.codes(16 * pair), qh, scales, block.half(208))
     }
 
     fn unpack<const W: usize, S: Scale>(
         (ql, qh, scales, d): Self::Packed<W>,
-        slice: u32,
-    ) -> [Run<W, S>; 2] {
-        let top_bits = |run: usize, i: usize| qh[i] >> (slice & 2) << (4 - 4 * run) & splat(0x30);
-        from_fn(|run| Run {
-            codes: from_fn(|i| nibbles(ql[i], run) | top_bits(run, i)),
-            scale: S::stored(d).times_signed(scales[run]),
-            min: S::none(),
+        pair: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        from_fn(|which| {
+            let top_bits = |i: usize| qh[i] >> (pair & 2) << (4 - 4 * which) & splat(0x30);
+            SubBlock {
+                codes: from_fn(|i| nibbles(ql[i], which) | top_bits(i)),
+                scale: S::stored(d).times_signed(scales[which]),
+                min: S::none(),
+            }
         })
     }
 
-    /// A slice's high nibbles are the values 64 past its low ones.
-    fn runs(slice: u32) -> [u32; 2] {
-        let first = slice / 4 * 8 + slice % 4;
+    /// A pair's high nibbles are the values 64 past its low ones.
+    fn sub_blocks(pair: u32) -> [u32; 2] {
+        let first = pair / 4 * 8 + pair % 4;
         [first, first + 4]
     }
 }

@@ -1,8 +1,8 @@
 //! Where the blocks of a weight matrix lie in memory.
 //!
 //! ggml puts one block after another: [`Raw`]. An 18-byte block leaves its codes aligned to only two
-//! bytes, so they can't be read 16 at a time. [`Tiled`] takes the blocks of 16 rows that stand above
-//! one another, and puts like fields side by side. For Q4_0:
+//! bytes, so they can't be read 16 at a time. [`Tiled`] takes a *row group* of 16 rows, and of the blocks
+//! that stand above one another there, it puts like fields side by side. For Q4_0:
 //!
 //! ```text
 //! Raw     row 0   [d|qs......][d|qs......] ...
@@ -15,76 +15,102 @@
 //! Sixteen of anything are a multiple of 16 bytes, so every field is aligned, and no byte is added.
 //! F16 and BF16 weights are tiled too, as if their blocks were single fields of [`FLOAT_FIELD`] bytes.
 
-use core::array::from_fn;
 use core::marker::PhantomData;
 
 use bytemuck::{bytes_of_mut, cast_slice_mut};
 use compat::f16;
-use simt::{Global, byte_perm};
+use simt::space::{Input, Space};
+use simt::{Parameter, View};
 
-use crate::formats::{Fields, Format};
+use super::{Fields, Format, pairs_in_block, unaligned};
 
-/// The rows that [`Tiled`] interleaves.
+/// The rows of a row group, which [`Tiled`] interleaves.
 pub const GROUP_ROWS: u32 = 16;
 
 /// The bytes of a row of plain numbers that stay together in [`Tiled`].
 pub const FLOAT_FIELD: u32 = 16;
 
-/// The byte at which byte `offset` of `row` lies, in a matrix of plain numbers.
-pub fn float_offset<L: Layout>(row: u32, row_bytes: u64, offset: usize) -> usize {
-    let (row_in_tile, field) = ((row % L::ROWS) as usize, FLOAT_FIELD as usize);
-    let in_group = (offset / field * L::ROWS as usize + row_in_tile) * field + offset % field;
-    (row as usize - row_in_tile) * row_bytes as usize + in_group
-}
-
-/// An order of a matrix's bytes. Both orders take `row_bytes` for each row.
-pub trait Layout: Copy + 'static {
+/// An order of a matrix's bytes. Both orders take as many for each row.
+pub trait Layout: Copy + Send + Sync + 'static {
     /// How many rows are interleaved.
     const ROWS: u32;
-    /// Whether no kernel ever writes it, so that it can be read while the previous one still runs.
-    const IS_CONSTANT: bool;
+    /// Whether a kernel may read it before it has waited for the previous one. If that one could be
+    /// writing the weights, the host doesn't let the two overlap.
+    const MAY_BE_READ_EARLY: bool;
 }
 
 /// ggml's own order.
 #[derive(Clone, Copy, Debug)]
 pub struct Raw;
 
-/// The order of repacked weights. A matrix in it has whole groups of rows.
+/// The order of repacked weights. Memory in it has whole row groups.
 #[derive(Clone, Copy, Debug)]
 pub struct Tiled;
 
 impl Layout for Raw {
     const ROWS: u32 = 1;
-    const IS_CONSTANT: bool = false;
+    const MAY_BE_READ_EARLY: bool = false;
 }
 
 impl Layout for Tiled {
     const ROWS: u32 = GROUP_ROWS;
-    const IS_CONSTANT: bool = true;
+    const MAY_BE_READ_EARLY: bool = true;
 }
 
 /// A weight matrix in format `F` and layout `L`.
-#[derive(Clone, Copy)]
-pub struct Weights<F, L> {
-    bytes: Global<u8>,
-    row_bytes: u64,
-    kind: PhantomData<(F, L)>,
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Weights<F, L, S = Input> {
+    /// Its first byte. That is aligned to 16 if it is tiled, and otherwise as in an array of blocks.
+    pub start: View<u8, S>,
+    /// The bytes of a row, with any gap after it.
+    pub row_bytes: u64,
+    /// N, which is at least one.
+    pub rows: u32,
+    /// K.
+    pub columns: u32,
+    /// What all weights are to be multiplied by: 1, except in [Marlin's format](super::marlin).
+    pub scale: f32,
+    /// What the bytes are.
+    pub kind: PhantomData<(F, L)>,
 }
 
-impl<F: Format, L: Layout> Weights<F, L> {
-    /// The matrix at `bytes`, which must be aligned to [`Format::ALIGNMENT`], or to 16 if it is tiled.
-    pub fn new(bytes: Global<u8>, row_bytes: u64) -> Self {
-        Self { bytes, row_bytes, kind: PhantomData }
+impl<F: Copy, L: Layout, S: Space> Weights<F, L, S> {
+    /// A matrix whose size is only its caller's business.
+    pub fn at(start: View<u8, S>, row_bytes: u64) -> Self {
+        Self { start, row_bytes, rows: u32::MAX, columns: u32::MAX, scale: 1.0, kind: PhantomData }
     }
 
+    /// Its row groups, of which the last may hang over the edge.
+    pub fn row_groups(self) -> u32 {
+        self.rows.div_ceil(GROUP_ROWS)
+    }
+
+    /// Where row group `group` starts. Past the last any will do, since its results are dropped.
+    pub fn row_group(self, group: u32) -> View<u8, S> {
+        let row = group.min((self.rows - 1) / GROUP_ROWS) * GROUP_ROWS;
+        self.start.offset(row as usize * self.row_bytes as usize)
+    }
+
+    /// Where byte `offset` of `row` lies, if the weights are plain numbers.
+    pub fn float_bytes(self, row: u32, offset: usize) -> View<u8, S> {
+        let (row_in_group, field) = ((row % L::ROWS) as usize, FLOAT_FIELD as usize);
+        let groups_before = (row as usize - row_in_group) * self.row_bytes as usize;
+        let fields_before = offset / field * L::ROWS as usize + row_in_group;
+        self.start.offset(groups_before + fields_before * field + offset % field)
+    }
+}
+
+impl<F: Format, L: Layout, S: Space> Weights<F, L, S> {
     /// Block `index` of `row`.
-    pub fn block(self, row: u32, index: u32) -> BlockRef<F, L> {
-        let row_in_tile = row % L::ROWS;
-        let rows_before = (row - row_in_tile) as usize * self.row_bytes as usize;
-        let tiles_before = index as usize * (F::BYTES * L::ROWS as usize);
+    pub fn block(self, row: u32, index: u32) -> BlockRef<F, L, S> {
+        const { assert!(add_up_to(F::FIELDS, F::BYTES), "a format's fields must cover its block") };
+        let row_in_group = row % L::ROWS;
+        let rows_before = (row - row_in_group) as usize * self.row_bytes as usize;
+        let blocks_before = index as usize * (F::BYTES * L::ROWS as usize);
         BlockRef {
-            tile: self.bytes.offset(rows_before + tiles_before),
-            row_in_tile,
+            interleaved: self.start.offset(rows_before + blocks_before),
+            row_in_group,
             rows_below: 0,
             row_bytes: self.row_bytes,
             kind: self.kind,
@@ -92,35 +118,62 @@ impl<F: Format, L: Layout> Weights<F, L> {
     }
 }
 
+const fn add_up_to(lengths: &[u32], total: usize) -> bool {
+    match lengths {
+        [] => total == 0,
+        [first, rest @ ..] => add_up_to(rest, total.wrapping_sub(*first as usize)),
+    }
+}
+
+impl<F: Format, L: Layout> Weights<F, L> {
+    /// Loads pair `pair` of `row`.
+    pub fn fetch(self, row: u32, pair: u32) -> F::Packed<4> {
+        self.fetch_below(row, 0, pair)
+    }
+
+    /// Loads pair `pair` of the row that is `rows` below `row`, in the same row group.
+    pub fn fetch_below(self, row: u32, rows: u32, pair: u32) -> F::Packed<4> {
+        let block = self.block(row, pair / pairs_in_block::<F>());
+        F::fetch(BlockRef { rows_below: rows, ..block }, pair % pairs_in_block::<F>())
+    }
+
+    /// Asks the cache for about where pair `pair` of `row` lies. Neighbouring pairs share lines.
+    pub fn prefetch(self, row: u32, pair: u32) {
+        let pairs = pairs_in_block::<F>();
+        let offset = pair % pairs * (F::BYTES as u32 / pairs);
+        self.block(row, pair / pairs).field(offset, 0).prefetch(0_u32);
+    }
+}
+
 /// One block of weights, still in memory. Its fields are named by their offsets in ggml's struct.
 #[derive(Clone, Copy)]
-pub struct BlockRef<F, L> {
+pub struct BlockRef<F, L, S = Input> {
     /// The start of this block and the ones that it is interleaved with.
-    tile: Global<u8>,
-    row_in_tile: u32,
-    /// Kept apart from `row_in_tile`, so that a constant here becomes a constant offset in the load.
+    interleaved: View<u8, S>,
+    row_in_group: u32,
+    /// Kept apart from `row_in_group`, so that a constant here becomes a constant offset in the load.
     rows_below: u32,
     row_bytes: u64,
     kind: PhantomData<(F, L)>,
 }
 
-impl<F: Format, L: Layout> BlockRef<F, L> {
-    /// The block that is `rows` further down, in the same group.
-    #[must_use]
-    pub fn below(self, rows: u32) -> Self {
-        Self { rows_below: rows, ..self }
-    }
+impl<F: Format, L: Layout, S: Space> BlockRef<F, L, S> {
+    /// What a field is aligned to, unless it is shorter: in ggml's order, only as well as the blocks are.
+    const ALIGNMENT: u32 = if L::ROWS == 1 { 1 << (F::BYTES | 16).trailing_zeros() } else { 16 };
 
     /// The field of `length` bytes at `offset`, which must be one of [`Format::FIELDS`].
-    pub fn field(self, offset: u32, length: u32) -> Global<u8> {
+    pub fn field(self, offset: u32, length: u32) -> View<u8, S> {
         let row_step = if L::ROWS == 1 { self.row_bytes as usize } else { length as usize };
-        let ours = self.tile.offset(self.row_in_tile * length).offset(offset * L::ROWS);
+        let ours = self.interleaved.offset(self.row_in_group * length).offset(offset * L::ROWS);
         ours.offset(self.rows_below as usize * row_step)
     }
+}
 
+impl<F: Format, L: Layout> BlockRef<F, L> {
     /// Reads the whole block as ggml's struct: simple, and slow.
     #[track_caller]
     pub fn read(self) -> F {
+        const { assert!(Self::ALIGNMENT >= 2, "the block is read two bytes at a time") };
         let mut block = F::zeroed();
         let halves: &mut [u16] = cast_slice_mut(bytes_of_mut(&mut block));
         let mut offset = 0;
@@ -132,6 +185,18 @@ impl<F: Format, L: Layout> BlockRef<F, L> {
             offset += length;
         }
         block
+    }
+
+    /// Reads words as widely as their alignment allows.
+    #[track_caller]
+    fn load_words<const N: usize>(place: View<u8, Input>) -> [u32; N] {
+        if Self::ALIGNMENT >= 4 * N as u32 {
+            place.cast::<u32>().load_vector(0_u32)
+        } else if Self::ALIGNMENT >= 4 {
+            place.cast::<[u32; N]>().load(0_u32)
+        } else {
+            unaligned::load_words(place, Self::ALIGNMENT)
+        }
     }
 }
 
@@ -145,17 +210,15 @@ impl<F: Format, L: Layout> Fields<4> for BlockRef<F, L> {
         self.words(offset)
     }
 
-    /// Reads them as widely as their alignment allows.
     #[track_caller]
     fn words<const N: usize>(self, offset: u32) -> [u32; N] {
-        let field = self.field(offset, 4 * N as u32);
-        if L::ROWS == GROUP_ROWS || F::ALIGNMENT >= 4 * N {
-            field.cast::<u32>().load_vector(0_u32)
-        } else if F::ALIGNMENT >= 4 {
-            field.cast::<[u32; N]>().load(0_u32)
-        } else {
-            load_from_even_address(field)
-        }
+        Self::load_words(self.field(offset, 4 * N as u32))
+    }
+
+    #[track_caller]
+    fn word(self, offset: u32, length: u32, index: u32) -> u32 {
+        let [word] = Self::load_words(self.field(offset, length).offset(4 * index));
+        word
     }
 
     #[track_caller]
@@ -164,28 +227,7 @@ impl<F: Format, L: Layout> Fields<4> for BlockRef<F, L> {
     }
 
     #[track_caller]
-    fn byte(self, offset: u32, index: u32) -> i8 {
-        self.field(offset, 16).cast().load(index)
+    fn byte(self, offset: u32, length: u32, index: u32) -> u8 {
+        self.field(offset, length).load(index)
     }
-}
-
-/// Reads `N` words from an address that may lie in the middle of a word, and no byte outside them.
-///
-/// Either way, `N − 1` aligned words fit inside, and two halves are left over:
-///
-/// ```text
-/// aligned    [word 0][word 1][word 2][odd|last]
-/// shifted    [odd][word 0][word 1][word 2][last]
-/// ```
-#[track_caller]
-fn load_from_even_address<const N: usize>(field: Global<u8>) -> [u32; N] {
-    let shift = field.address() as u32 & 2;
-    let half = |offset: u32| u32::from(field.offset(offset).cast::<u16>().load(0_u32));
-    let size = 4 * N as u32;
-    let (odd, last) = (half(if shift == 0 { size - 4 } else { 0 }), half(size - 2));
-    let words = field.offset(shift).cast::<u32>();
-    let tail = if shift == 0 { odd | last << 16 } else { last };
-    let word = |i: usize| if i < N - 1 { words.load(i) } else { tail };
-    let selector = if shift == 0 { 0x7654 } else { 0x5432 };
-    from_fn(|i| byte_perm(if i == 0 { odd << 16 } else { word(i - 1) }, word(i), selector))
 }

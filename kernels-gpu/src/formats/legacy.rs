@@ -1,26 +1,15 @@
-//! The formats with 32 values in a block, which is one slice.
-
-use core::array::from_fn;
+//! The formats with 32 values in a block, which is one pair.
 
 use compat::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1, f16};
 
-use super::{Fields, Format, Run, Scale, halves, nibbles, splat};
+use super::{Fields, Format, Scale, SubBlock, halves, nibbles, splat, with_one_scale};
 
-/// Both runs of a block, given word `i` of the codes of each.
-fn runs<const W: usize, S: Scale>(
-    scale: S,
-    min: S,
-    word: impl Fn(usize, usize) -> u32,
-) -> [Run<W, S>; 2] {
-    from_fn(|run| Run { codes: from_fn(|i| word(run, i)), scale, min })
-}
-
-/// Word `i` of a run of 5-bit codes, where `qh` starts at the bits of word 0.
-fn five_bits(qs: &[u32], qh: u32, run: usize, i: usize) -> u32 {
+/// Word `i` of sub-block `which` of a block of 5-bit codes, where `qh` starts at the bits of word 0.
+fn five_bits(qs: &[u32], qh: u32, which: usize, i: usize) -> u32 {
     // The product has the four bits at 4, 11, 18 and 25, which puts one of each on a byte's bit 4.
     const SPREAD: u32 = 1 << 4 | 1 << 11 | 1 << 18 | 1 << 25;
-    let fifth_bits = qh >> (16 * run + 4 * i) & 0xF;
-    nibbles(qs[i], run) | (fifth_bits * SPREAD) & splat(0x10)
+    let fifth_bits = qh >> (16 * which + 4 * i) & 0xF;
+    nibbles(qs[i], which) | (fifth_bits * SPREAD) & splat(0x10)
 }
 
 // ANCHOR: q4_0
@@ -33,8 +22,8 @@ impl Format for BlockQ4_0 {
         (block.half(0), block.codes(2))
     }
 
-    fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
-        runs(S::stored(d), S::none(), |_, i| qs[i])
+    fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [SubBlock<W, S>; 2] {
+        with_one_scale(S::stored(d), S::none(), |_, i| qs[i])
     }
 }
 // ANCHOR_END: q4_0
@@ -49,9 +38,12 @@ impl Format for BlockQ4_1 {
         (block.words(0), block.codes(4))
     }
 
-    fn unpack<const W: usize, S: Scale>(([dm], qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
+    fn unpack<const W: usize, S: Scale>(
+        ([dm], qs): Self::Packed<W>,
+        _: u32,
+    ) -> [SubBlock<W, S>; 2] {
         let [d, m] = halves(dm).map(S::stored);
-        runs(d, m, |_, i| qs[i])
+        with_one_scale(d, m, |_, i| qs[i])
     }
 }
 
@@ -65,8 +57,11 @@ impl Format for BlockQ5_0 {
         (block.half(0), qh >> (4 * block.first_word()), block.codes(6))
     }
 
-    fn unpack<const W: usize, S: Scale>((d, qh, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
-        runs(S::stored(d), S::none(), |run, i| five_bits(&qs, qh, run, i))
+    fn unpack<const W: usize, S: Scale>(
+        (d, qh, qs): Self::Packed<W>,
+        _: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        with_one_scale(S::stored(d), S::none(), |which, i| five_bits(&qs, qh, which, i))
     }
 }
 
@@ -81,9 +76,12 @@ impl Format for BlockQ5_1 {
         (dm, qh >> (4 * block.first_word()), block.codes(8))
     }
 
-    fn unpack<const W: usize, S: Scale>((dm, qh, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
+    fn unpack<const W: usize, S: Scale>(
+        (dm, qh, qs): Self::Packed<W>,
+        _: u32,
+    ) -> [SubBlock<W, S>; 2] {
         let [d, m] = halves(dm).map(S::stored);
-        runs(d, m, |run, i| five_bits(&qs, qh, run, i))
+        with_one_scale(d, m, |which, i| five_bits(&qs, qh, which, i))
     }
 }
 
@@ -96,8 +94,8 @@ impl Format for BlockQ8_0 {
         (block.half(0), [block.codes(2), block.codes(18)])
     }
 
-    fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [Run<W, S>; 2] {
-        runs(S::stored(d), S::none(), |run, i| qs[run][i])
+    fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [SubBlock<W, S>; 2] {
+        with_one_scale(S::stored(d), S::none(), |which, i| qs[which][i])
     }
 }
 
@@ -110,7 +108,7 @@ impl Format for BlockQ8_1 {
         (block.half(0), [block.codes(4), block.codes(20)])
     }
 
-    fn unpack<const W: usize, S: Scale>(packed: Self::Packed<W>, slice: u32) -> [Run<W, S>; 2] {
-        BlockQ8_0::unpack(packed, slice)
+    fn unpack<const W: usize, S: Scale>(packed: Self::Packed<W>, pair: u32) -> [SubBlock<W, S>; 2] {
+        BlockQ8_0::unpack(packed, pair)
     }
 }

@@ -22,14 +22,24 @@ macro_rules! format_list {
     };
 }
 
-/// The formats that quantized weights can have, and any others that follow the callback.
+/// The formats that the course's 8-bit kernels take, and any others that follow the callback.
 #[macro_export]
-macro_rules! weight_formats {
+macro_rules! course_formats {
     ($callback:ident!$rest:tt $($others:tt)*) => {
         $crate::format_list! {
             $callback!$rest,
             q4_0: BlockQ4_0, q4_1: BlockQ4_1, q5_0: BlockQ5_0, q5_1: BlockQ5_1, q8_0: BlockQ8_0,
             q4_k: BlockQ4K, q5_k: BlockQ5K, q6_k: BlockQ6K $($others)*
+        }
+    };
+}
+
+/// The formats that quantized weights can have, and any others that follow the callback.
+#[macro_export]
+macro_rules! weight_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::course_formats! {
+            $callback!$rest, q3_k: BlockQ3K, iq2_s: BlockIQ2S, mxfp4: BlockMXFP4 $($others)*
         }
     };
 }

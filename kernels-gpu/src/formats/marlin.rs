@@ -5,7 +5,7 @@
 //! one, and [`Interleaved`] the one that is fast.
 //!
 //! Scales of any type are kept as f16s. So that they all fit, they are first divided by a power of two,
-//! which kernels get back as [`w_scale`](crate::matmul::Problem::w_scale).
+//! which kernels get back as the matrix's own [`scale`](Plain::scale).
 
 use core::array::from_fn;
 
@@ -13,10 +13,12 @@ use bytemuck::{Pod, Zeroable};
 use compat::f16;
 use simt::{Global, Parameter, fma};
 
-use super::{Float, SLICE};
+use super::Float;
 
 /// The weights of a word.
 pub const WORD: u32 = 8;
+/// The weights of four words, which is as many as one load can bring.
+pub const VECTOR: u32 = 4 * WORD;
 /// The weights that a row is padded to a multiple of.
 pub const BLOCK: u32 = 128;
 
@@ -40,14 +42,20 @@ pub struct Plain {
     pub groups: Global<Group>,
     /// A group has two to this power weights.
     pub group_bits: u32,
+    /// N, which is at least one.
+    pub rows: u32,
+    /// K, with its padding.
+    pub columns: u32,
+    /// What all weights are to be multiplied by.
+    pub scale: f32,
 }
 
 impl Plain {
-    /// The matrix of `rows` by `columns`, from `row` on. Past the last row any will do, since its result is dropped.
+    /// The matrix from `row` on. Past the last row any will do, since its result is dropped.
     #[inline]
     #[must_use]
-    pub fn row(self, [rows, columns]: [u32; 2], row: u32) -> Self {
-        let weights_before = row.min(rows - 1) as usize * columns as usize;
+    pub fn row(self, row: u32) -> Self {
+        let weights_before = row.min(self.rows - 1) as usize * self.columns as usize;
         Self {
             words: self.words.offset(weights_before / WORD as usize),
             groups: self.groups.offset(weights_before >> self.group_bits),
@@ -81,9 +89,9 @@ pub fn unpack(word: u32, group: Group) -> [f32; WORD as usize] {
 // ANCHOR_END: words
 
 // ANCHOR: dot
-/// The dot product of a slice. Its weights share a scale, which is applied once, at the end.
+/// The dot product of a vector. Its weights share a scale, which is applied once, at the end.
 #[inline]
-pub fn dot((words, group): ([u32; 4], Group), activations: [f16; SLICE as usize]) -> f32 {
+pub fn dot((words, group): ([u32; 4], Group), activations: [f16; VECTOR as usize]) -> f32 {
     let codes = words.map(|word| unpack(word, group));
     let code = |i: usize| codes[i / WORD as usize][i % WORD as usize];
     let sum = (0..activations.len()).fold(0.0, |sum, i| fma(code(i), activations[i].widen(), sum));

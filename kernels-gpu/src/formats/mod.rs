@@ -1,43 +1,49 @@
 //! Every block format, seen the same way: as a byte for each code, with a scale.
 //!
-//! A *run* is 16 neighbouring values, the most that share a scale in every format. A *slice* is the
-//! two runs that are stored together, such as the low and high nibbles of 16 bytes: the unit that one
-//! thread fetches and unpacks. Eight slices are a *span* of 256 values.
+//! A *sub-block* is 16 neighbouring values, the most that share a scale in every format. A *pair* is the
+//! two sub-blocks that are stored together, such as the low and high nibbles of 16 bytes: the unit that
+//! one thread fetches and unpacks. Eight pairs are a *super-block* of 256 values.
 //!
 //! Fetching and unpacking are separate steps, so that a kernel can have many loads under way before
 //! it needs the first.
+//!
+//! A format is one implementation of [`Format`], and its place in the [`lists`].
 
+mod float;
+mod fp4;
 #[cfg(feature = "matmul-parts")]
 pub mod fragments;
+mod i_quants;
 mod k_quants;
 pub mod kind;
 pub mod layout;
 mod legacy;
 pub mod lists;
 pub mod marlin;
+mod matrix;
 mod scale;
+mod unaligned;
 
 use core::array::from_fn;
-use core::convert::identity;
 
-use compat::{Block, Quantized, bf16, f16};
-pub use scale::Scale;
-use simt::{f16_to_f32, f32_to_bf16, f32_to_f16, lop3};
+use compat::{Block, Quantized, f16};
+pub use float::Float;
+pub use matrix::{Matrix, MatrixMut};
+pub use scale::{Scale, TwoBytes};
+use simt::lop3;
 
-use crate::formats::layout::{Layout, Weights};
+/// The values in a sub-block.
+pub const SUB_BLOCK: u32 = 16;
+/// The values in a pair of sub-blocks.
+pub const PAIR: u32 = 2 * SUB_BLOCK;
+/// The values in a super-block.
+pub const SUPER_BLOCK: u32 = 256;
+/// The pairs in a super-block.
+pub const SUPER_BLOCK_PAIRS: u32 = SUPER_BLOCK / PAIR;
 
-/// The values in a run.
-pub const RUN: u32 = 16;
-/// The values in a slice.
-pub const SLICE: u32 = 2 * RUN;
-/// The values in a span.
-pub const SPAN: u32 = 256;
-/// The slices in a span.
-pub const SPAN_SLICES: u32 = SPAN / SLICE;
-
-/// `W` words of a run of weights, with their scale and minimum: by default, the whole run.
+/// `W` words of a sub-block of weights, with their scale and minimum: by default, all of it.
 #[derive(Clone, Copy, Debug)]
-pub struct Run<const W: usize = 4, S = f32> {
+pub struct SubBlock<const W: usize = 4, S = f32> {
     /// A byte for each code, in the order of the values.
     pub codes: [u32; W],
     /// The step between codes.
@@ -55,127 +61,101 @@ pub trait Fields<const W: usize>: Copy {
     fn codes(self, offset: u32) -> [u32; W];
     /// A whole field of `N` words.
     fn words<const N: usize>(self, offset: u32) -> [u32; N];
+    /// Word `index` of a field of `length` bytes.
+    fn word(self, offset: u32, length: u32, index: u32) -> u32;
     /// A field that is an f16.
     fn half(self, offset: u32) -> f16;
-    /// Byte `index` of a field of 16.
-    fn byte(self, offset: u32, index: u32) -> i8;
+    /// Byte `index` of a field of `length` bytes.
+    fn byte(self, offset: u32, length: u32, index: u32) -> u8;
 }
 
+// ANCHOR: format
 /// A block format that kernels can decode.
 pub trait Format: Block + Quantized {
-    /// The lengths of the pieces that the block is read in, from its first byte to its last.
+    /// The lengths of the fields that the block is read in, from its first byte to its last. Each is a
+    /// power of two up to 16, and together they can make any size.
     const FIELDS: &[u32];
+    /// The bits of a code. Codes of 8 are signed, as are those from a table. All others count up from zero.
+    const BITS: u32;
     /// Whether values have a minimum added.
     const HAS_MIN: bool = false;
-    /// The bits of a code. Codes of 8 are signed, and all others count up from zero.
-    const BITS: u32;
     /// How many neighbouring values share a scale: 16 or 32.
     const SCALE_VALUES: u32 = 32;
-    /// The slices in a block.
-    const SLICES: u32 = Self::VALUES as u32 / SLICE;
-    /// What a block in ggml's order is aligned to, if the first one is.
-    const ALIGNMENT: usize = 1 << (Self::BYTES | 16).trailing_zeros();
+    /// A power of two that all values are multiplied by. A scale that included it could be too small for an f16.
+    const UNIT: f32 = 1.0;
+    /// Whether scales have the range of an f32, rather than that of an f16.
+    const HAS_WIDE_SCALES: bool = false;
+    /// The code whose value stands in for the minimum in f16s: see [`Scale::with_minimums`].
+    const MIDDLE: u32 = 0;
 
-    /// A slice as it comes from memory.
+    /// A pair as it comes from memory.
     type Packed<const W: usize>: Copy;
 
-    /// Loads slice `slice` of a block.
-    fn fetch<const W: usize>(block: impl Fields<W>, slice: u32) -> Self::Packed<W>;
+    /// Loads pair `pair` of a block.
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W>;
 
-    /// Decodes what [`fetch`](Self::fetch) gave for slice `slice` of a block. Each value is
-    /// `scale · (code − ZERO) + min`. Its code starts at bit [`code_shift`](Self::code_shift) of its
-    /// byte, whose other bits mean nothing: the caller has to mask them anyway, and can do so for free.
-    fn unpack<const W: usize, S: Scale>(packed: Self::Packed<W>, slice: u32) -> [Run<W, S>; 2];
+    /// Decodes what [`fetch`](Self::fetch) gave for pair `pair` of a block. Each value is
+    /// `UNIT · (scale · (code − ZERO) + min)`. Its code starts at bit [`code_shift`] of its byte, whose
+    /// other bits mean nothing: the caller has to mask them anyway, and can do so for free.
+    fn unpack<const W: usize, S: Scale>(packed: Self::Packed<W>, pair: u32) -> [SubBlock<W, S>; 2];
 
-    /// Where in its byte a code of the first (0) or second (1) run lies: nibbles stay where they are.
-    fn code_shift(run: usize) -> u32 {
-        if Self::BITS == 4 { 4 * run as u32 } else { 0 }
-    }
-
-    /// Which runs of a row are in its slice `slice`. Four slices always make 128 neighbouring values.
-    fn runs(slice: u32) -> [u32; 2] {
-        [2 * slice, 2 * slice + 1]
+    /// Which sub-blocks of a row are in its pair `pair`. Four pairs always make 128 neighbouring values.
+    fn sub_blocks(pair: u32) -> [u32; 2] {
+        [2 * pair, 2 * pair + 1]
     }
 }
+// ANCHOR_END: format
 
-impl<F: Format, L: Layout> Weights<F, L> {
-    /// Loads slice `slice` of `row`.
-    pub fn fetch(self, row: u32, slice: u32) -> F::Packed<4> {
-        self.fetch_below(row, 0, slice)
-    }
-
-    /// Loads slice `slice` of the row that is `rows` below `row`, in the same group.
-    pub fn fetch_below(self, row: u32, rows: u32, slice: u32) -> F::Packed<4> {
-        F::fetch(self.block(row, slice / F::SLICES).below(rows), slice % F::SLICES)
-    }
-
-    /// Asks the cache for about where slice `slice` of `row` lies. Neighbouring slices share lines.
-    pub fn prefetch(self, row: u32, slice: u32) {
-        let share = slice % F::SLICES * (F::BYTES as u32 / F::SLICES);
-        self.block(row, slice / F::SLICES).field(share, 0).prefetch(0_u32);
-    }
+/// The pairs in a block of `F`.
+pub const fn pairs_in_block<F: Format>() -> u32 {
+    const { assert!(F::VALUES == 32 || F::VALUES == 256, "a block must be a pair or a super-block") };
+    F::VALUES as u32 / PAIR
 }
 
-/// Decodes what [`Weights::fetch`] gave for slice `slice` of a row, to codes that are signed bytes.
-pub fn unpack<F: Format>(packed: F::Packed<4>, slice: u32) -> [Run; 2] {
-    let runs: [Run; 2] = F::unpack(packed, slice % F::SLICES);
-    from_fn(|run| {
-        let (Run { codes, scale, min }, spare_bits) = (runs[run], 8 - F::BITS);
+/// Where in its byte a code of a pair's first (0) or second (1) sub-block lies: nibbles stay where they are.
+pub const fn code_shift<F: Format>(which: usize) -> u32 {
+    if F::BITS == 4 { 4 * which as u32 } else { 0 }
+}
+
+/// Decodes what was fetched for pair `pair` of a row, so that each value is `scale · code + min`, with
+/// codes that are signed bytes.
+pub fn unpack<F: Format>(packed: F::Packed<4>, pair: u32) -> [SubBlock; 2] {
+    let sub_blocks: [SubBlock; 2] = F::unpack(packed, pair % pairs_in_block::<F>());
+    from_fn(|which| {
+        let SubBlock { codes, scale, min } = sub_blocks[which];
+        let (scale, min) = (scale * F::UNIT, min * F::UNIT);
+        let (shift, spare_bits) = (code_shift::<F>(which), 8 - F::BITS);
         if F::ZERO == 0 {
-            return Run {
-                codes: codes.map(|word| word >> F::code_shift(run) & splat(0xFF >> spare_bits)),
-                scale,
-                min,
-            };
+            let codes = codes.map(|word| word >> shift & splat(0xFF >> spare_bits));
+            return SubBlock { codes, scale, min };
         }
         // No instruction subtracts ZERO from four bytes at once. But with a code at the top of its byte,
         // flipping the top bit does that, and the scale can undo the shift without any loss.
-        let top = |word: u32| word << (spare_bits - F::code_shift(run));
-        let codes = codes
-            .map(|word| lop3::<MASK_THEN_FLIP>(top(word), splat(0xFF << spare_bits), splat(0x80)));
-        Run { codes, scale: scale * (1.0 / (1 << spare_bits) as f32), min }
+        let codes = codes.map(|word| {
+            let at_the_top = word << (spare_bits - shift);
+            lop3::<MASK_THEN_FLIP>(at_the_top, splat(0xFF << spare_bits), splat(0x80))
+        });
+        SubBlock { codes, scale: scale * (1.0 / (1 << spare_bits) as f32), min }
     })
 }
 
-/// The values of a run that [`unpack`] gave, with ggml's bits.
-pub fn values<F: Format>(run: Run) -> [f32; RUN as usize] {
+/// The values of a sub-block that [`unpack`] gave, with ggml's bits.
+pub fn values<F: Format>(sub_block: SubBlock) -> [f32; SUB_BLOCK as usize] {
     from_fn(|i| {
-        let scaled = run.scale * f32::from(run.codes[i / 4].to_le_bytes()[i % 4] as i8);
+        let scaled = sub_block.scale * f32::from(signed_byte(&sub_block.codes, i));
         // Adding a zero instead would turn −0 into +0, which ggml doesn't.
-        if F::HAS_MIN { scaled + run.min } else { scaled }
+        if F::HAS_MIN { scaled + sub_block.min } else { scaled }
     })
+}
+
+/// Byte `index` of `words`.
+#[inline]
+pub fn signed_byte(words: &[u32], index: usize) -> i8 {
+    words[index / 4].to_le_bytes()[index % 4] as i8
 }
 
 /// The table of `lop3` for `a & b ^ c`.
 pub const MASK_THEN_FLIP: u8 = 0xF0 & 0xCC ^ 0xAA;
-
-/// A plain number that kernels can read and write.
-pub trait Float: compat::Float {
-    /// The same number, as an f32.
-    fn widen(self) -> f32;
-    /// The nearest number to `value`.
-    fn narrow(value: f32) -> Self;
-}
-
-macro_rules! float {
-    ($float:ty, $widen:expr, $narrow:expr) => {
-        impl Float for $float {
-            #[inline]
-            fn widen(self) -> f32 {
-                $widen(self)
-            }
-
-            #[inline]
-            fn narrow(value: f32) -> Self {
-                $narrow(value)
-            }
-        }
-    };
-}
-
-float!(f32, identity, identity);
-float!(f16, f16_to_f32, f32_to_f16);
-float!(bf16, |value: bf16| f32::from_bits(u32::from(value.to_bits()) << 16), f32_to_bf16);
 
 /// `byte` in each byte of a word.
 const fn splat(byte: u8) -> u32 {
@@ -190,4 +170,13 @@ fn nibbles(word: u32, which: usize) -> u32 {
 /// The two f16s of a word.
 fn halves(word: u32) -> [f16; 2] {
     [word as u16, (word >> 16) as u16].map(f16::from_bits)
+}
+
+/// The two sub-blocks of a pair that have one scale and one minimum, given word `i` of the codes of each.
+fn with_one_scale<const W: usize, S: Scale>(
+    scale: S,
+    min: S,
+    word: impl Fn(usize, usize) -> u32,
+) -> [SubBlock<W, S>; 2] {
+    from_fn(|which| SubBlock { codes: from_fn(|i| word(which, i)), scale, min })
 }

@@ -9,16 +9,17 @@
 //! | [`epilogue`] | Adds the bias, applies the activation, the gate and the residual, and stores. |
 //! | [`schedule`] | Says which tile a thread block takes next. |
 
-#[cfg(feature = "dp4a")]
 pub mod dp4a;
 pub mod epilogue;
+#[cfg(feature = "matmul")]
 pub mod float;
 #[cfg(feature = "mma")]
 pub mod mma;
-mod problem;
 pub mod prologue;
 pub mod schedule;
 #[cfg(feature = "wgmma")]
 pub mod wgmma;
 
-pub use problem::Problem;
+/// The tokens of one fragment. Tensor cores take the weights on their side of 16 and the tokens on their
+/// side of 8, where even a few waste little.
+pub const FRAGMENT_TOKENS: u32 = 8;

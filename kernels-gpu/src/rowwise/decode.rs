@@ -11,7 +11,7 @@ use super::access::{Access, Runs, Singles, Vectors};
 use super::indices::Indices;
 use super::operand::{Array, Repeated};
 use super::plan::{Plan, SHARE, Share, THREADS, Values};
-use crate::formats::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights, float_offset};
+use crate::formats::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights};
 use crate::formats::{Float, Format, unpack, values};
 
 /// A table's rows: perhaps some tiled ones, and then those in ggml's order.
@@ -67,8 +67,8 @@ impl<F: Format> Decode for F {
     fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32) {
         let slice = number / 2;
         let [first, second] =
-            unpack::<F>(Weights::<F, L>::new(bytes, row_bytes).fetch(row, slice), slice);
-        let [first_run, second_run] = F::runs(slice);
+            unpack::<F>(Weights::<F, L>::at(bytes, row_bytes).fetch(row, slice), slice);
+        let [first_run, second_run] = F::sub_blocks(slice);
         let (codes, run) =
             if number.is_multiple_of(2) { (first, first_run) } else { (second, second_run) };
         (values::<F>(codes), run)
@@ -83,7 +83,7 @@ macro_rules! decode_floats {
             fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32) {
                 let fields: [[u32; 4]; 2] = [0, 1].map(|i| {
                     let offset = (2 * number as usize + i) * FLOAT_FIELD as usize;
-                    bytes.offset(float_offset::<L>(row, row_bytes, offset)).cast().load_vector(0_u32)
+                    Weights::<Self, L>::at(bytes, row_bytes).float_bytes(row, offset).cast().load_vector(0_u32)
                 });
                 (cast::<_, [Self; SHARE]>(fields).map(Float::widen), number)
             }

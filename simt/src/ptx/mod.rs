@@ -40,6 +40,8 @@ use crate::approx::Special;
 unsafe extern "C" {
     #[link_name = "llvm.nvvm.idp4a.s.s"]
     pub safe fn dp4a(a: u32, b: u32, sum: i32) -> i32;
+    #[link_name = "llvm.nvvm.idp2a.s.s"]
+    safe fn idp2a(a: u32, b: u32, is_high: bool, sum: i32) -> i32;
     #[link_name = "llvm.nvvm.prmt"]
     pub safe fn byte_perm(low: u32, high: u32, selector: u32) -> u32;
 }
@@ -63,6 +65,11 @@ pub fn tier() -> Tier {
         1 => Tier::Sm80,
         _ => Tier::Sm90a,
     }
+}
+
+#[inline]
+pub fn dp2a<const HIGH: bool>(a: u32, b: u32, sum: i32) -> i32 {
+    idp2a(a, b, HIGH, sum)
 }
 
 #[inline]

@@ -38,7 +38,7 @@ pub fn exchanges(output: GlobalMut<[u32; 9]>) {
 
 /// Each thread applies every arithmetic primitive to its three words.
 #[kernel]
-pub fn arithmetic(input: Global<[u32; 3]>, output: GlobalMut<[u32; 6]>) {
+pub fn arithmetic(input: Global<[u32; 3]>, output: GlobalMut<[u32; 8]>) {
     let [a, b, c] = input.load(thread::index_1d());
     let [x, y, z] = [a, b, c].map(f32::from_bits);
     let results = [
@@ -48,6 +48,8 @@ pub fn arithmetic(input: Global<[u32; 3]>, output: GlobalMut<[u32; 6]>) {
         simt::f16_to_f32(f16::from_bits(a as u16)).to_bits(),
         simt::fma(x, y, z).to_bits(),
         (x * y + z).to_bits(),
+        simt::dp2a_lo(a, b, c.cast_signed()).cast_unsigned(),
+        simt::dp2a_hi(a, b, c.cast_signed()).cast_unsigned(),
     ];
     output.store(thread::index_1d(), results);
 }

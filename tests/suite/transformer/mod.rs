@@ -11,7 +11,7 @@ use models::synthetic::Synthetic;
 use qgemm::gguf::Gguf;
 use qgemm::reference::Accuracy;
 use qgemm::{Device, DeviceSpec};
-use workload::MATMUL_NMSE;
+use workload::Precision;
 
 pub const CASES: [&[crate::Case]; 3] = [blocks::CASES, sessions::CASES, refusals::CASES];
 
@@ -26,7 +26,7 @@ fn load(device: &Device, source: &Synthetic) -> Result<Model> {
 /// allowed. On `cpu` it adds next to none, and only the cache's f16s are felt.
 fn check(device: &Device, found: &[f32], expected: &[Vec<f64>], matmuls: usize) -> Result<()> {
     let is_reference = device.info().spec == DeviceSpec::Cpu;
-    let limit = matmuls as f64 * if is_reference { 1e-7 } else { MATMUL_NMSE };
+    let limit = matmuls as f64 * if is_reference { 1e-7 } else { Precision::NMSE };
     let expected: Vec<_> = expected.concat().into_iter().map(|value| value as f32).collect();
     let Accuracy { nmse, max_error, .. } = Accuracy::of(found, &expected)?;
     ensure!(nmse < limit, "the NMSE is {nmse:.2e}, not under {limit:.0e}");

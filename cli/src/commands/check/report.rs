@@ -3,7 +3,6 @@
 use std::fmt;
 
 use serde::Serialize;
-use workload::{MATMUL_MAX_ERROR, MATMUL_NMSE};
 
 use crate::measure::{Score, Speed};
 use crate::table::Align::{Left, Right};
@@ -65,7 +64,7 @@ impl Report<'_> {
                 batch,
                 &kernel.unwrap_or_default(),
                 &format!("{:.1e}", score.nmse),
-                &format!("{:.3}", score.relative_max_error),
+                &format!("{:.1e}", score.relative_max_error),
                 &microseconds,
                 &gb_per_s,
                 &score.verdict(),
@@ -96,11 +95,9 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "{}", self.results_table())?;
             let nmse = self.worst(|score| score.nmse);
             let max_error = self.worst(|score| score.relative_max_error);
-            writeln!(f, "worst NMSE: {nmse:.1e} (limit {MATMUL_NMSE:e})")?;
-            writeln!(
-                f,
-                "worst max error: {max_error:.3} of its row's norm (limit {MATMUL_MAX_ERROR})\n"
-            )?;
+            let limit = self.worst(|score| score.nmse_limit);
+            writeln!(f, "worst NMSE: {nmse:.1e} (limit {limit:e})")?;
+            writeln!(f, "worst max error: {max_error:.1e} of its row's norm\n")?;
         }
         if !self.skipped.is_empty() {
             writeln!(f, "{}", self.skipped_table())?;

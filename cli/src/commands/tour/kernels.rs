@@ -6,7 +6,7 @@ use anyhow::Result;
 use qgemm::gguf::{Gguf, TensorView};
 use qgemm::{DType, Device, MatmulKernel};
 use serde::Serialize;
-use workload::{MATMUL_NMSE, real_weights};
+use workload::{Precision, real_weights};
 
 use super::comparison::{Comparison, GPU_SHAPE, KernelResult};
 use crate::measure::Speed;
@@ -107,10 +107,13 @@ impl fmt::Display for Kernels {
              {matrix} {rows} × {columns} matrix:\n\n\
              {}\n\
              NMSE is the normalized mean squared error against an f64 reference. It comes from\n\
-             rounding x (to 8 bits for dp4a, to 16 for tensor cores), and must stay under {MATMUL_NMSE:e}.\n\n\
+             rounding x. The library chooses only kernels that keep 16 bits of it, whose limit is {:e}.\n\
+             The first three keep 8, as llama.cpp does, and have {:e}.\n\n\
              {speed}",
             ideas_table(),
             self.results_table(),
+            Precision::NMSE,
+            Precision::NMSE_OF_BYTES,
         )
     }
 }

@@ -11,9 +11,10 @@ use host::{DType, DeviceSpec, f16, gguf, reference};
 
 use crate::blocks::*;
 use crate::call::{qgemm_last_error, qgemm_release, qgemm_synchronize};
+use crate::matmul::*;
 use crate::operators::*;
 use crate::process::Process;
-use crate::types::{Activation, RopeOptions, Status, Stream, Tensor, Type};
+use crate::types::{Activation, Repacked, RopeOptions, Status, Stream, Tensor, Type};
 
 /// Memory that is aligned for any block.
 struct Buffer(Vec<u128>, Tensor);
@@ -120,6 +121,52 @@ fn each_format_has_its_functions() {
 fn products(x: &[f32], w: &[f32], k: usize) -> Vec<f32> {
     let dot = |x: &[f32], w: &[f32]| x.iter().zip(w).map(|(x, w)| x * w).sum();
     x.chunks(k).flat_map(|x| w.chunks(k).map(move |w| dot(x, w))).collect()
+}
+
+#[test]
+fn weights_multiply_raw_and_repacked() {
+    let (sample, [n, k]) = (gguf::sample(), [32, 1536]);
+    let tokens =
+        reference::dequantize(DType::F16, sample.tensor("f16").unwrap().data()).unwrap().repeat(2);
+    for (name, r#type) in [("q3_k", Type::Q3_K), ("iq2_s", Type::IQ2_S), ("mxfp4", Type::MXFP4)] {
+        let blocks = sample.tensor(name).unwrap();
+        let values = reference::dequantize(blocks.dtype(), blocks.data()).unwrap();
+        let [raw, in_place] = [(); 2].map(|()| Buffer::new(blocks.data(), r#type, &[k, n]));
+        let mut repacked = Repacked { tensor: raw.1, exceeds_f16: true };
+        // SAFETY: each buffer has the values that the call describes.
+        unsafe {
+            assert_eq!(qgemm_repack(in_place.tensor(), null_mut(), stream()), Status::INVALID);
+            assert_eq!(qgemm_repack(in_place.tensor(), &mut repacked, stream()), Status::OK);
+            assert!(in_place.0 != raw.0 && !repacked.exceeds_f16);
+            let copy = Buffer::floats(&vec![f32::NAN; values.len()], &[k, n]);
+            copy.holds(qgemm_copy(raw.tensor(), copy.tensor(), stream()), &values);
+            for m in [1, 40] {
+                let tokens = &tokens[..(m * k) as usize];
+                let (x, expected) =
+                    (Buffer::floats(tokens, &[k, m]), products(tokens, &values, k as usize));
+                let [y, z] =
+                    [(); 2].map(|()| Buffer::floats(&vec![f32::NAN; expected.len()], &[n, m]));
+                let (x, none) = (x.tensor(), Activation::NONE);
+                y.holds(
+                    qgemm_matmul(x, raw.tensor(), None, none, None, None, y.tensor(), stream()),
+                    &expected,
+                );
+                z.holds(
+                    qgemm_matmul_repacked(
+                        x,
+                        Some(&repacked),
+                        None,
+                        none,
+                        None,
+                        None,
+                        z.tensor(),
+                        stream(),
+                    ),
+                    &expected,
+                );
+            }
+        }
+    }
 }
 
 #[test]

@@ -166,6 +166,7 @@ for_cust! {
     fn cuMemFree_v2(address: u64);
     fn cuMemAllocHost_v2(start: *mut Handle, bytes: usize);
     fn cuMemFreeHost(start: Handle);
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle);
     fn cuMemsetD8Async(address: u64, value: u8, count: usize, stream: Handle);
     fn cuMemcpyHtoDAsync_v2(target: u64, source: *const u8, bytes: usize, stream: Handle);
     fn cuMemcpyDtoHAsync_v2(target: *mut u8, source: u64, bytes: usize, stream: Handle);

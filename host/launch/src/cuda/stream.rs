@@ -113,6 +113,12 @@ impl Gpu for CudaStream {
         unsafe { slice(address, bytes).set_8_async(value, self.enter()?) }.to("fill memory")
     }
 
+    unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { slice(to, bytes).async_copy_from(&slice(from, bytes), self.enter()?) }
+            .to("copy within the GPU")
+    }
+
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller vouches for the range, and `bytes` outlives the wait below.
         unsafe { slice(address, bytes.len()).async_copy_from(bytes, self.enter()?) }

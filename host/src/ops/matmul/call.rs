@@ -121,6 +121,7 @@ impl Call {
                 activation: self.activation,
                 gate,
                 residual,
+                exceeds_f16: None,
             };
             (self.x.matrix(index), [0, 1].map(|d| index[d] / self.sharers[d]), y)
         })

@@ -1,108 +1,109 @@
-//! Which kernel runs a matmul, and how a GEMV is spread over the card.
+//! Which kernel runs a matmul. Every choice keeps at least 16 bits of each activation that has them.
 
 use compat::DType;
-use kernels::formats::SPAN;
-use kernels::formats::fragments::OCTET;
 use kernels::formats::layout::GROUP_ROWS;
-use kernels::matmul::Problem;
-use kernels::matmul::dp4a::gemm as gemm_dp4a;
-use simt::{LaunchConfig, warp};
+use kernels::matmul::FRAGMENT_TOKENS;
+use simt::Tier;
 
 use super::{MatmulKernel, sgemm};
-use crate::{Weight, WeightFormat};
+use crate::WeightFormat;
+use crate::weight::Layout;
 
-/// The fastest kernel for `w` and activations of type `x`, given whether each one `can_run`.
-pub fn kernel(
-    x: DType,
-    tokens: usize,
-    w: &Weight,
-    multiprocessors: u32,
-    can_run: impl Fn(MatmulKernel) -> bool,
-) -> MatmulKernel {
-    use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step4, Step7};
-    let preferred: &[_] = match tokens {
-        17.. => &[GemmWgmma, GemmMma],
-        // With nothing to decode, all that counts is that TMA keeps memory busier.
-        _ if matches!(w.format(), WeightFormat::Ggml(DType::F16 | DType::BF16)) => {
-            &[GemmWgmma, GemmMma]
+/// All that the choice depends on.
+#[derive(Clone, Copy)]
+pub struct Problem {
+    pub x: DType,
+    pub tokens: usize,
+    pub format: WeightFormat,
+    pub layout: Layout,
+    pub rows: usize,
+    pub columns: usize,
+    /// Whether it is one of a batch with several matrices of weights.
+    pub is_batched: bool,
+    pub tier: Tier,
+    pub multiprocessors: u32,
+}
+
+impl Problem {
+    /// The fastest kernel.
+    pub fn kernel(self) -> MatmulKernel {
+        match self.format {
+            WeightFormat::Marlin if self.layout == Layout::Raw => MatmulKernel::Step4,
+            WeightFormat::Marlin => self.on_tensor_cores(),
+            WeightFormat::Ggml(_) if self.tensor_cores_pay() => self.on_tensor_cores(),
+            WeightFormat::Ggml(DType::F32)
+                if sgemm::pays(self.tokens, self.rows, self.multiprocessors) =>
+            {
+                MatmulKernel::SgemmPipelined
+            }
+            WeightFormat::Ggml(dtype) if !dtype.is_quantized() => MatmulKernel::Float,
+            // These have only one byte to begin with.
+            _ if self.x == DType::Q8_1 && self.can_run(MatmulKernel::GemvDp4a) => {
+                MatmulKernel::GemvDp4a
+            }
+            _ => MatmulKernel::GemvDp2a,
         }
-        // It is `gemm-mma` in one launch, for activations that need no packing.
-        _ if x == DType::F16 && can_run(Step7) => &[Step7],
-        _ if suits_gemv_mma(tokens, w) => &[GemvMma, GemmMma],
-        // With so little to multiply, `wgmma` spends more on its waits than it saves.
-        _ => &[GemmMma],
-    };
-    let on_tensor_cores =
-        preferred.iter().copied().find(|&kernel| can_run(kernel)).filter(|_| can_run(GemmMma));
-    match w.format() {
-        WeightFormat::Marlin if !w.is_tiled() => Step4,
-        // Turing has only the GEMV, which then goes through the weights once for each 16 tokens.
-        WeightFormat::Marlin => on_tensor_cores.unwrap_or(GemvMma),
-        // Up to four tokens, dp4a keeps up with memory, and starts sooner.
-        WeightFormat::Ggml(dtype) => on_tensor_cores
-            .filter(|_| tokens > 4 || !dtype.is_quantized())
-            .unwrap_or_else(|| without_tensor_cores(dtype, tokens, w.rows(), multiprocessors)),
     }
-}
 
-/// Each of its blocks reads all the activations, which soon costs more than a GEMM's two extra launches.
-/// A second octet of tokens pays only beside many rows of the widest codes.
-fn suits_gemv_mma(tokens: usize, w: &Weight) -> bool {
-    let is_heavy = w.format() == DType::Q8_0.into() && w.rows() >= 2 * w.columns();
-    w.columns() <= 8192 && (tokens <= OCTET as usize || is_heavy)
-}
-
-/// The fastest of the kernels that take any weights on any card.
-pub fn without_tensor_cores(
-    weights: DType,
-    tokens: usize,
-    rows: usize,
-    multiprocessors: u32,
-) -> MatmulKernel {
-    if weights == DType::F32 && sgemm::pays(tokens, rows, multiprocessors) {
-        return MatmulKernel::SgemmPipelined;
+    fn can_run(self, kernel: MatmulKernel) -> bool {
+        kernel.supports(self.format) && self.tier >= kernel.tier_for(self.format)
     }
-    if !weights.is_quantized() {
-        return MatmulKernel::Float;
+
+    fn has_float_weights(self) -> bool {
+        matches!(self.format, WeightFormat::Ggml(dtype) if !dtype.is_quantized())
     }
-    // The GEMM pays for a whole tile of tokens, and needs enough tiles to fill the card. The GEMV
-    // always fills it, but unpacks the weights again for every eight tokens.
-    let tiles = rows
-        .div_ceil(gemm_dp4a::TILE_ROWS as usize)
-        .saturating_mul(tokens.div_ceil(gemm_dp4a::TILE_TOKENS as usize));
-    if tokens > 48 && tiles >= multiprocessors as usize / 2 {
-        MatmulKernel::GemmDp4a
-    } else {
-        MatmulKernel::GemvDp4a
+
+    fn tensor_cores_pay(self) -> bool {
+        if !self.can_run(MatmulKernel::GemmMma) {
+            false
+        } else if self.layout.suits_tensor_cores(self.columns) {
+            self.has_float_weights() || self.tokens > self.integer_gemv_tokens()
+        } else {
+            self.repacking_pays()
+        }
     }
-}
 
-/// What a block of a GEMV takes, and what shared memory it needs.
-pub struct Gemv<F> {
-    pub tokens: u32,
-    pub max_warps: u32,
-    pub bytes_per_warp: u32,
-    /// Given the warps.
-    pub bytes_per_group: F,
-    /// For all its groups together.
-    pub most_group_bytes: u32,
-}
+    /// Up to this many tokens, integer dot products keep up with memory, and they start sooner.
+    fn integer_gemv_tokens(self) -> usize {
+        if self.x == DType::Q8_1 { 4 } else { 2 }
+    }
 
-impl<F: Fn(u32) -> u32> Gemv<F> {
-    pub fn launch(&self, problem: Problem, multiprocessors: u32) -> LaunchConfig {
-        let (groups, spans) = (problem.n.div_ceil(GROUP_ROWS), problem.k.div_ceil(SPAN));
-        // The fewest warps that need no more passes along K than the most would.
-        let warps = spans.div_ceil(spans.div_ceil(self.max_warps));
-        // One full-sized block keeps a multiprocessor busy, and can leave room for the next kernel to start.
-        let at_once = multiprocessors * (self.max_warps / warps);
-        let bytes_per_group = (self.bytes_per_group)(warps);
-        let waves = groups.div_ceil(at_once * (self.most_group_bytes / bytes_per_group));
-        let blocks = groups.min(waves * at_once);
+    /// Repacking moves the weights twice more and adds four launches, where a GEMV would read them once
+    /// for every few tokens.
+    fn repacking_pays(self) -> bool {
+        /// With this many weights, the launches count for little.
+        const LARGE: usize = 1 << 23;
+        /// With fewer multiply-adds in each product, one launch of `float` for a whole batch is faster.
+        const WORTH_ITS_LAUNCHES: usize = 1 << 24;
+        let weights = self.rows.saturating_mul(self.columns);
+        let is_small_in_a_batch =
+            self.is_batched && weights.saturating_mul(self.tokens) < WORTH_ITS_LAUNCHES;
+        let most_gemv_tokens = if weights >= LARGE { 8 } else { 32 };
+        self.rows >= GROUP_ROWS as usize
+            && self.tokens > most_gemv_tokens
+            && !(self.has_float_weights() && is_small_in_a_batch)
+    }
 
-        let config =
-            LaunchConfig::new((blocks, problem.m.div_ceil(self.tokens)), warps * warp::SIZE);
-        config
-            .shared_bytes(warps * self.bytes_per_warp + groups.div_ceil(blocks) * bytes_per_group)
-            .overlapping()
+    fn on_tensor_cores(self) -> MatmulKernel {
+        use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step7};
+        let preferred = match self.tokens {
+            17.. => GemmWgmma,
+            // With nothing to decode, all that counts is that TMA keeps memory busier.
+            _ if self.has_float_weights() => GemmWgmma,
+            // It is `gemm-mma` in one launch, for activations that need no packing.
+            _ if self.x == DType::F16 && self.can_run(Step7) => Step7,
+            _ if self.suits_gemv_mma() => GemvMma,
+            // With so little to multiply, `wgmma` spends more on its waits than it saves.
+            _ => GemmMma,
+        };
+        if self.can_run(preferred) { preferred } else { GemmMma }
+    }
+
+    /// Each of its blocks reads all the activations, which soon costs more than a GEMM's two extra launches.
+    /// A second fragment of tokens pays only beside many rows of the widest codes.
+    fn suits_gemv_mma(self) -> bool {
+        let is_heavy = self.format == DType::Q8_0.into() && self.rows >= 2 * self.columns;
+        let is_short = self.columns <= 8192 || self.tokens <= 4;
+        is_short && (self.tokens <= FRAGMENT_TOKENS as usize || is_heavy)
     }
 }

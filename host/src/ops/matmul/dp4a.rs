@@ -1,79 +1,93 @@
-//! The launches of the kernels that multiply quantized weights with 8-bit activations.
+//! The launches of the kernels that multiply quantized weights with integer activations.
 
-use kernels::course::plain;
+use kernels::course::gemm_dp4a::{self, gemm_dp4a};
+use kernels::course::plain::{self, BlockDot, plain};
 use kernels::formats::Format;
-use kernels::formats::layout::{Layout, Raw, Tiled};
-use kernels::matmul::dp4a::gemm as gemm_dp4a;
-use kernels::matmul::dp4a::gemv::{gemv_dp4a, shared_bytes_per_group};
-use kernels::weight_formats;
-use simt::LaunchConfig;
+use kernels::formats::layout::{Layout, Raw, Tiled, Weights};
+use kernels::matmul::dp4a::gemv::{gemv_dp2a, gemv_dp4a, shared_bytes_per_group};
+use kernels::matmul::epilogue::Epilogue;
+use kernels::matmul::prologue::Activations;
+use kernels::{course_formats, weight_formats};
+use simt::{Kernel, LaunchConfig, warp};
 
 use super::operands::Operands;
-use super::{MatmulKernel, choice};
+use super::{MatmulKernel, gemv_grid};
 use crate::Result;
 use crate::device::Plan;
 use crate::formats::dispatch;
 use crate::ops::blocks_for;
 
 pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
-    let planned = weight_formats!(dispatch!(operands.w.dtype(), F => if operands.w.is_tiled {
-        plan_as::<F, Tiled>(plan, kernel, operands)
-    } else {
-        plan_as::<F, Raw>(plan, kernel, operands)
+    const CHECKED: &str = "the op has checked the format";
+    let (dtype, is_tiled) = (operands.w.dtype(), operands.w.is_tiled());
+    if kernel == MatmulKernel::GemvDp2a {
+        let planner = weight_formats!(dispatch!(dtype, F => {
+            if is_tiled { plan_two_bytes::<F, Tiled> } else { plan_two_bytes::<F, Raw> }
+        }));
+        planner.expect(CHECKED)(plan, operands);
+        return Ok(());
+    }
+    let planner = course_formats!(dispatch!(dtype, F => {
+        if is_tiled { plan_one_byte::<F, Tiled> } else { plan_one_byte::<F, Raw> }
     }));
-    planned.expect("the op has checked the types")
+    planner.expect(CHECKED)(plan, kernel, operands)
 }
 
-fn plan_as<F: plain::BlockDot, L: Layout>(
+fn plan_two_bytes<F: Format, L: Layout>(plan: &mut Plan<'_>, operands: &Operands) {
+    match operands.x.count {
+        1 => plan_gemv(plan, gemv_dp2a::<F, L, 1>(), 1, operands),
+        2 => plan_gemv(plan, gemv_dp2a::<F, L, 2>(), 2, operands),
+        _ => plan_gemv(plan, gemv_dp2a::<F, L, 4>(), 4, operands),
+    }
+}
+
+fn plan_one_byte<F: BlockDot, L: Layout>(
     plan: &mut Plan<'_>,
     kernel: MatmulKernel,
     operands: &Operands,
 ) -> Result<()> {
-    let (m, n) = (operands.x.count, operands.w.rows);
-    let (kernel, config) = match kernel {
-        MatmulKernel::Plain => (
-            plain::plain::<F, L>(),
-            LaunchConfig::new(blocks_for(m * n, plain::THREADS)?, plain::THREADS),
-        ),
+    let Operands { x, w, y } = operands;
+    match kernel {
+        MatmulKernel::Plain => {
+            let config =
+                LaunchConfig::new(blocks_for(x.count * w.rows, plain::THREADS)?, plain::THREADS);
+            // SAFETY: the operands are of the kernel's types and aligned as it needs, and the launch has the
+            // shape that it documents.
+            unsafe {
+                plan.launch(plain::<F, L>(), config, (x.matrix(), w.weights(), y.rows.matrix_mut()))
+            };
+        }
         MatmulKernel::GemmDp4a => {
-            let tiles = m.div_ceil(gemm_dp4a::TILE_TOKENS as usize)
-                * n.div_ceil(gemm_dp4a::TILE_ROWS as usize);
-            (
-                gemm_dp4a::gemm_dp4a::<F, L>(),
-                LaunchConfig::new(blocks_for(tiles, 1)?, gemm_dp4a::THREADS).overlapping(),
-            )
+            let token_tiles = x.count.div_ceil(gemm_dp4a::TILE_TOKENS as usize);
+            let row_tiles = w.rows.div_ceil(gemm_dp4a::TILE_ROWS as usize);
+            let config =
+                LaunchConfig::new(blocks_for(token_tiles * row_tiles, 1)?, gemm_dp4a::THREADS);
+            let arguments = (operands.activations(), w.weights(), y.rows.matrix_mut());
+            // SAFETY: as above.
+            unsafe { plan.launch(gemm_dp4a::<F, L>(), config.overlapping(), arguments) };
         }
-        _ => {
-            operands.within_grid(8).for_each(|part| plan_gemv::<F, L>(plan, &part));
-            return Ok(());
-        }
-    };
-    let (x, w, _) = operands.views();
-    // SAFETY: the problem describes the three matrices, which are of the kernel's types and aligned as it
-    // needs, and the launch has the shape that the kernel documents.
-    unsafe {
-        plan.launch(kernel, config, (x, w, operands.y.rows.region.global_mut(), operands.problem()))
-    };
+        _ if x.count == 1 => plan_gemv(plan, gemv_dp4a::<F, L, 1>(), 1, operands),
+        _ => plan_gemv(plan, gemv_dp4a::<F, L, 4>(), 4, operands),
+    }
     Ok(())
 }
 
-fn plan_gemv<F: Format, L: Layout>(plan: &mut Plan<'_>, operands: &Operands) {
-    let ((x, w, y), problem) = (operands.views(), operands.problem());
-    let tokens = problem.m.min(8).next_power_of_two();
-    let kernel = match tokens {
-        1 => gemv_dp4a::<F, L, 1>(),
-        2 => gemv_dp4a::<F, L, 2>(),
-        4 => gemv_dp4a::<F, L, 4>(),
-        _ => gemv_dp4a::<F, L, 8>(),
-    };
-    let needs = choice::Gemv {
+/// For an instance that takes this many `tokens` at a time.
+fn plan_gemv<F: Format, L: Layout>(
+    plan: &mut Plan<'_>,
+    kernel: Kernel<(Activations, Weights<F, L>, Epilogue)>,
+    tokens: u32,
+    operands: &Operands,
+) {
+    let needs = gemv_grid::Needs {
         tokens,
-        max_warps: kernel.max_threads() / simt::warp::SIZE,
+        max_warps: kernel.max_threads() / warp::SIZE,
         bytes_per_warp: 0,
-        bytes_per_group: |warps| shared_bytes_per_group(warps, tokens),
+        bytes_per_group: &|warps| shared_bytes_per_group(warps, tokens),
         most_group_bytes: 48 << 10,
     };
-    let config = needs.launch(problem, plan.device.multiprocessors());
-    // SAFETY: as for the other kernels.
-    unsafe { plan.launch(kernel, config, (x, w, y, problem)) };
+    needs.for_each_launch(plan, operands, &|plan, config, x, y| {
+        // SAFETY: as for the other kernels.
+        unsafe { plan.launch(kernel, config, (x, operands.w.weights(), y)) };
+    });
 }

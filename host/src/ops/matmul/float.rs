@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 use compat::DType;
 use kernels::float_formats;
+use kernels::formats::Matrix;
 use kernels::formats::fragments::Encoding;
 use kernels::formats::layout::{Raw, Tiled};
 use kernels::matmul::float::warp_per_row::{Batch, THREADS, TOKENS, float};
@@ -14,6 +15,7 @@ use crate::Result;
 use crate::device::Plan;
 use crate::formats::dispatch;
 use crate::ops::blocks_for;
+use crate::weight::Resident;
 
 /// For one product.
 pub fn plan(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
@@ -32,21 +34,22 @@ pub fn plan_zeros(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
 
 /// For all the products of `batch`, given the `first`.
 pub fn plan_batch(plan: &mut Plan<'_>, first: &Operands, batch: &WholeBatch) -> Result<()> {
-    let kernel = float_formats!(dispatch!(first.w.dtype(), T => {
-        if first.w.is_tiled { float::<T, Tiled>() } else { float::<T, Raw>() }
-    }));
     let warps = first.x.count.div_ceil(TOKENS as usize) * first.w.rows;
     let grid = (blocks_for(warps, THREADS / warp::SIZE)?, batch.counts[0], batch.counts[1]);
-    let ([x, w, y], mut output) = (&batch.regions, first.y.for_kernel());
-    output.y.start = y.global_mut();
-    let arguments = (x.global(), w.global(), output, first.problem(), batch.batches);
-    // SAFETY: the problem and the batches describe the matrices, which are of the kernel's types.
-    unsafe {
-        plan.launch(
-            kernel.expect("the op has checked the types"),
-            LaunchConfig::new(grid, THREADS),
-            arguments,
-        )
+    let config = LaunchConfig::new(grid, THREADS);
+    let [all_x, all_w, all_y] = &batch.regions;
+    let x = Matrix { start: all_x.global(), ..first.x.matrix() };
+    let w = Resident { region: all_w.clone(), ..first.w.clone() };
+    let mut y = first.y.epilogue();
+    y.y.start = all_y.global_mut();
+    // SAFETY: the operands and the batches describe the matrices, which are of the kernel's types.
+    let launched = unsafe {
+        float_formats!(dispatch!(w.dtype(), T => if w.is_tiled() {
+            plan.launch(float::<T, Tiled>(), config, (x, w.weights(), y, batch.batches));
+        } else {
+            plan.launch(float::<T, Raw>(), config, (x, w.weights(), y, batch.batches));
+        }))
     };
+    launched.expect("the op has checked the types");
     Ok(())
 }

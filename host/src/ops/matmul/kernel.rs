@@ -5,16 +5,19 @@ use std::str::FromStr;
 
 use compat::DType;
 
+use crate::formats::COURSE_TYPES;
 use crate::{Error, Result, Tier, WEIGHT_TYPES, WeightFormat};
 
 /// Which weights a kernel takes.
 #[derive(Clone, Copy, PartialEq)]
 enum Weights {
-    /// ggml's quantized types.
+    /// The quantized types that the course's kernels are compiled for.
+    CourseBlocks,
+    /// All of ggml's quantized types.
     Blocks,
-    /// Those and Marlin's format, repacked.
+    /// Those and Marlin's format, repacked beforehand or on the way.
     Decoded,
-    /// Those, F16 and BF16, repacked.
+    /// Those, F16 and BF16.
     DecodedOrHalves,
     Floats,
     F32,
@@ -38,7 +41,7 @@ macro_rules! kernels {
     ($($(#[$doc:meta])* $variant:ident: $name:literal, $tier:ident, $weights:ident, $activations:ident, $summary:literal;)*) => {
         /// A matmul kernel. It parses from, and prints as, its [`name`](Self::name).
         ///
-        /// Each gives the product for any shape; they differ in speed.
+        /// Each gives the product for any shape; they differ in speed, and three in [accuracy](Self::rounds_to_bytes).
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum MatmulKernel {
@@ -78,11 +81,12 @@ macro_rules! kernels {
 kernels! {
     /// It works on Q8_1 blocks as ggml stores them, so their f16 fields limit it: activations must stay
     /// under 8·10⁶, and with Q4_0 weights the sum of each 32 under 65520.
-    Plain: "plain", Sm75, Blocks, Q8_1, "a thread per output, written as the formula reads";
-    GemvDp4a: "gemv-dp4a", Sm75, Blocks, AlignedFloatsOrQ8_1, "dp4a at the speed of memory, for 1 to 8 tokens at a time";
-    GemmDp4a: "gemm-dp4a", Sm75, Blocks, AlignedF32OrQ8_1, "dp4a on tiles in shared memory, for many tokens";
+    Plain: "plain", Sm75, CourseBlocks, Q8_1, "a thread per output, written as the formula reads";
+    GemvDp4a: "gemv-dp4a", Sm75, CourseBlocks, AlignedFloatsOrQ8_1, "dp4a at the speed of memory, for 1 to 4 tokens at a time";
+    GemmDp4a: "gemm-dp4a", Sm75, CourseBlocks, AlignedF32OrQ8_1, "dp4a on tiles in shared memory, for many tokens";
+    GemvDp2a: "gemv-dp2a", Sm75, Blocks, AlignedFloats, "the dp4a GEMV with two bytes for each activation";
     GemvMma: "gemv-mma", Sm75, Decoded, AlignedFloats, "tensor cores in one launch, with up to 16 tokens in registers";
-    GemmMma: "gemm-mma", Sm80, DecodedOrHalves, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
+    GemmMma: "gemm-mma", Sm75, DecodedOrHalves, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
     GemmWgmma: "gemm-wgmma", Sm90a, DecodedOrHalves, AlignedFloatsOrQ8_1, "producer and consumer warps, with Hopper's TMA and wgmma";
     Float: "float", Sm75, Floats, F32, "a warp per row of unquantized weights";
     SgemmNaive: "sgemm-naive", Sm75, F32, F32, "f32 ladder: a thread per output";
@@ -105,18 +109,34 @@ impl MatmulKernel {
     /// Whether it takes weights in this format, or of this [`DType`].
     pub fn supports(self, format: impl Into<WeightFormat>) -> bool {
         use Weights::{
-            Blocks, Decoded, DecodedOrHalves, F32, Floats, InterleavedMarlin, PlainMarlin,
+            Blocks, CourseBlocks, Decoded, DecodedOrHalves, F32, Floats, InterleavedMarlin,
+            PlainMarlin,
         };
         let takers: &[Weights] = match format.into() {
             WeightFormat::Marlin => &[Decoded, DecodedOrHalves, PlainMarlin, InterleavedMarlin],
             WeightFormat::Ggml(DType::F32) => &[Floats, F32],
             WeightFormat::Ggml(DType::F16 | DType::BF16) => &[Floats, DecodedOrHalves],
+            WeightFormat::Ggml(dtype) if COURSE_TYPES.contains(&dtype) => {
+                &[CourseBlocks, Blocks, Decoded, DecodedOrHalves]
+            }
             WeightFormat::Ggml(dtype) if WEIGHT_TYPES.contains(&dtype) => {
                 &[Blocks, Decoded, DecodedOrHalves]
             }
             WeightFormat::Ggml(_) => &[],
         };
         takers.contains(&self.weights())
+    }
+
+    /// Whether it rounds activations to 8 bits, as llama.cpp does. Such a kernel runs only if it is named, or if
+    /// the activations are Q8_1 already.
+    pub fn rounds_to_bytes(self) -> bool {
+        self.weights() == Weights::CourseBlocks
+    }
+
+    /// The lowest tier on which it takes `format`: Turing's tensor cores have no BF16.
+    pub(super) fn tier_for(self, format: WeightFormat) -> Tier {
+        let needs_bf16 = self.decodes_for_tensor_cores() && format == DType::BF16.into();
+        self.tier().max(if needs_bf16 { Tier::Sm80 } else { Tier::Sm75 })
     }
 
     pub(crate) fn reads_plain_marlin(self) -> bool {

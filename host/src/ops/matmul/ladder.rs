@@ -6,18 +6,18 @@ use kernels::formats::fragments::{Encoding, Grouped};
 use kernels::formats::marlin::{BLOCK, Plain, WORD};
 use kernels::marlin_formats;
 use kernels::matmul::float::step4;
-use kernels::matmul::mma::{gemm as gemm_mma, step7};
-use simt::{LaunchConfig, Tier};
+use kernels::matmul::mma::{gemm, step7};
+use simt::{Global, LaunchConfig, Tier};
 
 use super::operands::Operands;
 use super::product::scratch_rows;
-use super::tensor_cores::Work;
-use super::{MatmulKernel, deal, float};
+use super::tensor_cores::Gemm;
+use super::{MatmulKernel, float, tile_choice};
 use crate::Result;
 use crate::device::Plan;
 use crate::formats::dispatch_decoder;
 use crate::ops::blocks_for;
-use crate::weight::Resident;
+use crate::weight::{Layout, Resident};
 
 const CHECKED: &str = "the op has checked the format";
 
@@ -40,7 +40,9 @@ fn plain(w: &Resident) -> Plain {
     let Encoding::Marlin(group) = w.encoding else { unreachable!("{CHECKED}") };
     let word_bytes = w.rows * w.columns / 2;
     let groups = w.region.part(word_bytes, w.region.len() - word_bytes).global();
-    Plain { words: w.region.part(0, word_bytes).global(), groups, group_bits: group.ilog2() }
+    let (words, rows, columns) =
+        (w.region.part(0, word_bytes).global(), w.rows as u32, w.columns as u32);
+    Plain { words, groups, group_bits: group.ilog2(), rows, columns, scale: w.scale }
 }
 
 fn plan_step1(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
@@ -50,64 +52,49 @@ fn plan_step1(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
         blocks_for(w.rows * w.columns / WORD as usize, step1::THREADS)?,
         step1::THREADS,
     );
-    // SAFETY: the problem describes both matrices, and there is a thread for each word.
-    unsafe {
-        plan.launch(
-            step1::step1(),
-            config,
-            (plain(w), weights.region.global_mut(), operands.problem()),
-        )
-    };
-    float::plan(plan, &Operands { w: Resident::ggml(weights, false), ..operands.clone() })
+    // SAFETY: the scratch memory has the weights' shape, and there is a thread for each word.
+    unsafe { plan.launch(step1::step1(), config, (plain(w), weights.region.global_mut())) };
+    float::plan(plan, &Operands { w: Resident::ggml(weights, Layout::Raw), ..operands.clone() })
 }
 
 /// Steps 2 to 6.
 fn plan_gemv(plan: &mut Plan<'_>, step: MatmulKernel, operands: &Operands) {
-    let ((x, w, y), problem) = (operands.views(), operands.problem());
+    let (x, w, y) = (operands.x.matrix(), &operands.w, operands.y.epilogue());
     let config =
-        |rows: u32, threads: u32| LaunchConfig::new((problem.n.div_ceil(rows), problem.m), threads);
+        |rows: u32, threads: u32| LaunchConfig::new((y.rows.div_ceil(rows), x.rows), threads);
     let (kernel, rows) = match step {
         MatmulKernel::Step2 => (step2::step2(), step2::ROWS),
         MatmulKernel::Step3 => (step3::step3(), step3::ROWS),
         MatmulKernel::Step4 => (step4::step4(), step4::ROWS),
         MatmulKernel::Step5 => (step5::step5(), step5::ROWS),
         _ => {
-            let kernel =
-                marlin_formats!(dispatch_decoder!(operands.w.encoding, D => step6::step6::<D>()));
-            // SAFETY: as below.
-            return unsafe {
-                plan.launch(
-                    kernel.expect(CHECKED),
-                    config(step6::ROWS, step6::THREADS),
-                    (x, w, y, problem),
-                )
-            };
+            let config = config(step6::ROWS, step6::THREADS);
+            let launched = marlin_formats!(dispatch_decoder!(w.encoding, D => {
+                // SAFETY: as below.
+                unsafe { plan.launch(step6::step6::<D>(), config, (x, w.weights(), y)) };
+            }));
+            return launched.expect(CHECKED);
         }
     };
-    // SAFETY: the problem describes the matrices, which are padded and aligned as the ladder needs, and
-    // the launch has the shape that the kernel documents.
-    unsafe {
-        plan.launch(kernel, config(rows, kernel.max_threads()), (x, plain(&operands.w), y, problem))
-    };
+    // SAFETY: the operands are padded and aligned as the ladder needs, and the launch has the shape that the
+    // kernel documents.
+    unsafe { plan.launch(kernel, config(rows, kernel.max_threads()), (x, plain(w), y)) };
 }
 
 fn plan_step7<D: Grouped>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    let ((x, w, y), problem, tier) = (operands.views(), operands.problem(), plan.tier());
-    let octets = deal::tile_octets(problem.m, &[1, 2]);
-    let kernel = if octets == 1 { step7::step7::<D, 1>() } else { step7::step7::<D, 2>() };
-    let tile = deal::Tile { groups: step7::GROUPS, octets, step: BLOCK };
-    let work = Work::new(plan, problem, &[tile], if tier >= Tier::Sm90a { 2 } else { 1 })?;
-    let counters = plan.counters((work.schedule.split_tiles * work.schedule.bands) as usize)?;
+    let (x, tier) = (operands.x.matrix(), plan.tier());
+    let fragments = tile_choice::fragments(x.rows, &[1, 2]);
+    let kernel = if fragments == 1 { step7::step7::<D, 1>() } else { step7::step7::<D, 2>() };
+    let tile = tile_choice::Tile { row_groups: step7::ROW_GROUPS, fragments, step: BLOCK };
+    let blocks_at_once = if tier >= Tier::Sm90a { 2 } else { 1 };
+    let work = Gemm::new(plan, operands, &[tile], blocks_at_once, Global::default())?;
+    let counters = plan.counters((work.schedule.split_tiles * work.schedule.cohorts) as usize)?;
     // It takes as much as that kernel does, for the same reason.
-    let shared_bytes = gemm_mma::shared_bytes(tier).max(step7::shared_bytes::<D>(octets as usize));
-    let config = work.config(step7::THREADS, shared_bytes);
+    let shared_bytes =
+        gemm::shared_bytes::<D>(fragments, tier).max(step7::shared_bytes::<D>(fragments));
+    let config = work.config(operands, step7::THREADS, shared_bytes);
+    let arguments = (x, operands.w.weights(), work.y, counters.global_mut(), work.schedule);
     // SAFETY: as for the other steps. The slots and the counters were sized for the schedule.
-    unsafe {
-        plan.launch(
-            kernel,
-            config,
-            (x, w, y, work.partials, counters.global_mut(), problem, work.schedule),
-        )
-    };
+    unsafe { plan.launch(kernel, config, arguments) };
     Ok(())
 }

@@ -3,20 +3,23 @@
 mod call;
 mod choice;
 mod cpu;
-mod deal;
 mod dp4a;
 mod float;
+mod gemv_grid;
 mod kernel;
 mod ladder;
 mod operands;
 mod options;
 mod product;
 mod sgemm;
+mod staging;
 mod tensor_cores;
+mod tile_choice;
 
 use std::mem;
 
 use call::Call;
+use choice::Problem;
 pub use kernel::MatmulKernel;
 use operands::Operands;
 pub use options::MatmulOptions;
@@ -30,10 +33,9 @@ const PRODUCTS_IN_A_PLAN: usize = 256;
 impl Device {
     /// `y[…, N] = x[…, K] · w[N, K]ᵀ`, with the fastest kernel for the format, the shape and the card.
     ///
-    /// `x` holds F32, F16, BF16 or Q8_1, and `y` any of the first three. The dp4a kernels round
-    /// activations to 8 bits as llama.cpp does, which gives a normalized mean squared error of about
-    /// 3e-5; tensor cores round both sides to 16 bits, which gives less. The same call gives the same
-    /// bits each time.
+    /// `x` holds F32, F16, BF16 or Q8_1, and `y` any of the first three. Whichever kernel is chosen keeps 16
+    /// bits of each activation, which gives a normalized mean squared error under 1e-6 (1e-5 with BF16
+    /// weights). The same call gives the same bits each time.
     ///
     /// A batch of weights `[A₁, A₂, N, K]` meets `x[B₁, B₂, M, K]` as in ggml: each `A` divides its `B`,
     /// and matrix `i` of `x` is multiplied with matrix `i / (B / A)` of `w`.
@@ -58,22 +60,25 @@ impl Device {
         if call.is_empty() {
             return Ok(());
         }
-        let kernel = options.kernel.or_else(|| self.matmul_kernel(x.dtype(), call.tokens(), w));
-        let is_one_launch = kernel == Some(MatmulKernel::Float) && !w.is_tiled();
+        let whole = self.problem(x.dtype(), call.tokens(), w);
+        let kernel_for = |problem: Option<Problem>| options.kernel.or(problem.map(Problem::kernel));
+        let is_one_launch = kernel_for(whole) == Some(MatmulKernel::Float) && !w.is_tiled();
         let whole_batch = call.whole_batch().filter(|_| is_one_launch);
 
         let mut plan = Plan::new(self);
         call.keep_in(&mut plan);
         for (number, (x, index, y)) in (1_usize..).zip(call.products()) {
-            for (first_row, w) in w.pieces(index).into_iter().filter(|(_, w)| w.rows > 0) {
+            for (first_row, w) in w.residents(index).into_iter().filter(|(_, w)| w.rows > 0) {
                 let y = y.map(|rows| rows.some_columns(first_row, w.rows));
+                // The rows after a weight's last whole row group have a layout, and so a kernel, of their own.
+                let part = whole.map(|whole| Problem { layout: w.layout, rows: w.rows, ..whole });
                 let operands = Operands { x: x.clone(), w, y };
                 if let Some(batch) = &whole_batch {
                     float::plan_batch(&mut plan, &operands, batch)?;
                     return plan.submit();
                 }
-                match kernel {
-                    Some(kernel) => product::plan(&mut plan, kernel, operands)?,
+                match kernel_for(part) {
+                    Some(kernel) => plan.scope(|plan| product::plan(plan, kernel, operands))?,
                     None => plan.push(move |queue| cpu::multiply(queue, &operands)),
                 }
             }
@@ -89,9 +94,21 @@ impl Device {
     /// The kernel that [`matmul`](Self::matmul) runs for this many `tokens` of type `x`; none on the `cpu`
     /// device.
     pub fn matmul_kernel(&self, x: DType, tokens: usize, w: &Weight) -> Option<MatmulKernel> {
-        let can_run = |kernel| self.limit_on(kernel, w).is_none();
-        (!self.is_reference())
-            .then(|| choice::kernel(x, tokens, w, self.multiprocessors(), can_run))
+        self.problem(x, tokens, w).map(Problem::kernel)
+    }
+
+    fn problem(&self, x: DType, tokens: usize, w: &Weight) -> Option<Problem> {
+        Some(Problem {
+            x,
+            tokens,
+            format: w.format(),
+            layout: w.layout(),
+            rows: w.rows(),
+            columns: w.columns(),
+            is_batched: w.is_batch(),
+            tier: self.info().tier?,
+            multiprocessors: self.multiprocessors(),
+        })
     }
 
     /// The kernels that can be [named](MatmulOptions::kernel) for `w` on this device.
@@ -107,16 +124,13 @@ impl Device {
         match self.info().tier {
             None => Some(Limit::NoKernels),
             _ if !kernel.supports(w.format()) => Some(Limit::Format(w.format())),
-            Some(found) if found < kernel.tier() => {
-                Some(Limit::Tier { found, needed: kernel.tier() })
+            Some(found) if found < kernel.tier_for(w.format()) => {
+                Some(Limit::Tier { found, needed: kernel.tier_for(w.format()) })
             }
             _ if w.format() == WeightFormat::Marlin
                 && kernel.reads_plain_marlin() == w.is_tiled() =>
             {
-                Some(Limit::Weight("it reads another layout, which `upload_marlin_for` makes"))
-            }
-            _ if kernel.decodes_for_tensor_cores() => {
-                w.why_not_on_tensor_cores().map(Limit::Weight)
+                Some(Limit::Layout)
             }
             _ => None,
         }
@@ -132,6 +146,6 @@ enum Limit {
     Format(WeightFormat),
     #[error("needs {needed}, but the device is {found}")]
     Tier { found: Tier, needed: Tier },
-    #[error("can't take this weight: {0}")]
-    Weight(&'static str),
+    #[error("can't take this weight: it reads another layout, which `upload_marlin_for` makes")]
+    Layout,
 }

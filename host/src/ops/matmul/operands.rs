@@ -2,11 +2,12 @@
 
 use compat::DType;
 use kernels::formats::kind::Kind;
-use kernels::matmul::Problem;
-use kernels::matmul::epilogue::{Floats, Output};
+use kernels::matmul::epilogue::{Epilogue, Floats};
+use kernels::matmul::prologue::Activations;
 use simt::Global;
 
 use crate::Activation;
+use crate::device::Region;
 use crate::tensor::Rows;
 use crate::weight::Resident;
 
@@ -26,26 +27,18 @@ pub struct Destination {
     pub activation: Option<Activation>,
     pub gate: Option<Rows>,
     pub residual: Option<Rows>,
+    /// What repacking has found of each row group, if that was just before.
+    pub exceeds_f16: Option<Region>,
 }
 
 impl Operands {
-    pub fn problem(&self) -> Problem {
-        let Self { x, w, y } = self;
-        Problem {
-            m: x.count as u32,
-            n: w.rows as u32,
-            k: x.columns as u32,
-            x_kind: Kind::of(x.dtype),
-            x_stride: x.stride as u64,
-            w_stride: w.stride as u64,
-            y_stride: (y.rows.stride / size_of::<f32>()) as u64,
-            w_scale: w.scale,
-        }
+    /// M, N and K.
+    pub fn shape(&self) -> [u32; 3] {
+        [self.x.count, self.w.rows, self.x.columns].map(|extent| extent as u32)
     }
 
-    /// The first three parameters of most kernels.
-    pub fn views(&self) -> (Global<u8>, Global<u8>, Output) {
-        (self.x.region.global(), self.w.region.global(), self.y.for_kernel())
+    pub fn activations(&self) -> Activations {
+        Activations { matrix: self.x.matrix(), kind: Kind::of(self.x.dtype) }
     }
 
     /// The same product in parts, for a kernel that takes `tokens` for each block along the grid's y
@@ -65,7 +58,7 @@ impl Operands {
 
 impl Destination {
     pub fn bare(rows: Rows) -> Self {
-        Self { rows, bias: None, activation: None, gate: None, residual: None }
+        Self { rows, bias: None, activation: None, gate: None, residual: None, exceeds_f16: None }
     }
 
     /// Whether there is nothing to do with a sum but store it.
@@ -82,10 +75,10 @@ impl Destination {
     pub fn map(&self, part: impl Fn(&Rows) -> Rows) -> Self {
         let [bias, gate, residual] =
             [&self.bias, &self.gate, &self.residual].map(|rows| rows.as_ref().map(&part));
-        Self { rows: part(&self.rows), bias, activation: self.activation, gate, residual }
+        Self { rows: part(&self.rows), bias, gate, residual, ..self.clone() }
     }
 
-    pub fn for_kernel(&self) -> Output {
+    pub fn epilogue(&self) -> Epilogue {
         let stride = |rows: &Rows| (rows.stride / rows.dtype.block_bytes()) as u64;
         let input = |rows: &Option<Rows>| match rows {
             Some(rows) => Floats {
@@ -96,11 +89,12 @@ impl Destination {
             None => Floats { start: Global::default(), stride: 0, kind: Kind::ABSENT },
         };
         let y = &self.rows;
-        Output {
+        Epilogue {
             y: Floats { start: y.region.global_mut(), stride: stride(y), kind: Kind::of(y.dtype) },
             bias: input(&self.bias),
             gate: input(&self.gate),
             residual: input(&self.residual),
+            exceeds_f16: self.exceeds_f16.as_ref().map_or_else(Global::default, Region::global),
             activation: Activation::for_kernel(self.activation),
             tokens: y.count as u32,
             rows: y.columns as u32,
@@ -112,6 +106,7 @@ impl Destination {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::weight::Layout;
     use crate::{Device, DeviceSpec};
 
     #[test]
@@ -125,7 +120,7 @@ mod tests {
             residual: Some(rows(tokens)),
             ..Destination::bare(rows(tokens))
         };
-        let whole = Operands { x: rows(tokens), w: Resident::ggml(rows(1), false), y };
+        let whole = Operands { x: rows(tokens), w: Resident::ggml(rows(1), Layout::Raw), y };
         let places = |Operands { x, y, .. }: &Operands| {
             [Some(x), Some(&y.rows), y.residual.as_ref(), y.bias.as_ref()]
                 .map(|rows| rows.map(|rows| (rows.region.address(), rows.count)).unwrap())

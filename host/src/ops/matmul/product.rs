@@ -7,26 +7,24 @@ use simt::{Global, LaunchConfig};
 
 use super::kernel::Activations;
 use super::operands::{Destination, Operands};
-use super::{MatmulKernel, choice, dp4a, float, ladder, sgemm, tensor_cores};
+use super::{MatmulKernel, dp4a, float, ladder, sgemm, staging, tensor_cores};
 use crate::Result;
-use crate::device::Plan;
+use crate::device::{Plan, Region};
 use crate::ops::{blocks_for, quant};
 use crate::tensor::Rows;
 
 /// For operands that have outputs, and whose memory the plan keeps. `kernel` must take the weight that
-/// they are a piece of.
-pub fn plan(plan: &mut Plan<'_>, mut kernel: MatmulKernel, mut operands: Operands) -> Result<()> {
-    plan.release_scratch();
+/// they are a part of.
+pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, mut operands: Operands) -> Result<()> {
     if operands.x.columns == 0 {
         return float::plan_zeros(plan, &operands);
     }
-    // Rows that make no whole group are never tiled, which tensor cores need.
-    if kernel.decodes_for_tensor_cores() && !operands.w.is_tiled {
-        let Operands { x, w, .. } = &operands;
-        kernel =
-            choice::without_tensor_cores(w.dtype(), x.count, w.rows, plan.device.multiprocessors());
-    }
-    prepare_activations(plan, kernel.activations(), &mut operands)?;
+    let columns = if kernel.decodes_for_tensor_cores() {
+        staging::padded_columns(&operands.w)
+    } else {
+        operands.w.columns
+    };
+    prepare_activations(plan, kernel.activations(), columns, &mut operands)?;
     if !kernel.writes_bare_sums() || operands.y.takes_bare_sums() {
         return multiply(plan, kernel, &operands);
     }
@@ -37,14 +35,14 @@ pub fn plan(plan: &mut Plan<'_>, mut kernel: MatmulKernel, mut operands: Operand
     let config =
         LaunchConfig::new(blocks_for(sums.count * sums.columns, finish::THREADS)?, finish::THREADS);
     // SAFETY: the sums have the shape of `y`, and a thread each.
-    unsafe { plan.launch(finish::finish(), config, (sums.region.global(), y.for_kernel())) };
+    unsafe { plan.launch(finish::finish(), config, (sums.region.global(), y.epilogue())) };
     Ok(())
 }
 
 fn multiply(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
     use MatmulKernel as K;
     match kernel {
-        K::Plain | K::GemvDp4a | K::GemmDp4a => dp4a::plan(plan, kernel, operands),
+        K::Plain | K::GemvDp2a | K::GemvDp4a | K::GemmDp4a => dp4a::plan(plan, kernel, operands),
         K::GemvMma | K::GemmMma | K::GemmWgmma => tensor_cores::plan(plan, kernel, operands),
         K::Float => float::plan(plan, operands),
         K::SgemmNaive
@@ -58,10 +56,11 @@ fn multiply(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
     }
 }
 
-/// Replaces the activations with a copy that the kernel can read, unless it can read them as they are.
+/// Replaces the activations with a copy of `columns` that the kernel can read, unless it can read them as they are.
 fn prepare_activations(
     plan: &mut Plan<'_>,
     wanted: Activations,
+    columns: usize,
     operands: &mut Operands,
 ) -> Result<()> {
     let Operands { x, w, .. } = &*operands;
@@ -77,9 +76,9 @@ fn prepare_activations(
         (Activations::AlignedF16, dtype) => dtype == DType::F16 && is_aligned,
         (_, dtype) => dtype != DType::Q8_1 && is_aligned,
     };
-    if !has_the_type || w.sources.is_some() || x.columns != w.columns {
+    if !has_the_type || w.sources.is_some() || x.columns != columns {
         let dtype = if wanted == Activations::AlignedF16 { DType::F16 } else { DType::F32 };
-        operands.x = arranged(plan, dtype, operands)?;
+        operands.x = arranged(plan, dtype, columns, operands)?;
     }
     if wanted == Activations::Q8_1 && operands.x.dtype == DType::F32 {
         let blocks = scratch_rows(plan, DType::Q8_1, operands.x.count, operands.x.columns)?;
@@ -89,25 +88,26 @@ fn prepare_activations(
     Ok(())
 }
 
-fn arranged(plan: &mut Plan<'_>, dtype: DType, operands: &Operands) -> Result<Rows> {
-    let Operands { x, w, .. } = operands;
-    let arranged = scratch_rows(plan, dtype, x.count, w.columns)?;
-    w.sources.iter().for_each(|sources| plan.keep(sources));
-    let sources = w.sources.as_ref().map_or_else(Global::default, |sources| sources.global());
-    let kernel =
-        if dtype == DType::F16 { arrange::arrange::<f16>() } else { arrange::arrange::<f32>() };
-    let blocks = blocks_for(x.count * w.columns.div_ceil(arrange::THREADS as usize), 1)?;
-    let arguments = (
-        x.region.global(),
-        sources,
-        arranged.region.global_mut(),
-        operands.problem(),
-        w.columns as u32,
-    );
-    // SAFETY: the problem describes `x`, and there is a source for each of the weights' columns.
+fn arranged(
+    plan: &mut Plan<'_>,
+    dtype: DType,
+    columns: usize,
+    operands: &Operands,
+) -> Result<Rows> {
+    let (x, sources) = (operands.activations(), operands.w.sources.as_ref());
+    let arranged = scratch_rows(plan, dtype, operands.x.count, columns)?;
+    let sources =
+        sources.inspect(|sources| plan.keep(sources)).map_or_else(Global::default, Region::global);
+    let blocks = blocks_for(arranged.count * columns.div_ceil(arrange::THREADS as usize), 1)?;
+    let config = LaunchConfig::new(blocks, arrange::THREADS).overlapping();
+    // SAFETY: the copy has the kernel's type, and if there are sources, there is one for each of its columns.
     unsafe {
-        plan.launch(kernel, LaunchConfig::new(blocks, arrange::THREADS).overlapping(), arguments)
-    };
+        if dtype == DType::F16 {
+            plan.launch(arrange::arrange::<f16>(), config, (x, sources, arranged.matrix_mut()));
+        } else {
+            plan.launch(arrange::arrange::<f32>(), config, (x, sources, arranged.matrix_mut()));
+        }
+    }
     Ok(arranged)
 }
 

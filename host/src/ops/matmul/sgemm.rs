@@ -1,6 +1,7 @@
 //! The launches of the f32 ladder, and when its top rung pays.
 
 use kernels::course::sgemm::{coalesced, naive, registers, tiled};
+use kernels::formats::Matrix;
 use kernels::matmul::float::sgemm_pipelined as pipelined;
 use simt::{LaunchConfig, warp};
 
@@ -12,8 +13,9 @@ use crate::ops::blocks_for;
 
 /// F32 weights are never tiled, so there is one layout.
 pub fn plan(plan: &mut Plan<'_>, rung: MatmulKernel, operands: &Operands) -> Result<()> {
-    let ((x, w, _), problem) = (operands.views(), operands.problem());
-    let tiles = |side| problem.m.div_ceil(side) as usize * problem.n.div_ceil(side) as usize;
+    let (Operands { x, w, y }, [m, n, k]) = (operands, operands.shape());
+    let w = Matrix { start: w.region.global(), stride: w.stride as u64, rows: n, columns: k };
+    let tiles = |side| m.div_ceil(side) as usize * n.div_ceil(side) as usize;
     let (kernel, tasks, tasks_per_block) = match rung {
         MatmulKernel::SgemmNaive => (naive::sgemm_naive(), tiles(1), naive::THREADS),
         MatmulKernel::SgemmCoalesced => {
@@ -25,8 +27,8 @@ pub fn plan(plan: &mut Plan<'_>, rung: MatmulKernel, operands: &Operands) -> Res
         _ => unreachable!("{rung} is no rung of the f32 ladder"),
     };
     let config = LaunchConfig::new(blocks_for(tasks, tasks_per_block)?, kernel.max_threads());
-    // SAFETY: the problem describes three matrices of f32s, and the launch has the rung's shape.
-    unsafe { plan.launch(kernel, config, (x, w, operands.y.rows.region.global_mut(), problem)) };
+    // SAFETY: these are three matrices of f32s, and the launch has the rung's shape.
+    unsafe { plan.launch(kernel, config, (x.matrix(), w, y.rows.matrix_mut())) };
     Ok(())
 }
 

@@ -1,181 +1,216 @@
 //! The launches of the kernels that decode weights for tensor cores.
 
 use compat::{DType, bf16, f16};
-use kernels::formats::RUN;
 use kernels::formats::fragments::Decoder;
-use kernels::formats::fragments::OCTET;
-use kernels::matmul::Problem;
-use kernels::matmul::epilogue::Output;
+use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::epilogue::reduce;
-use kernels::matmul::epilogue::tile::Factors;
-use kernels::matmul::mma::{gemm as gemm_mma, gemv as gemv_mma};
-use kernels::matmul::prologue::pack::{self, Order};
+use kernels::matmul::epilogue::tile::GemmEpilogue;
+use kernels::matmul::mma::gemm::{self as mma, gemm_mma};
+use kernels::matmul::mma::gemv::{gemv_mma, shared_bytes_per_group, shared_bytes_per_warp};
+use kernels::matmul::prologue::pack::{self, Order, pack};
+use kernels::matmul::prologue::packed::{Packed, tile_bytes};
 use kernels::matmul::schedule::gemv::MAX_WARPS;
-use kernels::matmul::schedule::stream_k::Schedule;
-use kernels::matmul::wgmma::gemm as gemm_wgmma;
-use kernels::matmul::wgmma::gemm::Activations;
+use kernels::matmul::schedule::stream_k::StreamK;
+use kernels::matmul::wgmma::gemm::{self as wgmma, PackedOrMapped, gemm_wgmma};
 use kernels::{decoded_formats, tensor_formats};
-use simt::tensor::{Accumulator, Element};
-use simt::{Global, GlobalMut, LaunchConfig, TensorMap, Tier, warp};
+use simt::space::Output;
+use simt::tensor::Element;
+use simt::{Global, Kernel, LaunchConfig, TensorMap, warp};
 
-use super::deal::{self, Deal, Tile};
 use super::operands::Operands;
-use super::{MatmulKernel, choice};
+use super::staging::for_each_panel;
+use super::tile_choice::{self, Tile, Tiling};
+use super::{MatmulKernel, gemv_grid};
 use crate::Result;
-use crate::device::Plan;
+use crate::device::{Plan, Region};
 use crate::formats::dispatch_decoder;
 
 pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
+    type Planner = fn(&mut Plan<'_>, &Operands) -> Result<()>;
     let encoding = operands.w.encoding;
-    let planned = if kernel == MatmulKernel::GemvMma {
-        let each = |part: Operands| {
-            decoded_formats!(dispatch_decoder!(encoding, D => plan_gemv::<D>(plan, &part)))
-        };
-        operands.within_grid(2 * OCTET).try_for_each(each).map(Ok)
-    } else {
-        tensor_formats!(
-            dispatch_decoder!(encoding, D => if kernel == MatmulKernel::GemmMma { plan_mma::<D>(plan, operands) } else { plan_wgmma::<D>(plan, operands) })
-        )
+    let planner = match kernel {
+        MatmulKernel::GemvMma => {
+            decoded_formats!(dispatch_decoder!(encoding, D => plan_gemv::<D> as Planner))
+        }
+        MatmulKernel::GemmMma => {
+            tensor_formats!(dispatch_decoder!(encoding, D => plan_mma::<D> as Planner))
+        }
+        _ => tensor_formats!(dispatch_decoder!(encoding, D => plan_wgmma::<D> as Planner)),
     };
-    planned.expect("the op has checked the types")
+    planner.expect("the op has checked the format")(plan, operands)
 }
 
-fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands) {
+fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
     const MOST_GROUP_BYTES: u32 = 16 << 10;
-    let ((x, w, y), problem) = (operands.views(), operands.problem());
-    let octets = deal::tile_octets(problem.m, &[1, 2]);
-    let kernel =
-        if octets == 1 { gemv_mma::gemv_mma::<D, 1>() } else { gemv_mma::gemv_mma::<D, 2>() };
-    let bytes_per_warp = gemv_mma::shared_bytes_per_warp::<D>(octets, plan.tier());
-    let needs = choice::Gemv {
-        tokens: octets * OCTET,
-        max_warps: ((plan.tier().max_shared_bytes() - MOST_GROUP_BYTES) / bytes_per_warp)
-            .min(MAX_WARPS),
+    let fragments = tile_choice::fragments(operands.x.count as u32, &[1, 2]);
+    let kernel = if fragments == 1 { gemv_mma::<D, 1>() } else { gemv_mma::<D, 2>() };
+    let bytes_per_warp = shared_bytes_per_warp::<D>(fragments, plan.tier());
+    let warps_that_fit = (plan.tier().max_shared_bytes() - MOST_GROUP_BYTES) / bytes_per_warp;
+    let needs = gemv_grid::Needs {
+        tokens: fragments * FRAGMENT_TOKENS,
+        max_warps: warps_that_fit.min(MAX_WARPS),
         bytes_per_warp,
-        bytes_per_group: |_| gemv_mma::shared_bytes_per_group(octets),
+        bytes_per_group: &|_| shared_bytes_per_group(fragments),
         most_group_bytes: MOST_GROUP_BYTES,
     };
-    let config = needs.launch(problem, plan.device.multiprocessors());
-    // SAFETY: the problem describes the matrices, which are of the kernel's types and aligned as it needs,
-    // and the launch has the shape that the kernel documents.
-    unsafe { plan.launch(kernel, config, (x, w, y, problem)) };
+    for_each_panel(plan, operands, &|plan, panel| {
+        needs.for_each_launch(plan, panel, &|plan, config, x, y| {
+            // SAFETY: the operands are of the kernel's types and aligned as it needs, and the launch has the
+            // shape that it documents.
+            unsafe { plan.launch(kernel, config, (x, panel.w.weights(), y)) };
+        });
+        Ok(())
+    })
 }
 
 fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    let ((_, w, y), problem, tier) = (operands.views(), operands.problem(), plan.tier());
-    let widest_fits = gemm_mma::stages::<D>(8) >= 2;
-    let octets = deal::tile_octets(problem.m, if widest_fits { &[2, 4, 8] } else { &[2, 4] });
-    let kernel = match octets {
-        2 => gemm_mma::gemm_mma::<D, 2>(),
-        4 => gemm_mma::gemm_mma::<D, 4>(),
-        _ => gemm_mma::gemm_mma::<D, 8>(),
+    let tier = plan.tier();
+    let sizes: &[_] = if mma::pipelined_stages::<D>(8) >= 2 { &[2, 4, 8] } else { &[2, 4] };
+    let fragments = tile_choice::fragments(operands.x.count as u32, sizes);
+    let kernel = match fragments {
+        2 => gemm_mma::<D, 2>(),
+        4 => gemm_mma::<D, 4>(),
+        _ => gemm_mma::<D, 8>(),
     };
-    let tile = Tile { groups: gemm_mma::GROUPS, octets, step: D::STEP };
-    let work =
-        Work::new(plan, problem, &[tile], if tier >= Tier::Sm90a && octets == 2 { 2 } else { 1 })?;
-    let (packed, factors) = plan_pack::<D>(plan, operands, work.schedule)?;
-    let config = work.config(gemm_mma::THREADS, gemm_mma::shared_bytes(tier));
-    // SAFETY: the problem describes the matrices, and the scratch memory was sized for it and for the
-    // schedule. The launch has the shape that the kernel documents.
-    unsafe {
-        plan.launch(kernel, config, (packed, factors, w, y, work.partials, problem, work.schedule))
-    };
-    work.plan_reduce(plan, factors, y);
-    Ok(())
+    let tile = Tile { row_groups: mma::ROW_GROUPS, fragments, step: D::STEP };
+    let x = PackedActivations::plan::<D>(plan, operands, fragments)?;
+    for_each_panel(plan, operands, &|plan, panel| {
+        let blocks_at_once = mma::blocks_at_once::<D>(fragments, tier);
+        let gemm = Gemm::new(plan, panel, &[tile], blocks_at_once, x.factors.global())?;
+        let config = gemm.config(panel, mma::THREADS, mma::shared_bytes::<D>(fragments, tier));
+        // SAFETY: the operands are of the kernel's types, the scratch memory was sized for them and for the
+        // schedule, and the launch has the shape that the kernel documents.
+        unsafe {
+            plan.launch(kernel, config, (x.packed(), panel.w.weights(), gemm.y, gemm.schedule))
+        };
+        gemm.plan_reduce(plan);
+        Ok(())
+    })
 }
 
 fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    let ((_, w, y), problem) = (operands.views(), operands.problem());
-    let octets = deal::tile_octets(problem.m, &[4, 8, 12, 16]);
-    let kernel = match octets {
-        4 => gemm_wgmma::gemm_wgmma::<D, 4>(),
-        8 => gemm_wgmma::gemm_wgmma::<D, 8>(),
-        12 => gemm_wgmma::gemm_wgmma::<D, 12>(),
-        _ => gemm_wgmma::gemm_wgmma::<D, 16>(),
+    let fragments = tile_choice::fragments(operands.x.count as u32, &[4, 8, 12, 16]);
+    let kernel = match fragments {
+        4 => gemm_wgmma::<D, 4>(),
+        8 => gemm_wgmma::<D, 8>(),
+        12 => gemm_wgmma::<D, 12>(),
+        _ => gemm_wgmma::<D, 16>(),
     };
-    let step = gemm_wgmma::step_size::<D>();
-    let tiles = [gemm_wgmma::GROUPS, 12, 8].map(|groups| Tile { groups, octets, step });
-    let work = Work::new(plan, problem, &tiles, 1)?;
+    let step = wgmma::step_size::<D>();
+    let tiles = [wgmma::ROW_GROUPS, 12, 8].map(|row_groups| Tile { row_groups, fragments, step });
     let operand_type = if D::Operand::IS_BF16 { DType::BF16 } else { DType::F16 };
     let (x, factors) = if !D::EVENS_FIRST && operands.x.dtype == operand_type {
-        let map = plan.device.tensor_map_of(&operands.x, octets * OCTET)?;
-        let factors = Factors { of_tokens: Global::default(), common: problem.w_scale };
-        (Activations { packed: Global::default(), map: map.global() }, factors)
+        let map = plan.device.tensor_map_of(&operands.x, fragments * FRAGMENT_TOKENS)?.global();
+        let packed = Packed { start: Global::default(), columns: 0, fragments };
+        (PackedOrMapped { packed, map }, Global::default())
     } else {
-        let (packed, factors) = plan_pack::<D>(plan, operands, work.schedule)?;
-        (Activations { packed, map: TensorMap::default() }, factors)
+        let x = PackedActivations::plan::<D>(plan, operands, fragments)?;
+        (PackedOrMapped { packed: x.packed(), map: TensorMap::default() }, x.factors.global())
     };
-    let config = work.config(gemm_wgmma::THREADS, gemm_wgmma::shared_bytes::<D>(octets as usize));
-    // SAFETY: as for `gemm_mma`.
-    unsafe {
-        plan.launch(kernel, config, (x, factors, w, y, work.partials, problem, work.schedule))
-    };
-    work.plan_reduce(plan, factors, y);
-    Ok(())
+    for_each_panel(plan, operands, &|plan, panel| {
+        let gemm = Gemm::new(plan, panel, &tiles, 1, factors)?;
+        let config = gemm.config(panel, wgmma::THREADS, wgmma::shared_bytes::<D>(fragments));
+        // SAFETY: as for `gemm_mma`.
+        unsafe { plan.launch(kernel, config, (x, panel.w.weights(), gemm.y, gemm.schedule)) };
+        gemm.plan_reduce(plan);
+        Ok(())
+    })
 }
 
-/// Returns the packed activations, and their factors.
-fn plan_pack<D: Decoder>(
-    plan: &mut Plan<'_>,
-    operands: &Operands,
-    schedule: Schedule,
-) -> Result<(Global<u8>, Factors)> {
-    let problem = operands.problem();
-    let (tiles, tile_tokens) =
-        ((schedule.token_tiles * schedule.bands) as usize, schedule.octets * OCTET);
-    let packed =
-        plan.scratch(tiles * kernels::matmul::prologue::tile_bytes(problem.k, tile_tokens))?;
-    let factors = plan.scratch(tiles * tile_tokens as usize * size_of::<f32>())?;
-    let kernel = if D::Operand::IS_BF16 { pack::pack::<bf16>() } else { pack::pack::<f16>() };
-    let threads = (problem.k / RUN).next_multiple_of(warp::SIZE).min(pack::THREADS);
-    let order = Order::new::<D>(tile_tokens);
-    let arguments =
-        (operands.x.region.global(), packed.global_mut(), factors.global_mut(), problem, order);
-    // SAFETY: the problem describes the activations, and both outputs have room for whole tiles of them.
-    unsafe { plan.launch(kernel, LaunchConfig::new(problem.m, threads).overlapping(), arguments) };
-    Ok((packed.global(), Factors { of_tokens: factors.global(), common: 1.0 }))
+/// What the `pack` kernel leaves in scratch memory.
+struct PackedActivations {
+    tiles: Region,
+    factors: Region,
+    columns: u32,
+    fragments: u32,
 }
 
-/// A schedule, with the grid and the slots that it needs.
-pub struct Work {
-    pub schedule: Schedule,
-    pub partials: GlobalMut<Accumulator>,
+impl PackedActivations {
+    fn plan<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands, fragments: u32) -> Result<Self> {
+        let (tokens, columns) = (operands.x.count, operands.x.columns as u32);
+        let tile_tokens = (fragments * FRAGMENT_TOKENS) as usize;
+        let packed = Self {
+            tiles: plan.scratch(tokens.div_ceil(tile_tokens) * tile_bytes(columns, fragments))?,
+            factors: plan.scratch(tokens.next_multiple_of(tile_tokens) * size_of::<f32>())?,
+            columns,
+            fragments,
+        };
+        let order = Order::new::<D>(operands.w.scale);
+        if D::Operand::IS_BF16 {
+            packed.launch(plan, pack::<bf16>(), operands, order);
+        } else {
+            packed.launch(plan, pack::<f16>(), operands, order);
+        }
+        Ok(packed)
+    }
+
+    fn launch<T: Element + Send + Sync>(
+        &self,
+        plan: &mut Plan<'_>,
+        kernel: PackKernel<T>,
+        operands: &Operands,
+        order: Order,
+    ) {
+        let (x, columns, fragments) = (operands.activations(), self.columns, self.fragments);
+        // Among many tokens, small blocks wait less at their barrier. A few need all the threads they can get.
+        let vectors_each =
+            if x.tokens() > plan.device.multiprocessors() { pack::KEPT as u32 } else { 1 };
+        let threads = columns.div_ceil(pack::VECTOR * vectors_each).next_multiple_of(warp::SIZE);
+        let config = LaunchConfig::new(x.tokens(), threads.min(pack::THREADS)).overlapping();
+        let packed = Packed { start: self.tiles.global_mut(), columns, fragments };
+        // SAFETY: the activations are aligned and whole chunks, and both outputs have room for whole tiles of them.
+        unsafe { plan.launch(kernel, config, (x, packed, self.factors.global_mut(), order)) };
+    }
+
+    fn packed<T: Element>(&self) -> Packed<T> {
+        Packed { start: self.tiles.global(), columns: self.columns, fragments: self.fragments }
+    }
+}
+
+type PackKernel<T> = Kernel<(
+    kernels::matmul::prologue::Activations,
+    Packed<T, Output>,
+    simt::GlobalMut<f32>,
+    Order,
+)>;
+
+/// A GEMM's schedule, with the grid and the epilogue that it needs.
+pub struct Gemm {
+    pub schedule: StreamK,
+    pub y: GemmEpilogue,
     grid: (u32, u32),
 }
 
-impl Work {
-    /// For a kernel of which a multiprocessor runs `blocks_at_once`.
+impl Gemm {
+    /// For a kernel of which a multiprocessor runs `blocks_at_once`, and tokens that may have `factors`.
     pub fn new(
         plan: &mut Plan<'_>,
-        problem: Problem,
+        operands: &Operands,
         tiles: &[Tile],
         blocks_at_once: u32,
+        factors: Global<f32>,
     ) -> Result<Self> {
-        let Deal { schedule, grid, .. } =
-            deal::fastest(problem, tiles, blocks_at_once * plan.device.multiprocessors())?;
+        let at_once = blocks_at_once * plan.device.multiprocessors();
+        let Tiling { schedule, grid, .. } = tile_choice::fastest(operands.shape(), tiles, at_once)?;
         let partials = plan.scratch(schedule.partial_sums() * size_of::<f32>())?.global_mut();
-        Ok(Self { schedule, partials, grid })
+        let (y, common_factor) = (operands.y.epilogue(), operands.w.scale);
+        Ok(Self { schedule, y: GemmEpilogue { y, partials, factors, common_factor }, grid })
     }
 
-    pub fn config(&self, threads: u32, shared_bytes: u32) -> LaunchConfig {
-        LaunchConfig::new(self.grid, threads).shared_bytes(shared_bytes).overlapping()
+    pub fn config(&self, operands: &Operands, threads: u32, shared_bytes: u32) -> LaunchConfig {
+        operands
+            .w
+            .overlapping_if_safe(LaunchConfig::new(self.grid, threads).shared_bytes(shared_bytes))
     }
 
-    fn plan_reduce(&self, plan: &mut Plan<'_>, factors: Factors, y: Output) {
-        let Schedule { groups, bands, octets, split_tiles, .. } = self.schedule;
+    fn plan_reduce(&self, plan: &mut Plan<'_>) {
+        let StreamK { row_groups, cohorts, fragments, split_tiles, .. } = self.schedule;
         if split_tiles > 0 {
-            let config = LaunchConfig::new(
-                ((groups * warp::SIZE).div_ceil(reduce::THREADS), bands * octets, split_tiles),
-                reduce::THREADS,
-            );
+            let blocks_per_fragment = (row_groups * warp::SIZE).div_ceil(reduce::THREADS);
+            let grid = (blocks_per_fragment, cohorts * fragments, split_tiles);
+            let config = LaunchConfig::new(grid, reduce::THREADS).overlapping();
             // SAFETY: these are the GEMM's own arguments, and the launch has the shape that the kernel documents.
-            unsafe {
-                plan.launch(
-                    reduce::reduce(),
-                    config.overlapping(),
-                    (self.partials, factors, y, self.schedule),
-                )
-            };
+            unsafe { plan.launch(reduce::reduce(), config, (self.y, self.schedule)) };
         }
     }
 }

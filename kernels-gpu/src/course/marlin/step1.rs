@@ -13,7 +13,6 @@ use simt::{GlobalMut, kernel, thread};
 
 use crate::formats::Float;
 use crate::formats::marlin::{Plain, WORD, unpack};
-use crate::matmul::Problem;
 
 /// The threads of a block.
 pub const THREADS: u32 = 256;
@@ -21,12 +20,11 @@ pub const THREADS: u32 = 256;
 // ANCHOR: kernel
 /// Writes the whole matrix. Launch a thread for each word.
 #[kernel(max_threads = THREADS)]
-pub fn step1(w: Plain, weights: GlobalMut<f16>, problem: Problem) {
-    let (first, k) = (thread::index_1d() * WORD as usize, problem.k as usize);
-    if first < problem.n as usize * k {
-        let ([word], group) =
-            w.row([problem.n, problem.k], (first / k) as u32).load((first % k) as u32);
-        let scale = group.scale.widen() * problem.w_scale;
+pub fn step1(w: Plain, weights: GlobalMut<f16>) {
+    let (first, k) = (thread::index_1d() * WORD as usize, w.columns as usize);
+    if first < w.rows as usize * k {
+        let ([word], group) = w.row((first / k) as u32).load((first % k) as u32);
+        let scale = group.scale.widen() * w.scale;
         weights.store_vector(first, unpack(word, group).map(|code| f16::narrow(scale * code)));
     }
 }

@@ -5,12 +5,11 @@
 //! threads, on a card that has room for a quarter of a million.
 
 use compat::f16;
-use simt::{Global, fma, kernel, thread};
+use simt::{fma, kernel, thread};
 
-use crate::formats::Float;
 use crate::formats::marlin::{Plain, WORD, unpack};
-use crate::matmul::Problem;
-use crate::matmul::epilogue::Output;
+use crate::formats::{Float, Matrix};
+use crate::matmul::epilogue::Epilogue;
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
@@ -20,13 +19,12 @@ pub const ROWS: u32 = THREADS;
 // ANCHOR: kernel
 /// Launch a block for each [`ROWS`] rows along x, and each token along y.
 #[kernel(max_threads = THREADS)]
-pub fn step2(x: Global<u8>, w: Plain, y: Output, problem: Problem) {
+pub fn step2(x: Matrix<f16>, w: Plain, y: Epilogue) {
     let (token, row) = (thread::block_idx_y(), thread::index_1d() as u32);
-    let (activations, weights) =
-        (problem.token::<f16>(x, token), w.row([problem.n, problem.k], row));
+    let (activations, weights) = (x.row(token), w.row(row));
 
     let mut sum = 0.0;
-    for column in (0..problem.k).step_by(WORD as usize) {
+    for column in (0..w.columns).step_by(WORD as usize) {
         let ([word], group) = weights.load(column);
         let codes = unpack(word, group);
         for i in 0..WORD {
@@ -34,6 +32,6 @@ pub fn step2(x: Global<u8>, w: Plain, y: Output, problem: Problem) {
             sum = fma(weight, activations.load(column + i).widen(), sum);
         }
     }
-    y.store(token, row, sum * problem.w_scale);
+    y.store(token, row, sum * w.scale);
 }
 // ANCHOR_END: kernel

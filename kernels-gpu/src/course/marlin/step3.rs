@@ -1,22 +1,21 @@
 //! Step 3: *wide, coalesced loads*.
 //!
-//! A thread loads 16 bytes at a time, which is a *slice* of 32 weights, and eight neighbouring threads
-//! take neighbouring slices of a row. Together they use the whole of a 128-byte cache line, with one
-//! instruction. Each ends with a share of the row's sum, and the shares meet in shared memory.
+//! A thread loads 16 bytes at a time, which is a *vector* of 32 weights, and eight neighbouring threads
+//! take neighbouring vectors of a row. Together they use the whole of a 128-byte cache line, with one
+//! instruction. Each ends with a partial sum of the row, and those meet in shared memory.
 //!
 //! ```text
-//!          slice 0    slice 1   ..  slice 7     slice 8
+//!          vector 0   vector 1  ..  vector 7    vector 8
 //! row 0    thread 0   thread 1      thread 7    thread 0
 //! row 1    thread 8   thread 9      thread 15   thread 8
 //! ```
 
 use compat::f16;
-use simt::{Global, kernel, shared_array, thread};
+use simt::{kernel, shared_array, thread};
 
-use crate::formats::SLICE;
-use crate::formats::marlin::{Plain, dot};
-use crate::matmul::Problem;
-use crate::matmul::epilogue::Output;
+use crate::formats::Matrix;
+use crate::formats::marlin::{Plain, VECTOR, dot};
+use crate::matmul::epilogue::Epilogue;
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
@@ -27,23 +26,22 @@ pub const ROWS: u32 = THREADS / ROW_THREADS;
 // ANCHOR: kernel
 /// Launch a block for each [`ROWS`] rows along x, and each token along y.
 #[kernel(max_threads = THREADS)]
-pub fn step3(x: Global<u8>, w: Plain, y: Output, problem: Problem) {
-    let (shares, own) = (shared_array::<f32, { THREADS as usize }>(), thread::thread_idx_x());
+pub fn step3(x: Matrix<f16>, w: Plain, y: Epilogue) {
+    let (partials, own) = (shared_array::<f32, { THREADS as usize }>(), thread::thread_idx_x());
     let (token, row) = (thread::block_idx_y(), thread::block_idx_x() * ROWS + own / ROW_THREADS);
-    let (activations, weights) =
-        (problem.token::<f16>(x, token), w.row([problem.n, problem.k], row));
+    let (activations, weights) = (x.row(token), w.row(row));
 
-    let mut share = 0.0;
-    for column in (own % ROW_THREADS * SLICE..problem.k).step_by((ROW_THREADS * SLICE) as usize) {
-        let slice = weights.load(column);
-        share += dot(slice, activations.load_vector(column));
+    let mut partial = 0.0;
+    for column in (own % ROW_THREADS * VECTOR..w.columns).step_by((ROW_THREADS * VECTOR) as usize) {
+        let vector = weights.load(column);
+        partial += dot(vector, activations.load_vector(column));
     }
 
-    shares.store(own, share);
+    partials.store(own, partial);
     thread::sync_threads();
     if own.is_multiple_of(ROW_THREADS) {
-        let sum: f32 = (0..ROW_THREADS).map(|i| shares.load(own + i)).sum();
-        y.store(token, row, sum * problem.w_scale);
+        let sum: f32 = (0..ROW_THREADS).map(|i| partials.load(own + i)).sum();
+        y.store(token, row, sum * w.scale);
     }
 }
 // ANCHOR_END: kernel

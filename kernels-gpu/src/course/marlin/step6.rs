@@ -1,8 +1,8 @@
 //! Step 6: *store the weights in the order of their use*, which is Marlin's [`Interleaved`] layout.
 //!
-//! The pipeline is step 5's. But a stage is now one run of bytes, which the producers copy without
+//! The pipeline is step 5's. But a stage is now one stretch of bytes, which the producers copy without
 //! knowing what it holds, and one mask takes two codes out of a word at once. Consumer warp `w` has
-//! columns `256w..256w + 256` of a stage, and lane `4g + t` a tensor core's share of each 16 by 16:
+//! columns `256w..256w + 256` of a stage, and lane `4g + t` a tensor core's part of each 16 by 16:
 //!
 //! ```text
 //! column    0 1   2 3   4 5   6 7   8 9  ..  14 15
@@ -19,16 +19,16 @@ use core::array::from_fn;
 
 use compat::f16;
 use simt::barrier::NamedBarrier;
-use simt::{Global, Shared, fma, kernel, shared_array, thread, warp};
+use simt::tensor::{OperandTile, Position};
+use simt::{Shared, fma, kernel, shared_array, thread, warp};
 
 use super::double_buffer::{SIDE, STAGE, WARPS, consume, produce};
 use crate::formats::fragments::CHUNK;
-use crate::formats::fragments::{Decoder, decode_chunk, group_bytes, group_source};
-use crate::formats::layout::GROUP_ROWS;
+use crate::formats::fragments::{Decoder, decode_chunk, group_bytes};
+use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
 use crate::formats::marlin::{BLOCK, Interleaved};
-use crate::formats::{Float, RUN};
-use crate::matmul::Problem;
-use crate::matmul::epilogue::Output;
+use crate::formats::{Float, Matrix, SUB_BLOCK};
+use crate::matmul::epilogue::Epilogue;
 
 /// The threads of a block.
 pub const THREADS: u32 = 2 * SIDE;
@@ -41,7 +41,7 @@ const BUFFER_BYTES: u32 = group_bytes::<Interleaved<32>>(STAGE);
 // ANCHOR: kernel
 /// Launch a block for each [`ROWS`] rows along x, and each token along y.
 #[kernel(max_threads = THREADS, D in crate::marlin_formats!)]
-pub fn step6<D: Decoder<Operand = f16>>(x: Global<u8>, w: Global<u8>, y: Output, problem: Problem) {
+pub fn step6<D: Decoder<Operand = f16>>(x: Matrix<f16>, w: Weights<D, Tiled>, y: Epilogue) {
     let activations = shared_array::<f16, { 2 * STAGE as usize }>();
     let weights = shared_array::<u8, { 2 * BUFFER_BYTES as usize }>();
     let warp_sums = shared_array::<f32, { (WARPS * ROWS) as usize }>();
@@ -49,63 +49,68 @@ pub fn step6<D: Decoder<Operand = f16>>(x: Global<u8>, w: Global<u8>, y: Output,
         (thread::block_idx_y(), warp::broadcast_warp_id(), thread::thread_idx_x());
 
     if warp >= WARPS {
-        return produce(problem.k, |stage| {
+        return produce(w.columns, |stage| {
             let before = (stage.first_column / BLOCK) as usize * group_bytes::<D>(BLOCK) as usize;
-            let source = group_source(w, problem, thread::block_idx_x()).offset(before);
+            let source = w.row_group(thread::block_idx_x()).offset(before);
             // Past the end a thread copies the last 16 bytes once more, to where nothing reads them.
             let offset = |i: usize| 16 * (i as u32 * SIDE + own - SIDE);
             let last = group_bytes::<D>(stage.columns) - 16;
             let loaded: [[u8; 16]; (BUFFER_BYTES / 16 / SIDE) as usize] =
                 from_fn(|i| source.load_vector(offset(i).min(last)));
-            stage.copy_activations(problem.token(x, token), activations);
+            stage.copy_activations(x.row(token), activations);
             for i in 0..loaded.len() {
                 weights.store_vector(stage.buffer * BUFFER_BYTES + offset(i), loaded[i]);
             }
         });
     }
 
-    let mut shares = [0.0; 2];
-    consume(problem.k, |stage| {
+    let mut partials = [0.0; 2];
+    consume(w.columns, |stage| {
         let first = warp * WARP_COLUMNS;
         let weights = weights.offset(stage.buffer * BUFFER_BYTES + group_bytes::<D>(first));
         let activations = activations.offset(stage.buffer * STAGE + first);
         for chunk in 0..WARP_COLUMNS / CHUNK {
             if first + chunk * CHUNK < stage.columns {
-                multiply::<D>(weights, activations, chunk, &mut shares);
+                multiply::<D>(weights, activations, chunk, &mut partials);
             }
         }
     });
 
     // Four lanes share a row, and so do the four consumer warps.
     for half in 0..2 {
-        let sum = warp::reduce::<4, _>(shares[half], |a, b| a + b);
+        let sum = warp::reduce::<4, _>(partials[half], |a, b| a + b);
         if own.is_multiple_of(4) {
-            warp_sums.store(warp * ROWS + 8 * half as u32 + warp::lane_id() / 4, sum);
+            warp_sums.store(warp * ROWS + Position::row_in_half(half), sum);
         }
     }
     NamedBarrier::new(2, SIDE).sync();
     if own < ROWS {
         let sum: f32 = (0..WARPS).map(|warp| warp_sums.load(warp * ROWS + own)).sum();
-        y.store(token, thread::block_idx_x() * ROWS + own, sum * problem.w_scale);
+        y.store(token, thread::block_idx_x() * ROWS + own, sum * w.scale);
     }
 }
 
-/// Adds this lane's share of a chunk to the sums of its two rows.
+/// Adds this lane's part of a chunk to the sums of its two rows.
 fn multiply<D: Decoder<Operand = f16>>(
     weights: Shared<u8>,
     activations: Shared<f16>,
     chunk: u32,
-    shares: &mut [f32; 2],
+    partials: &mut [f32; 2],
 ) {
-    let fragments = decode_chunk::<D>(weights, chunk);
-    let activations = activations.offset(2 * (warp::lane_id() % 4));
-    for run in 0..fragments.len() {
-        let pairs: [[f16; 2]; 4] = bytemuck::cast(fragments[run].words());
-        for i in 0..pairs.len() {
-            let x: [f16; 2] =
-                activations.load_vector(chunk * CHUNK + run as u32 * RUN + 8 * (i as u32 / 2));
-            let first = fma(pairs[i][0].widen(), x[0].widen(), shares[i % 2]);
-            shares[i % 2] = fma(pairs[i][1].widen(), x[1].widen(), first);
+    let weights: OperandTile<f16, 4> = decode_chunk::<D>(weights, chunk);
+    let activations = activations.offset(Position::first_column());
+    for step in 0..CHUNK / SUB_BLOCK {
+        let first_column = chunk * CHUNK + step * SUB_BLOCK;
+        // A fragment's words are `[left, right eight columns][upper, lower row]`, of two weights each.
+        let words: [[[f16; 2]; 2]; 2] = bytemuck::cast(weights[step as usize].words());
+        for side in 0..2 {
+            let x: [f16; 2] = activations.load_vector(first_column + 8 * side as u32);
+            for half in 0..2 {
+                for i in 0..2 {
+                    partials[half] =
+                        fma(words[side][half][i].widen(), x[i].widen(), partials[half]);
+                }
+            }
         }
     }
 }

@@ -3,10 +3,9 @@
 //! Thread `i` owns output `i`, and walks along its token and its row. The lanes of a warp have
 //! different rows, so each load of theirs touches 32 cache lines, and uses four bytes of each.
 
-use simt::{Global, GlobalMut, fma, kernel, thread};
+use simt::{fma, kernel, thread};
 
-use crate::matmul::Problem;
-use crate::matmul::float::operands::Operand;
+use crate::formats::{Matrix, MatrixMut};
 
 /// The threads of a block.
 pub const THREADS: u32 = 256;
@@ -14,18 +13,17 @@ pub const THREADS: u32 = 256;
 // ANCHOR: kernel
 /// Launch a thread for each output.
 #[kernel(max_threads = THREADS)]
-pub fn sgemm_naive(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
-    let (x, w) = Operand::both(x, w, problem);
-    let (output, n) = (thread::index_1d(), problem.n as usize);
+pub fn sgemm_naive(x: Matrix<f32>, w: Matrix<f32>, y: MatrixMut<f32>) {
+    let (output, n) = (thread::index_1d(), w.rows as usize);
     let (token, row) = ((output / n) as u32, (output % n) as u32);
-    let (activations, weights) = (x.line(token).values, w.line(row).values);
+    let (activations, weights) = (x.row(token), w.row(row));
 
     let mut sum = 0.0;
-    for column in 0..problem.k {
+    for column in 0..x.columns {
         let activation = activations.load(column);
         let weight = weights.load(column);
         sum = fma(activation, weight, sum);
     }
-    problem.store(y, token, row, sum);
+    y.store(token, row, sum);
 }
 // ANCHOR_END: kernel

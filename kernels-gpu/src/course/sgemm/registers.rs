@@ -12,10 +12,10 @@
 
 use core::array::from_fn;
 
-use simt::{Global, GlobalMut, Shared, fma, kernel, shared_array, thread};
+use simt::{Shared, fma, kernel, shared_array, thread};
 
-use crate::matmul::Problem;
-use crate::matmul::float::operands::{Operand, tile_corner};
+use crate::formats::{Matrix, MatrixMut};
+use crate::matmul::schedule::square::tile_corner;
 
 /// The tokens and the rows of a block's tile.
 pub const TILE: u32 = 128;
@@ -34,15 +34,14 @@ const TILE_VALUES: usize = (TILE * PITCH) as usize;
 // ANCHOR: kernel
 /// Launch a block for each tile.
 #[kernel(max_threads = THREADS)]
-pub fn sgemm_registers(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
+pub fn sgemm_registers(x: Matrix<f32>, w: Matrix<f32>, y: MatrixMut<f32>) {
     let x_tile = shared_array::<f32, TILE_VALUES>();
     let w_tile = shared_array::<f32, TILE_VALUES>();
-    let (x, w) = Operand::both(x, w, problem);
-    let (first_token, first_row) = tile_corner(problem, TILE);
+    let (first_token, first_row) = tile_corner(x.rows, TILE);
     let (own_token, own_row) = (thread::thread_idx_x() / SIDE, thread::thread_idx_x() % SIDE);
 
     let mut sums = [[0.0; OWN]; OWN];
-    for first_column in (0..problem.k).step_by(STEP as usize) {
+    for first_column in (0..x.columns).step_by(STEP as usize) {
         stage(x_tile, x, first_token, first_column);
         stage(w_tile, w, first_row, first_column);
         thread::sync_threads();
@@ -56,23 +55,23 @@ pub fn sgemm_registers(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
 
     for t in 0..OWN {
         let token = first_token + own_token + t as u32 * SIDE;
-        if token >= problem.m {
+        if token >= x.rows {
             return;
         }
         for r in 0..OWN {
-            problem.store(y, token, first_row + own_row + r as u32 * SIDE, sums[t][r]);
+            y.store(token, first_row + own_row + r as u32 * SIDE, sums[t][r]);
         }
     }
 }
 // ANCHOR_END: kernel
 
 /// Copies a step into shared memory. Neighbouring threads take neighbouring columns.
-fn stage(tile: Shared<f32>, operand: Operand, first_line: u32, first_column: u32) {
+fn stage(tile: Shared<f32>, operand: Matrix<f32>, first_line: u32, first_column: u32) {
     const LINES_AT_ONCE: u32 = THREADS / STEP;
     let (own_line, column) = (thread::thread_idx_x() / STEP, thread::thread_idx_x() % STEP);
     for pass in 0..TILE / LINES_AT_ONCE {
         let line = own_line + pass * LINES_AT_ONCE;
-        let value = operand.line(first_line + line).load_or_zero(first_column + column);
+        let value = operand.load_or_zero(first_line + line, first_column + column);
         tile.store(line * PITCH + column, value);
     }
 }

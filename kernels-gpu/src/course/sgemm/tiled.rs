@@ -10,10 +10,10 @@
 //!
 //! The limit is now shared memory, which is read twice for each multiply-add.
 
-use simt::{Global, GlobalMut, fma, kernel, shared_array, thread};
+use simt::{fma, kernel, shared_array, thread};
 
-use crate::matmul::Problem;
-use crate::matmul::float::operands::{Operand, tile_corner};
+use crate::formats::{Matrix, MatrixMut};
+use crate::matmul::schedule::square::tile_corner;
 
 /// The tokens and the rows of a block's tile, and the columns of a step.
 pub const TILE: u32 = 32;
@@ -26,19 +26,17 @@ const TILE_VALUES: usize = (TILE * PITCH) as usize;
 // ANCHOR: kernel
 /// Launch a block for each tile.
 #[kernel(max_threads = THREADS)]
-pub fn sgemm_tiled(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
+pub fn sgemm_tiled(x: Matrix<f32>, w: Matrix<f32>, y: MatrixMut<f32>) {
     let x_tile = shared_array::<f32, TILE_VALUES>();
     let w_tile = shared_array::<f32, TILE_VALUES>();
-    let (x, w) = Operand::both(x, w, problem);
-    let (first_token, first_row) = tile_corner(problem, TILE);
+    let (first_token, first_row) = tile_corner(x.rows, TILE);
     let (warp, lane) = (thread::thread_idx_x() / TILE, thread::thread_idx_x() % TILE);
-    let (x_line, w_line) = (x.line(first_token + warp), w.line(first_row + warp));
     let (activations, weights) = (x_tile.offset(warp * PITCH), w_tile.offset(lane * PITCH));
 
     let mut sum = 0.0;
-    for first_column in (0..problem.k).step_by(TILE as usize) {
-        x_tile.store(warp * PITCH + lane, x_line.load_or_zero(first_column + lane));
-        w_tile.store(warp * PITCH + lane, w_line.load_or_zero(first_column + lane));
+    for first_column in (0..x.columns).step_by(TILE as usize) {
+        x_tile.store(warp * PITCH + lane, x.load_or_zero(first_token + warp, first_column + lane));
+        w_tile.store(warp * PITCH + lane, w.load_or_zero(first_row + warp, first_column + lane));
         thread::sync_threads();
         for column in 0..TILE {
             sum = fma(activations.load(column), weights.load(column), sum);
@@ -46,6 +44,6 @@ pub fn sgemm_tiled(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Pro
         // No thread may overwrite the tiles while another still reads them.
         thread::sync_threads();
     }
-    problem.store(y, first_token + warp, first_row + lane, sum);
+    y.store(first_token + warp, first_row + lane, sum);
 }
 // ANCHOR_END: kernel

@@ -1,40 +1,78 @@
-//! The arithmetic that the dp4a kernels share.
+//! The arithmetic that the kernels on integer dot products share.
 
-use simt::{dp4a, fma};
+use simt::{dp2a_hi, dp2a_lo, dp4a, fma};
 
-use crate::formats::{Format, Run};
+use crate::formats::{Format, SubBlock};
+use crate::matmul::prologue::quantize::FourCodes;
 
-/// Sixteen activations, each `scale · code`.
+/// The sixteen activations that meet a sub-block of weights, each `scale · code`.
 #[derive(Clone, Copy)]
-pub struct ActivationRun {
-    pub codes: [u32; 4],
+pub struct ActivationBlock<const BYTES: usize> {
+    /// In the order of the values.
+    pub codes: [FourCodes<BYTES>; 4],
+    /// The step between codes.
     pub scale: f32,
-    /// The sum of the codes, which a weight's minimum is multiplied with.
+    /// The sum of the codes, which the weights' minimum is multiplied with.
     pub sum: f32,
 }
 
-/// The sum of the signed bytes in `codes`.
-pub fn sum_of(codes: &[u32]) -> i32 {
-    codes.iter().fold(0, |sum, &word| dp4a(word, 0x0101_0101, sum))
+/// Whether the two sub-blocks of weights, and the activations that they meet, have one scale each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scales {
+    /// They do, so the floating-point work is done once for both.
+    Shared,
+    /// They may not.
+    Separate,
 }
 
 // ANCHOR: dot
-/// `total` plus the dot product of two runs of weights with two of activations.
-///
-/// If the two runs share their scales (`one_scale`), the floating-point work is done once for both.
-pub fn add_dot<F: Format>(total: f32, w: [Run; 2], x: [ActivationRun; 2], one_scale: bool) -> f32 {
-    let products = |run: usize, start: i32| {
-        (0..4).fold(start, |sum, i| dp4a(w[run].codes[i], x[run].codes[i], sum))
-    };
-    // The activations' scale comes last, so that nothing overflows unless the result does.
-    let add_scaled = |total: f32, run: usize, products: i32, sum: f32| {
-        let scaled = w[run].scale * products as f32;
-        fma(x[run].scale, if F::HAS_MIN { fma(w[run].min, sum, scaled) } else { scaled }, total)
-    };
-    if one_scale {
-        add_scaled(total, 0, products(1, products(0, 0)), x[0].sum + x[1].sum)
-    } else {
-        (0..2).fold(total, |total, run| add_scaled(total, run, products(run, 0), x[run].sum))
+/// `sum` plus the products of four weights with four activations.
+#[inline]
+fn dot_four<const BYTES: usize>(weights: u32, x: FourCodes<BYTES>, sum: i32) -> i32 {
+    match x[..] {
+        [four] => dp4a(weights, four, sum),
+        [first_two, last_two] => dp2a_hi(last_two, weights, dp2a_lo(first_two, weights, sum)),
+        _ => unreachable!("a code has one byte or two"),
     }
 }
+
+/// `total` plus the dot product of two sub-blocks of weights with their activations.
+pub fn add_dot<F: Format, const BYTES: usize>(
+    total: f32,
+    w: [SubBlock; 2],
+    x: [ActivationBlock<BYTES>; 2],
+    scales: Scales,
+) -> f32 {
+    let products = |which: usize, start: i32| {
+        (0..4).fold(start, |sum, i| dot_four(w[which].codes[i], x[which].codes[i], sum))
+    };
+    if scales == Scales::Shared {
+        let both = ActivationBlock { sum: x[0].sum + x[1].sum, ..x[0] };
+        add_scaled::<F, BYTES>(total, products(1, products(0, 0)), w[0], both)
+    } else {
+        let total = add_scaled::<F, BYTES>(total, products(0, 0), w[0], x[0]);
+        add_scaled::<F, BYTES>(total, products(1, 0), w[1], x[1])
+    }
+}
+
+/// `total` plus what the integer `products` of `w` and `x` stand for.
+fn add_scaled<F: Format, const BYTES: usize>(
+    total: f32,
+    products: i32,
+    w: SubBlock,
+    x: ActivationBlock<BYTES>,
+) -> f32 {
+    // Scales that can be huge come last or meet each other first, so that nothing overflows unless the result does.
+    if F::HAS_WIDE_SCALES {
+        return fma(w.scale * x.scale, products as f32, total);
+    }
+    let scaled = w.scale * products as f32;
+    fma(x.scale, if F::HAS_MIN { fma(w.min, x.sum, scaled) } else { scaled }, total)
+}
 // ANCHOR_END: dot
+
+/// The sum of all the codes.
+pub fn sum_of<const BYTES: usize>(codes: &[FourCodes<BYTES>]) -> i32 {
+    const FOUR_ONES: u32 = 0x0101_0101;
+    codes.iter().fold(0, |sum, &four| dot_four(FOUR_ONES, four, sum))
+}

@@ -1,5 +1,5 @@
-//! Mainloops on the integer dot products, which every card has.
+//! Mainloops on the integer dot products, `dp4a` and `dp2a`, which every card has.
 
-mod dot;
-pub mod gemm;
+pub mod dot;
+#[cfg(feature = "dp4a")]
 pub mod gemv;

@@ -15,7 +15,7 @@ use core::array::from_fn;
 
 use bytemuck::Zeroable;
 use simt::space::{self, Space};
-use simt::{Parameter, View};
+use simt::{Global, Parameter, View};
 
 use crate::activation::Activation;
 use crate::formats::Float;
@@ -62,7 +62,7 @@ impl<S: Space> Floats<S> {
 /// Where a matmul's sums go, and what is done to them on the way.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
-pub struct Output {
+pub struct Epilogue {
     /// The result.
     pub y: Floats<space::Output>,
     /// One token, which serves for all.
@@ -71,6 +71,9 @@ pub struct Output {
     pub gate: Floats<space::Input>,
     /// It may be `y` itself.
     pub residual: Floats<space::Input>,
+    /// If there are any, a word for each row group, which isn't zero if tensor cores are to leave that group
+    /// to the [`wide_range`](super::float::wide_range) kernel.
+    pub exceeds_f16: Global<u32>,
     /// What follows the bias.
     pub activation: Activation,
     /// The tokens of `y`.
@@ -81,12 +84,19 @@ pub struct Output {
     pub bare: u32,
 }
 
-impl Output {
+impl Epilogue {
     /// Whether there is nothing to do with a sum but store it.
     #[inline]
     pub fn is_bare(self) -> bool {
         self.bare != 0
     }
+
+    /// Whether tensor cores are to store the outputs of `row_group`, which must exist.
+    #[inline]
+    pub fn is_for_tensor_cores(self, row_group: u32) -> bool {
+        self.exceeds_f16.address() == 0 || self.exceeds_f16.load(row_group) == 0
+    }
+
     /// Finishes and writes one sum, unless it lies in the part of a tile that hangs over the edge.
     #[inline]
     pub fn store(self, token: u32, row: u32, sum: f32) {
@@ -95,11 +105,11 @@ impl Output {
 
     /// The same for several, where `place` gives the token and the row of each.
     pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
-        let inside = |i| {
-            Some(place(i)).filter(|&(token, row)| token < self.tokens && row < self.rows as usize)
-        };
+        let has_row = |&(_, row): &Place| row < self.rows as usize;
+        let has_token = |&(token, _): &Place| token < self.tokens;
+        let inside = |i| Some(place(i)).filter(has_token).filter(has_row);
         if !self.is_bare() {
-            let in_bias = |i| Some((0, place(i).1)).filter(|&(_, row)| row < self.rows as usize);
+            let in_bias = |i| Some(place(i)).filter(has_row).map(|(_, row)| (0, row));
             sums = self.bias.combine(sums, in_bias, |sum, bias| sum + bias);
             sums = self.activation.apply(sums);
             sums = self.gate.combine(sums, inside, |sum, gate| sum * gate);

@@ -1,33 +1,36 @@
-//! Adds up the pieces of split tiles.
+//! Adds up the partial sums of split tiles.
 //!
 //! As a kernel of its own it spreads over the whole card, and no block ever waits for another.
-//! A warp owns one accumulator of a tile: a group of rows by an octet of tokens.
+//! A warp owns one fragment of a tile: a row group by eight tokens.
 
-use simt::tensor::Accumulator;
-use simt::{GlobalMut, grid, kernel, thread, warp};
+use simt::tensor::AccumulatorTile;
+use simt::{Tier, grid, kernel, thread, warp};
 
-use super::tile::{Factors, Outputs};
-use crate::matmul::epilogue::Output;
-use crate::matmul::schedule::stream_k::Schedule;
+use super::tile::GemmEpilogue;
+use crate::matmul::schedule::stream_k::StreamK;
 
-/// The threads of a block: the warps of eight groups.
+/// The threads of a block: the warps of eight row groups.
 pub const THREADS: u32 = 256;
 
-/// Launch a block for up to eight groups along x, each octet of each band along y, and each split tile
-/// along z. It may overlap the kernel before.
-// Few registers let its blocks wait beside that kernel's, rather than start after them.
-#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 5)]
-pub fn reduce(partials: GlobalMut<Accumulator>, factors: Factors, y: Output, schedule: Schedule) {
+/// Launch a block for up to eight row groups along x, each fragment of each cohort along y, and each split
+/// tile along z. It may overlap the kernel before.
+#[kernel(
+    max_threads = THREADS,
+    // Few registers let its blocks wait beside that kernel's, rather than start after them. Only Hopper can.
+    min_blocks = if matches!(simt::tier(), Tier::Sm90a) { 5 } else { 1 },
+)]
+pub fn reduce(y: GemmEpilogue, schedule: StreamK) {
     grid::allow_next();
-    let (band, octet) =
-        (thread::block_idx_y() / schedule.octets, thread::block_idx_y() % schedule.octets);
-    let (tile, group) =
-        (schedule.whole_tiles + thread::block_idx_z(), thread::index_1d() as u32 / warp::SIZE);
-    let outputs = Outputs { y, partials, schedule: schedule.of_band(band), tile, group };
-    let exist = group < schedule.groups && outputs.exist(octet);
+    let cohort = thread::block_idx_y() / schedule.fragments;
+    let fragment = thread::block_idx_y() % schedule.fragments;
+    let tile = schedule.whole_tiles + thread::block_idx_z();
+    let group = thread::index_1d() as u32 / warp::SIZE;
+    let epilogue = y.of_warp(schedule.of_cohort(cohort), tile, group);
+    let has_work = group < schedule.row_groups && epilogue.has(fragment);
     grid::wait_for_previous();
-    if exist {
-        let factors = outputs.factors(factors)(octet);
-        outputs.store(octet, &[outputs.add_up(octet)], |_| factors);
+    if has_work {
+        // Asked for first, they arrive together with the sums.
+        let factors = epilogue.factors(fragment);
+        epilogue.store(fragment, &AccumulatorTile::new([epilogue.add_up(fragment)]), |_| factors);
     }
 }

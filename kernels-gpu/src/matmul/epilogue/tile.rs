@@ -1,176 +1,202 @@
 //! Where a warp's accumulators go: to `y`, or to a slot of partial sums.
+//!
+//! An accumulator's rows are rows of weights, and its columns are tokens.
 
 use core::array::from_fn;
 
-use simt::tensor::Accumulator;
+use simt::tensor::{Accumulator, AccumulatorTile, Position};
 use simt::{Global, GlobalMut, Parameter, warp};
 
+use super::Epilogue;
 use crate::formats::Float;
-use crate::formats::fragments::OCTET;
 use crate::formats::kind::with_float;
 use crate::formats::layout::GROUP_ROWS;
-use crate::matmul::epilogue::Output;
-use crate::matmul::schedule::stream_k::Schedule;
+use crate::matmul::FRAGMENT_TOKENS;
+use crate::matmul::schedule::stream_k::StreamK;
 
-/// What sums are multiplied by, to undo the scaling of their operands.
+/// The epilogue of a GEMM on tensor cores.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
-pub struct Factors {
-    /// One for each token of each tile, so that a load need not wait for a test.
-    pub of_tokens: Global<f32>,
-    /// That of all tokens, if they have none of their own.
-    pub common: f32,
-}
-
-/// The outputs of one group of one tile.
-#[derive(Clone, Copy)]
-pub struct Outputs {
+pub struct GemmEpilogue {
     /// Where whole sums go.
-    pub y: Output,
-    /// The slots, as `[slot][band][group][octet][lane]`.
+    pub y: Epilogue,
+    /// The slots, as `[slot][cohort][row group][fragment][lane]`.
     pub partials: GlobalMut<Accumulator>,
-    /// That of the tile's band.
-    pub schedule: Schedule,
-    /// The tile's number in its band.
-    pub tile: u32,
-    /// The group's number in its tile.
-    pub group: u32,
+    /// What sums are multiplied by, to undo the scaling of their operands. There is one for each token of
+    /// each tile, so that a load need not wait for a test.
+    pub factors: Global<f32>,
+    /// That of all tokens, if there are no `factors`.
+    pub common_factor: f32,
 }
 
-impl Outputs {
-    /// Whether any of octet `octet` is inside `y`.
-    pub fn exist(self, octet: u32) -> bool {
-        self.first_row() < self.y.rows && self.first_token() + octet * OCTET < self.y.tokens
+impl GemmEpilogue {
+    /// The part of one warp, which has row group `group` of `tile` in the cohort that `schedule` is of.
+    #[inline]
+    pub fn of_warp(self, schedule: StreamK, tile: u32, group: u32) -> WarpEpilogue {
+        WarpEpilogue { all: self, schedule, tile, group }
+    }
+}
+
+/// The outputs of one row group of one tile.
+#[derive(Clone, Copy)]
+pub struct WarpEpilogue {
+    all: GemmEpilogue,
+    schedule: StreamK,
+    tile: u32,
+    group: u32,
+}
+
+impl WarpEpilogue {
+    /// Whether any of fragment `fragment` is inside `y`.
+    pub fn has(self, fragment: u32) -> bool {
+        let first_token = self.first_token() + fragment * FRAGMENT_TOKENS;
+        self.first_row() < self.all.y.rows && first_token < self.all.y.tokens
     }
 
-    /// Stores what this warp has summed over its piece of the tile.
-    pub fn store_piece<const OCTETS: usize>(
-        self,
-        sums: &[Accumulator; OCTETS],
-        factors: impl Fn(u32) -> [f32; 2],
-    ) {
+    /// Stores what this warp has summed over its work tile.
+    pub fn store_work_tile<const FRAGMENTS: usize>(self, sums: &AccumulatorTile<FRAGMENTS>) {
         if let Some(slot) = self.schedule.own_slot(self.tile) {
-            for octet in 0..OCTETS {
-                if self.exist(octet as u32) {
-                    self.partial(slot).store_vector(4 * warp::SIZE * octet as u32, sums[octet]);
+            for fragment in 0..FRAGMENTS as u32 {
+                if self.has(fragment) {
+                    self.partial(slot, fragment).store_vector(0_u32, sums[fragment as usize]);
                 }
             }
         } else {
-            self.store(0, sums, factors);
+            self.store(0, sums, |fragment| self.factors(fragment));
         }
         // The edges made lanes go different ways. Once the compiler knows that they are together again, it
         // can keep the next tile's counters in the warp's uniform registers.
         warp::sync_warp();
     }
 
-    /// The sum of a split tile's pieces, in the order of their slots: so the bits are the same each time.
-    pub fn add_up(self, octet: u32) -> Accumulator {
+    /// The sum of a split tile's partial sums, in the order of their slots: so the bits are the same each time.
+    pub fn add_up(self, fragment: u32) -> Accumulator {
         /// The loads that a lane has under way at once.
         const BATCH: usize = 8;
         let (mut slots, mut total) = (self.schedule.slots(self.tile), [0.0; 4]);
         while !slots.is_empty() {
-            let load = |slot: u32| {
-                if slot < slots.end {
-                    self.partial(slot).load_vector(4 * warp::SIZE * octet)
-                } else {
-                    [0.0; 4]
-                }
-            };
-            let pieces: [Accumulator; BATCH] = from_fn(|i| load(slots.start + i as u32));
-            total = pieces.iter().fold(total, |total, piece| from_fn(|i| total[i] + piece[i]));
+            let partials: [Accumulator; BATCH] = from_fn(|i| match slots.start + i as u32 {
+                slot if slot < slots.end => self.partial(slot, fragment).load_vector(0_u32),
+                _ => [0.0; 4],
+            });
+            for partial in &partials {
+                total = from_fn(|i| total[i] + partial[i]);
+            }
             slots.start += BATCH as u32;
         }
         total
     }
 
-    /// Finds, among `factors`, those of this lane's two tokens in an octet.
-    ///
-    /// A closure written in a kernel would have a type for each format, and so would all that it is passed to.
-    pub fn factors(self, factors: Factors) -> impl Fn(u32) -> [f32; 2] {
-        move |octet| {
-            if factors.of_tokens.address() == 0 {
-                return [factors.common; 2];
-            }
-            let first_token = self.first_token() + warp::lane_id() % 4 * 2;
-            factors.of_tokens.offset(first_token).load_vector(octet * OCTET)
+    /// The factors of this lane's two tokens in a fragment.
+    #[inline]
+    pub fn factors(self, fragment: u32) -> [f32; 2] {
+        let GemmEpilogue { factors, common_factor, .. } = self.all;
+        if factors.address() == 0 {
+            return [common_factor; 2];
         }
+        let ours = factors.offset(self.first_token() + Position::first_column());
+        ours.load_vector(fragment * FRAGMENT_TOKENS)
     }
 
-    /// Stores whole sums from `first_octet` on, each times its `factors`.
-    pub fn store<const OCTETS: usize>(
+    /// Stores whole sums from `first_fragment` on, each times its `factors`.
+    pub fn store<const FRAGMENTS: usize>(
         self,
-        first_octet: u32,
-        sums: &[Accumulator; OCTETS],
+        first_fragment: u32,
+        sums: &AccumulatorTile<FRAGMENTS>,
         factors: impl Fn(u32) -> [f32; 2],
     ) {
-        let finished = |octet: u32, sums: Accumulator| {
-            let factors = factors(octet);
-            into_one_row(from_fn(|i| sums[i] * factors[i % 2]))
+        let y = self.all.y;
+        if self.first_row() >= y.rows || !y.is_for_tensor_cores(self.first_row() / GROUP_ROWS) {
+            return;
+        }
+        let scaled = |fragment: u32, sums: Accumulator| {
+            let factors = factors(fragment);
+            OneRow::gather(from_fn(|i| sums[i] * factors[i % 2]))
         };
-        let row = self.first_row() + warp::lane_id() / 4 + warp::lane_id() % 2 * 8;
-        let token = self.first_token() + first_octet * OCTET + warp::lane_id() % 4 / 2 * 4;
-        let store_octet = |octet: u32, sums: Accumulator| {
-            let place = |i| (token + octet * OCTET + i as u32, row as usize);
-            self.y.store_all(finished(octet, sums), place);
+        let row = self.first_row() + OneRow::row();
+        let token = self.first_token() + first_fragment * FRAGMENT_TOKENS + OneRow::first_column();
+        let store_fragment = |fragment: u32, sums: Accumulator| {
+            let place = |i| (token + fragment * FRAGMENT_TOKENS + i as u32, row as usize);
+            y.store_all(scaled(fragment, sums), place);
         };
-        if OCTETS == 1 {
-            store_octet(0, sums[0]);
-        } else if self.y.is_bare() {
-            let sums = from_fn(|octet| finished(octet as u32, sums[octet]));
-            with_float!(self.y.y.kind, T => self.store_bare::<T, OCTETS>(token, row, &sums));
+        if FRAGMENTS == 1 {
+            store_fragment(0, sums[0]);
+        } else if y.is_bare() {
+            let sums = from_fn(|fragment| scaled(fragment as u32, sums[fragment]));
+            with_float!(y.y.kind, T => store_bare::<T, FRAGMENTS>(y, token, row, &sums));
         } else {
             // Unrolled, all that an output may need would be several times the size of the kernel. But a
-            // register can't be chosen at run time: so each turn takes the first octet, and rotates the array.
-            let mut sums = *sums;
-            for octet in 0..self.schedule.octets {
-                store_octet(octet, sums[0]);
-                sums = from_fn(|octet| sums[(octet + 1) % OCTETS]);
+            // register can't be chosen at run time: so each turn takes the first fragment, and rotates the array.
+            let mut sums = *sums.fragments();
+            for fragment in 0..self.schedule.fragments {
+                store_fragment(fragment, sums[0]);
+                sums = from_fn(|fragment| sums[(fragment + 1) % FRAGMENTS]);
             }
         }
     }
 
-    /// For sums that only need storing, of which the first is that of `token` and `row`.
-    fn store_bare<T: Float, const OCTETS: usize>(
-        self,
-        token: u32,
-        row: u32,
-        sums: &[Accumulator; OCTETS],
-    ) {
-        let Output { y, tokens, rows, .. } = self.y;
-        let (mut first, stride) = (y.at::<T>((token, row as usize)), y.stride as usize);
-        let tokens_left = if row < rows { tokens.saturating_sub(token) } else { 0 };
-        for octet in 0..OCTETS {
-            for i in 0..4 {
-                if (octet * OCTET as usize + i) < tokens_left as usize {
-                    first.store(i * stride, T::narrow(sums[octet][i]));
-                }
-            }
-            first = first.offset(OCTET as usize * stride);
-        }
+    /// This lane's partial sums of a fragment in `slot`.
+    #[inline]
+    fn partial(self, slot: u32, fragment: u32) -> GlobalMut<f32> {
+        let StreamK { cohorts, cohort, row_groups, fragments, .. } = self.schedule;
+        let group = (slot * cohorts + cohort) * row_groups + self.group;
+        let first = self.all.partials.offset(group * fragments * warp::SIZE + warp::lane_id());
+        first.offset(fragment * warp::SIZE).cast()
     }
 
-    /// This lane's first accumulator in `slot`.
-    fn partial(self, slot: u32) -> GlobalMut<f32> {
-        let Schedule { bands, band, groups, octets, .. } = self.schedule;
-        let group = (slot * bands + band) * groups + self.group;
-        self.partials.offset(group * octets * warp::SIZE + warp::lane_id()).cast()
-    }
-
+    #[inline]
     fn first_row(self) -> u32 {
         (self.schedule.first_group(self.tile) + self.group) * GROUP_ROWS
     }
 
+    #[inline]
     fn first_token(self) -> u32 {
-        self.schedule.token_tile(self.tile) * self.schedule.octets * OCTET
+        self.schedule.token_tile(self.tile) * self.schedule.fragments * FRAGMENT_TOKENS
     }
 }
 
-/// Neighbouring lanes trade, so that each has four tokens of one row: the even lane the upper row.
+/// For sums that only need storing, as [`OneRow`] has them. The first is that of `token` and `row`.
+fn store_bare<T: Float, const FRAGMENTS: usize>(
+    Epilogue { y, tokens, rows, .. }: Epilogue,
+    token: u32,
+    row: u32,
+    sums: &[[f32; 4]; FRAGMENTS],
+) {
+    let (mut first, stride) = (y.at::<T>((token, row as usize)), y.stride as usize);
+    let tokens_left = if row < rows { tokens.saturating_sub(token) } else { 0 };
+    for fragment in 0..FRAGMENTS {
+        for i in 0..4 {
+            if fragment as u32 * FRAGMENT_TOKENS + (i as u32) < tokens_left {
+                first.store(i * stride, T::narrow(sums[fragment][i]));
+            }
+        }
+        first = first.offset(FRAGMENT_TOKENS as usize * stride);
+    }
+}
+
+/// A fragment in which each lane has four tokens of one row, and not two tokens of two.
 ///
-/// A store then covers all 16 rows of two tokens, and not 8 rows of four. That is half as many pieces
+/// A store then covers all 16 rows of two tokens, and not 8 rows of four. That is half as many stretches
 /// of memory, and with 16-bit outputs it makes them whole sectors, which L2 takes much faster.
-fn into_one_row([a, b, c, d]: Accumulator) -> [f32; 4] {
-    let is_even = warp::lane_id().is_multiple_of(2);
-    let [e, f] = if is_even { [c, d] } else { [a, b] }.map(|given| warp::shuffle_xor(given, 1));
-    if is_even { [a, b, e, f] } else { [e, f, c, d] }
+struct OneRow;
+
+impl OneRow {
+    /// Neighbouring lanes trade: the even one ends up with the upper row, and the odd one with the lower.
+    #[inline]
+    fn gather([a, b, c, d]: Accumulator) -> [f32; 4] {
+        let is_even = warp::lane_id().is_multiple_of(2);
+        let given = if is_even { [c, d] } else { [a, b] };
+        let [e, f] = given.map(|sum| warp::shuffle_xor(sum, 1));
+        if is_even { [a, b, e, f] } else { [e, f, c, d] }
+    }
+
+    #[inline]
+    fn row() -> u32 {
+        Position::row_in_half(warp::lane_id() as usize % 2)
+    }
+
+    #[inline]
+    fn first_column() -> u32 {
+        Position::first_column() / 4 * 4
+    }
 }

@@ -2,7 +2,8 @@
 //!
 //! The tiles are those of the rung before. But shared memory holds two steps, so the next one is on
 //! its way from global memory while this one is multiplied, and one barrier a step is enough. And a
-//! step is stored transposed, `[column][line]`, so that one load brings a *quad* of four lines.
+//! step is stored transposed, `[column][line]`, where a *line* is a token or a row. So one load brings a
+//! *quad* of four lines.
 //!
 //! ```text
 //!                rows 0..64   rows 64..128      A warp's lanes are 4 by 8. Lane (a, b) owns
@@ -13,10 +14,10 @@
 
 use core::array::from_fn;
 
-use simt::{Global, GlobalMut, Shared, fma, kernel, shared_array, thread, warp};
+use simt::{Shared, fma, kernel, shared_array, thread, warp};
 
-use super::operands::{Line, Operand, tile_corner};
-use crate::matmul::Problem;
+use crate::formats::{Matrix, MatrixMut};
+use crate::matmul::schedule::square::tile_corner;
 
 /// The tokens and the rows of a block's tile.
 pub const TILE: u32 = 128;
@@ -40,16 +41,15 @@ const BUFFER: u32 = STEP * PITCH;
 /// Launch a block for each tile.
 // With two blocks on a multiprocessor, one multiplies while the other is at its barrier.
 #[kernel(max_threads = THREADS, min_blocks = 2)]
-pub fn sgemm_pipelined(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem: Problem) {
+pub fn sgemm_pipelined(x: Matrix<f32>, w: Matrix<f32>, y: MatrixMut<f32>) {
     let x_buffers = shared_array::<f32, { 2 * BUFFER as usize }>();
     let w_buffers = shared_array::<f32, { 2 * BUFFER as usize }>();
-    let (x, w) = Operand::both(x, w, problem);
-    let (first_token, first_row) = tile_corner(problem, TILE);
+    let (first_token, first_row) = tile_corner(x.rows, TILE);
     let (own_token, own_row) = first_own_output();
 
     let copiers = [Copier::new(x, first_token, x_buffers), Copier::new(w, first_row, w_buffers)];
     // Deciding once for a whole step keeps all checks of single values out of the usual path.
-    let vector_columns = if x.is_aligned() && w.is_aligned() { problem.k } else { 0 };
+    let vector_columns = if x.is_aligned() && w.is_aligned() { x.columns } else { 0 };
     let fetch = |column: u32| {
         if column + STEP <= vector_columns {
             copiers.map(|copier| copier.fetch_vectors(column))
@@ -57,7 +57,7 @@ pub fn sgemm_pipelined(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
             copiers.map(|copier| copier.fetch_with_checks(column))
         }
     };
-    let publish = |buffer: u32, fetched: [Share; 2]| {
+    let publish = |buffer: u32, fetched: [Quads; 2]| {
         copiers[0].store(buffer, fetched[0]);
         copiers[1].store(buffer, fetched[1]);
         thread::sync_threads();
@@ -66,7 +66,7 @@ pub fn sgemm_pipelined(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
     let mut sums = [[0.0; OWN]; OWN];
     let mut buffer = 0;
     publish(buffer, fetch(0));
-    for first_column in (0..problem.k).step_by(STEP as usize) {
+    for first_column in (0..x.columns).step_by(STEP as usize) {
         // Nothing waits for these loads until `publish` uses them. After the last step they are zeros.
         let next = fetch(first_column + STEP);
         let (tokens, rows) =
@@ -84,11 +84,11 @@ pub fn sgemm_pipelined(x: Global<u8>, w: Global<u8>, y: GlobalMut<f32>, problem:
     for t in 0..OWN {
         let token = first_token + own_token + own_line::<TOKEN_LANES>(t);
         // With no way out here, the assembler works out all 64 addresses first, and spills.
-        if token >= problem.m {
+        if token >= x.rows {
             return;
         }
         for r in 0..OWN {
-            problem.store(y, token, first_row + own_row + own_line::<ROW_LANES>(r), sums[t][r]);
+            y.store(token, first_row + own_row + own_line::<ROW_LANES>(r), sums[t][r]);
         }
     }
 }
@@ -122,47 +122,51 @@ fn load_own<const LANES: u32>(lines: Shared<f32>, column: u32) -> [f32; OWN] {
 const LINE_THREADS: u32 = THREADS / TILE;
 
 /// What a thread copies of one step of one operand.
-type Share = [[f32; QUAD]; (STEP / LINE_THREADS) as usize / QUAD];
+type Quads = [[f32; QUAD]; (STEP / LINE_THREADS) as usize / QUAD];
 
 /// A thread's part in bringing one operand into shared memory.
 #[derive(Clone, Copy)]
 struct Copier {
-    source: Line,
+    operand: Matrix<f32>,
+    /// The token or the row that it copies.
+    line: u32,
     /// Where in a step its first quad starts.
     own_column: u32,
     destination: Shared<f32>,
 }
 
 impl Copier {
-    fn new(operand: Operand, first_line: u32, buffers: Shared<f32>) -> Self {
+    fn new(operand: Matrix<f32>, first_line: u32, buffers: Shared<f32>) -> Self {
         let line = thread::thread_idx_x() / LINE_THREADS;
         let own_column = thread::thread_idx_x() % LINE_THREADS * QUAD as u32;
         let destination = buffers.offset(own_column * PITCH + line);
-        Self { source: operand.line(first_line + line), own_column, destination }
+        Self { operand, line: first_line + line, own_column, destination }
     }
 
-    /// How many columns value `i` of a `quad` is from the first of the share.
+    /// How many columns value `i` of a `quad` is from the thread's first.
     fn distance(quad: usize, i: usize) -> u32 {
         (quad * QUAD) as u32 * LINE_THREADS + i as u32
     }
 
     /// For a step that is whole and aligned.
-    fn fetch_vectors(self, first_column: u32) -> Share {
-        let share = self.source.values.offset(first_column + self.own_column);
-        from_fn(|quad| share.load_vector(Self::distance(quad, 0)))
+    fn fetch_vectors(self, first_column: u32) -> Quads {
+        let first = self.operand.row(self.line).offset(first_column + self.own_column);
+        from_fn(|quad| first.load_vector(Self::distance(quad, 0)))
     }
 
     /// For any step.
-    fn fetch_with_checks(self, first_column: u32) -> Share {
+    fn fetch_with_checks(self, first_column: u32) -> Quads {
         let column = first_column + self.own_column;
-        from_fn(|quad| from_fn(|i| self.source.load_or_zero(column + Self::distance(quad, i))))
+        from_fn(|quad| {
+            from_fn(|i| self.operand.load_or_zero(self.line, column + Self::distance(quad, i)))
+        })
     }
 
-    fn store(self, buffer: u32, share: Share) {
-        for quad in 0..share.len() {
+    fn store(self, buffer: u32, quads: Quads) {
+        for quad in 0..quads.len() {
             for i in 0..QUAD {
                 let distance = Self::distance(quad, i);
-                self.destination.offset(buffer).store(distance * PITCH, share[quad][i]);
+                self.destination.offset(buffer).store(distance * PITCH, quads[quad][i]);
             }
         }
     }

@@ -8,10 +8,9 @@ use core::array::from_fn;
 use bytemuck::{Pod, Zeroable};
 use simt::{Global, fma, kernel, thread, warp};
 
-use crate::formats::Float;
-use crate::formats::layout::{Layout, Raw, Tiled, float_offset};
-use crate::matmul::Problem;
-use crate::matmul::epilogue::Output;
+use crate::formats::layout::{Layout, Raw, Tiled, Weights};
+use crate::formats::{Float, Matrix};
+use crate::matmul::epilogue::Epilogue;
 
 /// The threads of a block.
 pub const THREADS: u32 = 256;
@@ -32,40 +31,46 @@ pub struct Batch {
     pub y_stride: u64,
 }
 
-/// `x` must be f32s, and `k` may be zero. Launch a warp for each row and each eight tokens along x.
-/// Blocks along y and z take the matmuls of the two `batches`, which can have no gate or residual.
+/// K may be zero. Launch a warp for each row and each eight tokens along x. Blocks along y and z take the
+/// matmuls of the two `batches`, which can have no gate or residual.
 #[kernel(max_threads = THREADS, T in crate::float_formats!, L in [Raw, Tiled])]
 pub fn float<T: Float, L: Layout>(
-    mut x: Global<u8>,
-    mut w: Global<u8>,
-    mut y: Output,
-    problem: Problem,
+    mut x: Matrix<f32>,
+    mut w: Weights<T, L>,
+    mut y: Epilogue,
     batches: [Batch; 2],
 ) {
     for (batch, &index) in batches.iter().zip(&[thread::block_idx_y(), thread::block_idx_z()]) {
-        x = x.offset(index as usize * batch.x_stride as usize);
-        w = w.offset((index / batch.sharers as u32) as usize * batch.w_stride as usize);
+        let matrix_of_weights = index / batch.sharers as u32;
+        x.start = x.start.cast::<u8>().offset(index as usize * batch.x_stride as usize).cast();
+        w.start = w.start.offset(matrix_of_weights as usize * batch.w_stride as usize);
         y.y.start = y.y.start.offset(index as usize * batch.y_stride as usize);
     }
-    let (task, n) = (thread::index_1d() / warp::SIZE as usize, problem.n as usize);
-    let (first_token, row) = ((task / n) as u32 * TOKENS, (task % n) as u32);
-    if first_token >= problem.m {
+    let (warp, rows) = (thread::index_1d() / warp::SIZE as usize, w.rows as usize);
+    let (first_token, row) = ((warp / rows) as u32 * TOKENS, (warp % rows) as u32);
+    if first_token >= x.rows {
         return;
     }
-    let tokens: [Global<f32>; TOKENS as usize] =
-        from_fn(|t| problem.token(x, (first_token + t as u32).min(problem.m - 1)));
+    let tokens: [Global<f32>; TOKENS as usize] = from_fn(|token| x.row(first_token + token as u32));
 
     let mut sums = [0.0; TOKENS as usize];
-    for column in (warp::lane_id()..problem.k).step_by(warp::SIZE as usize) {
-        let offset = float_offset::<L>(row, problem.w_stride, column as usize * size_of::<T>());
-        let weight = w.offset(offset).cast::<T>().load(0_u32).widen();
-        sums = from_fn(|t| fma(weight, tokens[t].load(column), sums[t]));
+    for column in (warp::lane_id()..w.columns).step_by(warp::SIZE as usize) {
+        let place = w.float_bytes(row, column as usize * size_of::<T>());
+        let weight = place.cast::<T>().load(0_u32).widen();
+        for token in 0..sums.len() {
+            sums[token] = fma(weight, tokens[token].load(column), sums[token]);
+        }
     }
-    // Every lane gets every total, and lane `t` writes that of token `t`.
-    let totals: [f32; TOKENS as usize] = from_fn(|t| warp::sum(sums[t]));
-    let lane = warp::lane_id();
-    let own = (0..TOKENS).fold(0.0, |own, t| if t == lane { totals[t as usize] } else { own });
-    if lane < TOKENS {
-        y.store(first_token + lane, row, own);
+
+    // Every lane gets every total, and lane `t` keeps that of token `t`.
+    let mut own_total = 0.0;
+    for token in 0..TOKENS {
+        let total = warp::sum(sums[token as usize]);
+        if token == warp::lane_id() {
+            own_total = total;
+        }
+    }
+    if warp::lane_id() < TOKENS {
+        y.store(first_token + warp::lane_id(), row, own_total);
     }
 }

@@ -1,161 +1,191 @@
-//! Tensor cores on Ampere: `mma`, fed by a pipeline of asynchronous copies.
+//! Tensor cores before Hopper: `mma`, fed by a pipeline of asynchronous copies.
 //!
-//! A block owns a tile of 128 rows by up to 64 tokens, and each of its eight warps one group of rows.
+//! A thread block owns a tile of 128 rows by up to 64 tokens, and each of its eight warps one row group.
 //! The idea is to *compute one step while the next few are on their way*: shared memory has up to four
 //! stages, each with a step of the weights as they are stored, and of the packed activations.
+//!
+//! Turing's copies aren't asynchronous. There a block has one stage, which leaves room for a second block to
+//! multiply while the first one copies.
 
 use core::marker::PhantomData;
 
-use simt::tensor::{Accumulator, SwizzledTile};
-use simt::{
-    Global, GlobalMut, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, warp,
-};
+use simt::tensor::{AccumulatorTile, SwizzledTile};
+use simt::{Global, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp};
 
-use super::{copy, multiply_slice};
-use crate::formats::fragments::{CHUNK, OCTET, chunk_bytes};
-use crate::formats::fragments::{Decoder, group_bytes, group_source, step_values};
-use crate::matmul::Problem;
-use crate::matmul::epilogue::Output;
-use crate::matmul::epilogue::tile::{Factors, Outputs};
-use crate::matmul::schedule::stream_k::Schedule;
+use super::copy::{self, Copiers};
+use super::multiply_pair;
+use crate::formats::fragments::{CHUNK, Decoder, Operand, group_bytes, step_values};
+use crate::formats::layout::{Tiled, Weights};
+use crate::matmul::epilogue::tile::GemmEpilogue;
+use crate::matmul::prologue::packed::{Packed, chunk_bytes};
+use crate::matmul::schedule::stream_k::StreamK;
 
-/// The groups of rows in a tile.
-pub const GROUPS: u32 = 8;
+/// The row groups in a tile.
+pub const ROW_GROUPS: u32 = 8;
 /// The threads of a block.
-pub const THREADS: u32 = GROUPS * warp::SIZE;
+pub const THREADS: u32 = ROW_GROUPS * warp::SIZE;
 const MOST_STAGES: u32 = 4;
+/// The fragments of the smallest tile, of which two blocks run side by side.
+const FEW_FRAGMENTS: u32 = 2;
 
-const fn activation_bytes<D: Decoder>(octets: usize) -> u32 {
-    D::STEP / CHUNK * chunk_bytes(octets)
+/// The bytes of `values` columns of a tile of activations.
+const fn activation_bytes(values: u32, fragments: u32) -> u32 {
+    values / CHUNK * chunk_bytes(fragments)
 }
 
-const fn stage_bytes<D: Decoder>(octets: usize) -> u32 {
-    activation_bytes::<D>(octets) + GROUPS * group_bytes::<D>(D::STEP)
+const fn stage_bytes<D: Decoder>(fragments: u32) -> u32 {
+    activation_bytes(D::STEP, fragments) + ROW_GROUPS * group_bytes::<D>(D::STEP)
 }
 
-/// The dynamic shared memory that a block takes: on Hopper, just under half a multiprocessor's.
-///
-/// It takes this much even if its stages need less. Blocks of an overlapping launch start wherever
-/// there is room, and if a third fitted, some multiprocessors would get three while others got one.
-pub const fn shared_bytes(tier: Tier) -> u32 {
-    if matches!(tier, Tier::Sm90a) { 108 << 10 } else { Tier::Sm80.max_shared_bytes() }
-}
-
-/// The stages that it uses. It needs two, which K-quants with 64 tokens may not have room for.
+/// The stages that it has from Ampere on, where a step of K-quants with 64 tokens may leave room for only one.
 ///
 /// More are not better. A block starts its copies while the kernels before are still running, whose last
 /// loads and stores then queue behind them. That costs most with the fewest tokens, whose launches are short.
-pub fn stages<D: Decoder>(octets: usize) -> u32 {
-    let columns_ahead = if octets == 2 { 256 } else { 512 };
-    (1 + columns_ahead / D::STEP)
-        .min(shared_bytes(Tier::Sm80) / stage_bytes::<D>(octets))
-        .min(MOST_STAGES)
+pub fn pipelined_stages<D: Decoder>(fragments: u32) -> u32 {
+    let columns_ahead = if fragments == FEW_FRAGMENTS { 256 } else { 512 };
+    let that_fit = Tier::Sm80.max_shared_bytes() / stage_bytes::<D>(fragments);
+    (1 + columns_ahead / D::STEP).min(that_fit).min(MOST_STAGES)
 }
 
-/// `x` and `factors` come from [`pack`]. Launch the blocks that `schedule` was made for. It may overlap
-/// the kernel before.
+/// The dynamic shared memory that a block takes.
+///
+/// On Hopper that is just under half a multiprocessor's, even if its stages need less. Blocks of an overlapping
+/// launch start wherever there is room, and if a third fitted, some multiprocessors would get three while
+/// others got one.
+pub fn shared_bytes<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
+    match tier {
+        Tier::Sm75 => stage_bytes::<D>(fragments),
+        Tier::Sm90a => 108 << 10,
+        _ => Tier::Sm80.max_shared_bytes(),
+    }
+}
+
+/// How many blocks a multiprocessor runs at once.
+pub fn blocks_at_once<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
+    let fit_twice = 2 * shared_bytes::<D>(fragments, tier) <= tier.max_shared_bytes();
+    if fit_twice && has_registers_for_two(fragments, tier) { 2 } else { 1 }
+}
+
+const fn has_registers_for_two(fragments: u32, tier: Tier) -> bool {
+    fragments == FEW_FRAGMENTS || matches!(tier, Tier::Sm75)
+}
+
+// ANCHOR: kernel
+/// Launch the blocks that `schedule` was made for. It may overlap the kernel before. Turing has no bf16.
 #[kernel(
-    tier = Sm80,
-    // With few tokens, two blocks run side by side. A bound past their size caps their registers, which
-    // leaves room for the next kernels to start.
-    max_threads = if OCTETS == 2 { 352 } else { THREADS },
-    min_blocks = if OCTETS == 2 { 2 } else { 1 },
+    // A bound past the blocks' size caps their registers, which leaves room for the next kernels to start.
+    max_threads = if FRAGMENTS as u32 == FEW_FRAGMENTS { 352 } else { THREADS },
+    min_blocks = if has_registers_for_two(FRAGMENTS as u32, simt::tier()) { 2 } else { 1 },
     D in crate::tensor_formats!,
-    OCTETS in [2, 4, 8],
+    FRAGMENTS in [2, 4, 8],
 )]
-pub fn gemm_mma<D: Decoder, const OCTETS: usize>(
-    x: Global<u8>,
-    factors: Factors,
-    w: Global<u8>,
-    y: Output,
-    partials: GlobalMut<Accumulator>,
-    problem: Problem,
-    schedule: Schedule,
+pub fn gemm_mma<D: Decoder, const FRAGMENTS: usize>(
+    x: Packed<Operand<D>>,
+    w: Weights<D, Tiled>,
+    y: GemmEpilogue,
+    schedule: StreamK,
 ) {
+    const {
+        let fits = stage_bytes::<D>(FRAGMENTS as u32) <= Tier::Sm75.max_shared_bytes();
+        assert!(fits, "one stage must fit in every card's shared memory");
+    }
     grid::allow_next();
-    let schedule = schedule.of_band(thread::block_idx_y());
-    let (group, ahead) = (warp::broadcast_warp_id(), stages::<D>(OCTETS).max(2) - 1);
+    let schedule = schedule.of_cohort(thread::block_idx_y());
+    let group = warp::broadcast_warp_id();
+    let steps_ahead = Stage::<D, FRAGMENTS>::count() - 1;
 
-    for piece in schedule.pieces() {
-        let x = x.offset(
-            schedule.token_tile(piece.tile) as usize
-                * crate::matmul::prologue::tile_bytes(problem.k, OCTETS as u32 * OCTET),
-        );
-        let stage = |step: u32| Stage::<D, OCTETS>::of(step, piece.steps.end, group, problem);
-        let w = group_source(w, problem, schedule.first_group(piece.tile) + group);
+    for work in schedule.work_tiles() {
+        let activations = x.tile(schedule.token_tile(work.tile));
+        let weights = w.row_group(schedule.first_group(work.tile) + group);
+        let stage = |step: u32| Stage::<D, FRAGMENTS>::of(step, work.steps.end, group, w.columns);
 
-        (0..ahead).for_each(|i| stage(piece.steps.start + i).copy_weights(w));
+        for_each_ahead(steps_ahead, |i| stage(work.steps.start + i).copy_weights(weights));
         grid::wait_for_previous();
-        for i in 0..ahead {
-            stage(piece.steps.start + i).copy_activations(x);
+        for_each_ahead(steps_ahead, |i| {
+            stage(work.steps.start + i).copy_activations(activations);
             async_copy::commit();
-        }
+        });
 
-        let mut sums = [[0.0; 4]; OCTETS];
-        for step in piece.steps.clone() {
-            copy::wait_for_oldest(ahead);
+        let mut sums = AccumulatorTile::<FRAGMENTS>::ZERO;
+        for step in work.steps.clone() {
+            if steps_ahead > 0 {
+                copy::wait_for_oldest(steps_ahead);
+            }
             // This also frees the previous step's stage, which the next copies go to.
             thread::sync_threads();
-            stage(step + ahead).copy_weights(w);
-            stage(step + ahead).copy_activations(x);
+            stage(step + steps_ahead).copy_weights(weights);
+            stage(step + steps_ahead).copy_activations(activations);
             async_copy::commit();
+            if steps_ahead == 0 {
+                async_copy::wait::<0>();
+                thread::sync_threads();
+            }
             stage(step).multiply(&mut sums);
         }
-        let outputs = Outputs { y, partials, schedule, tile: piece.tile, group };
-        outputs.store_piece(&sums, outputs.factors(factors));
+        y.of_warp(schedule, work.tile, group).store_work_tile(&sums);
         thread::sync_threads();
     }
 }
+// ANCHOR_END: kernel
 
-/// A step's place in shared memory, as one warp sees it.
-struct Stage<D, const OCTETS: usize> {
-    activations: Shared<u8>,
-    weights: Shared<u8>,
-    format: PhantomData<D>,
-    step: u32,
-    /// None past the end of the piece, so that copying there does nothing.
-    values: u32,
+/// A loop that unrolls, though its length depends on the tier, which is no constant yet.
+fn for_each_ahead(steps_ahead: u32, work: impl Fn(u32)) {
+    (0..MOST_STAGES - 1).filter(|&i| i < steps_ahead).for_each(work);
 }
 
-impl<D: Decoder, const OCTETS: usize> Stage<D, OCTETS> {
-    fn of(step: u32, end: u32, group: u32, problem: Problem) -> Self {
-        let activations =
-            dynamic_shared::<u8>().offset(step % stages::<D>(OCTETS) * stage_bytes::<D>(OCTETS));
-        let weights =
-            activations.offset(activation_bytes::<D>(OCTETS) + group * group_bytes::<D>(D::STEP));
+/// A step's place in shared memory, as one warp sees it.
+struct Stage<D, const FRAGMENTS: usize> {
+    activations: Shared<u8>,
+    weights: Shared<u8>,
+    step: u32,
+    /// None past the end of the work tile, so that copying there does nothing.
+    values: u32,
+    format: PhantomData<D>,
+}
+
+impl<D: Decoder, const FRAGMENTS: usize> Stage<D, FRAGMENTS> {
+    const ACTIVATION_BYTES: u32 = activation_bytes(D::STEP, FRAGMENTS as u32);
+    const GROUP_BYTES: u32 = group_bytes::<D>(D::STEP);
+
+    fn count() -> u32 {
+        if tier() == Tier::Sm75 { 1 } else { pipelined_stages::<D>(FRAGMENTS as u32) }
+    }
+
+    fn of(step: u32, end: u32, group: u32, columns: u32) -> Self {
+        let in_the_pipeline = step % pipelined_stages::<D>(FRAGMENTS as u32);
+        let index = if tier() == Tier::Sm75 { 0 } else { in_the_pipeline };
+        let activations = dynamic_shared::<u8>().offset(index * stage_bytes::<D>(FRAGMENTS as u32));
         Self {
             activations,
-            weights,
-            format: PhantomData,
+            weights: activations.offset(Self::ACTIVATION_BYTES + group * Self::GROUP_BYTES),
             step,
-            values: if step < end { step_values::<D>(problem, D::STEP, step) } else { 0 },
+            values: if step < end { step_values::<D>(columns, D::STEP, step) } else { 0 },
+            format: PhantomData,
         }
     }
 
-    /// The warp copies its own group.
+    /// The warp copies its own row group.
     fn copy_weights(&self, group: Global<u8>) {
-        let source = group.offset(self.step as usize * group_bytes::<D>(D::STEP) as usize);
-        let bytes = [self.values, D::STEP].map(group_bytes::<D>);
-        copy::start(self.weights, source, bytes, warp::lane_id(), warp::SIZE);
+        let source = group.offset(self.step as usize * Self::GROUP_BYTES as usize);
+        Copiers::warp(Self::GROUP_BYTES).start(self.weights, source, group_bytes::<D>(self.values));
     }
 
     /// The block copies them together.
     fn copy_activations(&self, tile: Global<u8>) {
-        let source = tile.offset(self.step as usize * activation_bytes::<D>(OCTETS) as usize);
-        let bytes = [self.values, D::STEP].map(|values| values / CHUNK * chunk_bytes(OCTETS));
-        copy::start(self.activations, source, bytes, thread::thread_idx_x(), THREADS);
+        let source = tile.offset(self.step as usize * Self::ACTIVATION_BYTES as usize);
+        let bytes = activation_bytes(self.values, FRAGMENTS as u32);
+        Copiers::block(THREADS, Self::ACTIVATION_BYTES).start(self.activations, source, bytes);
     }
 
-    fn multiply(&self, sums: &mut [[f32; 4]; OCTETS]) {
+    fn multiply(&self, sums: &mut AccumulatorTile<FRAGMENTS>) {
         for chunk in 0..D::STEP / CHUNK {
             if chunk * CHUNK >= self.values {
                 break;
             }
-
-            let tile =
-                SwizzledTile::new(self.activations.offset(chunk * chunk_bytes(OCTETS)).cast());
+            let activations = self.activations.offset(chunk * chunk_bytes(FRAGMENTS as u32));
             for half in 0..2 {
-                multiply_slice(D::fragments(self.weights, 2 * chunk + half), tile, half, sums);
+                let weights = D::decode_pair(self.weights, 2 * chunk + half);
+                multiply_pair(&weights, SwizzledTile::new(activations.cast()), half, sums);
             }
         }
     }

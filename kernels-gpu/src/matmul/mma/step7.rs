@@ -3,65 +3,77 @@
 //!
 //! - Copies are *asynchronous*. Any warp can start them and go on, so none has to be a producer, and
 //!   three steps of 128 columns are on their way while one is multiplied.
-//! - Work is cut into equal [*stripes*](Schedule), so that no multiprocessor idles whatever the shape.
+//! - Work is cut into equal [*stripes*](StreamK), so that no multiprocessor idles whatever the shape.
 //! - A tile that is split between blocks is added up, in f32, by *the last of them to finish*.
 //!
-//! A block's tile is 128 rows by up to 16 tokens, and each of its eight warps owns 16 of the rows.
-//! [`gemm_mma`](crate::matmul::mma::gemm) is the same design for any format and any activations, at the
-//! price of a kernel that packs them.
+//! A thread block's tile is 128 rows by up to 16 tokens, and each of its eight warps owns 16 of the rows.
+//! [`gemm`](super::gemm) is the same design for any format and any activations, at the price of a kernel
+//! that packs them.
 
 use core::array::from_fn;
 use core::marker::PhantomData;
 
 use compat::f16;
-use simt::tensor::{Accumulator, SwizzledTile};
+use simt::tensor::{AccumulatorTile, SwizzledTile};
 use simt::{
     Global, GlobalMut, Shared, async_copy, dynamic_shared, fma, grid, kernel, thread, warp,
 };
 
-use super::{copy, multiply_slice};
-use crate::formats::fragments::{CHUNK, OCTET, chunk_bytes};
-use crate::formats::fragments::{Decoder, Grouped, group_bytes, group_source};
+use super::copy::Copiers;
+use super::multiply_pair;
+use crate::formats::fragments::{CHUNK, Decoder, Grouped, group_bytes};
+use crate::formats::layout::{Tiled, Weights};
 use crate::formats::marlin::BLOCK;
-use crate::formats::{Float, SLICE};
-use crate::matmul::Problem;
-use crate::matmul::epilogue::Output;
-use crate::matmul::epilogue::tile::Outputs;
-use crate::matmul::schedule::stream_k::Schedule;
+use crate::formats::{Float, Matrix, PAIR};
+use crate::matmul::epilogue::tile::GemmEpilogue;
+use crate::matmul::prologue::packed::chunk_bytes;
+use crate::matmul::schedule::stream_k::StreamK;
 
-/// The groups of rows in a tile.
-pub const GROUPS: u32 = 8;
+/// The row groups in a tile.
+pub const ROW_GROUPS: u32 = 8;
 /// The threads of a block.
-pub const THREADS: u32 = GROUPS * warp::SIZE;
+pub const THREADS: u32 = ROW_GROUPS * warp::SIZE;
 const AHEAD: u32 = 3;
 const STAGES: u32 = AHEAD + 1;
+/// The activations that a thread copies at a time: 16 bytes.
+const VECTOR: u32 = 8;
+
+const fn activation_bytes(fragments: u32) -> u32 {
+    BLOCK / CHUNK * chunk_bytes(fragments)
+}
+
+const fn stage_bytes<D: Decoder>(fragments: u32) -> u32 {
+    activation_bytes(fragments) + ROW_GROUPS * group_bytes::<D>(BLOCK)
+}
 
 /// The dynamic shared memory that it needs.
-pub const fn shared_bytes<D: Decoder>(octets: usize) -> u32 {
-    STAGES * (BLOCK / CHUNK * chunk_bytes(octets) + GROUPS * group_bytes::<D>(BLOCK))
+pub const fn shared_bytes<D: Decoder>(fragments: u32) -> u32 {
+    STAGES * stage_bytes::<D>(fragments)
 }
 
 // ANCHOR: kernel
-/// `counters` has a zero for each split tile of each band. Launch the blocks that `schedule` was made
+/// `counters` has a zero for each split tile of each cohort. Launch the blocks that `schedule` was made
 /// for. It may overlap the kernel before.
-#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, D in crate::marlin_formats!, OCTETS in [1, 2])]
-pub fn step7<D: Grouped, const OCTETS: usize>(
-    x: Global<u8>,
-    w: Global<u8>,
-    y: Output,
-    partials: GlobalMut<Accumulator>,
+#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, D in crate::marlin_formats!, FRAGMENTS in [1, 2])]
+pub fn step7<D: Grouped, const FRAGMENTS: usize>(
+    x: Matrix<f16>,
+    w: Weights<D, Tiled>,
+    y: GemmEpilogue,
     counters: GlobalMut<u32>,
-    problem: Problem,
-    schedule: Schedule,
+    schedule: StreamK,
 ) {
+    const {
+        let vectors = AccumulatorTile::<FRAGMENTS>::COLUMNS * BLOCK / VECTOR;
+        assert!(vectors <= THREADS, "a step's activations must take each thread one copy at most");
+    }
     grid::allow_next();
-    let (schedule, group) = (schedule.of_band(thread::block_idx_y()), warp::broadcast_warp_id());
-    for piece in schedule.pieces() {
-        let (tile, steps) = (piece.tile, piece.steps);
-        let weights = group_source(w, problem, schedule.first_group(tile) + group);
-        let activations =
-            Stage::<D, OCTETS>::own_activations(x, problem, schedule.token_tile(tile));
-        let stage = |step| Stage::<D, OCTETS>::of(step, steps.end, group);
+    let schedule = schedule.of_cohort(thread::block_idx_y());
+    let group = warp::broadcast_warp_id();
+    for work in schedule.work_tiles() {
+        let (tile, steps) = (work.tile, work.steps);
+        let weights = w.row_group(schedule.first_group(tile) + group);
+        let activations = Stage::<D, FRAGMENTS>::own_activations(x, schedule.token_tile(tile));
+        let stage = |step| Stage::<D, FRAGMENTS>::of(step, steps.end, group);
 
         (0..AHEAD).for_each(|i| stage(steps.start + i).copy_weights(weights));
         grid::wait_for_previous();
@@ -69,7 +81,7 @@ pub fn step7<D: Grouped, const OCTETS: usize>(
             stage(steps.start + i).copy_activations(activations);
             async_copy::commit();
         }
-        let mut sums = [[0.0; 4]; OCTETS];
+        let mut sums = AccumulatorTile::ZERO;
         for step in steps.clone() {
             async_copy::wait::<{ AHEAD as usize - 1 }>();
             // This also frees the previous step's stage, which the next copies go to.
@@ -80,67 +92,74 @@ pub fn step7<D: Grouped, const OCTETS: usize>(
             stage(step).multiply(&mut sums);
         }
 
-        let (outputs, factors) =
-            (Outputs { y, partials, schedule, tile, group }, |_| [problem.w_scale; 2]);
-        outputs.store_piece(&sums, factors);
+        let epilogue = y.of_warp(schedule, tile, group);
+        epilogue.store_work_tile(&sums);
         if tile < schedule.whole_tiles {
             thread::sync_threads();
-        } else if is_last_piece(counters, schedule, tile) && outputs.exist(0) {
-            let total =
-                |octet: u32| if outputs.exist(octet) { outputs.add_up(octet) } else { [0.0; 4] };
-            outputs.store::<OCTETS>(0, &from_fn(|octet| total(octet as u32)), factors);
+        } else if is_last_to_finish(counters, schedule, tile) && epilogue.has(0) {
+            let totals = AccumulatorTile::<FRAGMENTS>::new(from_fn(|fragment| {
+                if epilogue.has(fragment as u32) {
+                    epilogue.add_up(fragment as u32)
+                } else {
+                    [0.0; 4]
+                }
+            }));
+            epilogue.store(0, &totals, |_| [y.common_factor; 2]);
         }
     }
 }
 // ANCHOR_END: kernel
 
-fn is_last_piece(counters: GlobalMut<u32>, schedule: Schedule, tile: u32) -> bool {
-    let counter = counters.offset((tile - schedule.whole_tiles) * schedule.bands + schedule.band);
-    grid::is_last_to_arrive(counter, schedule.slots(tile).len() as u32)
+fn is_last_to_finish(counters: GlobalMut<u32>, schedule: StreamK, tile: u32) -> bool {
+    let counter = (tile - schedule.whole_tiles) * schedule.cohorts + schedule.cohort;
+    grid::is_last_to_arrive(counters.offset(counter), schedule.slots(tile).len() as u32)
 }
 
 /// A step's place in shared memory, as one warp sees it: a swizzled tile of activations for each of its
 /// two chunks, and the warp's weights.
-struct Stage<D, const OCTETS: usize> {
+struct Stage<D, const FRAGMENTS: usize> {
     activations: Shared<u8>,
     weights: Shared<u8>,
     step: u32,
-    /// Not past the end of the piece, where copying does nothing.
+    /// Not past the end of the work tile, where copying does nothing.
     exists: bool,
     format: PhantomData<D>,
 }
 
-impl<D: Grouped, const OCTETS: usize> Stage<D, OCTETS> {
+impl<D: Grouped, const FRAGMENTS: usize> Stage<D, FRAGMENTS> {
+    const TOKENS: u32 = AccumulatorTile::<FRAGMENTS>::COLUMNS;
     const WEIGHT_BYTES: u32 = group_bytes::<D>(BLOCK);
-    /// The threads that copy a token's step, 16 bytes each.
-    const TOKEN_THREADS: u32 = BLOCK / 8;
 
     fn of(step: u32, end: u32, group: u32) -> Self {
         let activations =
-            dynamic_shared().offset(step % STAGES * (shared_bytes::<D>(OCTETS) / STAGES));
+            dynamic_shared().offset(step % STAGES * stage_bytes::<D>(FRAGMENTS as u32));
         let weights =
-            activations.offset(BLOCK / CHUNK * chunk_bytes(OCTETS) + group * Self::WEIGHT_BYTES);
+            activations.offset(activation_bytes(FRAGMENTS as u32) + group * Self::WEIGHT_BYTES);
         Self { activations, weights, step, exists: step < end, format: PhantomData }
     }
 
-    /// The token and the part of it that this thread copies.
-    fn own_share() -> (u32, u32) {
-        let own = thread::thread_idx_x();
-        (own / Self::TOKEN_THREADS, own % Self::TOKEN_THREADS)
+    /// The token and the first column of the vector that this thread copies in each step.
+    fn own_vector() -> (u32, u32) {
+        let first = thread::thread_idx_x() * VECTOR;
+        (first / BLOCK, first % BLOCK)
     }
 
     /// Where that is in a tile's first step, unless the token is past the last.
-    fn own_activations(x: Global<u8>, problem: Problem, token_tile: u32) -> Option<Global<f16>> {
-        let (token, part) = Self::own_share();
-        let token = token_tile * OCTETS as u32 * OCTET + token;
-        (token < problem.m).then(|| problem.token(x, token).offset(8 * part))
+    fn own_activations(x: Matrix<f16>, token_tile: u32) -> Option<Global<f16>> {
+        let (token, column) = Self::own_vector();
+        let token = token_tile * Self::TOKENS + token;
+        (token < x.rows).then(|| x.row(token).offset(column))
+    }
+
+    fn chunk(&self, column: u32) -> Shared<u8> {
+        self.activations.offset(column / CHUNK * chunk_bytes(FRAGMENTS as u32))
     }
 
     fn copy_activations(&self, own: Option<Global<f16>>) {
-        let (token, part) = Self::own_share();
-        if self.exists && token < OCTETS as u32 * OCTET {
-            let tile = self.activations.offset(part / 8 * chunk_bytes(OCTETS));
-            let place = tile.offset(SwizzledTile::<f16>::chunk_offset(token, part % 8));
+        let (token, column) = Self::own_vector();
+        if self.exists && token < Self::TOKENS {
+            let swizzled = SwizzledTile::<f16>::chunk_offset(token, column % CHUNK / VECTOR);
+            let place = self.chunk(column).offset(swizzled);
             match own {
                 Some(own) => async_copy::start(place.cast(), own.offset(self.step * BLOCK)),
                 // Repeating the last token instead would have all blocks queue for the same lines of L2.
@@ -152,24 +171,25 @@ impl<D: Grouped, const OCTETS: usize> Stage<D, OCTETS> {
     fn copy_weights(&self, first_step: Global<u8>) {
         let source = first_step.offset(self.step as usize * Self::WEIGHT_BYTES as usize);
         let bytes = if self.exists { Self::WEIGHT_BYTES } else { 0 };
-        copy::start(self.weights, source, [bytes, Self::WEIGHT_BYTES], warp::lane_id(), warp::SIZE);
+        Copiers::warp(Self::WEIGHT_BYTES).start(self.weights, source, bytes);
     }
 
     // ANCHOR: multiply
     /// Tensor cores multiply the bare codes. A lane has far fewer sums than weights, so it scales those.
-    fn multiply(&self, sums: &mut [Accumulator; OCTETS]) {
-        let slices = D::GROUP / SLICE;
+    fn multiply(&self, sums: &mut AccumulatorTile<FRAGMENTS>) {
+        let pairs_in_group = D::GROUP / PAIR;
         for group in 0..BLOCK / D::GROUP {
-            let mut unscaled = [[0.0; 4]; OCTETS];
-            for slice in group * slices..(group + 1) * slices {
-                let tile = self.activations.offset(slice / 2 * chunk_bytes(OCTETS));
-                let codes = D::codes(self.weights, slice);
-                multiply_slice(codes, SwizzledTile::new(tile.cast()), slice % 2, &mut unscaled);
+            let first_pair = group * pairs_in_group;
+            let mut unscaled = AccumulatorTile::<FRAGMENTS>::ZERO;
+            for pair in first_pair..first_pair + pairs_in_group {
+                let activations = SwizzledTile::new(self.chunk(pair * PAIR).cast());
+                multiply_pair(&D::codes(self.weights, pair), activations, pair % 2, &mut unscaled);
             }
-            let scales = D::groups(self.weights, group * slices).map(|group| group.scale.widen());
-            *sums = from_fn(|octet| {
-                from_fn(|i| fma(unscaled[octet][i], scales[i / 2], sums[octet][i]))
-            });
+            let groups = D::groups(self.weights, first_pair);
+            for position in AccumulatorTile::<FRAGMENTS>::positions() {
+                let scale = groups[position.half].scale.widen();
+                sums[position] = fma(unscaled[position], scale, sums[position]);
+            }
         }
     }
     // ANCHOR_END: multiply

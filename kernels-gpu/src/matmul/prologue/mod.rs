@@ -1,20 +1,16 @@
 //! What happens to activations before they are multiplied.
 //!
-//! A GEMV does it in registers, since each warp keeps its activations for many rows. A GEMM has it done
-//! once, by a kernel that runs before it.
+//! A GEMV does it in registers, since each warp keeps its activations for many rows: it [`quantize`]s
+//! them for integer dot products, or narrows them with a [`scaling`]. A GEMM has it done once, by the
+//! [`pack`] kernel that runs before it.
 
+mod activations;
 #[cfg(feature = "matmul")]
 pub mod arrange;
 #[cfg(feature = "matmul")]
 pub mod pack;
+pub mod packed;
 pub mod quantize;
 pub mod scaling;
 
-use simt::tensor::TILE_ROW_BYTES;
-
-use crate::formats::fragments::CHUNK;
-
-/// The bytes of one tile of packed tokens.
-pub const fn tile_bytes(k: u32, tile_tokens: u32) -> usize {
-    (k / CHUNK) as usize * (tile_tokens * TILE_ROW_BYTES) as usize
-}
+pub use activations::Activations;

@@ -1,141 +1,132 @@
-//! Narrows activations to 16 bits, and lays them out so that a tile comes into shared memory as one
-//! plain copy: `[tile of tokens][chunk][token][64 values, swizzled]`.
+//! Narrows activations to 16 bits, and lays them out [as a GEMM reads them](super::packed).
 //!
 //! An f16 ends at 65504, and activations don't. So each token is first scaled by a power of two, and
 //! the factor that undoes this goes to the epilogue.
 //!
-//! A block owns a token, and its threads take the runs in turn.
-
-use core::array::from_fn;
+//! A thread block owns a token, and its threads take vectors of four values in turn.
 
 use bytemuck::{Pod, Zeroable};
-use compat::{BlockQ8_1, bf16, f16};
-use simt::tensor::{Element, SwizzledTile, TILE_ROW_BYTES};
-use simt::{Global, GlobalMut, grid, kernel, shared_array, thread, warp};
+use compat::{bf16, f16};
+use simt::space::Output;
+use simt::tensor::{Element, SwizzledTile};
+use simt::{GlobalMut, grid, kernel, shared_array, thread, warp};
 
+use super::Activations;
+use super::packed::{Packed, chunk_bytes};
 use super::scaling::{Scaling, largest};
-use super::tile_bytes;
 use crate::formats::fragments::{CHUNK, Decoder};
-use crate::formats::kind::Kind;
-use crate::formats::{Float, RUN, SPAN, SPAN_SLICES};
-use crate::matmul::Problem;
+use crate::formats::{SUB_BLOCK, SUPER_BLOCK, SUPER_BLOCK_PAIRS};
+use crate::matmul::FRAGMENT_TOKENS;
 
-/// The threads of a block.
+/// The most threads of a block.
 pub const THREADS: u32 = 512;
-const WARPS: u32 = THREADS / warp::SIZE;
-/// The runs that a thread keeps in registers while the block finds the scaling. It loads others twice.
-const KEPT: usize = 2;
-const CHUNK_RUNS: u32 = CHUNK / RUN;
-const SPAN_RUNS: u32 = SPAN / RUN;
+/// The values that a thread takes at a time.
+pub const VECTOR: u32 = 4;
+/// The vectors that a thread keeps in registers while the block finds the scaling. It loads others twice.
+pub const KEPT: usize = 8;
 
-/// The order in which a [`Decoder`] gives the values of a row.
+/// What the weights' [`Decoder`] asks of the activations.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Order {
-    /// Nibble `i` is the run of a span that comes `i`th.
-    runs: u64,
+    /// Nibble `i` is the sub-block of a super-block that comes `i`th.
+    sub_blocks: u64,
     evens_first: u32,
-    /// The tokens of a tile.
-    tile_tokens: u32,
+    /// What the sums have to be multiplied by for the weights' sake.
+    weights_factor: f32,
 }
 
 impl Order {
-    /// For weights in format `D`, and tiles of `tile_tokens`.
-    pub fn new<D: Decoder>(tile_tokens: u32) -> Self {
-        let runs = (0..SPAN_SLICES)
-            .flat_map(D::fragment_runs)
-            .rev()
-            .fold(0, |runs, run| runs << 4 | u64::from(run));
-        Self { runs, evens_first: D::EVENS_FIRST.into(), tile_tokens }
+    /// For weights in format `D` that have this `scale`.
+    pub fn new<D: Decoder>(scale: f32) -> Self {
+        let in_order = (0..SUPER_BLOCK_PAIRS).flat_map(D::order);
+        let sub_blocks = in_order.rev().fold(0, |later, index| later << 4 | u64::from(index));
+        Self { sub_blocks, evens_first: D::EVENS_FIRST.into(), weights_factor: scale * D::FACTOR }
     }
 
-    fn source_run(self, run: u32) -> u32 {
-        run - run % SPAN_RUNS + (self.runs >> (run % SPAN_RUNS * 4)) as u32 % SPAN_RUNS
+    /// The column that a vector comes from, given the one that it goes to.
+    fn source(self, column: u32) -> u32 {
+        let place = column % SUPER_BLOCK / SUB_BLOCK;
+        let sub_block = (self.sub_blocks >> (4 * place)) as u32 & 0xF;
+        column - place * SUB_BLOCK + sub_block * SUB_BLOCK
     }
 }
 
-/// `k` must be whole chunks, and tokens of floats aligned to 16 bytes. Launch a block of whole warps for
-/// each token. It may overlap the kernel before.
-#[kernel(tier = Sm80, max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
+/// Tokens of floats must be aligned to 16 bytes. Launch a block of whole warps for each token. It may
+/// overlap the kernel before.
+#[kernel(max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
 pub fn pack<T: Element>(
-    x: Global<u8>,
-    packed: GlobalMut<u8>,
+    x: Activations,
+    packed: Packed<T, Output>,
     factors: GlobalMut<f32>,
-    problem: Problem,
     order: Order,
 ) {
     grid::allow_next();
     grid::wait_for_previous();
-    let (token, own) = (thread::block_idx_x(), thread::thread_idx_x());
-    let load = |run: u32| load_run(x, problem, token, order.source_run(run));
-    let own_run = |turn: u32| own + turn * thread::block_dim_x();
-    let kept: [Values; KEPT] = from_fn(|turn| load(own_run(turn as u32)));
-    let others = (KEPT as u32..).map(own_run).take_while(|&run| run < problem.k / RUN);
+    let token = thread::block_idx_x();
+    let own_column = |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * VECTOR;
+    // Past the end a thread loads the last vector again, which can't change the largest value.
+    let source = |column: u32| order.source(column.min(x.columns() - VECTOR));
+    let load = |column: u32| x.load_fours::<1>(token, |_| source(column))[0];
 
+    let kept = x.load_fours::<KEPT>(token, |turn| source(own_column(turn as u32)));
+    let other_columns = (KEPT as u32..).map(own_column).take_while(|&column| column < x.columns());
     let scaling = if T::IS_BF16 {
         Scaling::NONE
     } else {
-        let most = |most: u32, run| most.max(largest(&load(run)));
-        block_scaling(others.clone().fold(largest(kept.as_flattened()), most))
+        let others = other_columns.clone().map(|column| largest(&load(column)));
+        block_scaling(others.fold(largest(kept.as_flattened()), u32::max))
     };
-    if own == 0 {
-        factors.store(token, scaling.factor() * problem.w_scale);
+    if thread::thread_idx_x() == 0 {
+        factors.store(token, scaling.factor() * order.weights_factor);
     }
 
-    let tile = packed
-        .offset((token / order.tile_tokens) as usize * tile_bytes(problem.k, order.tile_tokens));
-    let store = |run: u32, values: Values| {
-        let values = values.map(|value| scaling.apply(value));
-        let chunk = tile
-            .offset((run / CHUNK_RUNS) as usize * (order.tile_tokens * TILE_ROW_BYTES) as usize);
-        for half in 0..2 {
-            let value = |i: usize| {
-                if order.evens_first != 0 { values[2 * i + half] } else { values[8 * half + i] }
-            };
-            let place = SwizzledTile::<T>::chunk_offset(
-                token % order.tile_tokens,
-                2 * (run % CHUNK_RUNS) + half as u32,
-            );
-            chunk
-                .offset(place)
-                .cast()
-                .store_vector::<4>(0_u32, from_fn(|i| T::pack(value(2 * i), value(2 * i + 1))));
-        }
+    let store = |column: u32, values: [f32; 4]| {
+        store_vector(packed, order, token, column, values.map(|value| scaling.apply(value)));
     };
     for turn in 0..KEPT {
-        if own_run(turn as u32) < problem.k / RUN {
-            store(own_run(turn as u32), kept[turn]);
+        if own_column(turn as u32) < x.columns() {
+            store(own_column(turn as u32), kept[turn]);
         }
     }
-    others.for_each(|run| store(run, load(run)));
+    other_columns.for_each(|column| store(column, load(column)));
 }
 
-type Values = [f32; RUN as usize];
-
-/// Run `run` of a token, or zeros for a thread that has none.
-fn load_run(x: Global<u8>, problem: Problem, token: u32, run: u32) -> Values {
-    if run >= problem.k / RUN {
-        [0.0; _]
-    } else if problem.x_kind != Kind::Q8_1 {
-        problem.load_floats::<_, 1>(x, |_| (token, (run * RUN) as usize))[0]
-    } else {
-        let block = problem.token::<BlockQ8_1>(x, token).offset(run / 2);
-        let (d, codes) = (
-            block.cast::<f16>().load(0_u32).widen(),
-            block.cast::<u32>().offset(1_u32).cast::<[u32; 4]>().load(run % 2),
-        );
-        from_fn(|i| d * f32::from(codes[i / 4].to_le_bytes()[i % 4] as i8))
-    }
-}
-
-/// The block finds the largest of the token's values, given each thread's `most`.
-fn block_scaling(mut most: u32) -> Scaling {
-    let (per_warp, own) = (shared_array::<u32, { WARPS as usize }>(), thread::thread_idx_x());
-    most = warp::reduce::<{ warp::SIZE }, _>(most, u32::max);
-    if own.is_multiple_of(warp::SIZE) {
-        per_warp.store(own / warp::SIZE, most);
+/// The block finds the largest of the token's values, given that of each thread.
+fn block_scaling(own_largest: u32) -> Scaling {
+    let of_warps = shared_array::<u32, { (THREADS / warp::SIZE) as usize }>();
+    let of_own_warp = warp::reduce::<{ warp::SIZE }, _>(own_largest, u32::max);
+    if warp::lane_id() == 0 {
+        of_warps.store(warp::warp_id(), of_own_warp);
     }
     thread::sync_threads();
-    let most = per_warp.load((own % warp::SIZE).min(thread::block_dim_x() / warp::SIZE - 1));
-    Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(most, u32::max))
+    let last_warp = thread::block_dim_x() / warp::SIZE - 1;
+    let of_one_warp = of_warps.load(warp::lane_id().min(last_warp));
+    Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(of_one_warp, u32::max))
+}
+
+/// Narrows the four values from `column` on, and writes them as two words.
+fn store_vector<T: Element>(
+    packed: Packed<T, Output>,
+    order: Order,
+    token: u32,
+    column: u32,
+    [a, b, c, d]: [f32; 4],
+) {
+    /// The values of one of the 16-byte units that the swizzle moves.
+    const UNIT: u32 = 8;
+    let tile_tokens = packed.fragments * FRAGMENT_TOKENS;
+    let chunks_before = (column / CHUNK) as usize * chunk_bytes(packed.fragments) as usize;
+    let chunk = packed.tile(token / tile_tokens).offset(chunks_before);
+    let word_at = |column: u32| {
+        let unit = SwizzledTile::<T>::chunk_offset(token % tile_tokens, column % CHUNK / UNIT);
+        chunk.offset(unit).cast::<T>().offset(column % UNIT).cast::<u32>()
+    };
+    if order.evens_first == 0 {
+        word_at(column).store_vector(0_u32, [T::pack(a, b), T::pack(c, d)]);
+    } else {
+        let among_the_evens = column - column % SUB_BLOCK / 2;
+        word_at(among_the_evens).store(0_u32, T::pack(a, c));
+        word_at(among_the_evens + SUB_BLOCK / 2).store(0_u32, T::pack(b, d));
+    }
 }

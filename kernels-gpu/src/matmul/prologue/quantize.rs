@@ -1,72 +1,88 @@
-//! Activations as signed bytes, quantized on the way in if they come as floats.
+//! Activations as signed integers of one or two `BYTES`, quantized on the way in.
 //!
-//! This is Q8_1 with two changes that keep large values from overflowing: the scale stays an f32, and
-//! no sum is stored. Four neighbouring lanes own a block of 32, an *octet* of eight values each.
+//! With one byte this is Q8_1, but for two changes that keep large values from overflowing: the scale
+//! stays an f32, and no sum is stored. One outlier among a block's 32 values then leaves the others only a
+//! step or two each. A second byte gives them 256 times as many.
+//!
+//! Four neighbouring lanes own a block, eight values each.
 
 use core::array::from_fn;
 
-use compat::{Block, BlockQ8_1, f16};
-use simt::{Global, byte_perm, fma, warp};
+use simt::{approx, byte_perm, fma, warp};
 
-use crate::formats::Float;
+use super::Activations;
 use crate::formats::kind::{Kind, with_float};
-use crate::matmul::Problem;
+use crate::formats::{Float, PAIR};
 
-/// The values in an octet.
-pub const OCTET: u32 = 8;
-const BLOCK: u32 = BlockQ8_1::VALUES as u32;
+/// The values that a lane quantizes.
+pub const LANE_VALUES: u32 = 8;
+/// The lanes whose values share a scale.
+const BLOCK_LANES: u32 = PAIR / LANE_VALUES;
 
-/// Eight activations, each `scale · code`.
+/// Four codes, which meet one word of weights.
+pub type FourCodes<const BYTES: usize> = [u32; BYTES];
+
+/// A lane's eight activations, each `scale · code`.
 #[derive(Clone, Copy)]
-pub struct Octet {
-    pub codes: [u32; 2],
+pub struct Quantized<const BYTES: usize> {
+    /// The first four, and the last four.
+    pub codes: [FourCodes<BYTES>; 2],
+    /// That of their block.
     pub scale: f32,
 }
 
-/// Loads the octet at `column` of each of `tokens`. The whole warp must call it.
+/// Loads the eight activations at `column` of each of `tokens`. The whole warp must call it.
 ///
-/// Tokens of floats must be aligned to 16 bytes. Past the end of a token the values are zeros, and past
-/// the last token they are of no account.
-pub fn load_octets<const N: usize>(
-    x: Global<u8>,
-    problem: Problem,
-    tokens: [u32; N],
+/// They must be floats whose tokens are aligned to 16 bytes or, for one byte, Q8_1. Past the end of a
+/// token they are zeros.
+pub fn load<const BYTES: usize, const TOKENS: usize>(
+    x: Activations,
+    tokens: [u32; TOKENS],
     column: u32,
-) -> [Octet; N] {
-    let rows = tokens.map(|token| problem.token::<u8>(x, token.min(problem.m - 1)));
-    let inside = column < problem.k;
-    let column = if inside { column } else { 0 };
-    let octets = if problem.x_kind == Kind::Q8_1 {
-        rows.map(|row| from_q8_1(row.cast(), column))
+) -> [Quantized<BYTES>; TOKENS] {
+    const { assert!(BYTES == 1 || BYTES == 2, "the dot products take bytes or 16-bit integers") };
+    let is_inside = column < x.columns();
+    let column = if is_inside { column } else { 0 };
+    let quantized = if BYTES == 1 && x.kind == Kind::Q8_1 {
+        tokens.map(|token| {
+            let (scale, words) = x.load_q8_1::<2>(token, column);
+            Quantized { codes: words.map(|word| [word; BYTES]), scale }
+        })
     } else {
         // Quantized inside each type's branch, the floats don't all need registers at once.
-        with_float!(problem.x_kind, T => {
-            let loaded = rows.map(|row| row.cast::<T>().load_vector(column));
+        with_float!(x.kind, T => {
+            let loaded = tokens.map(|token| x.token::<T>(token).load_vector(column));
             loaded.map(|values| quantize(values.map(T::widen)))
         })
     };
-    octets.map(|octet| Octet { scale: if inside { octet.scale } else { 0.0 }, ..octet })
+    quantized.map(|eight| Quantized { scale: if is_inside { eight.scale } else { 0.0 }, ..eight })
 }
 
-fn from_q8_1(blocks: Global<BlockQ8_1>, column: u32) -> Octet {
-    let block = blocks.offset(column / BLOCK);
-    let codes = block.cast::<u8>().offset(4 + column % BLOCK).cast::<[u32; 2]>().load(0_u32);
-    Octet { codes, scale: block.cast::<f16>().load(0_u32).widen() }
-}
-
-fn quantize(values: [f32; OCTET as usize]) -> Octet {
-    /// Any less, and the scale's reciprocal would overflow.
-    const SMALLEST: f32 = 1e-35;
+// ANCHOR: quantize
+#[inline]
+fn quantize<const BYTES: usize>(values: [f32; LANE_VALUES as usize]) -> Quantized<BYTES> {
     /// Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits of the sum.
     const ROUNDER: f32 = 12_582_912.0;
+    let largest_code = if BYTES == 1 { 127.0 } else { 32767.0 };
+    // With any less, the scale would be subnormal and have no reciprocal.
+    let least = 2.0 * f32::MIN_POSITIVE * largest_code;
 
     // Magnitudes order as their bits do, and NaN comes last: so it reaches the output, as it should.
-    let largest =
-        values.iter().fold(SMALLEST.to_bits(), |largest, x| largest.max(x.abs().to_bits()));
-    let largest = f32::from_bits(warp::reduce::<{ BLOCK / OCTET }, _>(largest, u32::max));
-    let scale = largest * (1.0 / 127.0);
-    let steps = 1.0 / scale;
+    let own_largest = values.iter().map(|x| x.abs().to_bits()).fold(least.to_bits(), u32::max);
+    let largest = f32::from_bits(warp::reduce::<BLOCK_LANES, _>(own_largest, u32::max));
+    let scale = largest * (1.0 / largest_code);
+    let steps = approx::reciprocal(scale);
+
     let code = |i: usize| fma(values[i], steps, ROUNDER).to_bits();
-    let pair = |i: usize| byte_perm(code(i), code(i + 1), 0x0040);
-    Octet { codes: from_fn(|word| byte_perm(pair(4 * word), pair(4 * word + 2), 0x5410)), scale }
+    let two_codes = |first: usize| byte_perm(code(first), code(first + 1), LOW_HALVES);
+    let four_codes = |first: usize| match BYTES {
+        1 => [byte_perm(two_codes(first), two_codes(first + 2), EVEN_BYTES); BYTES],
+        _ => from_fn(|word| two_codes(first + 2 * word)),
+    };
+    Quantized { codes: [four_codes(0), four_codes(4)], scale }
 }
+// ANCHOR_END: quantize
+
+// Selectors for `byte_perm`, which take this from each of two words.
+const LOW_HALVES: u32 = 0x5410;
+const EVEN_BYTES: u32 = 0x6420;

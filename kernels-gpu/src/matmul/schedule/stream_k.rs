@@ -1,4 +1,4 @@
-//! Dealing tiles out to a fixed number of blocks, so that all finish together.
+//! Stream-K: sharing tiles out to a fixed number of thread blocks, so that all finish together.
 //!
 //! Whole tiles go round the blocks for as long as there is one for each. The rest would leave most
 //! blocks idle, so their steps along K are laid end to end and cut into equal *stripes*:
@@ -9,28 +9,29 @@
 //! slots          0       1     2      3     4        5
 //! ```
 //!
-//! Each piece leaves its f32 sums in a slot, to be added up in a fixed order.
+//! What a block does of one tile is a *work tile*. Each of a split tile leaves its f32 partial sums in a
+//! slot, to be added up in a fixed order.
 //!
 //! Stripes reach the same weights at different times, and would each fetch them from memory. So the tiles
-//! of tokens are dealt to a few *bands*, along the grid's y axis. All bands follow the same schedule,
-//! and so keep in step.
+//! of tokens go to a few *cohorts* of blocks in turn, along the grid's y axis. All cohorts follow the same
+//! schedule, and so keep in step.
 
 use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use simt::thread;
 
-use crate::formats::fragments::OCTET;
 use crate::formats::layout::GROUP_ROWS;
+use crate::matmul::FRAGMENT_TOKENS;
 
-/// The tiles of one band of a matmul, and who computes them.
+/// The tiles of one cohort of a matmul, and who computes them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Schedule {
-    /// The groups of rows in a tile.
-    pub groups: u32,
-    /// The octets of tokens in a tile.
-    pub octets: u32,
+pub struct StreamK {
+    /// The row groups in a tile.
+    pub row_groups: u32,
+    /// The fragments of tokens in a tile.
+    pub fragments: u32,
     /// The tiles along the tokens, which count fastest: blocks that run together share their weights.
     pub token_tiles: u32,
     /// The steps of a tile.
@@ -41,68 +42,73 @@ pub struct Schedule {
     pub split_tiles: u32,
     /// The steps of a stripe: at least 1, and at most `steps`.
     pub stripe: u32,
-    /// The bands of the matmul.
-    pub bands: u32,
-    /// Which of them this is; see [`of_band`](Self::of_band).
-    pub band: u32,
+    /// The cohorts of the matmul.
+    pub cohorts: u32,
+    /// Which of them this is; see [`of_cohort`](Self::of_cohort).
+    pub cohort: u32,
 }
 
 /// Some steps of one tile.
-pub struct Piece {
-    /// Its number in the band.
+pub struct WorkTile {
+    /// The tile's number in its cohort.
     pub tile: u32,
-    /// Its steps along K.
+    /// The steps along K.
     pub steps: Range<u32>,
 }
 
-impl Schedule {
-    /// The same schedule, for band `band`.
+impl StreamK {
+    /// The same schedule, for cohort `cohort`.
     #[inline]
     #[must_use]
-    pub fn of_band(self, band: u32) -> Self {
-        Self { band, ..self }
+    pub fn of_cohort(self, cohort: u32) -> Self {
+        Self { cohort, ..self }
     }
+
     /// The blocks that have a stripe.
     pub fn stripes(self) -> u32 {
         (self.split_tiles * self.steps).div_ceil(self.stripe)
     }
 
-    /// The f32s that the slots of all bands take.
+    /// The f32s that the slots of all cohorts take.
     pub fn partial_sums(self) -> usize {
-        ((self.stripes() + self.split_tiles) * self.bands) as usize
-            * (self.groups * GROUP_ROWS * self.octets * OCTET) as usize
+        let slots = (self.stripes() + self.split_tiles) * self.cohorts;
+        let tile_outputs = self.row_groups * GROUP_ROWS * self.fragments * FRAGMENT_TOKENS;
+        slots as usize * tile_outputs as usize
     }
 
     /// The slots of `tile`, which is a split one.
     pub fn slots(self, tile: u32) -> Range<u32> {
         let index = tile - self.whole_tiles;
+        let (first_step, last_step) = (index * self.steps, (index + 1) * self.steps - 1);
+        // A new slot starts with each stripe, and with each tile.
         let slot_of = |step: u32| step / self.stripe + index;
-        slot_of(index * self.steps)..slot_of((index + 1) * self.steps - 1) + 1
+        slot_of(first_step)..slot_of(last_step) + 1
     }
 
-    /// The first group of rows in `tile`.
+    /// The first row group of `tile`.
     pub fn first_group(self, tile: u32) -> u32 {
-        tile / self.token_tiles * self.groups
+        tile / self.token_tiles * self.row_groups
     }
 
-    /// The number of `tile` along the tokens of all bands.
+    /// The number of `tile` along the tokens of all cohorts.
     pub fn token_tile(self, tile: u32) -> u32 {
-        tile % self.token_tiles * self.bands + self.band
+        tile % self.token_tiles * self.cohorts + self.cohort
     }
 
     /// The calling block's work, in order.
-    pub fn pieces(self) -> impl Iterator<Item = Piece> {
+    pub fn work_tiles(self) -> impl Iterator<Item = WorkTile> {
         let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
         let stripe_start = block * self.stripe;
         // The tile is all the state, so that nothing more has to stay in registers during one. It
         // starts a round before the block's first, as a negative number.
         let mut tile = block.wrapping_sub(blocks);
         core::iter::from_fn(move || {
-            if tile.cast_signed() >= self.whole_tiles.cast_signed() {
+            let is_in_the_stripe = tile.cast_signed() >= self.whole_tiles.cast_signed();
+            if is_in_the_stripe {
                 tile += 1;
             } else if tile.wrapping_add(blocks) < self.whole_tiles {
                 tile = tile.wrapping_add(blocks);
-                return Some(Piece { tile, steps: 0..self.steps });
+                return Some(WorkTile { tile, steps: 0..self.steps });
             } else {
                 // There are steps, but a check for none would take a register.
                 tile = self.whole_tiles + stripe_start / self.steps.max(1);
@@ -110,7 +116,7 @@ impl Schedule {
             let index = tile - self.whole_tiles;
             let within = |step: u32| step.saturating_sub(index * self.steps).min(self.steps);
             let steps = within(stripe_start)..within(stripe_start + self.stripe);
-            (index < self.split_tiles && !steps.is_empty()).then_some(Piece { tile, steps })
+            (index < self.split_tiles && !steps.is_empty()).then_some(WorkTile { tile, steps })
         })
     }
 

@@ -230,6 +230,14 @@ pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
 }
 
 #[inline]
+pub fn dp2a<const HIGH: bool>(a: u32, b: u32, sum: i32) -> i32 {
+    count(|done| done.dp4a += 2);
+    let bytes = if HIGH { b >> 16 } else { b };
+    let product = |i: u32| i32::from((a >> (16 * i)) as i16) * i32::from((bytes >> (8 * i)) as i8);
+    sum.wrapping_add(product(0) + product(1))
+}
+
+#[inline]
 pub fn fma(a: f32, b: f32, c: f32) -> f32 {
     count(|done| done.f32 += 1);
     a.mul_add(b, c)

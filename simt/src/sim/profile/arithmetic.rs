@@ -11,7 +11,7 @@ pub struct Arithmetic {
     pub f32: u64,
     /// Two for each operation on a [`Half2`](crate::Half2).
     pub f16: u64,
-    /// Four for each [`dp4a`](crate::dp4a).
+    /// Four for each [`dp4a`](crate::dp4a), and two for each [`dp2a_lo`](crate::dp2a_lo) or `dp2a_hi`.
     pub dp4a: u64,
     /// Those of `mma` and `wgmma`, padding included.
     pub tensor: u64,

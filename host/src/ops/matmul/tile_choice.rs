@@ -3,108 +3,107 @@
 //! Large tiles multiply fastest, but may be too few to fill the card. Splitting them fills it, but their
 //! sums then have to go through memory. An estimate of the time decides.
 
-use kernels::formats::fragments::OCTET;
 use kernels::formats::layout::GROUP_ROWS;
-use kernels::matmul::Problem;
-use kernels::matmul::schedule::stream_k::Schedule;
+use kernels::matmul::FRAGMENT_TOKENS;
+use kernels::matmul::schedule::stream_k::StreamK;
 
 use crate::Result;
 use crate::ops::blocks_for;
 
-/// Decoding a tile's weights takes about as long as multiplying them with this many octets.
+/// Decoding a tile's weights takes about as long as multiplying them with this many fragments.
 const DECODING: u32 = 12;
 
-/// Of the `sizes` that a kernel's tiles can have, in octets of tokens, the one that takes the least time.
-pub fn tile_octets(tokens: u32, sizes: &[u32]) -> u32 {
-    let time =
-        |&octets: &u32| u64::from(tokens.div_ceil(octets * OCTET)) * u64::from(octets + DECODING);
+/// Of the `sizes` that a kernel's tiles can have, in fragments of tokens, the one that takes the least time.
+pub fn fragments(tokens: u32, sizes: &[u32]) -> u32 {
+    let time = |&fragments: &u32| {
+        u64::from(tokens.div_ceil(fragments * FRAGMENT_TOKENS)) * u64::from(fragments + DECODING)
+    };
     sizes.iter().copied().min_by_key(time).expect("a kernel has a size")
 }
 
 /// What one block of a kernel on tensor cores multiplies at a time.
 #[derive(Clone, Copy)]
 pub struct Tile {
-    pub groups: u32,
-    pub octets: u32,
+    pub row_groups: u32,
+    pub fragments: u32,
     /// The values along K in a step.
     pub step: u32,
 }
 
-/// How a matmul is dealt out, and the blocks along x and y that do it.
+/// How a matmul is shared out, and the blocks along x and y that do it.
 #[derive(Clone, Copy)]
-pub struct Deal {
-    pub schedule: Schedule,
+pub struct Tiling {
+    pub schedule: StreamK,
     pub grid: (u32, u32),
     step: u32,
 }
 
-/// The fastest deal of any of these `tiles`, split or not, for a card that runs `at_once` blocks.
-pub fn fastest(problem: Problem, tiles: &[Tile], at_once: u32) -> Result<Deal> {
-    let mut deals = Vec::new();
+/// The fastest tiling of any of these `tiles`, split or not, for a card that runs `at_once` blocks.
+pub fn fastest(shape: [u32; 3], tiles: &[Tile], at_once: u32) -> Result<Tiling> {
+    let mut tilings = Vec::new();
     for &tile in tiles {
-        let whole = Deal::whole_tiles(problem, tile, at_once)?;
-        deals.extend([Some(whole), whole.split(at_once)].into_iter().flatten());
+        let whole = Tiling::whole_tiles(shape, tile, at_once)?;
+        tilings.extend([Some(whole), whole.split(at_once)].into_iter().flatten());
     }
-    let fastest = deals.into_iter().min_by(|a, b| a.nanoseconds().total_cmp(&b.nanoseconds()));
+    let fastest = tilings.into_iter().min_by(|a, b| a.nanoseconds().total_cmp(&b.nanoseconds()));
     Ok(fastest.expect("a kernel has a tile"))
 }
 
-impl Deal {
-    fn whole_tiles(problem: Problem, tile: Tile, at_once: u32) -> Result<Self> {
-        let Tile { groups, octets, step } = tile;
-        let (token_tiles, steps) = (problem.m.div_ceil(octets * OCTET), problem.k.div_ceil(step));
+impl Tiling {
+    fn whole_tiles([m, n, k]: [u32; 3], tile: Tile, at_once: u32) -> Result<Self> {
+        let Tile { row_groups, fragments, step } = tile;
+        let (token_tiles, steps) = (m.div_ceil(fragments * FRAGMENT_TOKENS), k.div_ceil(step));
         let divides =
-            |&bands: &u32| token_tiles.is_multiple_of(bands) && at_once.is_multiple_of(bands);
-        let bands = [4, 3, 2].into_iter().find(divides).unwrap_or(1);
-        let (token_tiles, row_tiles) =
-            (token_tiles / bands, problem.n.div_ceil(groups * GROUP_ROWS));
+            |&cohorts: &u32| token_tiles.is_multiple_of(cohorts) && at_once.is_multiple_of(cohorts);
+        let cohorts = [4, 3, 2].into_iter().find(divides).unwrap_or(1);
+        let (token_tiles, row_tiles) = (token_tiles / cohorts, n.div_ceil(row_groups * GROUP_ROWS));
         let whole_tiles = blocks_for(row_tiles as usize * token_tiles as usize, 1)?;
-        let schedule = Schedule {
-            groups,
-            octets,
+        let schedule = StreamK {
+            row_groups,
+            fragments,
             token_tiles,
             steps,
             whole_tiles,
             split_tiles: 0,
             stripe: 1,
-            bands,
-            band: 0,
+            cohorts,
+            cohort: 0,
         };
-        Ok(Self { schedule, grid: (whole_tiles.min(at_once / bands), bands), step })
+        Ok(Self { schedule, grid: (whole_tiles.min(at_once / cohorts), cohorts), step })
     }
 
     /// The same with the last round of tiles cut into stripes, if that round isn't full.
     fn split(self, at_once: u32) -> Option<Self> {
         /// The least that is worth a block of its own, in values along K.
         const SHORTEST_STRIPE: u32 = 256;
-        let Schedule { whole_tiles, steps, octets, bands, .. } = self.schedule;
+        let StreamK { whole_tiles, steps, fragments, cohorts, .. } = self.schedule;
         // The kernels count the steps of all stripes in 32 bits.
         at_once.checked_mul(2 * steps)?;
-        let at_once = at_once / bands;
+        let at_once = at_once / cohorts;
         let split_tiles = whole_tiles % at_once;
         let stripe = (split_tiles * steps).div_ceil(at_once).max(SHORTEST_STRIPE / self.step);
         let whole_tiles = whole_tiles - split_tiles;
-        let schedule = Schedule { whole_tiles, split_tiles, stripe, ..self.schedule };
-        let grid = (whole_tiles.min(at_once).max(schedule.stripes()), bands);
+        let schedule = StreamK { whole_tiles, split_tiles, stripe, ..self.schedule };
+        let grid = (whole_tiles.min(at_once).max(schedule.stripes()), cohorts);
         // With so few tokens the limit is memory, which four fifths of the blocks can keep busy.
-        let is_full_enough = octets <= 2 && 5 * split_tiles >= 4 * at_once;
+        let is_full_enough = fragments <= 2 && 5 * split_tiles >= 4 * at_once;
         let may_pay = split_tiles > 0 && stripe < steps && !is_full_enough;
         may_pay.then_some(Self { schedule, grid, ..self })
     }
 
     /// About how long it takes an H100, by a fit to measurements of `gemm-wgmma`.
     fn nanoseconds(&self) -> f64 {
-        /// For one value along K, one group and one octet.
+        /// For one value along K, one row group and one fragment.
         const MULTIPLYING: f64 = 0.020;
-        /// A block with fewer warps hides its latencies less well, as if it had this many more groups.
+        /// A block with fewer warps hides its latencies less well, as if it had this many more row groups.
         const WAITING: u32 = 2;
         const REDUCTION: f64 = 1000.0;
         /// To write and read back one f32.
         const PARTIAL_SUM: f64 = 0.0024;
-        let Schedule { groups, octets, steps, whole_tiles, split_tiles, stripe, .. } =
+        let StreamK { row_groups, fragments, steps, whole_tiles, split_tiles, stripe, .. } =
             self.schedule;
         let per_step =
-            MULTIPLYING * f64::from(self.step * (groups + WAITING) * (octets + DECODING));
+            MULTIPLYING * f64::from(self.step * (row_groups + WAITING) * (fragments + DECODING));
         let whole = per_step * f64::from(steps) * f64::from(whole_tiles.div_ceil(self.grid.0));
         if split_tiles == 0 {
             return whole;
@@ -116,20 +115,15 @@ impl Deal {
 
 #[cfg(test)]
 mod tests {
-    use kernels::formats::kind::Kind;
-
     use super::*;
 
-    /// The groups, whole tiles and split tiles of `gemm-wgmma` on an H100, with 4-bit weights.
+    /// The row groups, whole tiles and split tiles of `gemm-wgmma` on an H100, with 4-bit weights.
     fn tiles([m, n, k]: [u32; 3]) -> [u32; 3] {
-        let (x_stride, w_stride, y_stride) = (0, 0, 0);
-        let problem =
-            Problem { m, n, k, x_kind: Kind::F32, x_stride, w_stride, y_stride, w_scale: 1.0 };
-        let octets = tile_octets(m, &[4, 8, 12, 16]);
-        let tiles = [16, 12, 8].map(|groups| Tile { groups, octets, step: 256 });
-        let Schedule { groups, whole_tiles, split_tiles, bands, .. } =
-            fastest(problem, &tiles, 132).unwrap().schedule;
-        [groups, whole_tiles * bands, split_tiles * bands]
+        let fragments = fragments(m, &[4, 8, 12, 16]);
+        let tiles = [16, 12, 8].map(|row_groups| Tile { row_groups, fragments, step: 256 });
+        let StreamK { row_groups, whole_tiles, split_tiles, cohorts, .. } =
+            fastest([m, n, k], &tiles, 132).unwrap().schedule;
+        [row_groups, whole_tiles * cohorts, split_tiles * cohorts]
     }
 
     #[test]

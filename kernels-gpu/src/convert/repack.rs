@@ -1,0 +1,149 @@
+//! Puts weights in the [tiled](crate::formats::layout) order: once, when they are uploaded, or a part at
+//! a time just before a GEMM, if they have to stay as they are.
+//!
+//! A thread block owns a row group, and a thread one block of weights at a time. Neighbouring threads take
+//! neighbouring rows, so that their stores are side by side.
+//!
+//! The copy may be larger than the source, since tensor cores need whole row groups and whole chunks.
+//! Further columns are zeros, and further rows repeat the last.
+
+use core::array::from_fn;
+
+use compat::f16;
+use simt::space::Output;
+use simt::{GlobalMut, Half2, grid, kernel, shared_array, thread};
+
+use crate::formats::layout::{BlockRef, FLOAT_FIELD, GROUP_ROWS, Layout, Raw, Tiled, Weights};
+use crate::formats::{Fields, Float, Format, SubBlock, pairs_in_block};
+
+/// The threads of a block.
+pub const THREADS: u32 = 512;
+const MOST_FIELDS: usize = 16;
+
+/// A field of up to 16 bytes, in the low bytes of four words.
+type Field = [u32; 4];
+
+/// Also says of each row group whether it `exceeds_f16`: whether decoding it to f16s would lose a value. Launch a
+/// block for each row group. It may overlap the kernel before, but the next must not overlap it.
+#[kernel(max_threads = THREADS, F in crate::weight_formats!, L in [Raw, Tiled])]
+pub fn repack<F: Format, L: Layout>(
+    source: Weights<F, L>,
+    tiled: Weights<F, Tiled, Output>,
+    exceeds_f16: GlobalMut<u32>,
+) {
+    const { assert!(F::FIELDS.len() <= MOST_FIELDS, "a block's fields must fit in registers") };
+    let of_any_thread = shared_array::<u32, 1>();
+    if thread::thread_idx_x() == 0 {
+        of_any_thread.store(0_u32, 0);
+    }
+    thread::sync_threads();
+    grid::wait_for_previous();
+
+    let (row, source_blocks) = (own_row(), source.columns / F::VALUES as u32);
+    for index in own_columns(tiled.columns / F::VALUES as u32) {
+        // All the loads come before any store, so that they travel together.
+        let mut fields = [Field::default(); MOST_FIELDS];
+        if index < source_blocks {
+            let block = source.block(row.min(source.rows - 1), index);
+            for_each_field::<F>(|i, offset, length| fields[i] = load_field(block, offset, length));
+            if !fits_f16(block) {
+                of_any_thread.atomic_or(0_u32, 1);
+            }
+        }
+        let block = tiled.block(row, index);
+        for_each_field::<F>(|i, offset, length| {
+            store_field(block.field(offset, length), length, fields[i])
+        });
+    }
+
+    thread::sync_threads();
+    if thread::thread_idx_x() == 0 {
+        exceeds_f16.store(thread::block_idx_x(), of_any_thread.load(0_u32));
+    }
+}
+
+/// The same for F16 or BF16, whose bits it only moves.
+#[kernel(max_threads = THREADS)]
+pub fn repack_halves(source: Weights<u16, Raw>, tiled: Weights<u16, Tiled, Output>) {
+    const VALUES: u32 = FLOAT_FIELD / size_of::<u16>() as u32;
+    grid::wait_for_previous();
+    let row = own_row();
+    let values = source.float_bytes(row.min(source.rows - 1), 0).cast::<u16>();
+    let is_aligned = values.address().is_multiple_of(FLOAT_FIELD as usize);
+    for field in own_columns(tiled.columns / VALUES) {
+        let first = field * VALUES;
+        let loaded: [u16; VALUES as usize] = if is_aligned && first + VALUES <= source.columns {
+            values.load_vector(first)
+        } else {
+            from_fn(|i| match first + i as u32 {
+                column if column < source.columns => values.load(column),
+                _ => 0,
+            })
+        };
+        let place = tiled.float_bytes(row, field as usize * FLOAT_FIELD as usize);
+        place.cast().store_vector(0_u32, loaded);
+    }
+}
+
+#[inline]
+fn own_row() -> u32 {
+    thread::block_idx_x() * GROUP_ROWS + thread::thread_idx_x() % GROUP_ROWS
+}
+
+/// Those of a row's `count` blocks or fields that this thread copies.
+#[inline]
+fn own_columns(count: u32) -> impl Iterator<Item = u32> {
+    (thread::thread_idx_x() / GROUP_ROWS..count).step_by((THREADS / GROUP_ROWS) as usize)
+}
+
+/// Calls `visit` with the number, the offset and the length of each field.
+fn for_each_field<F: Format>(mut visit: impl FnMut(usize, u32, u32)) {
+    let mut offset = 0;
+    for i in 0..F::FIELDS.len() {
+        visit(i, offset, F::FIELDS[i]);
+        offset += F::FIELDS[i];
+    }
+}
+
+fn load_field<F: Format, L: Layout>(block: BlockRef<F, L>, offset: u32, length: u32) -> Field {
+    let [first, second] = match length {
+        1 => [block.byte(offset, 1, 0).into(), 0],
+        2 => [block.half(offset).to_bits().into(), 0],
+        4 => [block.word(offset, 4, 0), 0],
+        8 => block.words(offset),
+        _ => return block.words(offset),
+    };
+    [first, second, 0, 0]
+}
+
+#[inline]
+fn store_field(place: GlobalMut<u8>, length: u32, field: Field) {
+    match length {
+        1 => place.store(0_u32, field[0] as u8),
+        2 => place.cast().store(0_u32, field[0] as u16),
+        4 => place.cast().store(0_u32, field[0]),
+        8 => place.cast().store_vector(0_u32, [field[0], field[1]]),
+        _ => place.cast().store_vector(0_u32, field),
+    }
+}
+
+/// Whether the scales of `block`, worked out in f16s as for tensor cores, keep all its values in range.
+fn fits_f16<F: Format, L: Layout>(block: BlockRef<F, L>) -> bool {
+    let is_signed = F::BITS == 8;
+    let zero = (F::ZERO as u32 + F::MIDDLE) as f32;
+    let largest_code = if is_signed { 128.0 } else { zero.max(((1 << F::BITS) - 1) as f32 - zero) };
+    let magnitude = |pair: Half2| f16::from_bits(pair.0 as u16).widen().abs();
+
+    let mut fits = true;
+    for pair in 0..pairs_in_block::<F>() {
+        let sub_blocks: [SubBlock<4, Half2>; 2] = F::unpack(F::fetch(block, pair), pair);
+        for &SubBlock { codes, scale, min } in &sub_blocks {
+            // A NaN fails this too.
+            fits &= magnitude(scale) * largest_code + magnitude(min) <= f16::MAX.widen();
+            // Other scales are multiples of the least f16, and can't vanish.
+            let vanishes = F::HAS_WIDE_SCALES && magnitude(scale) == 0.0;
+            fits &= !vanishes || codes.iter().all(|&word| word == 0);
+        }
+    }
+    fits
+}

@@ -1,0 +1,80 @@
+//! Activations as the caller has them.
+
+use core::array::from_fn;
+
+use bytemuck::Pod;
+use compat::{Block, BlockQ8_1, f16};
+use simt::{Global, Parameter};
+
+use crate::formats::kind::{Kind, with_float};
+use crate::formats::{Float, Matrix, signed_byte};
+
+/// M tokens of K activations, whose type is chosen at launch: a kernel reads them too seldom to need an
+/// instance for each.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Activations {
+    /// A row for each token.
+    pub matrix: Matrix<u8>,
+    /// A type of float, or Q8_1.
+    pub kind: Kind,
+}
+
+impl Activations {
+    /// M.
+    #[inline]
+    pub fn tokens(self) -> u32 {
+        self.matrix.rows
+    }
+
+    /// K.
+    #[inline]
+    pub fn columns(self) -> u32 {
+        self.matrix.columns
+    }
+
+    /// Where a token starts. Past the last one any will do, since its results are dropped.
+    #[inline]
+    pub fn token<T: Pod>(self, token: u32) -> Global<T> {
+        self.matrix.row(token).cast()
+    }
+
+    /// Loads vectors of `N` activations, which must be floats, and aligned as vectors. `column` gives the
+    /// first of each.
+    #[track_caller]
+    pub fn load_floats<const N: usize, const VECTORS: usize>(
+        self,
+        token: u32,
+        column: impl Fn(usize) -> usize,
+    ) -> [[f32; N]; VECTORS] {
+        with_float!(self.kind, T => from_fn(|i| {
+            self.token::<T>(token).load_vector::<N>(column(i)).map(T::widen)
+        }))
+    }
+
+    /// The same for vectors of four, which may also be in Q8_1.
+    #[track_caller]
+    pub fn load_fours<const VECTORS: usize>(
+        self,
+        token: u32,
+        column: impl Fn(usize) -> u32,
+    ) -> [[f32; 4]; VECTORS] {
+        if self.kind != Kind::Q8_1 {
+            return self.load_floats(token, |i| column(i) as usize);
+        }
+        from_fn(|vector| {
+            let (scale, codes) = self.load_q8_1::<1>(token, column(vector));
+            from_fn(|i| scale * f32::from(signed_byte(&codes, i)))
+        })
+    }
+
+    /// Of activations in Q8_1, the scale and `WORDS` words of codes from `column` on.
+    #[track_caller]
+    pub fn load_q8_1<const WORDS: usize>(self, token: u32, column: u32) -> (f32, [u32; WORDS]) {
+        const VALUES: u32 = BlockQ8_1::VALUES as u32;
+        const CODES: u32 = core::mem::offset_of!(BlockQ8_1, qs) as u32;
+        let block = self.token::<BlockQ8_1>(token).offset(column / VALUES);
+        let codes = block.cast::<u8>().offset(CODES + column % VALUES).cast().load(0_u32);
+        (block.cast::<f16>().load(0_u32).widen(), codes)
+    }
+}
