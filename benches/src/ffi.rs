@@ -1,6 +1,7 @@
 //! Calling C libraries that are loaded at run time.
 
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
@@ -10,6 +11,11 @@ pub type Address = usize;
 
 pub fn address(tensor: &qgemm::Tensor) -> Address {
     tensor.global::<u8>().address()
+}
+
+/// `path` as a C string.
+pub fn c_path(path: &Path) -> Result<CString> {
+    Ok(CString::new(path.as_os_str().as_encoded_bytes())?)
 }
 
 /// Declares a struct of pointers to functions, which its `find_in` looks up by their names.

@@ -1,6 +1,6 @@
 //! llama.cpp's CUDA `mul_mat`, called through ggml's C interface.
 
-use std::ffi::{CString, c_char};
+use std::ffi::c_char;
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use qgemm::launch::median_time;
 use qgemm::{DType, Device};
 
 use crate::case::{Case, Outcome};
-use crate::ffi::{Handle, Owned, functions};
+use crate::ffi::{Handle, Owned, c_path, functions};
 
 #[repr(C)]
 struct InitParams {
@@ -59,6 +59,15 @@ pub fn folder(named: Option<&Path>) -> Option<&Path> {
     found
 }
 
+/// Takes the lines of ggml's or llama.cpp's log, and drops all but the errors.
+pub extern "C" fn print_errors(level: i32, text: *const c_char, _: Handle) {
+    const ERROR: i32 = 4;
+    if level == ERROR {
+        // SAFETY: ggml passes a C string.
+        eprint!("{}", unsafe { std::ffi::CStr::from_ptr(text) }.to_string_lossy());
+    }
+}
+
 impl LlamaCpp {
     /// From its [`folder`], if there is one.
     pub fn load(device: &Device, named: Option<&Path>) -> Result<Option<Self>> {
@@ -71,16 +80,8 @@ impl LlamaCpp {
 
     /// Loads the libraries in `folder`, to run on the GPU with this `number`.
     fn load_from(folder: &Path, number: u32) -> Result<Self> {
-        extern "C" fn print_errors(level: i32, text: *const c_char, _: Handle) {
-            const ERROR: i32 = 4;
-            if level == ERROR {
-                // SAFETY: ggml passes a C string.
-                eprint!("{}", unsafe { std::ffi::CStr::from_ptr(text) }.to_string_lossy());
-            }
-        }
         let folder = folder.canonicalize()?;
-        let cuda =
-            CString::new(folder.join("libggml-cuda.so").into_os_string().into_encoded_bytes())?;
+        let cuda = c_path(&folder.join("libggml-cuda.so"))?;
         // SAFETY: the user built these libraries to be run, and they are never unloaded.
         unsafe {
             let ggml = Ggml::find_in(Library::new(folder.join("libggml.so"))?)?;

@@ -1,11 +1,13 @@
 //! qgemm's benchmarks. `cargo bench -- --help` lists the options, and the manual gives the method.
 
+mod accuracy;
 mod attention;
 mod case;
 mod chart;
 mod cublas;
 mod ffi;
 mod ladder;
+mod libllama;
 mod limit;
 mod llama_cpp;
 mod marlin;
@@ -47,7 +49,7 @@ struct Options {
     chart: Option<PathBuf>,
 
     /// Measure nothing, and draw the chart from results that --csv saved
-    #[arg(long, value_name = "FILE", requires = "chart", conflicts_with_all = ["suites", "csv"])]
+    #[arg(long, value_name = "FILE", requires = "chart", conflicts_with_all = ["suites", "csv", "models"])]
     from_csv: Option<PathBuf>,
 
     /// Where llama.cpp's libraries and llama-bench are; `benches/peers/llama-cpp` builds them
@@ -63,6 +65,9 @@ struct Options {
 
     #[command(flatten, next_help_heading = "Options of the model suite")]
     model: model::Options,
+
+    #[command(flatten, next_help_heading = "Options of the accuracy suite")]
+    accuracy: accuracy::Options,
 
     /// Passed by cargo
     #[arg(long, hide = true)]
@@ -85,6 +90,35 @@ enum Suite {
     Ops,
     /// Causal prefill, and decoding with a long cache
     Attention,
+    /// The predictions of the models that --gguf names, against the cpu device's. It runs on any device
+    Accuracy,
+}
+
+impl Options {
+    fn wants(&self, suite: Suite) -> bool {
+        self.suites.is_empty() || self.suites.contains(&suite)
+    }
+
+    /// Whether any suite is wanted that measures time.
+    fn wants_times(&self) -> bool {
+        self.suites.is_empty() || self.suites.iter().any(|&suite| suite != Suite::Accuracy)
+    }
+
+    /// Fails if a suite lacks its input, or a file would have no results.
+    fn check(&self) -> Result<()> {
+        let has_models = !self.accuracy.models.is_empty();
+        ensure!(self.chart.is_none() || self.wants(Suite::Sweep), "--chart needs the sweep suite");
+        ensure!(
+            self.csv.is_none() || self.wants_times(),
+            "--csv holds only times; save the accuracy suite with --accuracy-csv"
+        );
+        ensure!(!has_models || self.wants(Suite::Accuracy), "--gguf needs the accuracy suite");
+        ensure!(
+            has_models || !self.suites.contains(&Suite::Accuracy),
+            "the accuracy suite needs a model; name one with --gguf"
+        );
+        Ok(())
+    }
 }
 
 /// Those that are wanted, and were found.
@@ -106,71 +140,89 @@ fn main() -> Result<()> {
     if let Some(path) = &options.model.save_model {
         return model::save_random(&options.model, path);
     }
-    let inputs = [&options.from_csv, &options.marlin, &options.model.model, &options.model.backend];
-    let inputs = Vec::from_iter(inputs.into_iter().flatten());
-    let paths =
-        Vec::from_iter([&options.csv, &options.chart].into_iter().filter_map(Option::as_deref));
-    let mut outputs = Output::several(&paths, &inputs)?.into_iter();
-    let csv = match &options.from_csv {
-        Some(path) => std::fs::read_to_string(path)
-            .with_context(|| format!("can't read {}", path.display()))?,
-        None => measure(&options)?.csv()?,
-    };
-    // The results are saved first, since a chart can be drawn from them again.
-    if let Some(output) = options.csv.and_then(|_| outputs.next()) {
-        output.write(|out| out.write_all(csv.as_bytes()))?;
+    options.check()?;
+    let (model, accuracy) = (&options.model, &options.accuracy);
+    let inputs = [&options.from_csv, &options.marlin, &model.model, &model.backend, &accuracy.text];
+    let inputs = Vec::from_iter(inputs.into_iter().flatten().chain(&accuracy.models));
+    let paths = [&options.csv, &accuracy.accuracy_csv, &options.chart];
+    let named = Vec::from_iter(paths.into_iter().filter_map(Option::as_deref));
+    let mut outputs = Output::several(&named, &inputs)?.into_iter();
+    let [for_times, for_accuracy, for_chart] =
+        paths.map(|path| path.as_ref().and_then(|_| outputs.next()));
+
+    if let Some(path) = &options.from_csv {
+        let csv = std::fs::read_to_string(path)
+            .with_context(|| format!("can't read {}", path.display()))?;
+        return save(for_chart, &chart::draw(&csv)?);
     }
-    let Some(output) = outputs.next() else { return Ok(()) };
-    let svg = chart::draw(&csv)?;
-    output.write(|out| out.write_all(svg.as_bytes()))
+    let device = open_device(&options)?;
+    if options.wants_times() {
+        let csv = measure_times(&device, &options)?.csv()?;
+        // The results are saved first, since a chart can be drawn from them again.
+        save(for_times, &csv)?;
+        if for_chart.is_some() {
+            save(for_chart, &chart::draw(&csv)?)?;
+        }
+    }
+    if !accuracy.models.is_empty() {
+        save(for_accuracy, &accuracy::run(&device, accuracy, options.llama_cpp.as_deref())?)?;
+    }
+    Ok(())
 }
 
-fn measure(options: &Options) -> Result<Report> {
-    let wanted = |suite| options.suites.is_empty() || options.suites.contains(&suite);
-    ensure!(options.chart.is_none() || wanted(Suite::Sweep), "--chart needs the sweep suite");
+fn save(output: Option<Output>, text: &str) -> Result<()> {
+    output.map_or(Ok(()), |output| output.write(|out| out.write_all(text.as_bytes())))
+}
+
+fn open_device(options: &Options) -> Result<Device> {
     let spec = match DeviceSpec::from_env()? {
         DeviceSpec::Auto => DeviceSpec::Gpu(0),
         named => named,
     };
     let device = Device::open(spec)?;
-    ensure!(device.info().gpu.is_some(), "benchmarks need a real GPU, but QGEMM_DEVICE is {spec}");
+    let is_usable = device.info().gpu.is_some() || !options.wants_times();
+    ensure!(is_usable, "benchmarks need a real GPU, but QGEMM_DEVICE is {spec}");
     eprintln!("measuring on {}", device.info());
+    Ok(device)
+}
 
+fn measure_times(device: &Device, options: &Options) -> Result<Report> {
+    let wanted = |suite| options.wants(suite);
     let mut peers = Peers::default();
     if wanted(Suite::Matmul) {
-        peers.marlin = Marlin::load(&device, options.marlin.as_deref())?;
+        peers.marlin = Marlin::load(device, options.marlin.as_deref())?;
     }
     if wanted(Suite::Matmul) || wanted(Suite::Sweep) {
-        peers.llama_cpp = LlamaCpp::load(&device, options.llama_cpp.as_deref())?;
+        peers.llama_cpp = LlamaCpp::load(device, options.llama_cpp.as_deref())?;
     }
     if wanted(Suite::Matmul) || wanted(Suite::Ladder) {
-        peers.cublas = Cublas::load(&device)?;
+        peers.cublas = Cublas::load(device)?;
     }
 
-    let mut report = Report::new(&device)?;
+    let mut report = Report::new(device)?;
     if wanted(Suite::Limit) {
-        limit::run(&device, &mut report)?;
+        limit::run(device, &mut report)?;
     }
     if wanted(Suite::Matmul) {
-        matmul::run(&device, &options.matmul, &peers, &mut report)?;
+        matmul::run(device, &options.matmul, &peers, &mut report)?;
     }
     if wanted(Suite::Ladder) {
-        ladder::run_4_bit(&device, &options.matmul.shapes, &mut report)?;
-        ladder::run_f32(&device, peers.cublas.as_ref(), &mut report)?;
+        ladder::run_4_bit(device, &options.matmul.shapes, &mut report)?;
+        ladder::run_f32(device, peers.cublas.as_ref(), &mut report)?;
     }
     if wanted(Suite::Sweep) {
-        sweep::run(&device, peers.llama_cpp.as_ref(), &mut report)?;
+        sweep::run(device, peers.llama_cpp.as_ref(), &mut report)?;
     }
     if wanted(Suite::Model) {
-        model::run(&device, &options.model, options.llama_cpp.as_deref(), &mut report)?;
+        model::run(device, &options.model, options.llama_cpp.as_deref(), &mut report)?;
     }
     let wants_torch = wanted(Suite::Ops) || wanted(Suite::Attention);
-    let mut torch = if wants_torch { Torch::start(&device)? } else { None };
+    let mut torch = if wants_torch { Torch::start(device)? } else { None };
     if wanted(Suite::Ops) {
-        ops::run(&device, torch.as_mut(), &mut report)?;
+        ops::run(device, torch.as_mut(), &mut report)?;
     }
     if wanted(Suite::Attention) {
-        attention::run(&device, torch.as_mut(), &mut report)?;
+        attention::run(device, torch.as_mut(), &mut report)?;
     }
     report.print_summary();
     Ok(report)

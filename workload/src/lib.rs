@@ -1,14 +1,16 @@
 //! Inputs and measurements that the `qgemm` program, the tests and the benchmarks share.
 //!
 //! [`gaussian`] and [`real_weights`] make seeded inputs, and a [`Source`] is a matrix to upload. A [`Judge`]
-//! says whether a product is right, and a [`Rotation`] times it.
+//! says whether a product is right, and a [`Rotation`] times it. An [`Agreement`] compares the logits of whole models.
 
+mod agreement;
 mod inputs;
 mod judge;
 mod listing;
 mod source;
 mod timing;
 
+pub use agreement::Agreement;
 pub use inputs::{gaussian, real_weights};
 pub use judge::{Judge, MATMUL_MAX_ERROR, MATMUL_NMSE, MatmulError};
 pub use listing::kernel_source;
