@@ -81,7 +81,7 @@ fn nothing_at_all(device: &Device) -> Result<()> {
 }
 
 fn grouped_heads_and_shared_batches(device: &Device) -> Result<()> {
-    // Groups of 3 and 7 straddle bands, and one of 20 is more than a band.
+    // Groups of 3 and 7 straddle M tiles, and one of 20 is more than an M tile.
     let shapes = [([4, 2, 2], [2, 2, 9]), ([1, 6, 7], [1, 2, 9]), ([1, 20, 1], [1, 1, 66])];
     for (q, cache) in shapes {
         Example::new(q, cache, 64)?.causal().check(device)?;
@@ -244,7 +244,7 @@ fn numbers_past_f16(device: &Device) -> Result<()> {
         example.k.change(|_, k| k * k_times);
         example.check(device)?;
     }
-    // Each row is scaled for itself, in every band of a warp.
+    // Each row is scaled for itself, in every M tile of a warp.
     let mut mixed = Example::new([1, 1, 35], [1, 1, 5], 64)?;
     mixed.q.change(|[.., token, _], q| q * [1.0, 1e20, 1e-3][token % 3]);
     mixed.check(device)?;

@@ -1,7 +1,7 @@
 //! Flash attention: for many queries, scores and outputs are two matmuls, with a softmax between them
 //! that never leaves the registers.
 //!
-//! A block owns 128 rows, and each of its four warps two bands of them (with heads of 256, half as
+//! A block owns 128 rows, and each of its four warps two M tiles of them (with heads of 256, half as
 //! many). So a warp needs no other for its softmax, and each fragment of keys or values that it loads
 //! serves two `mma`s. Two blocks share a multiprocessor: one can multiply while the other exponentiates.
 //!
@@ -17,143 +17,128 @@
 use core::array::from_fn;
 
 use compat::f16;
-use simt::tensor::{Accumulator, Fragment, FragmentA};
-use simt::{Shared, Tier, dynamic_shared, grid, kernel, thread, tier, warp};
+use simt::tensor::{AccumulatorTile, OperandTile};
+use simt::{Tier, grid, kernel, tier, warp};
 
-use super::rows::{BAND, BlockRows, QueryWords, WarpRows};
+use super::pipeline::{self, Consumer, Pipeline, Schedule};
+use super::queries::SharedQueries;
+use super::rows::{BlockRows, M_TILE, WarpRows};
 use super::softmax::Softmax;
-use super::tile::{Scores, Tile, Weights};
-use super::walk::{self, Route, Walk};
-use super::{Problem, THREADS, WARPS};
+use super::source::KvSource;
+use super::{Problem, THREADS, WARPS, fragments, mma, steps};
 
-/// A lane's weighted sums of a band. Heads smaller than the largest use only the first ones.
-pub type Sums = [Accumulator; 32];
+/// The outputs that a thread has registers for.
+const MAX_OUTPUTS: u32 = 128;
 
-/// The rows of a block, for heads of `size`. A thread has registers for 128 sums.
-pub const fn height(size: u32) -> u32 {
-    WARPS * BAND * if size <= 128 { 2 } else { 1 }
+/// The outputs that a thread has in one M tile, for heads of `size`.
+const fn outputs_per_m_tile(size: u32) -> u32 {
+    M_TILE * size / warp::SIZE
 }
 
-/// The dynamic shared memory of a block: the tiles, then the queries.
-pub fn shared_bytes<M: Multiplier>(size: u32, tier: Tier) -> u32 {
-    walk::shared_bytes(size, M::tile_keys(size), tier)
-        + height(size) * size * size_of::<f16>() as u32
+/// The M tiles of a warp, for heads of `size`.
+pub(super) const fn m_tiles(size: u32) -> usize {
+    if 2 * outputs_per_m_tile(size) <= MAX_OUTPUTS { 2 } else { 1 }
+}
+
+/// The rows of a block, for heads of `size`.
+pub const fn height(size: u32) -> u32 {
+    WARPS * m_tiles(size) as u32 * M_TILE
+}
+
+/// The keys in a tile of [`flash_mma`]. Beside [`MAX_OUTPUTS`], there are registers for fewer scores.
+const fn tile_keys(size: u32) -> u32 {
+    if m_tiles(size) as u32 * outputs_per_m_tile(size) < MAX_OUTPUTS { 64 } else { 32 }
+}
+
+/// The shared memory of a block's queries, which follows that of the pipeline.
+pub(super) const fn query_bytes(size: u32) -> u32 {
+    height(size) * size * size_of::<f16>() as u32
+}
+
+/// The dynamic shared memory of a block of [`flash_mma`].
+pub const fn shared_bytes(size: u32, tier: Tier) -> u32 {
+    pipeline::shared_bytes(size, tile_keys(size), tier) + query_bytes(size)
 }
 
 /// Launch [`BlockRows::blocks`] for the [`height`]. It may overlap the kernel before.
-#[kernel(max_threads = THREADS, min_blocks = 2, D in [64, 80, 96, 128, 256])]
-pub fn flash_mma<const D: u32>(problem: Problem) {
-    if const { height(D) == WARPS * BAND } {
-        attend::<Mma, D, 1>(&problem);
-    } else {
-        attend::<Mma, D, 2>(&problem);
+#[kernel(max_threads = THREADS, min_blocks = 2, S in crate::kv_sources!, D in [64, 80, 96, 128, 256])]
+pub fn flash_mma<S: KvSource, const D: u32>(problem: Problem, k: S, v: S) {
+    const {
+        assert!(outputs_per_m_tile(D) <= MAX_OUTPUTS, "an M tile's outputs must fit in registers");
+        assert!(
+            pipeline::fits(D, tile_keys(D), query_bytes(D), Tier::Sm75),
+            "the stages and the queries must fit in every card's shared memory"
+        );
     }
+    with_head_size!(D as SIZE => attend::<
+        S,
+        SIZE,
+        { m_tiles(SIZE) },
+        { steps(SIZE) },
+        { fragments(SIZE) },
+        { steps(tile_keys(SIZE)) },
+        { fragments(tile_keys(SIZE)) },
+    >(&problem, &k, &v));
 }
 
-// ANCHOR: kernel
-/// The whole of a flash kernel but its two matmuls.
-pub(super) fn attend<M: Multiplier, const D: u32, const BANDS: usize>(problem: &Problem) {
-    let (keys, octets) = (M::tile_keys(D), D as usize / 8);
+/// A head and a tile of keys are each counted twice: in steps of 16 where they are the K of a matmul,
+/// and in fragments of 8 where they are its N.
+fn attend<
+    S: KvSource,
+    const D: u32,
+    const M_TILES: usize,
+    const HEAD_STEPS: usize,
+    const HEAD_FRAGMENTS: usize,
+    const KEY_STEPS: usize,
+    const KEY_FRAGMENTS: usize,
+>(
+    problem: &Problem,
+    k: &S,
+    v: &S,
+) {
+    // ANCHOR: kernel
+    let (rows, mut pipeline, queries) =
+        prologue::<S, D, M_TILES, HEAD_STEPS>(problem, k, v, tile_keys(D));
+    let mut softmax = [Softmax::NEW; M_TILES];
+    let mut outputs = [AccumulatorTile::<HEAD_FRAGMENTS>::ZERO; M_TILES];
+
+    while pipeline.has_more() {
+        let tile = pipeline.next_tile(Consumer::Mma);
+        let mut scores: [AccumulatorTile<KEY_FRAGMENTS>; M_TILES] =
+            mma::scores(|m_tile, step| queries.fragment(m_tile, step), tile.k());
+        if rows.must_adjust(problem, &tile) {
+            for m_tile in 0..M_TILES {
+                rows.adjust(problem, &tile, m_tile, &mut scores[m_tile]);
+            }
+        }
+        let weights: [OperandTile<f16, KEY_STEPS>; M_TILES] =
+            from_fn(|m_tile| softmax[m_tile].weigh(&scores[m_tile], &mut outputs[m_tile]));
+        mma::add_values(&weights, tile.v(), 0, &mut outputs);
+    }
+
+    for m_tile in 0..M_TILES {
+        rows.store::<D, _>(problem, m_tile, softmax[m_tile].finish(), 0, &outputs[m_tile]);
+    }
+    // ANCHOR_END: kernel
+}
+
+/// How both flash kernels begin: it finds the warp's rows, starts to load the first tile of keys, and
+/// meanwhile brings the queries to shared memory.
+pub(super) fn prologue<'a, S: KvSource, const D: u32, const M_TILES: usize, const STEPS: usize>(
+    problem: &'a Problem,
+    k: &S,
+    v: &S,
+    tile_keys: u32,
+) -> (WarpRows<M_TILES>, Pipeline<'a, S::Head, D, M_TILES>, SharedQueries<STEPS>) {
     grid::allow_next();
     let block = BlockRows::new(problem, height(D));
     grid::wait_for_previous();
-    let (first_row, ends) =
-        (warp::broadcast_warp_id() * WarpRows::<BANDS>::COUNT, block.ends(problem));
-    let mut rows = WarpRows::<BANDS>::new(problem, block, first_row);
-    let route = Route { keys, first: 0, step: 1, ends, is_for_wgmma: M::IS_WGMMA };
-    let mut walk = Walk::<D, BANDS>::start(problem, rows, route);
-    let queries = Queries::park(&rows.load::<D>(problem), walk::shared_bytes(D, keys, tier()));
-
-    let (mut softmax, mut sums) = ([Softmax::NEW; BANDS], [[[0.0; 4]; 32]; BANDS]);
-    while walk.has_more() {
-        let tile = walk.next_tile();
-        let mut scores = M::score::<D, BANDS>(queries, &tile);
-        if rows.must_adjust(problem, &tile) {
-            (0..BANDS).for_each(|band| rows.adjust(problem, &tile, band, &mut scores[band]));
-        }
-        let weights = from_fn(|band| {
-            softmax[band].weigh(&scores[band][..tile.octets()], &mut sums[band][..octets])
-        });
-        M::add_values(&weights, &tile, &mut sums);
-    }
-    for band in 0..BANDS {
-        rows.store::<D>(problem, band, softmax[band].finish(), 0, &sums[band][..octets]);
-    }
-}
-// ANCHOR_END: kernel
-
-/// A lane's fragments of its queries. The sums leave no registers for them, so they wait in shared
-/// memory, where no other thread touches them.
-#[derive(Clone, Copy)]
-pub struct Queries<const D: u32>(Shared<u32>);
-
-impl<const D: u32> Queries<D> {
-    fn park(bands: &[QueryWords], start: u32) -> Self {
-        let memory = dynamic_shared::<u8>().offset(start).cast();
-        let queries = Self(memory.offset(4 * thread::thread_idx_x()));
-        for band in 0..bands.len() {
-            for step in 0..D as usize / 16 {
-                queries.0.store_vector(Self::place(band, step), bands[band][step]);
-            }
-        }
-        queries
-    }
-
-    fn place(band: usize, step: usize) -> usize {
-        (band * D as usize / 16 + step) * 4 * THREADS as usize
-    }
-
-    /// Columns `16·step..16·step + 16` of a band.
-    pub fn fragment(self, band: usize, step: usize) -> FragmentA<f16> {
-        Fragment::new(self.0.load_vector(Self::place(band, step)))
-    }
-}
-
-/// A way to do the two matmuls.
-pub trait Multiplier {
-    /// Whether it reads the tiles with `wgmma`.
-    const IS_WGMMA: bool;
-
-    /// The keys in a tile, for heads of `size`.
-    fn tile_keys(size: u32) -> u32;
-
-    /// `Q · Kᵀ`.
-    fn score<const D: u32, const BANDS: usize>(
-        queries: Queries<D>,
-        tile: &Tile<D>,
-    ) -> [Scores; BANDS];
-
-    /// `sums += weights · V`.
-    fn add_values<const D: u32, const BANDS: usize>(
-        weights: &[Weights; BANDS],
-        tile: &Tile<D>,
-        sums: &mut [Sums; BANDS],
-    );
-}
-
-/// Each warp for itself.
-pub struct Mma;
-
-impl Multiplier for Mma {
-    const IS_WGMMA: bool = false;
-
-    fn tile_keys(size: u32) -> u32 {
-        // Beside 128 sums, its operands leave registers for fewer scores.
-        if size < 128 { 64 } else { 32 }
-    }
-
-    fn score<const D: u32, const BANDS: usize>(
-        queries: Queries<D>,
-        tile: &Tile<D>,
-    ) -> [Scores; BANDS] {
-        tile.score(|band, step| queries.fragment(band, step))
-    }
-
-    fn add_values<const D: u32, const BANDS: usize>(
-        weights: &[Weights; BANDS],
-        tile: &Tile<D>,
-        sums: &mut [Sums; BANDS],
-    ) {
-        tile.add_values(weights, [0, D], sums);
-    }
+    let first_row = warp::broadcast_warp_id() * WarpRows::<M_TILES>::COUNT;
+    let schedule = Schedule { tile_keys, first_tile: 0, tile_stride: 1, ends: block.ends(problem) };
+    let mut rows = WarpRows::new(problem, block, first_row);
+    let heads = problem.cache_heads(k, v, block.batch, block.kv_head);
+    let pipeline = Pipeline::start(problem, heads, rows, schedule);
+    let queries = rows.load_queries(problem);
+    let after_stages = pipeline::shared_bytes(D, tile_keys, tier());
+    (rows, pipeline, SharedQueries::store(&queries, after_stages))
 }

@@ -4,36 +4,94 @@ use core::f32::consts::LOG2_E;
 
 use bytemuck::Pod;
 use compat::f16;
+use simt::space::{Input, Output, Space};
 use simt::tensor::Element;
-use simt::{Global, GlobalMut, Parameter, approx, f32_to_f16, fma};
+use simt::{Global, Parameter, View, approx, f32_to_f16, fma};
 
-/// A tensor whose rows are packed, and are found by batch, head and token.
+use super::source::KvSource;
+use crate::formats::kind::Kind;
+
+/// A tensor whose rows are packed, and are found by batch, head and token. `V` is a view of its elements.
 #[derive(Clone, Copy, Default, Parameter)]
 #[repr(C)]
 pub struct Operand<V> {
-    /// Its bytes. An operand that is absent has none.
+    /// Its first element. An operand that is absent has none.
     pub start: V,
     /// The bytes from one batch to the next, then one head, then one token.
     pub strides: [u64; 3],
 }
 
-impl<V> Operand<V> {
-    /// The bytes before a row.
-    pub fn offset(&self, batch: u32, head: u32, token: u32) -> usize {
-        let [batches, heads, tokens] = self.strides;
-        (u64::from(batch) * batches + u64::from(head) * heads + u64::from(token) * tokens) as usize
-    }
-}
-
-impl Operand<Global<u8>> {
+impl<T: Pod, S: Space> Operand<View<T, S>> {
     /// Whether the caller gave it.
     pub fn is_present(&self) -> bool {
         self.start.address() != 0
     }
 
     /// Where a row starts.
-    pub fn row<T: Pod>(&self, batch: u32, head: u32, token: u32) -> Global<T> {
-        self.start.offset(self.offset(batch, head, token)).cast()
+    pub fn row(&self, batch: u32, head: u32, token: u32) -> View<T, S> {
+        let [batch_bytes, head_bytes, token_bytes] = self.strides;
+        let bytes = u64::from(batch) * batch_bytes
+            + u64::from(head) * head_bytes
+            + u64::from(token) * token_bytes;
+        self.start.cast::<u8>().offset(bytes as usize).cast()
+    }
+}
+
+/// A row for each query, whose type is told at launch. It is touched too seldom to need instances.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct F32OrF16<S> {
+    /// Its rows.
+    pub bytes: Operand<View<u8, S>>,
+    /// Which of the two types they hold.
+    pub kind: Kind,
+}
+
+impl<S: Space> F32OrF16<S> {
+    /// Whether it holds f16s rather than f32s.
+    pub fn is_f16(&self) -> bool {
+        self.kind == Kind::F16
+    }
+
+    /// The row of `query`. `T` must be the type that it holds.
+    pub fn row<T: Pod>(&self, query: Query) -> View<T, S> {
+        self.bytes.row(query.batch, query.head, query.token).cast()
+    }
+}
+
+impl F32OrF16<Output> {
+    /// Writes one output of `query`.
+    #[track_caller]
+    pub fn store(&self, query: Query, column: u32, value: f32) {
+        if self.is_f16() {
+            self.row(query).store(column, f32_to_f16(within_f16(value)));
+        } else {
+            self.row(query).store(column, value);
+        }
+    }
+
+    /// Writes `count` pairs of neighbouring outputs of `query`, but none from column `D` on. `pair(i)`
+    /// gives the first column and the numbers of each.
+    pub fn store_pairs<const D: u32>(
+        &self,
+        query: Query,
+        count: usize,
+        pair: impl Fn(usize) -> (u32, [f32; 2]),
+    ) {
+        if self.is_f16() {
+            for (column, [left, right]) in (0..count).map(pair) {
+                if column < D {
+                    let word = f16::pack(within_f16(left), within_f16(right));
+                    self.row::<f16>(query).offset(column).cast().store(0_u32, word);
+                }
+            }
+        } else {
+            for (column, values) in (0..count).map(pair) {
+                if column < D {
+                    self.row(query).store_vector(column, values);
+                }
+            }
+        }
     }
 }
 
@@ -48,26 +106,22 @@ pub struct Query {
     pub token: u32,
 }
 
-/// One attention, whose output isn't empty.
+/// One attention, whose output isn't empty. The keys and the values come apart, as [`KvSource`]s.
 ///
-/// Kernels keep scores in *bits*: times log₂e, so that the exponential is one instruction.
+/// Kernels keep scores in base 2: times log₂e, so that the exponential is one instruction.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
 pub struct Problem {
-    /// The queries, as f32s or f16s.
-    pub q: Operand<Global<u8>>,
-    /// The keys, as f16s.
-    pub k: Operand<Global<u8>>,
-    /// The values, as f16s.
-    pub v: Operand<Global<u8>>,
-    /// An f16 for each key, to add to its score. It may be absent.
-    pub mask: Operand<Global<u8>>,
-    /// The last key that a query sees, as an i32. It may be absent.
-    pub positions: Operand<Global<u8>>,
-    /// An f32 score for each head, which takes weight and has no value. It may be absent.
-    pub sinks: Operand<Global<u8>>,
-    /// The output, as f32s or f16s.
-    pub out: Operand<GlobalMut<u8>>,
+    /// The queries.
+    pub q: F32OrF16<Input>,
+    /// What to add to the score of each key. It may be absent.
+    pub mask: Operand<Global<f16>>,
+    /// The last key that a query sees. It may be absent.
+    pub positions: Operand<Global<i32>>,
+    /// A score for each head, which takes weight and has no value. It may be absent.
+    pub sinks: Operand<Global<f32>>,
+    /// The output.
+    pub out: F32OrF16<Output>,
     /// The sequences.
     pub batches: u32,
     /// The heads of `k` and `v`.
@@ -80,54 +134,45 @@ pub struct Problem {
     pub key_size: u32,
     /// The numbers in a value, and in an output.
     pub value_size: u32,
-    /// How many neighbouring batches, and how many heads, of `q` share one of `k` and `v`.
-    pub sharing: [u32; 2],
-    /// After how many batches, and how many heads, the mask repeats.
-    pub mask_period: [u32; 2],
+    /// How many neighbouring batches of `q` share one of `k` and `v`.
+    pub batches_per_kv_batch: u32,
+    /// How many neighbouring heads of `q` share one of `k` and `v`: the group of grouped-query attention.
+    pub heads_per_kv_head: u32,
+    /// After how many batches the mask repeats.
+    pub mask_batches: u32,
+    /// After how many heads the mask repeats.
+    pub mask_heads: u32,
     /// Without positions, token `i` sees at most this many keys plus `i`. It may be negative.
     pub first_end: i32,
-    /// What `q·k` is multiplied by, in bits.
+    /// What `q·k` is multiplied by, in base 2.
     pub scale: f32,
-    /// What no score may exceed, in bits; or 0.
+    /// What no score may exceed, in base 2; or 0.
     pub soft_cap: f32,
     /// ALiBi's bias; or 0.
     pub max_bias: f32,
-    /// The bytes in a number of `q`.
-    pub q_width: u32,
-    /// The bytes in a number of the output.
-    pub out_width: u32,
 }
 
 impl Problem {
-    /// The heads of `q` that share one of `k` and `v`.
-    pub fn group(&self) -> u32 {
-        self.sharing[1]
-    }
-
     /// The heads of `q`.
     pub fn heads(&self) -> u32 {
-        self.kv_heads * self.group()
+        self.kv_heads * self.heads_per_kv_head
     }
 
-    /// Whether `q` holds f16s rather than f32s.
-    pub fn has_f16_queries(&self) -> bool {
-        self.q_width == 2
+    /// The queries of a sequence that read one head of the cache.
+    pub fn rows_per_kv_head(&self) -> u32 {
+        self.tokens * self.heads_per_kv_head
     }
 
-    /// Where `query` starts.
-    pub fn query<T: Pod>(&self, query: Query) -> Global<T> {
-        self.q.row(query.batch, query.head, query.token)
-    }
-
-    /// The first key and the first value of a head of the cache, for a batch of `q`.
-    pub fn cache(&self, batch: u32, kv_head: u32) -> [Global<f16>; 2] {
-        [&self.k, &self.v].map(|cache| cache.row(batch / self.sharing[0], kv_head, 0))
+    /// The keys and the values of a head of the cache, for a batch of `q`.
+    pub fn cache_heads<S: KvSource>(&self, k: &S, v: &S, batch: u32, kv_head: u32) -> [S::Head; 2] {
+        let kv_batch = batch / self.batches_per_kv_batch;
+        [k.head(kv_batch, kv_head), v.head(kv_batch, kv_head)]
     }
 
     /// A token sees no key from this one on. Whatever its position, it is at most `keys`.
     pub fn end(&self, batch: u32, token: u32) -> u32 {
         let end = if self.positions.is_present() {
-            i64::from(self.positions.row::<i32>(batch, 0, token).load(0_u32)) + 1
+            i64::from(self.positions.row(batch, 0, token).load(0_u32)) + 1
         } else {
             i64::from(self.first_end) + i64::from(token)
         };
@@ -136,17 +181,18 @@ impl Problem {
 
     /// The mask's row for `query`.
     pub fn mask_row(&self, query: Query) -> Global<f16> {
-        let [batches, heads] = self.mask_period;
-        self.mask.row(query.batch % batches, query.head % heads, query.token)
+        self.mask.row(query.batch % self.mask_batches, query.head % self.mask_heads, query.token)
     }
 
-    /// What a head multiplies the mask by, in bits.
+    /// What a head multiplies the mask by, in base 2.
     pub fn slope(&self, head: u32) -> f32 {
-        let whole = 1 << (self.heads() | 1).ilog2();
-        // Heads past a power of two fall between the others.
-        let halves = if head < whole { 2 * head + 2 } else { 2 * (head - whole) + 1 };
-        let step = self.max_bias * approx::reciprocal(2.0 * whole as f32);
-        LOG2_E * approx::exp2(-step * halves as f32)
+        // ALiBi's slopes fall in even steps over a power of two of heads. The `| 1` rules out a panic.
+        let first_heads = 1 << (self.heads() | 1).ilog2();
+        let half_step = self.max_bias * approx::reciprocal(2.0 * first_heads as f32);
+        // Any further heads fall halfway between those.
+        let half_steps =
+            if head < first_heads { 2 * head + 2 } else { 2 * (head - first_heads) + 1 };
+        LOG2_E * approx::exp2(-half_step * half_steps as f32)
     }
 
     /// A score under the soft cap, of which there must be one.
@@ -154,52 +200,12 @@ impl Problem {
         self.soft_cap * approx::tanh(score * approx::reciprocal(self.soft_cap))
     }
 
-    /// The score of a head's sink, in bits.
+    /// The score of a head's sink, in base 2.
     pub fn sink(&self, head: u32) -> f32 {
         if !self.sinks.is_present() {
             return f32::NEG_INFINITY;
         }
-        LOG2_E * self.sinks.row::<f32>(0, head, 0).load(0_u32)
-    }
-
-    /// Writes one output of `query`.
-    #[track_caller]
-    pub fn store(&self, query: Query, column: u32, value: f32) {
-        if self.out_width == 2 {
-            self.output(query).store(column, f32_to_f16(within_f16(value)));
-        } else {
-            self.output(query).store(column, value);
-        }
-    }
-
-    /// Writes `count` pairs of neighbouring outputs of `query`, but none from column `end` on. `pair`
-    /// gives the first column and the numbers of each.
-    pub fn store_pairs(
-        &self,
-        query: Query,
-        end: u32,
-        count: usize,
-        pair: impl Fn(usize) -> (u32, [f32; 2]),
-    ) {
-        let for_each = |store: &dyn Fn(u32, [f32; 2])| {
-            for (column, values) in (0..count).map(&pair) {
-                if column < end {
-                    store(column, values);
-                }
-            }
-        };
-        if self.out_width == 2 {
-            for_each(&|column, [first, second]| {
-                let word = f16::pack(within_f16(first), within_f16(second));
-                self.output::<f16>(query).offset(column).cast().store(0_u32, word);
-            });
-        } else {
-            for_each(&|column, values| self.output(query).store_vector(column, values));
-        }
-    }
-
-    fn output<T: Pod>(&self, query: Query) -> GlobalMut<T> {
-        self.out.start.offset(self.out.offset(query.batch, query.head, query.token)).cast()
+        LOG2_E * self.sinks.row(0, head, 0).load(0_u32)
     }
 }
 

@@ -9,24 +9,18 @@
 //! head    0  1  2  3  0  1  2  3  0
 //! ```
 //!
-//! Sixteen rows are a *band*, the height of one `mma`.
+//! Sixteen rows are an *M tile*, the M of one `mma`. A lane has sums in two rows of it, one in each half.
 
-use core::array::from_fn;
+use simt::tensor::{AccumulatorTile, Position};
+use simt::{thread, warp};
 
-use compat::f16;
-use simt::tensor::{Accumulator, Element};
-use simt::{approx, fma, thread, warp};
-
-use super::softmax::Total;
-use super::tile::{Scores, Tile};
+use super::softmax::Statistics;
 use super::{Problem, Query};
-use crate::formats::Float;
 
-/// The rows in a band.
-pub const BAND: u32 = 16;
-
-/// A lane's words of a band of queries, for each 16 columns of the largest head.
-pub type QueryWords = [[u32; 4]; 16];
+/// The rows in an M tile.
+pub const M_TILE: u32 = 16;
+/// The neighbouring lanes that hold a row of an M tile among them.
+pub(super) const QUAD: u32 = 4;
 
 /// The rows of one block.
 #[derive(Clone, Copy)]
@@ -38,33 +32,44 @@ pub struct BlockRows {
     /// How many there are. Only the last block of a head can have fewer than its height.
     pub count: u32,
     first: u32,
-    group: u32,
+    heads_per_kv_head: u32,
+}
+
+/// The range of the [`end`](Problem::end)s of a block's rows.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    /// Only a mask can hide a key before this one from any row.
+    pub least: u32,
+    /// No row sees a key from this one on.
+    pub greatest: u32,
 }
 
 impl BlockRows {
     /// How many blocks of `height` rows it takes along x.
     pub fn blocks(problem: &Problem, height: u32) -> u32 {
-        (problem.tokens * problem.group()).div_ceil(height) * problem.kv_heads * problem.batches
+        problem.rows_per_kv_head().div_ceil(height) * problem.kv_heads * problem.batches
     }
 
     /// Those of this block. Late tokens see the most keys, so their blocks start first.
     pub fn new(problem: &Problem, height: u32) -> Self {
-        let (index, group) = (thread::block_idx_x(), problem.group());
-        let (rows, rest) = (problem.tokens * group, index / problem.kv_heads);
-        let first = (rows.div_ceil(height) - 1 - rest / problem.batches) * height;
-        let (batch, kv_head) = (rest % problem.batches, index % problem.kv_heads);
-        Self { batch, kv_head, count: height.min(rows - first), first, group }
+        // Along the grid, the head of the cache counts fastest, then the batch, and then the rows.
+        let index = thread::block_idx_x();
+        let (kv_head, rest) = (index % problem.kv_heads, index / problem.kv_heads);
+        let (batch, blocks_from_last) = (rest % problem.batches, rest / problem.batches);
+        let rows = problem.rows_per_kv_head();
+        let first = (rows.div_ceil(height) - 1 - blocks_from_last) * height;
+        let count = height.min(rows - first);
+        Self { batch, kv_head, count, first, heads_per_kv_head: problem.heads_per_kv_head }
     }
 
     /// The query in `row`. Rows past the last repeat it, which spares all but the store a check.
     pub fn query(&self, row: u32) -> Query {
-        let row = self.first + row.min(self.count - 1);
-        let head = self.kv_head * self.group + row % self.group;
-        Query { batch: self.batch, head, token: row / self.group }
+        let (row, heads) = (self.first + row.min(self.count - 1), self.heads_per_kv_head);
+        Query { batch: self.batch, head: self.kv_head * heads + row % heads, token: row / heads }
     }
 
-    /// The least and the greatest [`end`](Problem::end) of its rows.
-    pub fn ends(&self, problem: &Problem) -> [u32; 2] {
+    /// Where the keys end for its rows. Each warp works that out for itself.
+    pub fn ends(&self, problem: &Problem) -> Ends {
         let (mut least, mut greatest) = (u32::MAX, 0);
         let mut token = self.query(0).token + warp::lane_id();
         while token <= self.query(self.count - 1).token {
@@ -72,180 +77,74 @@ impl BlockRows {
             (least, greatest) = (least.min(end), greatest.max(end));
             token += warp::SIZE;
         }
-        let ends =
-            [warp::reduce::<32, _>(least, u32::min), warp::reduce::<32, _>(greatest, u32::max)];
-        // A broadcast proves to the compiler that all lanes agree, and so that the walk can't diverge.
-        ends.map(|end| warp::shuffle(end, 0))
+        let least = warp::reduce::<{ warp::SIZE }, _>(least, u32::min);
+        let greatest = warp::reduce::<{ warp::SIZE }, _>(greatest, u32::max);
+        // A broadcast proves to the compiler that all lanes agree, and so that the mainloop can't diverge.
+        Ends { least: warp::shuffle(least, 0), greatest: warp::shuffle(greatest, 0) }
     }
 }
 
-/// The one or two bands of a warp.
+/// The one or two M tiles of a warp.
 ///
-/// What only edges and masks need would take too many registers for each row that a lane has a part
-/// of. So each lane looks after one row, and the others ask it with a shuffle.
+/// What only edges and masks need would take too many registers for each row that a lane has sums in.
+/// So lane `i` *owns* row `i`, and the others ask it with a shuffle.
 #[derive(Clone, Copy)]
-pub struct WarpRows<const BANDS: usize> {
-    /// Those of the whole block.
-    pub block: BlockRows,
-    /// The row that this lane looks after.
-    pub own: Query,
-    /// Its [`end`](Problem::end), or −1 if it is only a repeat.
-    end: i32,
-    /// What the query was divided by to fit f16s, and whether that is not 1 for some row.
-    unit: f32,
-    has_units: bool,
+pub struct WarpRows<const M_TILES: usize> {
+    /// The query in this lane's own row.
+    pub(super) own: Query,
+    /// Its [`end`](Problem::end), or −1 if the row is only a repeat.
+    pub(super) end: i32,
+    /// What it was divided by to fit f16s.
+    pub(super) query_divisor: f32,
+    /// Whether that is not 1 for some row of the warp.
+    pub(super) has_scaled_queries: bool,
 }
 
-impl<const BANDS: usize> WarpRows<BANDS> {
+/// The lane that owns this lane's row in the upper (0) or the lower (1) `half` of an M tile.
+pub(super) fn owner_lane(m_tile: usize, half: usize) -> u32 {
+    m_tile as u32 * M_TILE + Position::row_in_half(half)
+}
+
+impl<const M_TILES: usize> WarpRows<M_TILES> {
     /// How many there are.
-    pub const COUNT: u32 = BANDS as u32 * BAND;
+    pub const COUNT: u32 = M_TILES as u32 * M_TILE;
 
     /// The rows of `block` from `first` on.
     pub fn new(problem: &Problem, block: BlockRows, first: u32) -> Self {
+        const { assert!(Self::COUNT <= warp::SIZE, "each row needs a lane to own it") };
         let row = first + warp::lane_id() % Self::COUNT;
         let own = block.query(row);
         let end = if row < block.count { problem.end(own.batch, own.token) as i32 } else { -1 };
-        Self { block, own, end, unit: 1.0, has_units: false }
+        Self { own, end, query_divisor: 1.0, has_scaled_queries: false }
     }
 
-    /// Which of the warp's rows is this lane's upper (0) or lower (1) `row` of a band. The lane with
-    /// that number looks after it.
-    fn keeper(band: usize, row: usize) -> u32 {
-        band as u32 * BAND + 8 * row as u32 + warp::lane_id() / 4
-    }
-
-    /// The query that lane `keeper` looks after.
-    fn query_of(&self, keeper: u32) -> Query {
-        let [head, token] = [self.own.head, self.own.token].map(|own| warp::shuffle(own, keeper));
+    /// The query that lane `owner` owns.
+    pub(super) fn query_of(&self, owner: u32) -> Query {
+        let head = warp::shuffle(self.own.head, owner);
+        let token = warp::shuffle(self.own.token, owner);
         Query { head, token, ..self.own }
     }
 
-    /// Loads the queries as f16s, scaled so that their scores come out in bits, or else in a unit that
-    /// [`adjust`](Self::adjust) undoes.
-    pub fn load<const D: u32>(&mut self, problem: &Problem) -> [QueryWords; BANDS] {
-        if problem.has_f16_queries() {
-            self.load_as::<D, f16>(problem)
-        } else {
-            self.load_as::<D, f32>(problem)
-        }
-    }
-
-    fn load_as<const D: u32, T: Float>(&mut self, problem: &Problem) -> [QueryWords; BANDS] {
-        let (lane, octets) = (warp::lane_id(), D as usize / 8);
-        let mut words = [[[0; 4]; 16]; BANDS];
-        for band in 0..BANDS {
-            for row in 0..2 {
-                let source = problem.query::<T>(self.query_of(Self::keeper(band, row)));
-                let (mut pairs, mut largest) = ([[0.0; 2]; 32], 0.0_f32);
-                for octet in 0..octets {
-                    pairs[octet] = source.offset(lane % 4 * 2).load_vector(8 * octet).map(T::widen);
-                    largest = largest.max(pairs[octet][0].abs()).max(pairs[octet][1].abs());
-                }
-                let unit = unit_for(warp::reduce::<4, _>(largest, f32::max) * problem.scale.abs());
-                let factor = problem.scale * approx::reciprocal(unit);
-                for octet in 0..octets {
-                    let [first, second] = pairs[octet].map(|q| q * factor);
-                    words[band][octet / 2][2 * (octet % 2) + row] = f16::pack(first, second);
-                }
-                let unit = warp::shuffle(unit, lane % 8 * 4);
-                if lane / 8 == (2 * band + row) as u32 {
-                    self.unit = unit;
-                }
-            }
-        }
-        self.has_units = warp::ballot(self.unit != 1.0) != 0;
-        words
-    }
-
-    /// Whether the scores of `tile` need [`adjust`](Self::adjust), as most don't.
-    pub fn must_adjust<const D: u32>(&self, problem: &Problem, tile: &Tile<D>) -> bool {
-        tile.is_masked | self.has_units | (problem.soft_cap != 0.0)
-    }
-
-    /// Applies the unit, the soft cap and the mask to a band's `scores`, and hides keys past a row's end.
-    pub fn adjust<const D: u32>(
+    /// Normalizes an M tile's `outputs`, which start at `first_column`, and writes those inside the head.
+    pub fn store<const D: u32, const FRAGMENTS: usize>(
         &self,
         problem: &Problem,
-        tile: &Tile<D>,
-        band: usize,
-        scores: &mut Scores,
-    ) {
-        // A lane's `i`th score of a row is for the key that comes `distance(i)` after its first.
-        let (count, distance) = (2 * tile.octets(), |i: usize| (8 * (i / 2) + i % 2) as u32);
-        let mut for_each = |row: usize, change: &dyn Fn(usize, f32) -> f32| {
-            for i in 0..count {
-                let score = &mut scores[i / 2][2 * row + i % 2];
-                *score = change(i, *score);
-            }
-        };
-        for row in 0..2 {
-            if self.has_units {
-                let unit = warp::shuffle(self.unit, Self::keeper(band, row));
-                for_each(row, &|_, score| score * unit);
-            }
-            if problem.soft_cap != 0.0 {
-                for_each(row, &|_, score| problem.capped(score));
-            }
-        }
-        if !tile.is_masked {
-            return;
-        }
-        // Hiding is a choice and not a sum, since the score of an unused slot may be NaN.
-        let first_key = tile.first_key + warp::lane_id() % 4 * 2;
-        for row in 0..2 {
-            let keeper = Self::keeper(band, row);
-            let left = (warp::shuffle(self.end, keeper).max(0) as u32).saturating_sub(first_key);
-            if !problem.mask.is_present() {
-                for_each(row, &|i, score| {
-                    if distance(i) < left { score } else { f32::NEG_INFINITY }
-                });
-                continue;
-            }
-            let query = self.query_of(keeper);
-            let (mask, slope) =
-                (problem.mask_row(query).offset(first_key), problem.slope(query.head));
-            let mut biases = [f16::NEG_INFINITY; 16];
-            for i in 0..count {
-                if distance(i) < left {
-                    biases[i] = mask.load(distance(i));
-                }
-            }
-            for_each(row, &|i, score| match biases[i].widen() {
-                f32::NEG_INFINITY => f32::NEG_INFINITY,
-                bias => fma(slope, bias, score),
-            });
-        }
-    }
-
-    /// Writes a band's outputs from `first_column` on, given their weighted `sums`.
-    pub fn store<const D: u32>(
-        &self,
-        problem: &Problem,
-        band: usize,
-        totals: [Total; 2],
+        m_tile: usize,
+        statistics: [Statistics; 2],
         first_column: u32,
-        sums: &[Accumulator],
+        outputs: &AccumulatorTile<FRAGMENTS>,
     ) {
-        for row in 0..2 {
-            let keeper = Self::keeper(band, row);
-            let query = self.query_of(keeper);
-            if warp::shuffle(self.end, keeper) >= 0 {
-                let normalizer = totals[row].normalizer(problem.sink(query.head));
-                problem.store_pairs(query, D, sums.len(), |octet| {
-                    let column = first_column + warp::lane_id() % 4 * 2 + 8 * octet as u32;
-                    (column, from_fn(|i| sums[octet][2 * row + i] * normalizer))
+        for half in 0..2 {
+            let owner = owner_lane(m_tile, half);
+            let query = self.query_of(owner);
+            let is_repeat = warp::shuffle(self.end, owner) < 0;
+            if !is_repeat {
+                let normalizer = statistics[half].normalizer(problem.sink(query.head));
+                problem.out.store_pairs::<D>(query, FRAGMENTS, |fragment| {
+                    let at = Position::of_pair(fragment, half);
+                    (first_column + at.column(), outputs.pair(at).map(|sum| sum * normalizer))
                 });
             }
         }
     }
-}
-
-/// What to count a query in, given its `largest` number: 1 if that suits an f16, or else a power of
-/// two with which it neither overflows nor loses precision for being small.
-fn unit_for(largest: f32) -> f32 {
-    const EXPONENT: u32 = 0xFF << 23;
-    if (1.0 / 128.0..32768.0).contains(&largest) {
-        return 1.0;
-    }
-    f32::from_bits((largest.max(1e-18) / 16384.0).to_bits() & EXPONENT)
 }

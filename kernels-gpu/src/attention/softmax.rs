@@ -4,25 +4,25 @@
 //! reference cancels in that quotient, so all it has to do is keep the weights in range. When a score
 //! outgrows it, it is raised, and both sums so far are scaled down to match.
 
-use core::array::from_fn;
-
 use bytemuck::{Pod, Zeroable};
 use compat::f16;
-use simt::tensor::{Accumulator, Element, Fragment, FragmentA};
+use simt::tensor::{AccumulatorTile, OperandTile, Position};
 use simt::{approx, warp};
 
-// ANCHOR: total
-/// The denominator of one query's softmax, so far.
+use super::rows::QUAD;
+
+// ANCHOR: statistics
+/// The running statistics of one query's softmax: FlashAttention's m and ℓ.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Total {
+pub struct Statistics {
     /// The score whose weight is 1; or −∞, until a key has been seen.
     pub reference: f32,
     /// The sum of the weights.
     pub sum: f32,
 }
 
-impl Total {
+impl Statistics {
     /// Before the first key.
     pub const NONE: Self = Self { reference: f32::NEG_INFINITY, sum: 0.0 };
 
@@ -38,7 +38,8 @@ impl Total {
     /// The weight of `score`.
     pub fn weight(self, score: f32) -> f32 {
         // While every score is −∞, any number gives weights of zero, but −∞ itself would give NaN.
-        approx::exp2(score - if self.reference == f32::NEG_INFINITY { 0.0 } else { self.reference })
+        let reference = if self.reference == f32::NEG_INFINITY { 0.0 } else { self.reference };
+        approx::exp2(score - reference)
     }
 
     /// What turns weighted sums into outputs. A query that saw no key gets zeros.
@@ -46,70 +47,75 @@ impl Total {
         if self.sum == 0.0 { 0.0 } else { approx::reciprocal(self.sum + self.weight(sink)) }
     }
 }
-// ANCHOR_END: total
+// ANCHOR_END: statistics
 
-/// Tensor cores take weights as f16s. The reference starts this many bits below the best score, which
-/// keeps small weights from vanishing,
+/// Tensor cores take weights as f16s. The reference starts this far below the best score, which keeps
+/// small weights from vanishing.
 const HEADROOM: f32 = 7.0;
-/// and stays until a weight would have more bits than this, which makes raising it rare.
-const MOST_BITS: f32 = 15.0;
+/// The reference stays until a weight would be more than 2 to this power, which makes raising it rare.
+const MAX_EXPONENT: f32 = 15.0;
 
-/// The softmax of 16 rows that a warp holds in accumulators. Lane `4·g + t` has a quarter of rows `g`
-/// and `g + 8`: its *upper* (0) and *lower* (1) row.
+/// The softmax of an M tile. A lane has a quarter of one row in each half of it.
 #[derive(Clone, Copy)]
 pub struct Softmax {
     /// The four lanes of a row agree on its reference, and each adds up its own weights.
-    totals: [Total; 2],
+    rows: [Statistics; 2],
 }
 
 impl Softmax {
     /// Before the first key.
-    pub const NEW: Self = Self { totals: [Total::NONE; 2] };
+    pub const NEW: Self = Self { rows: [Statistics::NONE; 2] };
 
-    /// The weights of up to 64 `scores`, 16 keys to a fragment, for adding to the weighted `sums`.
-    ///
-    /// Two accumulators side by side have just the layout of an A operand, so nothing changes lanes.
-    pub fn weigh(
+    /// The weights of `scores`, as the A operand of the product that is added to `outputs`. Those are
+    /// rescaled if a reference has to rise.
+    pub fn weigh<const KEY_FRAGMENTS: usize, const KEY_STEPS: usize, const FRAGMENTS: usize>(
         &mut self,
-        scores: &[Accumulator],
-        sums: &mut [Accumulator],
-    ) -> [FragmentA<f16>; 4] {
-        self.make_room(scores, sums);
-        let mut words = [[0; 4]; 4];
-        for octet in 0..scores.len() {
-            for row in 0..2 {
-                let [first, second] =
-                    from_fn(|i| self.totals[row].weight(scores[octet][2 * row + i]));
-                self.totals[row].sum += first + second;
-                words[octet / 2][2 * (octet % 2) + row] = f16::pack(first, second);
-            }
-        }
-        words.map(Fragment::new)
+        scores: &AccumulatorTile<KEY_FRAGMENTS>,
+        outputs: &mut AccumulatorTile<FRAGMENTS>,
+    ) -> OperandTile<f16, KEY_STEPS> {
+        const { assert!(KEY_FRAGMENTS == 2 * KEY_STEPS, "there is a weight for each score") };
+        self.rescale(scores, outputs);
+        OperandTile::from_pairs(|at| {
+            let row = &mut self.rows[at.half];
+            let [left, right] = scores.pair(at).map(|score| row.weight(score));
+            row.sum += left + right;
+            [left, right]
+        })
     }
 
-    /// Raises the references if `scores` call for it, and scales the weighted `sums` to match.
-    fn make_room(&mut self, scores: &[Accumulator], sums: &mut [Accumulator]) {
-        let best: [f32; 2] = from_fn(|row| {
-            let pair = |octet: usize| scores[octet][2 * row].max(scores[octet][2 * row + 1]);
-            (1..scores.len()).fold(pair(0), |best, octet| best.max(pair(octet)))
-        });
-        let outgrows = |row: usize| best[row] - self.totals[row].reference > MOST_BITS;
-        if warp::ballot(outgrows(0) | outgrows(1)) == 0 {
+    /// Raises the references if `scores` call for it, and scales the `outputs` to match.
+    fn rescale<const KEY_FRAGMENTS: usize, const FRAGMENTS: usize>(
+        &mut self,
+        scores: &AccumulatorTile<KEY_FRAGMENTS>,
+        outputs: &mut AccumulatorTile<FRAGMENTS>,
+    ) {
+        let best = [best_in_lane(scores, 0), best_in_lane(scores, 1)];
+        let outgrows = |half: usize| best[half] - self.rows[half].reference > MAX_EXPONENT;
+        if !warp::any(outgrows(0) | outgrows(1)) {
             return;
         }
-        for row in 0..2 {
-            let best = warp::reduce::<4, f32>(best[row], f32::max);
-            let correction = self.totals[row].raise(best - HEADROOM);
-            for octet in 0..sums.len() {
-                sums[octet][2 * row] *= correction;
-                sums[octet][2 * row + 1] *= correction;
-            }
+        for half in 0..2 {
+            let best_in_row = warp::reduce::<QUAD, f32>(best[half], f32::max);
+            let correction = self.rows[half].raise(best_in_row - HEADROOM);
+            outputs.update_row(half, |_, sum| sum * correction);
         }
     }
 
-    /// The totals of the whole upper and lower row.
-    pub fn finish(self) -> [Total; 2] {
-        let whole = |part: f32| warp::reduce::<4, f32>(part, |a, b| a + b);
-        self.totals.map(|total| Total { sum: whole(total.sum), ..total })
+    /// The statistics of the whole row in each half.
+    pub fn finish(self) -> [Statistics; 2] {
+        self.rows.map(|row| {
+            let sum = warp::reduce::<QUAD, f32>(row.sum, |a, b| a + b);
+            Statistics { sum, ..row }
+        })
     }
+}
+
+/// The greatest of this lane's scores in its row of one `half`.
+fn best_in_lane<const FRAGMENTS: usize>(scores: &AccumulatorTile<FRAGMENTS>, half: usize) -> f32 {
+    // The pairs don't depend on one another, which halves the chain of comparisons.
+    let best_of_pair = |fragment: usize| {
+        let [left, right] = scores.pair(Position::of_pair(fragment, half));
+        left.max(right)
+    };
+    (1..FRAGMENTS).map(best_of_pair).fold(best_of_pair(0), f32::max)
 }

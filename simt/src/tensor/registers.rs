@@ -103,7 +103,8 @@ impl<const FRAGMENTS: usize> AccumulatorTile<FRAGMENTS> {
     /// The tile that has `value(row, column)` everywhere.
     #[inline]
     pub fn from_fn(mut value: impl FnMut(u32, u32) -> f32) -> Self {
-        Self::ZERO.map(|row, column, _| value(row, column))
+        let zero = Self::ZERO;
+        zero.map(|row, column, _| value(row, column))
     }
 
     /// The positions of a lane's sums, in the order of its registers.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kernels::attention::tile::MAX_STRIDE;
+use kernels::attention::source::F16Cache;
 
 use super::Operands;
 use super::launch::strides;
@@ -65,7 +65,7 @@ impl AttentionKernel {
         if found[0] != found[1] || !sizes.contains(&found[0]) {
             return Some(Limit::Size { found, sizes });
         }
-        if [k, v].iter().any(|cache| strides(cache)[2] > MAX_STRIDE) {
+        if [k, v].iter().any(|cache| strides(cache)[2] > F16Cache::MAX_STRIDE) {
             return Some(Limit::Distance);
         }
         let pair = |operand: &Strided| 2 * operand.dtype.block_bytes() as u64;

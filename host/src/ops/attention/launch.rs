@@ -2,12 +2,15 @@
 
 use std::f32::consts::LOG2_E;
 
-use kernels::attention::flash::{self, Mma, flash_mma};
-use kernels::attention::flash_wgmma::{Wgmma, flash_wgmma};
+use bytemuck::Pod;
+use kernels::attention::flash::{self, flash_mma};
+use kernels::attention::flash_wgmma::{self, flash_wgmma};
 use kernels::attention::plain::{self, plain_attention};
-use kernels::attention::rows::{BAND, BlockRows};
+use kernels::attention::rows::{BlockRows, M_TILE};
+use kernels::attention::source::F16Cache;
 use kernels::attention::split_kv::{partial_floats, split_kv, tile_keys};
-use kernels::attention::{Operand, Problem, THREADS, WARPS, walk};
+use kernels::attention::{F32OrF16, Operand, Problem, THREADS, WARPS, pipeline};
+use kernels::formats::kind::Kind;
 use simt::{Global, LaunchConfig};
 
 use super::{AttentionKernel, Operands, choice};
@@ -19,7 +22,7 @@ use crate::{Device, Result};
 macro_rules! instance {
     ($kernel:ident, $size:expr, [$($listed:literal),*]) => {
         match $size {
-            $($listed => $kernel::<$listed>(),)*
+            $($listed => $kernel::<F16Cache, $listed>(),)*
             _ => unreachable!("the op has checked the size"),
         }
     };
@@ -32,6 +35,7 @@ pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> 
     inputs.chain([&operands.out]).for_each(|operand| plan.keep(&operand.region));
 
     let (problem, tier) = (problem(operands), plan.tier());
+    let [k, v] = [&operands.k, &operands.v].map(|cache| F16Cache(input_rows(cache)));
     let size = problem.key_size;
     let flash_config = |shared_bytes| {
         let config = LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
@@ -41,36 +45,36 @@ pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> 
         AttentionKernel::Plain => {
             let queries = problem.batches * problem.heads() * problem.tokens;
             let grid = (queries.div_ceil(WARPS), problem.value_size.div_ceil(plain::COLUMNS));
-            (plain_attention(), LaunchConfig::new(grid, THREADS))
+            (plain_attention::<F16Cache>(), LaunchConfig::new(grid, THREADS))
         }
         AttentionKernel::FlashMma => (
             instance!(flash_mma, size, [64, 80, 96, 128, 256]),
-            flash_config(flash::shared_bytes::<Mma>(size, tier)),
+            flash_config(flash::shared_bytes(size, tier)),
         ),
-        AttentionKernel::FlashWgmma => (
-            instance!(flash_wgmma, size, [64, 128]),
-            flash_config(flash::shared_bytes::<Wgmma>(size, tier)),
-        ),
-        AttentionKernel::SplitKv => return submit_split(plan, problem),
+        AttentionKernel::FlashWgmma => {
+            (instance!(flash_wgmma, size, [64, 128]), flash_config(flash_wgmma::shared_bytes(size)))
+        }
+        AttentionKernel::SplitKv => return submit_split(plan, problem, k, v),
     };
-    // SAFETY: `problem` describes operands whose shapes and alignment have been checked, and it bounds
-    // every position. The launch is as the kernel documents it.
-    unsafe { plan.launch(kernel, config, (problem,)) };
+    // SAFETY: the arguments describe operands whose shapes and alignment have been checked, and `problem`
+    // bounds every position. The launch is as the kernel documents it.
+    unsafe { plan.launch(kernel, config, (problem, k, v)) };
     plan.submit()
 }
 
-fn submit_split(mut plan: Plan<'_>, problem: Problem) -> Result<()> {
-    let (size, bands) = (problem.key_size, BlockRows::blocks(&problem, BAND));
+fn submit_split(mut plan: Plan<'_>, problem: Problem, k: F16Cache, v: F16Cache) -> Result<()> {
+    let (size, m_tiles) = (problem.key_size, BlockRows::blocks(&problem, M_TILE));
     let splits = choice::splits(&problem, plan.device.multiprocessors());
-    let merges = if splits > 1 { bands as usize } else { 0 };
+    let merges = if splits > 1 { m_tiles as usize } else { 0 };
     let floats = merges * (splits * partial_floats(size)) as usize;
     let (partials, counters) = (plan.scratch(floats * size_of::<f32>())?, plan.counters(merges)?);
     let kernel = instance!(split_kv, size, [64, 80, 96, 128, 256]);
-    let config = LaunchConfig::new((bands, splits), THREADS)
-        .shared_bytes(walk::shared_bytes(size, tile_keys(size), plan.tier()))
+    let config = LaunchConfig::new((m_tiles, splits), THREADS)
+        .shared_bytes(pipeline::shared_bytes(size, tile_keys(size), plan.tier()))
         .overlapping();
+    let arguments = (problem, k, v, partials.global_mut(), counters.global_mut());
     // SAFETY: as for the other kernels. The scratch memory is as this one documents it.
-    unsafe { plan.launch(kernel, config, (problem, partials.global_mut(), counters.global_mut())) };
+    unsafe { plan.launch(kernel, config, arguments) };
     plan.submit()
 }
 
@@ -79,40 +83,46 @@ pub fn strides(operand: &Strided) -> [u64; 3] {
     [0, 1, 2].map(|d| if operand.shape[d] > 1 { operand.strides[d] as u64 } else { 0 })
 }
 
-fn input(operand: &Strided, strides: [u64; 3]) -> Operand<Global<u8>> {
+fn input<T: Pod>(operand: &Strided, strides: [u64; 3]) -> Operand<Global<T>> {
     Operand { start: operand.region.global(), strides }
 }
 
+fn input_rows<T: Pod>(operand: &Strided) -> Operand<Global<T>> {
+    input(operand, strides(operand))
+}
+
 fn problem(operands: &Operands) -> Problem {
-    let Operands { q, k, v, out, mask, positions, sinks, .. } = operands;
+    let Operands { q, v, out, mask, positions, sinks, .. } = operands;
     let [batches, heads, tokens, key_size] = q.shape.map(|extent| extent as u32);
     let [kv_batches, kv_heads, keys, value_size] = v.shape.map(|extent| extent as u32);
     let [out_batches, out_tokens, out_heads] = strides(out);
-    let with_rows = |operand: &Strided| input(operand, strides(operand));
+    let out_rows =
+        Operand { start: out.region.global_mut(), strides: [out_batches, out_heads, out_tokens] };
+    // A position belongs to a batch and a token, and a sink to a head.
+    let positions = positions.as_ref().map(|positions| {
+        let [_, _, batch_bytes] = strides(positions);
+        input(positions, [batch_bytes, 0, size_of::<i32>() as u64])
+    });
+    let sinks = sinks.as_ref().map(|sinks| input(sinks, [0, size_of::<f32>() as u64, 0]));
     Problem {
-        q: with_rows(q),
-        k: with_rows(k),
-        v: with_rows(v),
-        mask: mask.as_ref().map(with_rows).unwrap_or_default(),
-        positions: positions.as_ref().map(|p| input(p, [strides(p)[2], 0, 4])).unwrap_or_default(),
-        sinks: sinks.as_ref().map(|sinks| input(sinks, [0, 4, 0])).unwrap_or_default(),
-        out: Operand {
-            start: out.region.global_mut(),
-            strides: [out_batches, out_heads, out_tokens],
-        },
+        q: F32OrF16 { bytes: input_rows(q), kind: Kind::of(q.dtype) },
+        mask: mask.as_ref().map(input_rows).unwrap_or_default(),
+        positions: positions.unwrap_or_default(),
+        sinks: sinks.unwrap_or_default(),
+        out: F32OrF16 { bytes: out_rows, kind: Kind::of(out.dtype) },
         batches,
         kv_heads,
         tokens,
         keys,
         key_size,
         value_size,
-        sharing: [batches / kv_batches, heads / kv_heads],
-        mask_period: mask.as_ref().map_or([1, 1], |mask| [0, 1].map(|d| mask.shape[d] as u32)),
+        batches_per_kv_batch: batches / kv_batches,
+        heads_per_kv_head: heads / kv_heads,
+        mask_batches: mask.as_ref().map_or(1, |mask| mask.shape[0] as u32),
+        mask_heads: mask.as_ref().map_or(1, |mask| mask.shape[1] as u32),
         first_end: keys as i32 - if operands.is_causal { tokens as i32 - 1 } else { 0 },
         scale: operands.scale * LOG2_E,
         soft_cap: operands.soft_cap * LOG2_E,
         max_bias: operands.max_bias,
-        q_width: q.dtype.block_bytes() as u32,
-        out_width: out.dtype.block_bytes() as u32,
     }
 }

@@ -1,0 +1,116 @@
+//! What happens to scores between the first matmul and the softmax: above all, the mask.
+
+use compat::f16;
+use simt::tensor::{AccumulatorTile, Position};
+use simt::{fma, warp};
+
+use super::Problem;
+use super::rows::{WarpRows, owner_lane};
+use super::tile::KvTile;
+use crate::formats::Float;
+
+/// The score of a key that a row doesn't see. It replaces the product, which may be NaN for an unused slot.
+const HIDDEN: f32 = f32::NEG_INFINITY;
+
+/// What a lane has found in its part of a tile's mask.
+pub(super) struct MaskScan {
+    /// Whether it has anything but −∞.
+    pub shows_a_key: bool,
+    /// Whether it has anything but 0.
+    pub has_a_bias: bool,
+}
+
+impl<const M_TILES: usize> WarpRows<M_TILES> {
+    /// Whether the scores of `tile` need [`adjust`](Self::adjust), as most don't.
+    pub fn must_adjust<const D: u32>(&self, problem: &Problem, tile: &KvTile<D>) -> bool {
+        tile.is_masked | self.has_scaled_queries | (problem.soft_cap != 0.0)
+    }
+
+    /// Undoes any scaling of an M tile's queries in its `scores`, applies the soft cap and the mask, and
+    /// hides the keys past each row's end.
+    pub fn adjust<const D: u32, const FRAGMENTS: usize>(
+        &self,
+        problem: &Problem,
+        tile: &KvTile<D>,
+        m_tile: usize,
+        scores: &mut AccumulatorTile<FRAGMENTS>,
+    ) {
+        for half in 0..2 {
+            if self.has_scaled_queries {
+                let divisor = warp::shuffle(self.query_divisor, owner_lane(m_tile, half));
+                scores.update_row(half, |_, score| score * divisor);
+            }
+            if problem.soft_cap != 0.0 {
+                scores.update_row(half, |_, score| problem.capped(score));
+            }
+        }
+        if tile.is_masked {
+            for half in 0..2 {
+                self.mask_row(problem, tile.first_key, m_tile, half, scores);
+            }
+        }
+    }
+
+    /// Masks this lane's row in one `half` of an M tile, whose `scores` are for the keys from `first_key` on.
+    fn mask_row<const FRAGMENTS: usize>(
+        &self,
+        problem: &Problem,
+        first_key: u32,
+        m_tile: usize,
+        half: usize,
+        scores: &mut AccumulatorTile<FRAGMENTS>,
+    ) {
+        let owner = owner_lane(m_tile, half);
+        // Counted from the lane's own first key, each score's key is a constant.
+        let lane_key = first_key + Position::first_column();
+        let end = warp::shuffle(self.end, owner).max(0) as u32;
+        let keys_to_end = end.saturating_sub(lane_key);
+        let is_before_end = |at: Position| at.column_offset() < keys_to_end;
+        if !problem.mask.is_present() {
+            return scores
+                .update_row(half, |at, score| if is_before_end(at) { score } else { HIDDEN });
+        }
+
+        let query = self.query_of(owner);
+        let (mask, slope) = (problem.mask_row(query).offset(lane_key), problem.slope(query.head));
+        // All the loads are under way before the first is needed.
+        let mut biases = [[f16::NEG_INFINITY; 2]; FRAGMENTS];
+        for at in AccumulatorTile::<FRAGMENTS>::row_positions(half) {
+            if is_before_end(at) {
+                biases[at.fragment][at.element] = mask.load(at.column_offset());
+            }
+        }
+        scores.update_row(half, |at, score| match biases[at.fragment][at.element].widen() {
+            HIDDEN => HIDDEN,
+            bias => fma(slope, bias, score),
+        });
+    }
+
+    /// Looks through the mask of this lane's own row in `tile`. If two lanes own a row, each takes half.
+    pub(super) fn scan_mask<const D: u32>(&self, problem: &Problem, tile: &KvTile<D>) -> MaskScan {
+        /// The f16s in a load of 16 bytes.
+        const VECTOR: u32 = 8;
+        let twice = |bias: f16| u32::from(bias.to_bits()) * 0x1_0001;
+        let lane_keys = tile.keys / (warp::SIZE / Self::COUNT);
+        let first_key = tile.first_key + warp::lane_id() / Self::COUNT * lane_keys;
+        let mask = problem.mask_row(self.own).offset(first_key);
+
+        // The bits in which any bias differs from −∞, and from 0. A word holds two biases.
+        let (mut unlike_hidden, mut unlike_zero) = (0, 0);
+        let mut compare = |pair: u32| {
+            unlike_hidden |= pair ^ twice(f16::NEG_INFINITY);
+            unlike_zero |= pair;
+        };
+        if mask.address().is_multiple_of(16) && first_key + lane_keys <= problem.keys {
+            for vector in 0..lane_keys / VECTOR {
+                let pairs: [u32; 4] = mask.offset(vector * VECTOR).cast().load_vector(0_u32);
+                pairs.iter().for_each(|&pair| compare(pair));
+            }
+        } else {
+            for key in 0..lane_keys.min(problem.keys.saturating_sub(first_key)) {
+                compare(twice(mask.load(key)));
+            }
+        }
+        MaskScan { shows_a_key: unlike_hidden != 0, has_a_bias: unlike_zero != 0 }
+    }
+}
