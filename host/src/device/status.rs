@@ -1,6 +1,6 @@
 //! Errors that only a kernel can find, such as a bad index, and that the next wait for the device reports.
 
-use kernels::rowwise::stray::Stray;
+use kernels::rowwise::bad_index::BadIndex;
 
 use super::{Device, Queue, Region};
 use crate::{Error, Result};
@@ -20,12 +20,12 @@ impl Device {
     pub(crate) fn check_status(&self) -> Result<()> {
         let Some(mailbox) = self.workspace.status.get() else { return Ok(()) };
         let message = self.queue().take_message(mailbox)?;
-        message.map_or(Ok(()), |words| Err(error_for(Stray::from_words(words))))
+        message.map_or(Ok(()), |words| Err(error_for(BadIndex::from_words(words))))
     }
 }
 
-/// Does for the `cpu` device what [`Stray::report`] does in a kernel.
-pub fn report_stray(queue: &mut Queue, status: &Region, stray: Option<Stray>) {
+/// Does for the `cpu` device what [`BadIndex::report`] does in a kernel.
+pub fn report_stray(queue: &mut Queue, status: &Region, stray: Option<BadIndex>) {
     queue.on_host([], status, |[], bytes| {
         if let Some(stray) = stray.filter(|_| bytes.starts_with(&[0; 4])) {
             bytes.copy_from_slice(bytemuck::bytes_of(&stray.to_words()));
@@ -33,9 +33,9 @@ pub fn report_stray(queue: &mut Queue, status: &Region, stray: Option<Stray>) {
     });
 }
 
-fn error_for(Stray { purpose, index, rows }: Stray) -> Error {
+fn error_for(BadIndex { purpose, index, rows }: BadIndex) -> Error {
     Error::Invalid(match purpose {
-        Stray::WRITE => format!("an op was to write row {index} of a table of {rows} rows"),
+        BadIndex::WRITE => format!("an op was to write row {index} of a table of {rows} rows"),
         _ => format!("an op was to read row {index} of a table of {rows} rows"),
     })
 }

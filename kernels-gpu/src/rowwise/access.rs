@@ -2,17 +2,17 @@
 
 /// How many values one access takes, and what is known of their type.
 pub trait Access: Copy + 'static {
-    /// The values in a *piece*, which is loaded or stored together.
-    const PIECE: usize;
+    /// The vector width: how many neighbouring values are loaded or stored together.
+    const WIDTH: usize;
     /// Whether all floats are f16s. Otherwise each operand's type is told at launch.
     const ALL_F16: bool = false;
 }
 
-/// For any operands at all.
+/// Vectors of one value, for any operands at all.
 #[derive(Clone, Copy)]
-pub struct Singles;
+pub struct Scalars;
 
-/// For rows of whole pieces that are aligned to 16 bytes.
+/// For rows of whole vectors of eight that are aligned to 16 bytes.
 #[derive(Clone, Copy)]
 pub struct Vectors;
 
@@ -20,16 +20,16 @@ pub struct Vectors;
 #[derive(Clone, Copy)]
 pub struct Halves;
 
-impl Access for Singles {
-    const PIECE: usize = 1;
+impl Access for Scalars {
+    const WIDTH: usize = 1;
 }
 
 impl Access for Vectors {
-    const PIECE: usize = 8;
+    const WIDTH: usize = 8;
 }
 
 impl Access for Halves {
-    const PIECE: usize = Vectors::PIECE;
+    const WIDTH: usize = Vectors::WIDTH;
     const ALL_F16: bool = true;
 }
 
@@ -41,17 +41,17 @@ macro_rules! accesses {
             [
                 halves: $crate::rowwise::access::Halves,
                 vectors: $crate::rowwise::access::Vectors,
-                singles: $crate::rowwise::access::Singles
+                scalars: $crate::rowwise::access::Scalars
             ]
             $($rest)*
         }
     };
 }
 
-/// Deals out a row in whole runs of 16, for the kernels that decode and encode blocks.
+/// Gives each thread one sub-block of 16 neighbouring values, for the kernels that decode and encode blocks.
 #[derive(Clone, Copy)]
-pub struct Runs;
+pub struct SubBlocks;
 
-impl Access for Runs {
-    const PIECE: usize = super::plan::SHARE;
+impl Access for SubBlocks {
+    const WIDTH: usize = super::partition::ITEMS_PER_THREAD;
 }

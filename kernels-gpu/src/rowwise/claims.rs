@@ -1,14 +1,15 @@
 //! Which index writes a row that several of a batch name: the last, whatever order threads run in.
 //!
 //! Among a few indices, each thread looks through those after its own. Many first *claim* their rows in
-//! a hash table. One with a slot for each row would be simpler, but a transposed cache has far more rows
+//! a hash table, with linear probing. One with a slot for each row would be simpler, but a transposed cache has far more rows
 //! than indices.
 
 use simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
 use simt::{GlobalMut, Parameter, grid, kernel};
 
+use super::divisor::Divisor;
 use super::indices::Indices;
-use super::plan::{Coordinates, Divisor};
+use super::partition::Coordinates;
 
 /// The most indices in a batch that need no claims.
 pub const FEW: u32 = 64;
@@ -33,7 +34,11 @@ impl Claims {
         let names_row = |place| indices.get([a, b, place]) == row.into();
         if self.bits == 0 {
             // Without an early end, the loads don't wait for one another.
-            return !(own + 1..self.count).fold(false, |found, place| found | names_row(place));
+            let mut is_named_later = false;
+            for place in own + 1..self.count {
+                is_named_later |= names_row(place);
+            }
+            return !is_named_later;
         }
         let (slots, mut slot) = (self.of_batch(indices, at), self.first_slot(row));
         loop {
@@ -62,7 +67,7 @@ impl Claims {
 
     fn of_batch(self, indices: Indices, at: Coordinates) -> GlobalMut<u32> {
         let [outer, inner, _] = indices.numbers.extents;
-        let batch = outer.divide(at[0]).1 * inner.get() + inner.divide(at[1]).1;
+        let batch = outer.remainder(at[0]) * inner.get() + inner.remainder(at[1]);
         self.slots.offset((batch as usize) << self.bits)
     }
 
@@ -73,29 +78,40 @@ impl Claims {
     }
 
     fn next_slot(self, slot: u32) -> u32 {
-        slot.wrapping_add(1) & u32::MAX >> (u32::BITS - self.bits)
+        let last_slot = u32::MAX >> (u32::BITS - self.bits);
+        slot.wrapping_add(1) & last_slot
     }
 }
 
-/// Empties the tables if it `clears`, and then fills them if it `fills`. Each batch has `parts` blocks, and
-/// only a single one can do both in one launch.
+/// Empties the tables if it `clears`, and then fills them if it `fills`. It takes a single block for each
+/// batch to do both in one launch.
 #[kernel(max_threads = THREADS)]
-pub fn claim_rows(indices: Indices, claims: Claims, parts: Divisor, clears: u32, fills: u32) {
+pub fn claim_rows(
+    indices: Indices,
+    claims: Claims,
+    blocks_per_batch: Divisor,
+    clears: u32,
+    fills: u32,
+) {
     grid::allow_next();
-    let (batch, part) = parts.divide(block_idx_x());
+    let (batch, block) = blocks_per_batch.divide(block_idx_x());
     let (a, b) = indices.numbers.extents[1].divide(batch);
-    let first = (part * block_dim_x() + thread_idx_x()) as usize;
-    let step = (parts.get() * block_dim_x()) as usize;
-    let ours = |count| (0..).map(|turn| first + turn * step).take_while(move |&own| own < count);
+    let first = (block * block_dim_x() + thread_idx_x()) as usize;
+    let stride = (blocks_per_batch.get() * block_dim_x()) as usize;
+    let grid_stride_loop =
+        |end| (0..).map(|pass| first + pass * stride).take_while(move |&i| i < end);
     grid::wait_for_previous();
 
     if clears != 0 {
         let slots = claims.of_batch(indices, [a, b, 0]);
-        ours(1 << claims.bits).for_each(|slot| slots.store(slot, 0));
+        for slot in grid_stride_loop(1 << claims.bits) {
+            slots.store(slot, 0);
+        }
         sync_threads();
     }
     if fills != 0 {
-        for at in ours(claims.count as usize).map(|place| [a, b, place as u32]) {
+        for place in grid_stride_loop(claims.count as usize) {
+            let at = [a, b, place as u32];
             if let Some(row) = indices.row_of(indices.get(at)) {
                 claims.claim(indices, at, row);
             }

@@ -1,16 +1,16 @@
 //! Looking up rows of a table that is quantized, or tiled for the matmul kernels.
 //!
-//! A thread's share is one run of 16 neighbouring values, which it decodes as those kernels do.
+//! A thread's items are one run of 16 neighbouring values, which it decodes as those kernels do.
 
 use bytemuck::cast;
 use compat::{bf16, f16};
 use simt::space::Output;
 use simt::{Global, Parameter, grid, kernel};
 
-use super::access::{Access, Runs, Singles, Vectors};
+use super::access::{Access, Scalars, SubBlocks, Vectors};
 use super::indices::Indices;
-use super::operand::{Array, Repeated};
-use super::plan::{Plan, SHARE, Share, THREADS, Values};
+use super::operand::{Array, Broadcast};
+use super::partition::{ITEMS_PER_THREAD, Items, Partition, THREADS, Values};
 use crate::formats::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights, float_offset};
 use crate::formats::{Float, Format, unpack, values};
 
@@ -23,7 +23,7 @@ pub struct Table {
     /// How many those are.
     pub tiled_rows: u32,
     /// The rest.
-    pub raw: Repeated,
+    pub raw: Broadcast,
 }
 
 /// A type whose rows can be read a run at a time.
@@ -39,26 +39,27 @@ pub fn decode_rows<T: Decode>(
     indices: Indices,
     y: Array<Output>,
     is_aligned: u32,
-    plan: Plan,
+    partition: Partition,
 ) {
     grid::allow_next();
-    let (at @ [a, b, _], share) = plan.share::<Runs>();
+    let (at @ [a, b, _], items) = partition.items::<SubBlocks>();
     grid::wait_for_previous();
-    if !share.has(0) {
+    if !items.has(0) {
         return;
     }
 
-    let (number, row_bytes) = ((share.column(0) / SHARE) as u32, table.raw.array.strides[2]);
-    let (values, run) = match indices.row_to_read(at, share) {
-        Err(filler) => ([filler; SHARE], number),
+    let (number, row_bytes) =
+        ((items.column(0) / ITEMS_PER_THREAD) as u32, table.raw.array.strides[2]);
+    let (values, run) = match indices.row_to_read(at, items) {
+        Err(filler) => ([filler; ITEMS_PER_THREAD], number),
         Ok(row) if row < table.tiled_rows => T::run::<Tiled>(table.tiled, row_bytes, row, number),
         Ok(row) => T::run::<Raw>(table.raw.row([a, b, row - table.tiled_rows]).bytes, 0, 0, number),
     };
-    let (first, room) = (run as usize * SHARE, SHARE as u32);
+    let (first, room) = (run as usize * ITEMS_PER_THREAD, ITEMS_PER_THREAD as u32);
     if is_aligned != 0 {
-        y.row(at).store(Share::<Vectors>::new(first, Vectors::PIECE as u32, room), values);
+        y.row(at).store(Items::<Vectors>::new(first, Vectors::WIDTH as u32, room), values);
     } else {
-        y.row(at).store(Share::<Singles>::new(first, 1, room), values);
+        y.row(at).store(Items::<Scalars>::new(first, 1, room), values);
     }
 }
 
@@ -85,7 +86,7 @@ macro_rules! decode_floats {
                     let offset = (2 * number as usize + i) * FLOAT_FIELD as usize;
                     bytes.offset(float_offset::<L>(row, row_bytes, offset)).cast().load_vector(0_u32)
                 });
-                (cast::<_, [Self; SHARE]>(fields).map(Float::widen), number)
+                (cast::<_, [Self; ITEMS_PER_THREAD]>(fields).map(Float::widen), number)
             }
         }
     )*};

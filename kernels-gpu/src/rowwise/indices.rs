@@ -3,17 +3,17 @@
 use simt::{GlobalMut, Parameter};
 
 use super::access::Access;
-use super::operand::Repeated;
-use super::plan::{Coordinates, Share};
-use crate::rowwise::stray::Stray;
+use super::bad_index::BadIndex;
+use super::operand::Broadcast;
+use super::partition::{Coordinates, Items};
 
 /// An index for each row of an array.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
 pub struct Indices {
-    /// If they are absent, each row names the table's row of its own number.
-    pub numbers: Repeated,
-    /// Where a [`Stray`] is reported.
+    /// I32s or I64s. If they are absent, each row names the table's row of its own number.
+    pub numbers: Broadcast,
+    /// Where a [`BadIndex`] is reported.
     pub status: GlobalMut<u32>,
     /// The rows of the table.
     pub table_rows: u32,
@@ -39,26 +39,26 @@ impl Indices {
 
     /// The row to read, or else the value that stands for all of its own.
     #[track_caller]
-    pub fn row_to_read<A: Access>(self, at: Coordinates, share: Share<A>) -> Result<u32, f32> {
+    pub fn row_to_read<A: Access>(self, at: Coordinates, items: Items<A>) -> Result<u32, f32> {
         let index = self.get(at);
         if index < 0 && self.has_padding != 0 {
             return Err(0.0);
         }
-        self.checked(index, Stray::READ, share).ok_or(f32::NAN)
+        self.checked(index, BadIndex::READ, items).ok_or(f32::NAN)
     }
 
     /// The row to write, if the table has it.
     #[track_caller]
-    pub fn row_to_write<A: Access>(self, at: Coordinates, share: Share<A>) -> Option<u32> {
-        self.checked(self.get(at), Stray::WRITE, share)
+    pub fn row_to_write<A: Access>(self, at: Coordinates, items: Items<A>) -> Option<u32> {
+        self.checked(self.get(at), BadIndex::WRITE, items)
     }
 
     #[track_caller]
-    fn checked<A: Access>(self, index: i64, purpose: u32, share: Share<A>) -> Option<u32> {
+    fn checked<A: Access>(self, index: i64, purpose: u32, items: Items<A>) -> Option<u32> {
         let row = self.row_of(index);
         // One thread speaks for its row.
-        if row.is_none() && share.has(0) && share.column(0) == 0 {
-            Stray { purpose, index, rows: self.table_rows }.report(self.status);
+        if row.is_none() && items.has(0) && items.column(0) == 0 {
+            BadIndex { purpose, index, rows: self.table_rows }.report(self.status);
         }
         row
     }

@@ -1,21 +1,22 @@
 //! Every op that makes each output from the input in the same place, and perhaps a second operand:
-//! copy, add, mul, scale, and the activations, plain, biased and gated. Each chunk has a team of its own.
+//! copy, add, mul, scale, and the activations, plain, biased and gated. Each tile has a thread group of its own.
 
 use bytemuck::{Pod, Zeroable};
 use simt::space::Output;
 use simt::{Parameter, Tier, fma, grid, kernel};
 
 use super::access::Access;
-use super::operand::{Array, Packed, Repeated, zip};
-use super::plan::{Divisor, Plan, THREADS};
+use super::divisor::Divisor;
+use super::operand::{Array, Broadcast, Packed, zip};
+use super::partition::{Partition, THREADS};
 use crate::activation::Activation;
 
 /// What is computed beside the activation `f`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Step(u32);
+pub struct Operation(u32);
 
-impl Step {
+impl Operation {
     /// `f(x)`.
     pub const NONE: Self = Self(0);
     /// `f(x + other)`.
@@ -31,14 +32,17 @@ impl Step {
 #[repr(C)]
 pub struct Formula {
     /// What happens before or after the activation.
-    pub step: Step,
+    pub operation: Operation,
     /// May be none.
     pub activation: Activation,
-    /// The factor and the shift of [`Step::SCALE`].
-    pub line: [f32; 2],
+    /// The factor of [`Operation::SCALE`].
+    pub factor: f32,
+    /// Its shift.
+    pub shift: f32,
 }
 
-/// The blocks that must fit on a multiprocessor, for enough bytes to be under way.
+/// The blocks that must fit on a multiprocessor, for enough bytes to be under way. A thread with
+/// f16s has half as many, and needs fewer registers; but Turing holds no more than eight such blocks.
 const fn resident_blocks<A: Access>(tier: Tier) -> u32 {
     match tier {
         Tier::Sm80 | Tier::Sm90a if A::ALL_F16 => 9,
@@ -52,33 +56,34 @@ const fn resident_blocks<A: Access>(tier: Tier) -> u32 {
 #[kernel(max_threads = THREADS, min_blocks = resident_blocks::<A>(simt::tier()), A in crate::accesses!)]
 pub fn map<A: Access>(
     x: Array,
-    other: Repeated,
+    other: Broadcast,
     period: Divisor,
     y: Array<Output>,
-    plan: Plan,
+    partition: Partition,
     formula: Formula,
 ) {
     grid::allow_next();
-    let (at, share) = plan.share::<A>();
+    let (at, items) = partition.items::<A>();
     let (x, other, y) = (x.row(at), other.row(at), y.row(at));
     let repeats = period.get() != 0;
-    let repeat =
-        |column: usize| if repeats { period.divide(column as u32).1 as usize } else { column };
+    let column_of_other =
+        |column: usize| if repeats { period.remainder(column as u32) as usize } else { column };
     grid::wait_for_previous();
 
-    let Formula { step, activation, line: [factor, shift] } = formula;
-    let x = x.fetch(share);
-    let other = if other.is_present() { other.fetch_from(share, repeat) } else { Packed::ABSENT };
+    let Formula { operation, activation, factor, shift } = formula;
+    let x = x.fetch(items);
+    let other =
+        if other.is_present() { other.fetch_from(items, column_of_other) } else { Packed::ABSENT };
     let mut values = x.widen();
-    if step == Step::ADD {
+    if operation == Operation::ADD {
         values = zip(values, other.widen(), |x, other| x + other);
-    } else if step == Step::SCALE {
+    } else if operation == Operation::SCALE {
         values = values.map(|x| fma(factor, x, shift));
     }
     values = activation.apply(values);
-    if step == Step::MULTIPLY {
+    if operation == Operation::MULTIPLY {
         values = zip(values, other.widen(), |x, other| x * other);
     }
-    y.store(share, values);
+    y.store(items, values);
 }
 // ANCHOR_END: kernel

@@ -1,8 +1,8 @@
 //! The ops that work on each row by itself: all that lies between a model's matmuls, but attention.
 //!
-//! They do little arithmetic for each byte, so their speed is that of memory. All follow one [`plan`]:
-//! a *team* of threads takes a row, and each thread a *share* of 16 values, which it fetches at once,
-//! works on as f32s in registers, and stores at once.
+//! They do little arithmetic for each byte, so their speed is that of memory. All follow one
+//! [`partition`]: a group of threads takes a row, and each thread 16 *items* of it, which it fetches at
+//! once, works on as f32s in registers, and stores at once.
 //!
 //! A kernel has an instance for each kind of [`access`]. Everything else is told at launch, since a
 //! branch that all threads take alike costs little once for 16 values.
@@ -10,17 +10,18 @@
 //! Every kernel here may overlap the one before.
 
 pub mod access;
+pub mod bad_index;
 pub mod claims;
 pub mod decode;
+pub mod divisor;
 pub mod encode;
 pub mod indices;
 pub mod map;
 mod moments;
 pub mod norm;
 pub mod operand;
-pub mod plan;
+pub mod partition;
 pub mod rearrange;
 pub mod rope;
 pub mod rows;
 pub mod softmax;
-pub mod stray;

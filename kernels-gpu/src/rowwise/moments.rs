@@ -11,18 +11,21 @@ use simt::{Shared, fma};
 
 use super::access::Access;
 use super::norm::Settings;
-use super::plan::{self, Row, Share, Values};
+use super::partition::{self, Items, Row, Values};
 
-/// The f32s of shared memory that a block needs: for three sums, and for two extremes.
-pub const SCRATCH: usize = 5 * plan::SCRATCH;
+// The scratch of the first sum is followed by that of two more, and then by that of two extremes.
+const SQUARES_SCRATCH: usize = partition::SCRATCH;
+const EXTREMES_SCRATCH: usize = SQUARES_SCRATCH + 2 * partition::SCRATCH;
+/// The f32s of shared memory that a block needs.
+pub const SCRATCH: usize = EXTREMES_SCRATCH + 2 * partition::SCRATCH;
 
-/// Those of a row that has been multiplied by `unit`.
+/// Those of a row that has been multiplied by `prescale`.
 #[derive(Clone, Copy)]
 pub struct Moments {
-    unit: f32,
+    prescale: f32,
     mean: f32,
     /// What rounding has left out of the mean.
-    drift: f32,
+    mean_error: f32,
     /// With epsilon added.
     variance: f32,
 }
@@ -31,76 +34,89 @@ impl Moments {
     /// The whole block must call it.
     pub fn of<A: Access, const FITS: bool>(
         row: Row<A, FITS>,
-        values: &impl Fn(Share<A>) -> Values,
+        values: &impl Fn(Items<A>) -> Values,
         scratch: Shared<f32>,
         settings: Settings,
     ) -> Self {
-        let plain = Self::measure(row, values, scratch, settings, 1.0, 0.0);
+        let unscaled = Self::measure(row, values, scratch, settings, 1.0, 0.0);
         // The square of any f16 is in range.
-        if A::ALL_F16 || !row.any_in_step(!plain.is_accurate()) {
-            return plain;
+        if A::ALL_F16 || !row.any_in_lockstep(!unscaled.is_accurate()) {
+            return unscaled;
         }
         // The barrier in here also frees the scratch of the sums.
-        let extremes = scratch.offset(3 * plan::SCRATCH);
-        let [most, minus_least] = row.reduce(extremes, f32::MIN, f32::max, |share| {
-            let values = values(share);
+        let extremes = scratch.offset(EXTREMES_SCRATCH);
+        let [most, minus_least] = row.reduce(extremes, f32::MIN, f32::max, |items| {
+            let values = values(items);
             [values, values.map(|x| -x)]
         });
-        let unit = unit_for(most.max(minus_least), settings.epsilon);
+        let prescale = prescale_for(most.max(minus_least), settings.epsilon);
         // A row's bits mustn't depend on its neighbours, so one that was right is measured as before.
-        let (unit, pivot) = if plain.is_accurate() { (1.0, 0.0) } else { (unit, most * unit) };
-        Self::measure(row, values, scratch, settings, unit, pivot)
+        let (prescale, pivot) =
+            if unscaled.is_accurate() { (1.0, 0.0) } else { (prescale, most * prescale) };
+        Self::measure(row, values, scratch, settings, prescale, pivot)
     }
 
     /// The mean is found from the distances to `pivot`, which are exact if the values are all close to it.
     fn measure<A: Access, const FITS: bool>(
         row: Row<A, FITS>,
-        values: &impl Fn(Share<A>) -> Values,
+        values: &impl Fn(Items<A>) -> Values,
         scratch: Shared<f32>,
         Settings { epsilon, per_column, centres, .. }: Settings,
-        unit: f32,
+        prescale: f32,
         pivot: f32,
     ) -> Self {
-        let from = |origin: f32, share| values(share).map(|x| fma(x, unit, -origin));
+        let distances = |origin: f32, items| values(items).map(|x| fma(x, prescale, -origin));
         // ANCHOR: variance
-        let (add, squares) = (|a, b| a + b, scratch.offset(plan::SCRATCH));
-        let (mut mean, mut drift) = (0.0, 0.0);
+        let (add, squares) = (|a, b| a + b, scratch.offset(SQUARES_SCRATCH));
+        let (mut mean, mut mean_error) = (0.0, 0.0);
         let variance = if centres != 0 {
-            let [total] = row.reduce(scratch, 0.0, add, |share| [from(pivot, share)]);
+            let [total] = row.reduce(scratch, 0.0, add, |items| [distances(pivot, items)]);
             mean = fma(per_column, total, pivot);
             // The mean was rounded. What the centred values still add up to tells by how much.
-            let [total, total_squares] = row.reduce(squares, 0.0, add, |share| {
-                let centred = from(mean, share);
+            let [total, total_squares] = row.reduce(squares, 0.0, add, |items| {
+                let centred = distances(mean, items);
                 [centred, centred.map(|x| x * x)]
             });
-            drift = per_column * total;
-            fma(-drift, drift, per_column * total_squares).abs()
+            mean_error = per_column * total;
+            fma(-mean_error, mean_error, per_column * total_squares).abs()
         } else {
-            per_column * row.reduce(squares, 0.0, add, |share| [from(0.0, share).map(|x| x * x)])[0]
+            let [total_squares] =
+                row.reduce(squares, 0.0, add, |items| [distances(0.0, items).map(|x| x * x)]);
+            per_column * total_squares
         };
         // ANCHOR_END: variance
         // However small it has become, an epsilon must still keep a constant row from 0 / 0.
         let least = if epsilon > 0.0 { f32::MIN_POSITIVE } else { 0.0 };
-        Self { unit, mean, drift, variance: variance + (epsilon * unit * unit).max(least) }
+        Self {
+            prescale,
+            mean,
+            mean_error,
+            variance: variance + (epsilon * prescale * prescale).max(least),
+        }
     }
 
-    /// Whether no square has overflowed, none that matters has vanished, and the drift's has cancelled none.
+    /// Whether no square has overflowed, none that matters has vanished, and the mean's error
+    /// is less than the deviation.
     fn is_accurate(self) -> bool {
         /// Squares are rounded to multiples of 10⁻⁴⁵, which is nothing beside this.
         const LEAST: f32 = 1e-30;
-        self.variance >= LEAST.max(self.drift * self.drift) && self.variance <= f32::MAX
+        self.variance >= LEAST.max(self.mean_error * self.mean_error) && self.variance <= f32::MAX
     }
 
     /// `(x − mean) / √(variance + epsilon)`.
     pub fn normalize(self, x: f32) -> f32 {
         let scale = rsqrt(self.variance);
-        fma(fma(x, self.unit, -self.mean), scale, -self.drift * scale)
+        let centred = fma(x, self.prescale, -self.mean);
+        fma(centred, scale, -self.mean_error * scale)
     }
 }
 
 /// The power of two that brings the greater of `largest` and `√epsilon` near 1, as far as a normal number can.
-fn unit_for(largest: f32, epsilon: f32) -> f32 {
-    let exponent = |x: f32| (x.abs().to_bits() >> 23) as i32 - 127;
-    let of_root = if epsilon > 0.0 { exponent(epsilon) / 2 } else { -127 };
-    f32::from_bits(((127 - exponent(largest).max(of_root).min(126)) as u32) << 23)
+fn prescale_for(largest: f32, epsilon: f32) -> f32 {
+    const MANTISSA_BITS: u32 = 23;
+    const BIAS: i32 = 127;
+    let exponent = |x: f32| (x.abs().to_bits() >> MANTISSA_BITS) as i32 - BIAS;
+    let of_root = if epsilon > 0.0 { exponent(epsilon) / 2 } else { -BIAS };
+    let to_remove = exponent(largest).max(of_root).min(BIAS - 1);
+    f32::from_bits(((BIAS - to_remove) as u32) << MANTISSA_BITS)
 }

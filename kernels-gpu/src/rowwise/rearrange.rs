@@ -5,9 +5,8 @@
 use simt::space::{Input, Output, Space};
 use simt::{Parameter, grid, kernel, thread};
 
-use super::access::Singles;
 use super::operand::Numbers;
-use super::plan::{SHARE, Share, THREADS};
+use super::partition::{ITEMS_PER_THREAD, Items, THREADS};
 
 /// Numbers in four dimensions, slowest first.
 #[derive(Clone, Copy, Parameter)]
@@ -22,11 +21,12 @@ pub struct Scattered<S = Input> {
 }
 
 impl<S: Space> Scattered<S> {
+    /// Where the value with this `number` is, if the last dimension counts fastest.
     fn nth(self, mut number: u64) -> Numbers<S> {
         let mut offset = 0;
-        for d in (1..4).rev() {
-            offset += number % self.shape[d] * self.strides[d];
-            number /= self.shape[d];
+        for dimension in (1..4).rev() {
+            offset += number % self.shape[dimension] * self.strides[dimension];
+            number /= self.shape[dimension];
         }
         self.first.skip_bytes(offset + number * self.strides[0])
     }
@@ -40,6 +40,6 @@ pub fn rearrange(x: Scattered, y: Scattered<Output>, count: u64) {
     let (x, y) = (x.nth(number), y.nth(number));
     grid::wait_for_previous();
     if number < count {
-        y.store(Share::<Singles>::new(0, 1, 1), [x.float(0); SHARE]);
+        y.store(Items::one(0), [x.float(0); ITEMS_PER_THREAD]);
     }
 }

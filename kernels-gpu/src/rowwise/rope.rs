@@ -4,8 +4,8 @@
 //! because all heads of a token turn alike: a block takes heads of one token, works out each angle
 //! once while its loads are under way, and shares the sines and cosines.
 //!
-//! A thread owns two pieces of a head, and so as many pairs as a piece has values. With vectors, both
-//! modes read the same ones:
+//! A thread owns two vectors of a head, and so as many pairs as a vector has values. With vectors of eight,
+//! both modes read the same ones:
 //!
 //! ```text
 //!          first half of the head                second half
@@ -22,8 +22,9 @@ use simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
 use simt::{Parameter, dynamic_shared, fma, grid, kernel};
 
 use super::access::Access;
-use super::operand::{Array, Numbers, Repeated};
-use super::plan::{Divisor, Plan, Share, Values};
+use super::divisor::Divisor;
+use super::operand::{Array, Broadcast, Numbers};
+use super::partition::{Coordinates, ITEMS_PER_THREAD, Items, Partition, Values};
 
 /// The most threads in a block.
 pub const MAX_THREADS: u32 = 256;
@@ -43,6 +44,7 @@ pub struct Frequencies {
 }
 
 impl Frequencies {
+    /// `scale · ratio^pair`, with the power found by squaring.
     fn of(self, pair: u32) -> f64 {
         let ramp = ((f64::from(pair) - self.ramp_start) * self.ramp_step).clamp(0.0, 1.0);
         let mut frequency = self.scales[0] + ramp * (self.scales[1] - self.scales[0]);
@@ -52,6 +54,18 @@ impl Frequencies {
             (power, exponent) = (power * power, exponent / 2);
         }
         frequency
+    }
+}
+
+/// An i32 for each batch and token.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Positions(pub Broadcast);
+
+impl Positions {
+    #[track_caller]
+    fn get(self, at: Coordinates) -> i32 {
+        self.0.row(at).bytes.cast().load(0_u32)
     }
 }
 
@@ -69,86 +83,99 @@ pub struct Settings {
     pub is_neox: u32,
     /// The heads of a token.
     pub heads: u32,
-    /// The threads that a head takes: one for every two pieces.
-    pub team: Divisor,
+    /// The threads that a head takes: one for every two vectors.
+    pub threads_per_head: Divisor,
 }
 
 impl Settings {
-    /// The channels of a head that `member` of its team owns.
-    fn share<A: Access>(self, member: u32, exists: bool) -> Share<A> {
-        let (first, step) = if A::PIECE == 1 && self.is_neox == 0 {
-            (2 * member, 1)
+    /// The channels that a head's `thread` owns, if that head `exists`.
+    fn items<A: Access>(self, thread: u32, exists: bool) -> Items<A> {
+        let half_head = self.threads_per_head.get() * A::WIDTH as u32;
+        // Two scalars can make only one pair, so in the normal mode they must be neighbours.
+        let (first, stride) = if A::WIDTH == 1 && self.is_neox == 0 {
+            (2 * thread, 1)
         } else {
-            (member * A::PIECE as u32, self.team.get() * A::PIECE as u32)
+            (thread * A::WIDTH as u32, half_head)
         };
-        Share::new(first as usize, step, if exists { step + 1 } else { 0 })
+        let two_vectors = stride + 1;
+        Items::new(first as usize, stride, if exists { two_vectors } else { 0 })
     }
 
-    /// Which pair has this slot in shared memory. The members' `k`th pairs lie side by side, so that
-    /// reading them meets no bank conflict.
+    /// The slot in shared memory of a `thread`'s `k`th pair. Those of all threads lie side by side, so
+    /// that reading them meets no bank conflict.
+    fn slot(self, thread: u32, k: usize) -> u32 {
+        k as u32 * self.threads_per_head.get() + thread
+    }
+
+    /// Which pair of the head has this [`slot`](Self::slot).
     fn pair<A: Access>(self, slot: u32) -> u32 {
-        let (k, member) = self.team.divide(slot);
-        let (k, share) = (k as usize, self.share::<A>(member, true));
-        (if self.is_neox != 0 { share.column(k) } else { share.column(2 * k) / 2 }) as u32
+        let (k, thread) = self.threads_per_head.divide(slot);
+        let (k, items) = (k as usize, self.items::<A>(thread, true));
+        let pair = if self.is_neox != 0 { items.column(k) } else { items.column(2 * k) / 2 };
+        pair as u32
     }
 }
 
-/// Rotates `x[batch, token, head]` by the i32 `positions[batch, token]`. A row of `plan` is a token,
+/// Rotates `x[batch, token, head]` by `positions[batch, token]`. A row of `partition` is a token,
 /// and a block needs two f32s of shared memory for each pair.
 #[kernel(max_threads = MAX_THREADS, min_blocks = 4, A in crate::accesses!)]
 pub fn rope<A: Access>(
     x: Array,
-    positions: Repeated,
+    positions: Positions,
     y: Array<Output>,
-    plan: Plan,
+    partition: Partition,
     settings: Settings,
 ) {
+    const { assert!(2 * A::WIDTH <= ITEMS_PER_THREAD, "a thread holds two vectors") };
     grid::allow_next();
-    let (team, turns) = (settings.team, dynamic_shared::<f32>());
-    let (row, part) = plan.parts.divide(block_idx_x());
-    let at @ [_, batch, token] = plan.coordinates(row);
-    let (head, member) = team.divide(part * block_dim_x() + thread_idx_x());
-    let share = settings.share::<A>(member, head < settings.heads);
-    let slots = || {
+    let (row, block_in_row) = partition.blocks_per_row.divide(block_idx_x());
+    let at @ [_, batch, token] = partition.coordinates(row);
+    let thread_in_row = block_in_row * block_dim_x() + thread_idx_x();
+    let (head, thread) = settings.threads_per_head.divide(thread_in_row);
+    let items = settings.items::<A>(thread, head < settings.heads);
+
+    // A slot holds its pair's frequency until the position is known, and then its cosine and sine.
+    let (frequencies, rotations) = (dynamic_shared::<f64>(), dynamic_shared::<f32>());
+    let pairs = settings.threads_per_head.get() * A::WIDTH as u32;
+    let own_slots = || {
         successors(Some(thread_idx_x()), |slot| Some(slot + block_dim_x()))
-            .take_while(|&slot| slot < team.get() * A::PIECE as u32)
+            .take_while(|&slot| slot < pairs)
     };
-    // A slot holds its pair's frequency until the position is known.
-    for slot in slots() {
-        turns.cast().store(slot, settings.frequencies.of(settings.pair::<A>(slot)));
+    for slot in own_slots() {
+        frequencies.store(slot, settings.frequencies.of(settings.pair::<A>(slot)));
     }
     grid::wait_for_previous();
 
-    let position = positions.row(at).bytes.cast::<i32>().load(0_u32);
-    let x = x.row([batch, token, head]).fetch(share);
-    for slot in slots() {
-        let mut frequency: f64 = turns.cast().load(slot);
+    let position = positions.get(at);
+    let x = x.row([batch, token, head]).fetch(items);
+    for slot in own_slots() {
+        let mut frequency = frequencies.load(slot);
         if settings.factors.is_present() {
             frequency /= f64::from(settings.factors.float(settings.pair::<A>(slot)));
         }
         let (sin, cos) = sin_cos(f64::from(position) * frequency);
-        turns.store_vector(2 * slot, [cos, sin].map(|part| part * settings.magnitude));
+        rotations.store_vector(2 * slot, [cos * settings.magnitude, sin * settings.magnitude]);
     }
     sync_threads();
 
-    let turn = |k: usize| turns.load_vector(2 * (k as u32 * team.get() + member));
+    let rotation = |k: usize| rotations.load_vector(2 * settings.slot(thread, k));
     let values = if settings.is_neox != 0 {
-        rotate::<A>(x.widen(), turn, |k| [k, k + A::PIECE])
+        rotate::<A>(x.widen(), rotation, |k| [k, k + A::WIDTH])
     } else {
-        rotate::<A>(x.widen(), turn, |k| [2 * k, 2 * k + 1])
+        rotate::<A>(x.widen(), rotation, |k| [2 * k, 2 * k + 1])
     };
-    y.row([batch, token, head]).store(share, values);
+    y.row([batch, token, head]).store(items, values);
 }
 
 // ANCHOR: rotate
-/// Turns the pairs of two pieces, given each one's cosine and sine and its two places.
+/// Turns the pairs of two vectors, given each one's cosine and sine and its two places.
 fn rotate<A: Access>(
     mut values: Values,
-    turn: impl Fn(usize) -> [f32; 2],
+    rotation: impl Fn(usize) -> [f32; 2],
     places: impl Fn(usize) -> [usize; 2],
 ) -> Values {
-    for k in 0..A::PIECE {
-        let ([cos, sin], [i, j]) = (turn(k), places(k));
+    for k in 0..A::WIDTH {
+        let ([cos, sin], [i, j]) = (rotation(k), places(k));
         let (a, b) = (values[i], values[j]);
         (values[i], values[j]) = (fma(a, cos, -b * sin), fma(a, sin, b * cos));
     }

@@ -151,7 +151,7 @@ impl Draw<'_> {
         choices[self.rng.usize(..choices.len())]
     }
 
-    /// A few rows, whose lengths call for teams of every size up to several warps.
+    /// A few rows, whose lengths call for thread groups of every size up to several warps.
     pub fn shape(&mut self) -> [usize; 4] {
         let most = self.pick(&[4_usize, 40, 500, 2500]);
         let columns = self.rng.usize(1..most).next_multiple_of(if self.is_aligned { 8 } else { 1 });

@@ -85,7 +85,7 @@ fn squares_past_f16(device: &Device) -> Result<()> {
     [false, true].into_iter().try_for_each(|centres| check_plain(&x, centres, 1e-5))
 }
 
-/// Teams of a few lanes, of one warp and of two share their blocks, and the last rows don't fit a team.
+/// Groups of a few lanes, of one warp and of two share their blocks, and the last rows don't fit a group.
 fn values_of_any_size(device: &Device) -> Result<()> {
     let sizes = [2e19, 1.0, 3e38, 1e-25, 1e-42, 1e18];
     let shapes = [2, 40, 512, 1001, 2048, 8200].map(|columns| [sizes.len(), columns]);

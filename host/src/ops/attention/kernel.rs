@@ -47,7 +47,7 @@ impl AttentionKernel {
             Self::Plain => "a warp per query, with a running softmax",
             Self::FlashMma => "tiles of queries and keys on tensor cores, with scores in registers",
             Self::FlashWgmma => "the same tiles, with Hopper's wgmma",
-            Self::SplitKv => "blocks share out the keys of a few queries, and the last one merges",
+            Self::SplitKv => "blocks divide the keys of a few queries, and the last one merges",
         }
     }
 

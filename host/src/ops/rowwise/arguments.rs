@@ -3,8 +3,9 @@
 use compat::DType;
 use kernels::formats::kind::Kind;
 use kernels::rowwise::access::{Access, Vectors};
-use kernels::rowwise::operand::{Array, Numbers, Repeated};
-use kernels::rowwise::plan::{Divisor, MAX_TEAM, Plan, SHARE, THREADS};
+use kernels::rowwise::divisor::Divisor;
+use kernels::rowwise::operand::{Array, Broadcast, Numbers};
+use kernels::rowwise::partition::{ITEMS_PER_THREAD, MAX_THREADS_PER_ROW, Partition, THREADS};
 use simt::space::Output;
 use simt::{LaunchConfig, warp};
 
@@ -26,9 +27,9 @@ pub trait Operand {
         Array { first: Numbers { bytes, kind: kind(self.view()) }, strides: strides(self.view()) }
     }
 
-    fn repeated(&self) -> Repeated {
+    fn broadcast(&self) -> Broadcast {
         let extent = |d: usize| divisor(self.view().map_or(1, |view| view.shape[d]));
-        Repeated { array: self.input(), extents: [0, 1, 2].map(extent) }
+        Broadcast { array: self.input(), extents: [0, 1, 2].map(extent) }
     }
 }
 
@@ -59,10 +60,10 @@ pub fn divisor(extent: usize) -> Divisor {
 
 /// Whether `A` can reach all `operands`.
 pub fn suits<A: Access>(operands: &[&dyn Operand]) -> bool {
-    let alignment = if A::PIECE == Vectors::PIECE { 16 } else { 1 };
+    let alignment = if A::WIDTH == Vectors::WIDTH { 16 } else { 1 };
     operands.iter().filter_map(|operand| operand.view()).all(|view| {
         (view.dtype == DType::F16 || !A::ALL_F16)
-            && view.shape[3].is_multiple_of(A::PIECE)
+            && view.shape[3].is_multiple_of(A::WIDTH)
             && (view.region.address() as usize).is_multiple_of(alignment)
             && (0..3).all(|d| view.shape[d] == 1 || view.strides[d].is_multiple_of(alignment))
     })
@@ -82,40 +83,45 @@ macro_rules! fastest {
 
 pub(super) use fastest;
 
-/// A launch in which each chunk of `shape` has a team of its own.
-pub fn team_per_chunk(shape: [usize; 4]) -> Result<(Plan, LaunchConfig)> {
-    let team = team(shape[3], THREADS);
-    teams(shape, team, shape[3].div_ceil(team as usize * SHARE))
+/// A launch in which each tile of `shape` has a thread group of its own.
+pub fn group_per_tile(shape: [usize; 4]) -> Result<(Partition, LaunchConfig)> {
+    let threads = group_size(shape[3], THREADS);
+    launch_of(shape, threads, shape[3].div_ceil(threads as usize * ITEMS_PER_THREAD))
 }
 
-/// A launch in which each row of `shape` has one team.
-pub fn team_per_row(shape: [usize; 4]) -> Result<(Plan, LaunchConfig)> {
-    teams(shape, team(shape[3], MAX_TEAM), 1)
+/// A launch in which each row of `shape` has one thread group.
+pub fn group_per_row(shape: [usize; 4]) -> Result<(Partition, LaunchConfig)> {
+    launch_of(shape, group_size(shape[3], MAX_THREADS_PER_ROW), 1)
 }
 
-/// Whether one team can keep a row of `shape` in its registers.
+/// Whether one thread group can keep a row of `shape` in its registers.
 pub fn row_fits(shape: [usize; 4]) -> bool {
-    shape[3] <= MAX_TEAM as usize * SHARE
+    shape[3] <= MAX_THREADS_PER_ROW as usize * ITEMS_PER_THREAD
 }
 
 /// The threads that it takes to hold a row: a power of two of a warp's lanes, or whole warps.
-fn team(columns: usize, most: u32) -> u32 {
-    let threads = columns.div_ceil(SHARE).min(most as usize) as u32;
+fn group_size(columns: usize, most: u32) -> u32 {
+    let threads = columns.div_ceil(ITEMS_PER_THREAD).min(most as usize) as u32;
     threads.next_power_of_two().min(threads.next_multiple_of(warp::SIZE))
 }
 
-fn teams(shape: [usize; 4], team: u32, parts: usize) -> Result<(Plan, LaunchConfig)> {
-    let (plan, rows_per_block) = (plan(shape, parts), (THREADS / team).max(1));
-    let blocks = blocks_for(plan.rows.div_ceil(rows_per_block) as usize * parts, 1)?;
-    Ok((plan, LaunchConfig::new(blocks, (team, rows_per_block)).overlapping()))
+fn launch_of(
+    shape: [usize; 4],
+    group_size: u32,
+    blocks_per_row: usize,
+) -> Result<(Partition, LaunchConfig)> {
+    let (partition, rows_per_block) =
+        (partition(shape, blocks_per_row), (THREADS / group_size).max(1));
+    let blocks = blocks_for(partition.rows.div_ceil(rows_per_block) as usize * blocks_per_row, 1)?;
+    Ok((partition, LaunchConfig::new(blocks, (group_size, rows_per_block)).overlapping()))
 }
 
 /// For a `shape` that is not empty, and whose rows have been counted.
-pub fn plan([first, second, third, columns]: [usize; 4], parts: usize) -> Plan {
-    Plan {
+pub fn partition([first, second, third, columns]: [usize; 4], blocks_per_row: usize) -> Partition {
+    Partition {
         columns: columns as u64,
         rows: (first * second * third) as u32,
         extents: [second, third].map(divisor),
-        parts: divisor(parts),
+        blocks_per_row: divisor(blocks_per_row),
     }
 }

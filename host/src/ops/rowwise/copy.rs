@@ -1,7 +1,7 @@
 //! Copying between views and types.
 
 use kernels::rowwise::operand::Numbers;
-use kernels::rowwise::plan::THREADS;
+use kernels::rowwise::partition::THREADS;
 use kernels::rowwise::rearrange::{Scattered, rearrange};
 use simt::LaunchConfig;
 

@@ -1,8 +1,8 @@
 //! Checked indices, as the kernels and the reference take them.
 
+use kernels::rowwise::bad_index::BadIndex;
 use kernels::rowwise::claims::{self, Claims, claim_rows};
 use kernels::rowwise::indices::Indices;
-use kernels::rowwise::stray::Stray;
 use simt::{LaunchConfig, warp};
 
 use super::arguments::{Operand, divisor};
@@ -50,14 +50,14 @@ impl RowIndices {
     /// It points into their memory, but doesn't keep that alive.
     pub fn for_kernel(&self) -> Indices {
         Indices {
-            numbers: self.numbers.repeated(),
+            numbers: self.numbers.broadcast(),
             status: self.status.global_mut(),
             table_rows: self.table_rows,
             has_padding: self.has_padding.into(),
         }
     }
 
-    /// Their values. The first that is a stray is reported, as being for this `purpose`.
+    /// Their values. The first that is outside the table is reported, as being for this `purpose`.
     pub fn for_reference(&self, cpu: &mut Cpu<'_>, purpose: u32) -> Result<Array<i64>> {
         let (count, rows) = (self.count, self.table_rows);
         let indices = match &self.numbers {
@@ -67,8 +67,8 @@ impl RowIndices {
             }
         };
         let allowed = if self.has_padding { i64::MIN } else { 0 }..i64::from(rows);
-        let stray = indices.values.iter().find(|index| !allowed.contains(index));
-        report_stray(cpu.0, &self.status, stray.map(|&index| Stray { purpose, index, rows }));
+        let bad = indices.values.iter().find(|index| !allowed.contains(index));
+        report_stray(cpu.0, &self.status, bad.map(|&index| BadIndex { purpose, index, rows }));
         Ok(indices)
     }
 
@@ -85,14 +85,15 @@ impl RowIndices {
         let slots = plan.scratch((a * b * size_of::<u32>()) << bits)?.global_mut();
         let claims = Claims { slots, bits, count: count as u32 };
         let threads = (count as u32).next_multiple_of(warp::SIZE).min(claims::THREADS);
-        let (parts, launches): (_, &[_]) = if count <= MOST_FOR_ONE_BLOCK {
+        let (blocks_per_batch, launches): (_, &[_]) = if count <= MOST_FOR_ONE_BLOCK {
             (1, &[(1, 1)])
         } else {
             (count.div_ceil(threads as usize), &[(1, 0), (0, 1)])
         };
-        let config = LaunchConfig::new(blocks_for(a * b * parts, 1)?, threads).overlapping();
+        let config =
+            LaunchConfig::new(blocks_for(a * b * blocks_per_batch, 1)?, threads).overlapping();
         for &(clears, fills) in launches {
-            let arguments = (self.for_kernel(), claims, divisor(parts), clears, fills);
+            let arguments = (self.for_kernel(), claims, divisor(blocks_per_batch), clears, fills);
             // SAFETY: each batch of the indices has its blocks, and a table with room to spare.
             unsafe { plan.launch(claim_rows(), config, arguments) };
         }

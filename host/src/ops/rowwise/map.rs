@@ -2,10 +2,10 @@
 
 use bytemuck::Zeroable;
 use kernels::accesses;
-use kernels::rowwise::map::{Formula, Step, map};
-use kernels::rowwise::plan::Divisor;
+use kernels::rowwise::divisor::Divisor;
+use kernels::rowwise::map::{Formula, Operation, map};
 
-use super::arguments::{Operand, divisor, fastest, team_per_chunk};
+use super::arguments::{Operand, divisor, fastest, group_per_tile};
 use super::checks::{MAX_ROWS, Output};
 use crate::error::ensure;
 use crate::tensor::Strided;
@@ -88,13 +88,15 @@ impl Device {
     ) -> Result<()> {
         let y = Output::new(self, y, "y")?;
         let x = y.input(x, "x")?;
-        let (step, other, line) = match arithmetic {
-            Arithmetic::None => (Step::NONE, None, [0.0; 2]),
-            Arithmetic::Add(other, what) => (Step::ADD, Some(y.repeated(other, what)?), [0.0; 2]),
-            Arithmetic::Multiply(other, what) => {
-                (Step::MULTIPLY, Some(y.repeated(other, what)?), [0.0; 2])
+        let (operation, other, [factor, shift]) = match arithmetic {
+            Arithmetic::None => (Operation::NONE, None, [0.0; 2]),
+            Arithmetic::Add(other, what) => {
+                (Operation::ADD, Some(y.repeated(other, what)?), [0.0; 2])
             }
-            Arithmetic::Scale(line) => (Step::SCALE, None, line),
+            Arithmetic::Multiply(other, what) => {
+                (Operation::MULTIPLY, Some(y.repeated(other, what)?), [0.0; 2])
+            }
+            Arithmetic::Scale(numbers) => (Operation::SCALE, None, numbers),
         };
         if x.is_empty() {
             return Ok(());
@@ -108,14 +110,16 @@ impl Device {
         );
 
         if self.is_reference() {
-            let (y, [factor, shift]) = (y.view, line.map(f64::from));
+            let (y, [factor, shift]) = (y.view, [factor, shift].map(f64::from));
             let f = move |x| activation.map_or(x, |activation| reference::activate(activation, x));
             return self.submit_to_cpu(move |cpu| {
                 let mut values = cpu.read(&x)?;
                 match cpu.read_optional(&other)? {
-                    Some(other) if step == Step::ADD => values.zip(&other, |x, other| f(x + other)),
+                    Some(other) if operation == Operation::ADD => {
+                        values.zip(&other, |x, other| f(x + other))
+                    }
                     Some(other) => values.zip(&other, |x, other| f(x) * other),
-                    None if step == Step::SCALE => values.map(|x| f(factor * x + shift)),
+                    None if operation == Operation::SCALE => values.map(|x| f(factor * x + shift)),
                     None => values.map(f),
                 }
                 cpu.write(&y, &values)
@@ -125,12 +129,13 @@ impl Device {
         let (mut x, mut other, mut y) = (x, other, y.view);
         join_rows([&mut x, &mut y].into_iter().chain(&mut other));
         let kernel = accesses!(fastest!([&x, &other, &y], A => map::<A>()));
-        let ((plan, config), period) =
-            (team_per_chunk(y.shape)?, period.map_or(Divisor::zeroed(), divisor));
-        let formula = Formula { step, activation: Activation::for_kernel(activation), line };
+        let ((partition, config), period) =
+            (group_per_tile(y.shape)?, period.map_or(Divisor::zeroed(), divisor));
+        let activation = Activation::for_kernel(activation);
+        let formula = Formula { operation, activation, factor, shift };
         self.submit(move |queue| {
-            let arguments = (x.input(), other.repeated(), period, y.output(), plan, formula);
-            // SAFETY: the plan is of the shape that `x` and `y` have and that `other` fills, and the
+            let arguments = (x.input(), other.broadcast(), period, y.output(), partition, formula);
+            // SAFETY: the partition is of the shape that `x` and `y` have and that `other` fills, and the
             // instance suits their alignment.
             unsafe { queue.launch(kernel, config, arguments) }
         })

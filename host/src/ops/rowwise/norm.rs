@@ -3,7 +3,7 @@
 use kernels::accesses;
 use kernels::rowwise::norm::{Settings, norm};
 
-use super::arguments::{Operand, fastest, row_fits, team_per_row};
+use super::arguments::{Operand, fastest, group_per_row, row_fits};
 use super::checks::Output;
 use crate::error::ensure;
 use crate::reference::rowwise::normalize;
@@ -110,17 +110,18 @@ impl Device {
         let kernel = accesses!(fastest!([&x, &residual, &gain, &bias, &sum, &y], A => {
             if row_fits(y.shape) { norm::<A, true>() } else { norm::<A, false>() }
         }));
-        let (plan, config) = team_per_row(y.shape)?;
+        let (partition, config) = group_per_row(y.shape)?;
         self.submit(move |queue| {
             let settings = Settings {
                 gain: gain.input().first,
                 bias: bias.input().first,
                 epsilon,
-                per_column: (plan.columns as f32).recip(),
+                per_column: (partition.columns as f32).recip(),
                 centres: centres.into(),
             };
-            let arguments = (x.input(), residual.input(), sum.output(), y.output(), plan, settings);
-            // SAFETY: the plan is of the shape that the arrays have, the gain and the bias are as long
+            let arguments =
+                (x.input(), residual.input(), sum.output(), y.output(), partition, settings);
+            // SAFETY: the partition is of the shape that the arrays have, the gain and the bias are as long
             // as a row, and the instance suits their alignment and that length.
             unsafe { queue.launch(kernel, config, arguments) }
         })

@@ -3,10 +3,10 @@
 use compat::DType;
 use kernels::accesses;
 use kernels::rowwise::access::Access;
-use kernels::rowwise::rope::{Frequencies, MAX_THREADS, Settings, rope};
+use kernels::rowwise::rope::{Frequencies, MAX_THREADS, Positions, Settings, rope};
 use simt::{LaunchConfig, warp};
 
-use super::arguments::{Operand, divisor, fastest, plan};
+use super::arguments::{Operand, divisor, fastest, partition};
 use super::checks::{MAX_ROWS, Output};
 use super::map::Arithmetic;
 use crate::error::ensure;
@@ -174,16 +174,17 @@ impl Device {
     ) -> Result<()> {
         let [batches, tokens, heads, channels] = y.shape;
         let pairs = channels / 2;
-        // Each half of a head must be whole pieces.
+        // Each half of a head must be whole vectors.
         let half = Strided { shape: [batches, tokens, heads, pairs], ..y.clone() };
-        let (kernel, team) =
-            accesses!(fastest!([&x, &y, &half], A => (rope::<A>(), pairs / A::PIECE)));
-        let parts = (heads * team).div_ceil(MAX_THREADS as usize);
-        let threads = ((heads * team).div_ceil(parts) as u32).next_multiple_of(warp::SIZE);
-        let config = LaunchConfig::new(blocks_for(batches * tokens * parts, 1)?, threads)
+        let (kernel, threads_per_head) =
+            accesses!(fastest!([&x, &y, &half], A => (rope::<A>(), pairs / A::WIDTH)));
+        let blocks_per_row = (heads * threads_per_head).div_ceil(MAX_THREADS as usize);
+        let threads = ((heads * threads_per_head).div_ceil(blocks_per_row) as u32)
+            .next_multiple_of(warp::SIZE);
+        let config = LaunchConfig::new(blocks_for(batches * tokens * blocks_per_row, 1)?, threads)
             .shared_bytes((channels * size_of::<f32>()) as u32)
             .overlapping();
-        let plan = plan([1, batches, tokens, channels], parts);
+        let partition = partition([1, batches, tokens, channels], blocks_per_row);
         let [ramp_start, ramp_length] = rotation.ramp(channels);
         let ratio = rotation.base.powf(-1.0 / pairs as f64);
         self.submit(move |queue| {
@@ -198,10 +199,11 @@ impl Device {
                 magnitude: rotation.gain() as f32,
                 is_neox: rotation.is_neox.into(),
                 heads: heads as u32,
-                team: divisor(team),
+                threads_per_head: divisor(threads_per_head),
             };
-            let arguments = (x.input(), positions.repeated(), y.output(), plan, settings);
-            // SAFETY: the plan and the settings are of the shape that `x` and `y` have. Each token has
+            let arguments =
+                (x.input(), Positions(positions.broadcast()), y.output(), partition, settings);
+            // SAFETY: the partition and the settings are of the shape that `x` and `y` have. Each token has
             // a position, each pair a factor and its shared memory, and the instance suits the alignment.
             unsafe { queue.launch(kernel, config, arguments) }
         })

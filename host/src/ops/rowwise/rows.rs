@@ -1,13 +1,13 @@
 //! Reading and writing the rows of a table that indices name: embeddings, and the KV cache.
 
 use kernels::rowwise::access::Vectors;
+use kernels::rowwise::bad_index::BadIndex;
 use kernels::rowwise::decode::{Table, decode_rows};
 use kernels::rowwise::encode::encode_rows;
 use kernels::rowwise::rows::{get_rows, set_rows};
-use kernels::rowwise::stray::Stray;
 use kernels::{accesses, encodable_formats, table_formats};
 
-use super::arguments::{Operand, fastest, suits, team_per_chunk};
+use super::arguments::{Operand, fastest, group_per_tile, suits};
 use super::checks::{MAX_ROWS, Output, device_rows, divides, floats, require_type};
 use super::indices::RowIndices;
 use crate::device::Plan;
@@ -137,7 +137,7 @@ impl Device {
 
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
-                let (x, indices) = (cpu.read(&x)?, indices.for_reference(cpu, Stray::WRITE)?);
+                let (x, indices) = (cpu.read(&x)?, indices.for_reference(cpu, BadIndex::WRITE)?);
                 let encode = if table.dtype.is_quantized() { quantize } else { narrow };
                 let rows = encode(table.dtype, &x.values)?;
                 cpu.0.on_host([], &table.region, |[], bytes| {
@@ -148,12 +148,12 @@ impl Device {
         }
         let kernel = encodable_formats!(dispatch!(table.dtype, Q => encode_rows::<Q>()))
             .unwrap_or_else(|| accesses!(fastest!([&x, &table], A => set_rows::<A>())));
-        let ((plan, config), mut launches) = (team_per_chunk(x.shape)?, Plan::new(self));
+        let ((partition, config), mut launches) = (group_per_tile(x.shape)?, Plan::new(self));
         let claims = indices.claim_rows(&mut launches)?;
         launches.push(move |queue| {
-            let arguments = (x.input(), indices.for_kernel(), claims, table.output(), plan);
-            // SAFETY: the plan is of `x`, whose batches and rows the table shares, the kernel checks each
-            // index against the table's rows, and the claims are of these indices.
+            let arguments = (x.input(), indices.for_kernel(), claims, table.output(), partition);
+            // SAFETY: the partition is of `x`, whose batches and rows the table shares, the kernel
+            // checks each index against the table's rows, and the claims are of these indices.
             Ok(unsafe { queue.launch(kernel, config, arguments) }?)
         });
         launches.submit()
@@ -191,7 +191,7 @@ impl Device {
 
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
-                let indices = indices.for_reference(cpu, Stray::READ)?;
+                let indices = indices.for_reference(cpu, BadIndex::READ)?;
                 let mut values = cpu.0.on_host([], &raw.region, |[], bytes| {
                     reference::get_rows(&raw, bytes, &indices, has_padding, y.shape)
                 })?;
@@ -201,13 +201,13 @@ impl Device {
                 cpu.write(&y, &values)
             });
         }
-        let (plan, config) = team_per_chunk(y.shape)?;
+        let (partition, config) = group_per_tile(y.shape)?;
         if tiled.is_none() && !raw.dtype.is_quantized() {
             let kernel = accesses!(fastest!([&raw, &addend, &y], A => get_rows::<A>()));
             return self.submit(move |queue| {
                 let arguments =
-                    (raw.repeated(), indices.for_kernel(), addend.input(), y.output(), plan);
-                // SAFETY: the plan is of `y`, whose rows are as long as the table's, and the kernel
+                    (raw.broadcast(), indices.for_kernel(), addend.input(), y.output(), partition);
+                // SAFETY: the partition is of `y`, whose rows are as long as the table's, and the kernel
                 // checks each index against those that it has.
                 unsafe { queue.launch(kernel, config, arguments) }
             });
@@ -216,9 +216,10 @@ impl Device {
             .expect("every type that is quantized or tiled is on the list");
         let (is_aligned, tiled_rows) = (suits::<Vectors>(&[&y]).into(), tiled_rows as u32);
         self.submit(move |queue| {
-            let table = Table { tiled: tiled.input().first.bytes, tiled_rows, raw: raw.repeated() };
-            let arguments = (table, indices.for_kernel(), y.output(), is_aligned, plan);
-            // SAFETY: as above. Rows of these types are whole slices, aligned as their blocks are.
+            let table =
+                Table { tiled: tiled.input().first.bytes, tiled_rows, raw: raw.broadcast() };
+            let arguments = (table, indices.for_kernel(), y.output(), is_aligned, partition);
+            // SAFETY: as above. Rows of these types are whole blocks, and aligned as those are.
             unsafe { queue.launch(kernel, config, arguments) }
         })
     }

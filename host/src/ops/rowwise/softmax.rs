@@ -3,7 +3,7 @@
 use kernels::accesses;
 use kernels::rowwise::softmax::{Settings, softmax};
 
-use super::arguments::{Operand, fastest, row_fits, team_per_row};
+use super::arguments::{Operand, fastest, group_per_row, row_fits};
 use super::checks::Output;
 use crate::error::ensure;
 use crate::reference::rowwise as reference;
@@ -80,14 +80,14 @@ impl Device {
         let kernel = accesses!(fastest!([&x, &mask, &y], A => {
             if row_fits(y.shape) { softmax::<A, true>() } else { softmax::<A, false>() }
         }));
-        let ((plan, config), first_heads) = (team_per_row(y.shape)?, 1 << heads.ilog2());
+        let ((partition, config), first_heads) = (group_per_row(y.shape)?, 1 << heads.ilog2());
         self.submit(move |queue| {
-            let (mask, sinks) = (mask.repeated(), sinks.input().first);
+            let (mask, sinks) = (mask.broadcast(), sinks.input().first);
             let slope_step = max_bias / first_heads as f32;
             let settings = Settings { mask, sinks, scale, first_heads, slope_step };
-            // SAFETY: the plan is of the shape that `x` and `y` have and that the mask fills, each head
+            // SAFETY: the partition is of the shape that `x` and `y` have and that the mask fills, each head
             // has a sink, and the instance suits their alignment and the length of a row.
-            unsafe { queue.launch(kernel, config, (x.input(), y.output(), plan, settings)) }
+            unsafe { queue.launch(kernel, config, (x.input(), y.output(), partition, settings)) }
         })
     }
 }

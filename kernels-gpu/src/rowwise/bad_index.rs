@@ -4,7 +4,7 @@ use simt::GlobalMut;
 
 /// An index that names nothing.
 #[derive(Clone, Copy)]
-pub struct Stray {
+pub struct BadIndex {
     /// Which of the constants here says what it was for.
     pub purpose: u32,
     /// Its value.
@@ -13,7 +13,7 @@ pub struct Stray {
     pub rows: u32,
 }
 
-impl Stray {
+impl BadIndex {
     /// It names a row to read.
     pub const READ: u32 = 1;
     /// It names a row to write.
@@ -26,15 +26,17 @@ impl Stray {
 
     /// The one that a device's status holds.
     pub fn from_words([purpose, low, high, rows]: [u32; 4]) -> Self {
-        Self { purpose, index: i64::from(high.cast_signed()) << 32 | i64::from(low), rows }
+        let index = (i64::from(high.cast_signed()) << 32) | i64::from(low);
+        Self { purpose, index, rows }
     }
 
     /// Leaves it in a device's `status`, unless another is there.
     #[track_caller]
     pub fn report(self, status: GlobalMut<u32>) {
-        let [first, rest @ ..] = self.to_words();
-        if status.atomic_cas(0_u32, 0, first) == 0 {
-            status.offset(1_u32).cast().store(0_u32, rest);
+        let [purpose, particulars @ ..] = self.to_words();
+        let is_first = status.atomic_cas(0_u32, 0, purpose) == 0;
+        if is_first {
+            status.offset(1_u32).cast().store(0_u32, particulars);
         }
     }
 }
