@@ -197,15 +197,13 @@ impl<A: Access> Packed<A> {
     /// The nearest numbers of this `kind`.
     pub fn narrow(values: Values, kind: Kind) -> Self {
         let in_pairs = |pack: fn(f32, f32) -> u32| {
-            let mut words = [0; ITEMS_PER_THREAD];
-            for first in Items::<A>::vector_starts() {
-                for pair in 0..A::WIDTH.div_ceil(2) {
-                    let low = first + 2 * pair;
-                    let high = if A::WIDTH > 1 { values[low + 1] } else { 0.0 };
-                    words[first + pair] = pack(values[low], high);
-                }
-            }
-            words
+            from_fn(|word| {
+                // Word `i` of a vector holds its items `2i` and `2i + 1`, as far as it has those.
+                let in_vector = word % A::WIDTH;
+                let (first, low) = (word - in_vector, 2 * in_vector);
+                let item = |i: usize| if i < A::WIDTH { values[first + i] } else { 0.0 };
+                if low < A::WIDTH { pack(item(low), item(low + 1)) } else { 0 }
+            })
         };
         let kind = kind.known_to::<A>();
         let words = match kind {
