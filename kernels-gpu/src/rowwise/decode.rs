@@ -1,16 +1,16 @@
 //! Looking up rows of a table that is quantized, or tiled for the matmul kernels.
 //!
-//! A thread's share is one run of 16 neighbouring values, which it decodes as those kernels do.
+//! A thread's items are one sub-block of 16 neighbouring values, which it decodes as those kernels do.
 
 use bytemuck::cast;
 use compat::{bf16, f16};
 use simt::space::Output;
 use simt::{Global, Parameter, grid, kernel};
 
-use super::access::{Access, Runs, Singles, Vectors};
+use super::access::{Access, Scalars, SubBlocks, Vectors};
 use super::indices::Indices;
-use super::operand::{Array, Repeated};
-use super::plan::{Plan, SHARE, Share, THREADS, Values};
+use super::operand::{Array, Broadcast};
+use super::partition::{ITEMS_PER_THREAD, Items, Partition, THREADS, Values};
 use crate::formats::layout::{FLOAT_FIELD, Layout, Raw, Tiled, Weights};
 use crate::formats::{Float, Format, unpack, values};
 
@@ -23,13 +23,13 @@ pub struct Table {
     /// How many those are.
     pub tiled_rows: u32,
     /// The rest.
-    pub raw: Repeated,
+    pub raw: Broadcast,
 }
 
-/// A type whose rows can be read a run at a time.
-pub trait Decode {
-    /// The values of the `number`th run of `row` in the order of storage, and which run that is.
-    fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32);
+/// A type whose rows can be read a sub-block at a time.
+pub trait Decode: Copy {
+    /// The values of the `number`th sub-block of `row` in the order of storage, and which of the row's that is.
+    fn sub_block<L: Layout>(table: Weights<Self, L>, row: u32, number: u32) -> (Values, u32);
 }
 
 /// `y[a, b, i] = table[a, b, indices[a, b, i]]`, where `y` takes vectors if it `is_aligned`.
@@ -39,39 +39,43 @@ pub fn decode_rows<T: Decode>(
     indices: Indices,
     y: Array<Output>,
     is_aligned: u32,
-    plan: Plan,
+    partition: Partition,
 ) {
     grid::allow_next();
-    let (at @ [a, b, _], share) = plan.share::<Runs>();
+    let (at @ [a, b, _], items) = partition.items::<SubBlocks>();
     grid::wait_for_previous();
-    if !share.has(0) {
+    if !items.has(0) {
         return;
     }
 
-    let (number, row_bytes) = ((share.column(0) / SHARE) as u32, table.raw.array.strides[2]);
-    let (values, run) = match indices.row_to_read(at, share) {
-        Err(filler) => ([filler; SHARE], number),
-        Ok(row) if row < table.tiled_rows => T::run::<Tiled>(table.tiled, row_bytes, row, number),
-        Ok(row) => T::run::<Raw>(table.raw.row([a, b, row - table.tiled_rows]).bytes, 0, 0, number),
+    let (number, row_bytes) =
+        ((items.column(0) / ITEMS_PER_THREAD) as u32, table.raw.array.strides[2]);
+    let (values, index) = match indices.row_to_read(at, items) {
+        Err(filler) => ([filler; ITEMS_PER_THREAD], number),
+        Ok(row) if row < table.tiled_rows => {
+            T::sub_block::<Tiled>(Weights::at(table.tiled, row_bytes), row, number)
+        }
+        Ok(row) => {
+            let start = table.raw.row([a, b, row - table.tiled_rows]).bytes;
+            T::sub_block::<Raw>(Weights::at(start, 0), 0, number)
+        }
     };
-    let (first, room) = (run as usize * SHARE, SHARE as u32);
+    let (first, room) = (index as usize * ITEMS_PER_THREAD, ITEMS_PER_THREAD as u32);
     if is_aligned != 0 {
-        y.row(at).store(Share::<Vectors>::new(first, Vectors::PIECE as u32, room), values);
+        y.row(at).store(Items::<Vectors>::new(first, Vectors::WIDTH as u32, room), values);
     } else {
-        y.row(at).store(Share::<Singles>::new(first, 1, room), values);
+        y.row(at).store(Items::<Scalars>::new(first, 1, room), values);
     }
 }
 
 impl<F: Format> Decode for F {
     #[track_caller]
-    fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32) {
-        let slice = number / 2;
-        let [first, second] =
-            unpack::<F>(Weights::<F, L>::at(bytes, row_bytes).fetch(row, slice), slice);
-        let [first_run, second_run] = F::sub_blocks(slice);
-        let (codes, run) =
-            if number.is_multiple_of(2) { (first, first_run) } else { (second, second_run) };
-        (values::<F>(codes), run)
+    fn sub_block<L: Layout>(table: Weights<Self, L>, row: u32, number: u32) -> (Values, u32) {
+        let (pair, is_first) = (number / 2, number.is_multiple_of(2));
+        let [first, second] = unpack::<F>(table.fetch(row, pair), pair);
+        let [first_index, second_index] = F::sub_blocks(pair);
+        let (ours, index) = if is_first { (first, first_index) } else { (second, second_index) };
+        (values::<F>(ours), index)
     }
 }
 
@@ -80,12 +84,12 @@ macro_rules! decode_floats {
         /// Rows must be aligned to 16 bytes, as those of a repacked weight are.
         impl Decode for $float {
             #[track_caller]
-            fn run<L: Layout>(bytes: Global<u8>, row_bytes: u64, row: u32, number: u32) -> (Values, u32) {
+            fn sub_block<L: Layout>(table: Weights<Self, L>, row: u32, number: u32) -> (Values, u32) {
                 let fields: [[u32; 4]; 2] = [0, 1].map(|i| {
                     let offset = (2 * number as usize + i) * FLOAT_FIELD as usize;
-                    Weights::<Self, L>::at(bytes, row_bytes).float_bytes(row, offset).cast().load_vector(0_u32)
+                    table.float_bytes(row, offset).cast().load_vector(0_u32)
                 });
-                (cast::<_, [Self; SHARE]>(fields).map(Float::widen), number)
+                (cast::<_, [Self; ITEMS_PER_THREAD]>(fields).map(Float::widen), number)
             }
         }
     )*};

@@ -62,7 +62,7 @@ impl Launch {
         if !units.is_empty() {
             facts.push(("multiply-adds", units.join(", ")));
         }
-        facts.push(("warps meet", format!("at {barriers} barriers and {shuffles} shuffles")));
+        facts.push(("convergence", format!("at {barriers} barriers and {shuffles} shuffles")));
         if let Some(Occupancy { registers, blocks, share }) = self.occupancy {
             let (blocks, percent) = (blocks_in_words(blocks.into()), 100.0 * share);
             let text = format!(
