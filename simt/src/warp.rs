@@ -17,6 +17,7 @@ pub const SIZE: u32 = 32;
 #[derive(Clone, Copy)]
 pub(crate) enum Shuffle {
     Index,
+    InQuad,
     Up,
     Down,
     Xor,
@@ -63,6 +64,13 @@ fn shuffle_by<T: Pod>(mode: Shuffle, value: T, operand: u32) -> T {
 #[track_caller]
 pub fn shuffle<T: Pod>(value: T, source: u32) -> T {
     shuffle_by(Shuffle::Index, value, source)
+}
+
+/// The `value` of lane `source` (modulo 4) of this lane's four neighbours: `__shfl_sync` with a width of 4.
+#[inline]
+#[track_caller]
+pub fn shuffle_in_quad<T: Pod>(value: T, source: u32) -> T {
+    shuffle_by(Shuffle::InQuad, value, source)
 }
 
 /// The `value` of the lane `distance` below this one; its own if there is none.

@@ -42,9 +42,9 @@ impl Precision {
     /// For `tokens` of type `x` times `w`, by the kernel that is `named` or else by the library's choice,
     /// into outputs of type `y`. The limits follow from the call alone, so a wrong choice fails them.
     pub fn of(named: Option<MatmulKernel>, [x, y]: [DType; 2], tokens: usize, w: &Weight) -> Self {
-        use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Plain};
+        use MatmulKernel::{GemmMma, GemmWgmma, GemvDirect, GemvMma, Plain};
         let kernel = named.or(w.device().matmul_kernel(x, tokens, w));
-        let on_tensor_cores = matches!(kernel, Some(GemvMma | GemmMma | GemmWgmma));
+        let on_tensor_cores = matches!(kernel, Some(GemvDirect | GemvMma | GemmMma | GemmWgmma));
         let has_bf16_weights = w.format() == DType::BF16.into();
         let product = match w.format() {
             WeightFormat::Marlin if kernel.is_some() => Self::F16.product,

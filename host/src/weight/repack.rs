@@ -1,7 +1,7 @@
 //! The launches that put weights in the [tiled](kernels::formats::layout::Tiled) order.
 
 use compat::DType;
-use kernels::convert::repack::{THREADS, repack, repack_halves};
+use kernels::convert::repack::{PARTS, THREADS, repack, repack_halves};
 use kernels::formats::fragments::CHUNK;
 use kernels::formats::layout::{Raw, Tiled};
 use kernels::weight_formats;
@@ -13,6 +13,9 @@ use crate::extent::check_extent;
 use crate::formats::dispatch;
 use crate::tensor::Rows;
 use crate::{Device, Result, host_buffer};
+
+/// What says whether a row group exceeds the range of an f16: it does if any of these isn't zero.
+pub type Flags = [u8; PARTS as usize];
 
 /// Whether matrices of this type and width are worth keeping tiled.
 pub fn pays(dtype: DType, columns: usize) -> bool {
@@ -29,7 +32,7 @@ pub fn in_place(device: &Device, rows: &Rows) -> Result<bool> {
     check_extent(rows.columns)?;
     let groups_at_once = STAGING_BYTES.div_ceil(ROWS * rows.stride).min(rows.count / ROWS);
     let staging = device.allocate(groups_at_once * ROWS * rows.stride)?;
-    let flags = device.allocate(rows.count / ROWS * size_of::<u32>())?;
+    let flags = device.allocate(rows.count / ROWS * size_of::<Flags>())?;
     let mut flag_bytes = host_buffer::<u8>(flags.len())?;
 
     let mut queue = device.queue();
@@ -38,15 +41,15 @@ pub fn in_place(device: &Device, rows: &Rows) -> Result<bool> {
         let copy = Rows { region: staging.part(0, part.region.len()), ..part.clone() };
         queue.copy(&part.region, &copy.region)?;
         let [source, tiled] = [copy, part].map(|rows| Resident::ggml(rows, Layout::Raw));
-        let flags = flags.global_mut::<u32>().offset(first / ROWS);
-        // SAFETY: the copy has the part's shape, and there is a flag for each of its row groups.
+        let flags = flags.global_mut::<Flags>().offset(first / ROWS);
+        // SAFETY: the copy has the part's shape, and there are flags for each of its row groups.
         unsafe { launch(&mut queue, &source, &tiled, flags) }?;
     }
     queue.read(&flags, &mut flag_bytes)?;
     Ok(flag_bytes.iter().any(|&byte| byte != 0))
 }
 
-/// Writes `source` to the memory of `tiled`, and for a quantized type a flag for each row group.
+/// Writes `source` to the memory of `tiled`, and for a quantized type the flags of each row group.
 ///
 /// # Safety
 ///
@@ -56,9 +59,9 @@ pub unsafe fn launch(
     queue: &mut Queue,
     source: &Resident,
     tiled: &Resident,
-    exceeds_f16: GlobalMut<u32>,
+    exceeds_f16: GlobalMut<Flags>,
 ) -> Result<()> {
-    let config = LaunchConfig::new(tiled.rows.div_ceil(ROWS) as u32, THREADS).overlapping();
+    let config = LaunchConfig::new(tiled.rows.div_ceil(ROWS) as u32 * PARTS, THREADS).overlapping();
     // SAFETY: the caller vouches for the memory, and the launch has the shape that the kernels document.
     let launched = unsafe {
         weight_formats!(dispatch!(source.dtype(), F => if source.is_tiled() {

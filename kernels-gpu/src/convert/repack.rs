@@ -1,8 +1,8 @@
 //! Puts weights in the [tiled](crate::formats::layout) order: once, when they are uploaded, or a part at
 //! a time just before a GEMM, if they have to stay as they are.
 //!
-//! A thread block owns a row group, and a thread one block of weights at a time. Neighbouring threads take
-//! neighbouring rows, so that their stores are side by side.
+//! A few thread blocks share a row group, and a thread owns one block of weights at a time. Neighbouring threads
+//! take neighbouring rows, so that their stores are side by side.
 //!
 //! The copy may be larger than the source, since tensor cores need whole row groups and whole chunks.
 //! Further columns are zeros, and further rows repeat the last.
@@ -14,24 +14,27 @@ use simt::space::Output;
 use simt::{GlobalMut, Half2, grid, kernel, shared_array, thread};
 
 use crate::formats::layout::{BlockRef, FLOAT_FIELD, GROUP_ROWS, Layout, Raw, Tiled, Weights};
-use crate::formats::{Fields, Float, Format, SubBlock, pairs_in_block};
+use crate::formats::{Fields, Float, Format, SubBlock, pairs_in_block, vanishes};
 
 /// The threads of a block.
-pub const THREADS: u32 = 512;
+pub const THREADS: u32 = 128;
+/// The thread blocks of a row group.
+pub const PARTS: u32 = 8;
 const MOST_FIELDS: usize = 16;
 
 /// A field of up to 16 bytes, in the low bytes of four words.
 type Field = [u32; 4];
 
-/// Also says of each row group whether it `exceeds_f16`: whether decoding it to f16s would lose a value. Launch a
-/// block for each row group. It may overlap the kernel before, but the next must not overlap it.
+/// Also says of each part of each row group whether it `exceeds_f16`: whether decoding it to f16s would lose a
+/// value. Launch [`PARTS`] blocks for each row group. It may overlap the kernel before, but the next must not overlap it.
 #[kernel(max_threads = THREADS, F in crate::weight_formats!, L in [Raw, Tiled])]
 pub fn repack<F: Format, L: Layout>(
     source: Weights<F, L>,
     tiled: Weights<F, Tiled, Output>,
-    exceeds_f16: GlobalMut<u32>,
+    exceeds_f16: GlobalMut<[u8; PARTS as usize]>,
 ) {
     const { assert!(F::FIELDS.len() <= MOST_FIELDS, "a block's fields must fit in registers") };
+    const { assert!(PARTS == u64::BITS / 8, "an epilogue reads a row group's flags as one u64") };
     let of_any_thread = shared_array::<u32, 1>();
     if thread::thread_idx_x() == 0 {
         of_any_thread.store(0_u32, 0);
@@ -58,7 +61,7 @@ pub fn repack<F: Format, L: Layout>(
 
     thread::sync_threads();
     if thread::thread_idx_x() == 0 {
-        exceeds_f16.store(thread::block_idx_x(), of_any_thread.load(0_u32));
+        exceeds_f16.cast().store(thread::block_idx_x(), of_any_thread.load(0_u32) as u8);
     }
 }
 
@@ -87,13 +90,15 @@ pub fn repack_halves(source: Weights<u16, Raw>, tiled: Weights<u16, Tiled, Outpu
 
 #[inline]
 fn own_row() -> u32 {
-    thread::block_idx_x() * GROUP_ROWS + thread::thread_idx_x() % GROUP_ROWS
+    thread::block_idx_x() / PARTS * GROUP_ROWS + thread::thread_idx_x() % GROUP_ROWS
 }
 
 /// Those of a row's `count` blocks or fields that this thread copies.
 #[inline]
 fn own_columns(count: u32) -> impl Iterator<Item = u32> {
-    (thread::thread_idx_x() / GROUP_ROWS..count).step_by((THREADS / GROUP_ROWS) as usize)
+    const ROW_THREADS: u32 = THREADS / GROUP_ROWS;
+    let first = thread::block_idx_x() % PARTS * ROW_THREADS + thread::thread_idx_x() / GROUP_ROWS;
+    (first..count).step_by((PARTS * ROW_THREADS) as usize)
 }
 
 /// Calls `visit` with the number, the offset and the length of each field.
@@ -137,12 +142,10 @@ fn fits_f16<F: Format, L: Layout>(block: BlockRef<F, L>) -> bool {
     let mut fits = true;
     for pair in 0..pairs_in_block::<F>() {
         let sub_blocks: [SubBlock<4, Half2>; 2] = F::unpack(F::fetch(block, pair), pair);
-        for &SubBlock { codes, scale, min } in &sub_blocks {
+        for &sub_block in &sub_blocks {
+            let largest = magnitude(sub_block.scale) * largest_code + magnitude(sub_block.min);
             // A NaN fails this too.
-            fits &= magnitude(scale) * largest_code + magnitude(min) <= f16::MAX.widen();
-            // Other scales are multiples of the least f16, and can't vanish.
-            let vanishes = F::HAS_WIDE_SCALES && magnitude(scale) == 0.0;
-            fits &= !vanishes || codes.iter().all(|&word| word == 0);
+            fits &= largest <= f16::MAX.widen() && !vanishes::<F>(sub_block);
         }
     }
     fits

@@ -13,6 +13,7 @@ use simt::{Half2, Shared, lop3, warp};
 
 use super::layout::GROUP_ROWS;
 use super::marlin::{self, Group, Interleaved};
+use super::quad_scales::QuadScales;
 use super::{Fields, Format, MASK_THEN_FLIP, PAIR, Scale, SubBlock, code_shift, pairs_in_block};
 
 /// The values along K that are decoded and multiplied at a time: two pairs, and one swizzled tile's width.
@@ -61,14 +62,19 @@ pub trait Decoder: Copy + Send + Sync + 'static {
     const EVENS_FIRST: bool;
     /// What the sums have yet to be multiplied by.
     const FACTOR: f32 = 1.0;
+    /// What is worked out once for a whole step.
+    type Prepared: Copy;
 
     /// Which sub-blocks of a row the fragments of its pair `pair` hold.
     fn order(pair: u32) -> [u32; 2] {
         [2 * pair, 2 * pair + 1]
     }
 
-    /// The two sub-blocks of pair `pair`, of a row group's weights that start at `step`.
-    fn decode_pair(step: Shared<u8>, pair: u32) -> OperandTile<Self::Operand, 2>;
+    /// Does that for a row group's weights that start at `step`. The whole warp must call it, as it must the next.
+    fn prepare(step: Shared<u8>) -> Self::Prepared;
+
+    /// The four sub-blocks of their chunk `chunk`.
+    fn decode(step: Shared<u8>, prepared: Self::Prepared, chunk: u32) -> [FragmentA<Self::Operand>; 4];
 }
 
 /// What `D` is decoded to, for the signatures of kernels.
@@ -96,15 +102,27 @@ pub fn step_values<D: Decoder>(columns: u32, size: u32, step: u32) -> u32 {
     if has_whole_steps::<D>(size) { size } else { size.min(columns - step * size) }
 }
 
-/// Chunk `chunk` of a row group's weights that start at `step`.
-pub fn decode_chunk<D: Decoder>(step: Shared<u8>, chunk: u32) -> OperandTile<D::Operand, 4> {
-    let (left, right) = (D::decode_pair(step, 2 * chunk), D::decode_pair(step, 2 * chunk + 1));
-    OperandTile::new([left[0], left[1], right[0], right[1]])
+/// A step of one row group's weights in shared memory, ready to be decoded.
+pub struct Step<D: Decoder> {
+    start: Shared<u8>,
+    prepared: D::Prepared,
+}
+
+impl<D: Decoder> Step<D> {
+    /// The one at `start`. For a format of super-blocks, it is one of those.
+    pub fn new(start: Shared<u8>) -> Self {
+        Self { start, prepared: D::prepare(start) }
+    }
+
+    /// Its chunk `chunk`.
+    pub fn decode(&self, chunk: u32) -> OperandTile<D::Operand, 4> {
+        OperandTile::new(D::decode(self.start, self.prepared, chunk))
+    }
 }
 
 /// The fragment with these `[left, right]` words in the lane's upper row and in its lower one.
 #[inline]
-fn from_rows([upper, lower]: [[Half2; 2]; 2]) -> FragmentA<f16> {
+pub fn from_rows([upper, lower]: [[Half2; 2]; 2]) -> FragmentA<f16> {
     Fragment::new([upper[0].0, lower[0].0, upper[1].0, lower[1].0])
 }
 
@@ -114,28 +132,45 @@ impl<F: Format> Decoder for F {
     const STEP: u32 = if pairs_in_block::<F>() == 1 { 128 } else { F::VALUES as u32 };
     const EVENS_FIRST: bool = true;
     const FACTOR: f32 = F::UNIT;
+    type Prepared = QuadScales;
 
     fn order(pair: u32) -> [u32; 2] {
         F::sub_blocks(pair)
     }
 
-    fn decode_pair(step: Shared<u8>, pair: u32) -> OperandTile<f16, 2> {
-        let (block, pair) = (pair / pairs_in_block::<F>(), pair % pairs_in_block::<F>());
-        let blocks = step.offset(block * group_bytes::<F>(F::VALUES as u32));
-        let rows =
-            [0, 8].map(|below| F::unpack(F::fetch(LaneFields { blocks, below }, pair), pair));
-        OperandTile::new(from_fn(|which| {
-            from_rows(rows.map(|row| to_halves::<F>(row[which], code_shift::<F>(which))))
-        }))
+    fn prepare(step: Shared<u8>) -> QuadScales {
+        QuadScales::work_out::<F>(step)
+    }
+
+    fn decode(step: Shared<u8>, scales: QuadScales, chunk: u32) -> [FragmentA<f16>; 4] {
+        let mut pairs = [0, 1].map(|half| unpack_rows::<F>(step, 2 * chunk + half));
+        scales.replace_in::<F>(&mut pairs, chunk);
+        from_fn(|i| {
+            let (rows, which) = (pairs[i / 2], i % 2);
+            from_rows(rows.map(|row| to_halves::<F, 1>(row[which], which, 0)))
+        })
     }
 }
 
-/// The even and the odd values of a word of codes, which start at bit `shift` of their bytes.
-fn to_halves<F: Format>(sub_block: SubBlock<1, Half2>, shift: u32) -> [Half2; 2] {
-    let SubBlock { codes: [codes], scale, min } = sub_block;
-    let zero = F::ZERO as f32 + F::MIDDLE as f32;
+/// This lane's words of a pair's two sub-blocks, in its upper row and in its lower one.
+pub(super) type PairRows = [[SubBlock<1, Half2>; 2]; 2];
+
+/// Those of pair `pair` of a step. The compiler leaves out the loads and the work for whatever goes unused.
+pub(super) fn unpack_rows<F: Format>(step: Shared<u8>, pair: u32) -> PairRows {
+    let (block, pair) = (pair / pairs_in_block::<F>(), pair % pairs_in_block::<F>());
+    let blocks = step.offset(block * group_bytes::<F>(F::VALUES as u32));
+    [0, 8].map(|below| F::unpack(F::fetch(LaneFields { blocks, below }, pair), pair))
+}
+
+/// The even and the odd values of word `word` of a pair's first (0) or second (1) sub-block.
+pub fn to_halves<F: Format, const W: usize>(
+    SubBlock { codes, scale, min }: SubBlock<W, Half2>,
+    which: usize,
+    word: usize,
+) -> [Half2; 2] {
+    let (shift, zero) = (code_shift::<F>(which), F::ZERO as f32 + F::MIDDLE as f32);
     let excess = Half2::splat(-base(F::BITS) / (1 << shift) as f32 - zero);
-    exact_halves(codes, F::BITS, shift, excess).map(|code| code.fma(scale, min))
+    exact_halves(codes[word], F::BITS, shift, excess).map(|code| code.fma(scale, min))
 }
 
 /// The f16 that a code of zero becomes. Codes of 8 bits are signed: flipping the top bit adds 128.
@@ -215,8 +250,8 @@ pub trait Grouped: Decoder<Operand = f16> {
     /// The groups of this lane's two rows, for pair `pair` of a step.
     fn groups(step: Shared<u8>, pair: u32) -> [Group; 2];
 
-    /// What [`decode_pair`](Decoder::decode_pair) gives, as `code − zero`, which has yet to be scaled.
-    fn codes(step: Shared<u8>, pair: u32) -> OperandTile<f16, 2>;
+    /// The pair's two sub-blocks as `code − zero`, which has yet to be scaled.
+    fn codes(step: Shared<u8>, pair: u32) -> [FragmentA<f16>; 2];
 }
 
 /// Each word is a fragment already, and one 16-byte load brings those of a whole chunk.
@@ -229,19 +264,19 @@ impl<const GROUP: u32> Grouped for Interleaved<GROUP> {
         ours.load_vector(marlin::TILE_WORDS + column / GROUP * GROUP_ROWS)
     }
 
-    fn codes(step: Shared<u8>, pair: u32) -> OperandTile<f16, 2> {
+    fn codes(step: Shared<u8>, pair: u32) -> [FragmentA<f16>; 2] {
         let (tile, column) = marlin_tile::<Self>(step, pair);
         let groups = Self::groups(step, pair);
         let words: [u32; 4] =
             tile.offset(4 * warp::lane_id()).load_vector(column / CHUNK * 4 * warp::SIZE);
-        OperandTile::new(from_fn(|which| {
+        from_fn(|which| {
             let word = words[2 * (pair as usize % 2) + which];
             // The upper row has the low nibble of each byte, and the lower row the high one.
             from_rows([0, 1].map(|row| {
                 let (zero, shift) = (Half2::stored(groups[row].zero), 4 * row as u32);
                 exact_halves(word, 4, shift, Half2::splat(-base(4) / (1 << shift) as f32) - zero)
             }))
-        }))
+        })
     }
 }
 
@@ -250,15 +285,18 @@ impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
     type Operand = f16;
     const STEP: u32 = marlin::BLOCK;
     const EVENS_FIRST: bool = false;
+    type Prepared = ();
 
-    fn decode_pair(step: Shared<u8>, pair: u32) -> OperandTile<f16, 2> {
-        let scales = Self::groups(step, pair).map(|group| Half2::stored(group.scale));
-        let codes = Self::codes(step, pair);
-        OperandTile::new(from_fn(|which| {
+    fn prepare(_: Shared<u8>) {}
+
+    fn decode(step: Shared<u8>, (): (), chunk: u32) -> [FragmentA<f16>; 4] {
+        from_fn(|sub_block| {
+            let pair = 2 * chunk + sub_block as u32 / 2;
+            let scales = Self::groups(step, pair).map(|group| Half2::stored(group.scale));
             // A fragment's words are in the upper row and the lower one by turns.
-            let words = codes[which].words();
+            let words = Self::codes(step, pair)[sub_block % 2].words();
             Fragment::new(from_fn(|i| (Half2(words[i]) * scales[i % 2]).0))
-        }))
+        })
     }
 }
 
@@ -276,13 +314,18 @@ macro_rules! float_decoder {
             type Operand = Self;
             const STEP: u32 = CHUNK;
             const EVENS_FIRST: bool = false;
+            type Prepared = ();
 
             #[inline]
-            fn decode_pair(step: Shared<u8>, pair: u32) -> OperandTile<Self, 2> {
+            fn prepare(_: Shared<u8>) {}
+
+            #[inline]
+            fn decode(step: Shared<u8>, (): (), chunk: u32) -> [FragmentA<Self>; 4] {
                 let own_field = step.cast::<[u32; 4]>().offset(warp::lane_id());
-                OperandTile::new(Self::order(pair).map(|sub_block| {
+                from_fn(|i| {
+                    let sub_block = 4 * chunk + i as u32;
                     Fragment::new(warp::load_matrices(own_field.offset(sub_block * warp::SIZE)))
-                }))
+                })
             }
         }
     )*};

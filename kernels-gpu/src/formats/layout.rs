@@ -187,15 +187,16 @@ impl<F: Format, L: Layout> BlockRef<F, L> {
         block
     }
 
-    /// Reads words as widely as their alignment allows.
+    /// Reads words from byte `within` of a field on, as widely as their alignment allows.
     #[track_caller]
-    fn load_words<const N: usize>(place: View<u8, Input>) -> [u32; N] {
+    fn load_words<const N: usize>(self, offset: u32, length: u32, within: u32) -> [u32; N] {
+        let place = self.field(offset, length).offset(within);
         if Self::ALIGNMENT >= 4 * N as u32 {
             place.cast::<u32>().load_vector(0_u32)
         } else if Self::ALIGNMENT >= 4 {
             place.cast::<[u32; N]>().load(0_u32)
         } else {
-            unaligned::load_words(place, Self::ALIGNMENT)
+            unaligned::load_words(self.field(0, 0), offset + within, Self::ALIGNMENT)
         }
     }
 }
@@ -212,12 +213,12 @@ impl<F: Format, L: Layout> Fields<4> for BlockRef<F, L> {
 
     #[track_caller]
     fn words<const N: usize>(self, offset: u32) -> [u32; N] {
-        Self::load_words(self.field(offset, 4 * N as u32))
+        self.load_words(offset, 4 * N as u32, 0)
     }
 
     #[track_caller]
     fn word(self, offset: u32, length: u32, index: u32) -> u32 {
-        let [word] = Self::load_words(self.field(offset, length).offset(4 * index));
+        let [word] = self.load_words(offset, length, 4 * index);
         word
     }
 

@@ -21,6 +21,8 @@ mod legacy;
 pub mod lists;
 pub mod marlin;
 mod matrix;
+#[cfg(feature = "matmul-parts")]
+pub mod quad_scales;
 mod scale;
 mod unaligned;
 
@@ -30,7 +32,7 @@ use compat::{Block, Quantized, f16};
 pub use float::Float;
 pub use matrix::{Matrix, MatrixMut};
 pub use scale::{Scale, TwoBytes};
-use simt::lop3;
+use simt::{Half2, lop3};
 
 /// The values in a sub-block.
 pub const SUB_BLOCK: u32 = 16;
@@ -146,6 +148,12 @@ pub fn values<F: Format>(sub_block: SubBlock) -> [f32; SUB_BLOCK as usize] {
         // Adding a zero instead would turn −0 into +0, which ggml doesn't.
         if F::HAS_MIN { scaled + sub_block.min } else { scaled }
     })
+}
+
+/// Whether a scale was too small for an f16, and values that aren't zero are lost with it. That takes
+/// [wide scales](Format::HAS_WIDE_SCALES): all others are multiples of the least f16.
+pub fn vanishes<F: Format>(SubBlock { codes: [a, b, c, d], scale, .. }: SubBlock<4, Half2>) -> bool {
+    F::HAS_WIDE_SCALES && scale.0 == 0 && a | b | c | d != 0
 }
 
 /// Byte `index` of `words`.

@@ -15,16 +15,20 @@ use core::array::from_fn;
 
 use simt::{Global, byte_perm};
 
-/// The `N` words at `field`, which is aligned to `alignment` bytes: 1 or 2.
+/// The `N` words at byte `offset` of a `block` that is aligned to `alignment` bytes: 1 or 2.
 #[track_caller]
-pub fn load_words<const N: usize>(field: Global<u8>, alignment: u32) -> [u32; N] {
-    const { assert!(N.is_power_of_two(), "wrapping round the field must be a mask") };
-    let size = 4 * N as u32;
-    let leading_bytes = (field.address() as u32).wrapping_neg() & (4 - alignment);
+pub fn load_words<const N: usize>(block: Global<u8>, offset: u32, alignment: u32) -> [u32; N] {
+    // An offset's lowest bits are constants. With the rest added last, a block's fields share this work.
+    let leading_bytes = ((block.address() + offset as usize % 4) as u32).wrapping_neg() & (4 - alignment);
+    let aligned = block.offset(leading_bytes).offset(offset);
+    let last_word = 4 * (N as u32 - 1);
 
     let mut seam = 0;
     for byte in (0..4).step_by(alignment as usize) {
-        let place = field.offset((leading_bytes + size - 4 + byte) % size);
+        let place = match (leading_bytes + byte).checked_sub(4) {
+            Some(wrapped_round) => block.offset(wrapped_round).offset(offset),
+            None => aligned.offset(last_word + byte),
+        };
         let bits: u32 = match alignment {
             1 => place.load(0_u32).into(),
             _ => place.cast::<u16>().load(0_u32).into(),
@@ -32,8 +36,7 @@ pub fn load_words<const N: usize>(field: Global<u8>, alignment: u32) -> [u32; N]
         seam |= bits << (8 * byte);
     }
 
-    let aligned = field.offset(leading_bytes).cast::<u32>();
-    let ring: [u32; N] = from_fn(|i| if i < N - 1 { aligned.load(i) } else { seam });
+    let ring: [u32; N] = from_fn(|i| if i < N - 1 { aligned.cast().load(i) } else { seam });
     let across_two_words = 0x7654 - 0x1111 * leading_bytes;
     from_fn(|i| byte_perm(ring[(i + N - 1) % N], ring[i], across_two_words))
 }

@@ -5,14 +5,15 @@
 //! | Part | Does |
 //! |---|---|
 //! | [`prologue`] | Brings the activations into the form that the instruction takes. |
-//! | mainloop | Walks along K, and multiplies. There is a folder for each instruction: [`dp4a`], [`mma`], [`wgmma`] and [`float`]. |
+//! | mainloop | Walks along K, and multiplies. There is a folder for each instruction: [`dp4a`], [`mma`], [`wgmma`] and [`float`]. Two of them share the loop in [`gemv`]. |
 //! | [`epilogue`] | Adds the bias, applies the activation, the gate and the residual, and stores. |
 //! | [`schedule`] | Says which tile a thread block takes next. |
 
 pub mod dp4a;
 pub mod epilogue;
-#[cfg(feature = "matmul")]
 pub mod float;
+#[cfg(any(feature = "dp4a", feature = "mma"))]
+pub mod gemv;
 #[cfg(feature = "mma")]
 pub mod mma;
 pub mod prologue;

@@ -87,9 +87,10 @@ pub fn ballot(predicate: bool) -> u32 {
 
 #[inline]
 pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
-    // The last operand is the furthest lane that may be read.
+    // The last operand is the furthest lane that may be read, and above that the bits of the source that are the lane's own.
     match mode {
         Shuffle::Index => shfl_idx(ALL_LANES, value, operand, 31),
+        Shuffle::InQuad => shfl_idx(ALL_LANES, value, operand, 0b11100 << 8 | 31),
         Shuffle::Up => shfl_up(ALL_LANES, value, operand, 0),
         Shuffle::Down => shfl_down(ALL_LANES, value, operand, 31),
         Shuffle::Xor => shfl_bfly(ALL_LANES, value, operand, 31),

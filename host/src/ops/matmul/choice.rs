@@ -3,6 +3,7 @@
 use compat::DType;
 use kernels::formats::layout::GROUP_ROWS;
 use kernels::matmul::FRAGMENT_TOKENS;
+use kernels::matmul::mma::gemv_direct;
 use simt::Tier;
 
 use super::{MatmulKernel, sgemm};
@@ -29,8 +30,8 @@ impl Problem {
     pub fn kernel(self) -> MatmulKernel {
         match self.format {
             WeightFormat::Marlin if self.layout == Layout::Raw => MatmulKernel::Step4,
-            WeightFormat::Marlin => self.on_tensor_cores(),
-            WeightFormat::Ggml(_) if self.tensor_cores_pay() => self.on_tensor_cores(),
+            WeightFormat::Marlin => self.on_tiles(),
+            WeightFormat::Ggml(_) if self.tiles_pay() => self.on_tiles(),
             WeightFormat::Ggml(DType::F32)
                 if sgemm::pays(self.tokens, self.rows, self.multiprocessors) =>
             {
@@ -41,7 +42,9 @@ impl Problem {
             _ if self.x == DType::Q8_1 && self.can_run(MatmulKernel::GemvDp4a) => {
                 MatmulKernel::GemvDp4a
             }
-            _ => MatmulKernel::GemvDp2a,
+            // Up to two tokens, integer dot products keep up with memory, and take fewer instructions.
+            _ if self.tokens <= 2 => MatmulKernel::GemvDp2a,
+            _ => MatmulKernel::GemvDirect,
         }
     }
 
@@ -53,19 +56,14 @@ impl Problem {
         matches!(self.format, WeightFormat::Ggml(dtype) if !dtype.is_quantized())
     }
 
-    fn tensor_cores_pay(self) -> bool {
+    fn tiles_pay(self) -> bool {
         if !self.can_run(MatmulKernel::GemmMma) {
             false
         } else if self.layout.suits_tensor_cores(self.columns) {
-            self.has_float_weights() || self.tokens > self.integer_gemv_tokens()
+            self.has_float_weights() || self.tokens > gemv_direct::TOKENS as usize
         } else {
             self.repacking_pays()
         }
-    }
-
-    /// Up to this many tokens, integer dot products keep up with memory, and they start sooner.
-    fn integer_gemv_tokens(self) -> usize {
-        if self.x == DType::Q8_1 { 4 } else { 2 }
     }
 
     /// Repacking moves the weights twice more and adds four launches, where a GEMV would read them once
@@ -78,13 +76,14 @@ impl Problem {
         let weights = self.rows.saturating_mul(self.columns);
         let is_small_in_a_batch =
             self.is_batched && weights.saturating_mul(self.tokens) < WORTH_ITS_LAUNCHES;
-        let most_gemv_tokens = if weights >= LARGE { 8 } else { 32 };
+        let most_gemv_tokens = if weights >= LARGE { 16 } else { 32 };
         self.rows >= GROUP_ROWS as usize
             && self.tokens > most_gemv_tokens
             && !(self.has_float_weights() && is_small_in_a_batch)
     }
 
-    fn on_tensor_cores(self) -> MatmulKernel {
+    /// The fastest of the kernels that bring tiled weights into shared memory.
+    fn on_tiles(self) -> MatmulKernel {
         use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step7};
         let preferred = match self.tokens {
             17.. => GemmWgmma,
@@ -103,7 +102,6 @@ impl Problem {
     /// A second fragment of tokens pays only beside many rows of the widest codes.
     fn suits_gemv_mma(self) -> bool {
         let is_heavy = self.format == DType::Q8_0.into() && self.rows >= 2 * self.columns;
-        let is_short = self.columns <= 8192 || self.tokens <= 4;
-        is_short && (self.tokens <= FRAGMENT_TOKENS as usize || is_heavy)
+        self.columns <= 8192 && (self.tokens <= FRAGMENT_TOKENS as usize || is_heavy)
     }
 }

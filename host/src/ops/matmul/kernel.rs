@@ -85,6 +85,7 @@ kernels! {
     GemvDp4a: "gemv-dp4a", Sm75, CourseBlocks, AlignedFloatsOrQ8_1, "dp4a at the speed of memory, for 1 to 4 tokens at a time";
     GemmDp4a: "gemm-dp4a", Sm75, CourseBlocks, AlignedF32OrQ8_1, "dp4a on tiles in shared memory, for many tokens";
     GemvDp2a: "gemv-dp2a", Sm75, Blocks, AlignedFloats, "the dp4a GEMV with two bytes for each activation";
+    GemvDirect: "gemv-direct", Sm75, Blocks, AlignedFloats, "the same GEMV on tensor cores, for 4 tokens at a time";
     GemvMma: "gemv-mma", Sm75, Decoded, AlignedFloats, "tensor cores in one launch, with up to 16 tokens in registers";
     GemmMma: "gemm-mma", Sm75, DecodedOrHalves, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
     GemmWgmma: "gemm-wgmma", Sm90a, DecodedOrHalves, AlignedFloatsOrQ8_1, "producer and consumer warps, with Hopper's TMA and wgmma";

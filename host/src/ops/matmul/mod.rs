@@ -1,9 +1,9 @@
 //! `y = x · wᵀ`.
 
+mod blocks;
 mod call;
 mod choice;
 mod cpu;
-mod dp4a;
 mod float;
 mod gemv_grid;
 mod kernel;

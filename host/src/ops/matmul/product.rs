@@ -7,7 +7,7 @@ use simt::{Global, LaunchConfig};
 
 use super::kernel::Activations;
 use super::operands::{Destination, Operands};
-use super::{MatmulKernel, dp4a, float, ladder, sgemm, staging, tensor_cores};
+use super::{MatmulKernel, blocks, float, ladder, sgemm, staging, tensor_cores};
 use crate::Result;
 use crate::device::{Plan, Region};
 use crate::ops::{blocks_for, quant};
@@ -42,7 +42,7 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, mut operands: Operands) -
 fn multiply(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
     use MatmulKernel as K;
     match kernel {
-        K::Plain | K::GemvDp2a | K::GemvDp4a | K::GemmDp4a => dp4a::plan(plan, kernel, operands),
+        K::Plain | K::GemvDp2a | K::GemvDirect | K::GemvDp4a | K::GemmDp4a => blocks::plan(plan, kernel, operands),
         K::GemvMma | K::GemmMma | K::GemmWgmma => tensor_cores::plan(plan, kernel, operands),
         K::Float => float::plan(plan, operands),
         K::SgemmNaive

@@ -44,7 +44,7 @@ pub fn for_each_panel(
     let panel_rows =
         w.rows.div_ceil(panels).next_multiple_of(unit).min(w.rows.next_multiple_of(ROWS));
     let region = plan.scratch(panel_rows * stride)?;
-    let flags = plan.scratch(panel_rows / ROWS * size_of::<u32>())?;
+    let flags = plan.scratch(panel_rows / ROWS * size_of::<repack::Flags>())?;
     let layout = Layout::Tiled { exceeds_f16: false, is_constant: false };
     let tiled = Resident { region, layout, columns, stride, ..w.clone() };
 

@@ -1,6 +1,7 @@
 //! The launches of the kernels that decode weights for tensor cores.
 
 use compat::{DType, bf16, f16};
+use kernels::formats::SUB_BLOCK;
 use kernels::formats::fragments::Decoder;
 use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::epilogue::reduce;
@@ -152,10 +153,7 @@ impl PackedActivations {
         order: Order,
     ) {
         let (x, columns, fragments) = (operands.activations(), self.columns, self.fragments);
-        // Among many tokens, small blocks wait less at their barrier. A few need all the threads they can get.
-        let vectors_each =
-            if x.tokens() > plan.device.multiprocessors() { pack::KEPT as u32 } else { 1 };
-        let threads = columns.div_ceil(pack::VECTOR * vectors_each).next_multiple_of(warp::SIZE);
+        let threads = (columns / SUB_BLOCK).next_multiple_of(warp::SIZE);
         let config = LaunchConfig::new(x.tokens(), threads.min(pack::THREADS)).overlapping();
         let packed = Packed { start: self.tiles.global_mut(), columns, fragments };
         // SAFETY: the activations are aligned and whole chunks, and both outputs have room for whole tiles of them.

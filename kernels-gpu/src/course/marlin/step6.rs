@@ -24,7 +24,7 @@ use simt::{Shared, fma, kernel, shared_array, thread, warp};
 
 use super::double_buffer::{SIDE, STAGE, WARPS, consume, produce};
 use crate::formats::fragments::CHUNK;
-use crate::formats::fragments::{Decoder, decode_chunk, group_bytes};
+use crate::formats::fragments::{Decoder, Step, group_bytes};
 use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
 use crate::formats::marlin::{BLOCK, Interleaved};
 use crate::formats::{Float, Matrix, SUB_BLOCK};
@@ -97,7 +97,7 @@ fn multiply<D: Decoder<Operand = f16>>(
     chunk: u32,
     partials: &mut [f32; 2],
 ) {
-    let weights: OperandTile<f16, 4> = decode_chunk::<D>(weights, chunk);
+    let weights: OperandTile<f16, 4> = Step::<D>::new(weights).decode(chunk);
     let activations = activations.offset(Position::first_column());
     for step in 0..CHUNK / SUB_BLOCK {
         let first_column = chunk * CHUNK + step * SUB_BLOCK;

@@ -71,9 +71,9 @@ pub struct Epilogue {
     pub gate: Floats<space::Input>,
     /// It may be `y` itself.
     pub residual: Floats<space::Input>,
-    /// If there are any, a word for each row group, which isn't zero if tensor cores are to leave that group
+    /// If there are any, what repacking found of each row group, which isn't zero if tensor cores are to leave that group
     /// to the [`wide_range`](super::float::wide_range) kernel.
-    pub exceeds_f16: Global<u32>,
+    pub exceeds_f16: Global<u64>,
     /// What follows the bias.
     pub activation: Activation,
     /// The tokens of `y`.
@@ -106,10 +106,9 @@ impl Epilogue {
     /// The same for several, where `place` gives the token and the row of each.
     pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
         let has_row = |&(_, row): &Place| row < self.rows as usize;
-        let has_token = |&(token, _): &Place| token < self.tokens;
-        let inside = |i| Some(place(i)).filter(has_token).filter(has_row);
+        let inside = |i| Some(place(i)).filter(|place| place.0 < self.tokens && has_row(place));
         if !self.is_bare() {
-            let in_bias = |i| Some(place(i)).filter(has_row).map(|(_, row)| (0, row));
+            let in_bias = |i| Some((0, place(i).1)).filter(has_row);
             sums = self.bias.combine(sums, in_bias, |sum, bias| sum + bias);
             sums = self.activation.apply(sums);
             sums = self.gate.combine(sums, inside, |sum, gate| sum * gate);

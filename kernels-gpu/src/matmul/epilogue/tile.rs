@@ -55,6 +55,7 @@ impl WarpEpilogue {
 
     /// Stores what this warp has summed over its work tile.
     pub fn store_work_tile<const FRAGMENTS: usize>(self, sums: &AccumulatorTile<FRAGMENTS>) {
+        const { assert!(FRAGMENTS <= 16, "a lane holds the factors of two fragments") };
         if let Some(slot) = self.schedule.own_slot(self.tile) {
             for fragment in 0..FRAGMENTS as u32 {
                 if self.has(fragment) {
@@ -62,7 +63,7 @@ impl WarpEpilogue {
                 }
             }
         } else {
-            self.store(0, sums, |fragment| self.factors(fragment));
+            self.store(0, sums, self.factors_by_shuffle(FRAGMENTS as u32));
         }
         // The edges made lanes go different ways. Once the compiler knows that they are together again, it
         // can keep the next tile's counters in the warp's uniform registers.
@@ -96,6 +97,21 @@ impl WarpEpilogue {
         }
         let ours = factors.offset(self.first_token() + Position::first_column());
         ours.load_vector(fragment * FRAGMENT_TOKENS)
+    }
+
+    /// The same for any of up to 16 `fragments`. Beside a wide tile there are no registers for all their
+    /// factors: so each quad loads those of one fragment in eight, and hands them out when they are needed.
+    #[inline]
+    fn factors_by_shuffle(self, fragments: u32) -> impl Fn(u32) -> [f32; 2] {
+        const QUADS: u32 = warp::SIZE / 4;
+        let held = |first: u32| self.factors((first + warp::lane_id() / 4).min(fragments - 1));
+        let first_eight = held(0);
+        let second_eight = if fragments > QUADS { held(QUADS) } else { first_eight };
+        move |fragment| {
+            let source = 4 * (fragment % QUADS) + warp::lane_id() % 4;
+            let held = if fragment < QUADS { first_eight } else { second_eight };
+            held.map(|factor| warp::shuffle(factor, source))
+        }
     }
 
     /// Stores whole sums from `first_fragment` on, each times its `factors`.

@@ -7,7 +7,12 @@
 //! | [`step4`] | Marlin's format in its plain layout: a rung of the [4-bit ladder](crate::course::marlin). |
 //! | [`wide_range`] | Quantized ones whose values don't fit in an f16. |
 
+pub mod exact;
+#[cfg(feature = "matmul")]
 pub mod sgemm_pipelined;
+#[cfg(feature = "matmul")]
 pub mod step4;
+#[cfg(feature = "matmul")]
 pub mod warp_per_row;
+#[cfg(feature = "matmul")]
 pub mod wide_range;

@@ -6,10 +6,11 @@
 //!
 //! A thread block owns a row group, a warp one of its rows, and a lane every 32nd pair.
 
-use simt::{fma, grid, kernel, thread, warp};
+use simt::{grid, kernel, thread, warp};
 
+use super::exact::add_pair;
 use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
-use crate::formats::{Format, PAIR, SUB_BLOCK, unpack, values};
+use crate::formats::{Format, PAIR};
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::prologue::Activations;
 
@@ -28,16 +29,7 @@ pub fn wide_range<F: Format>(x: Activations, w: Weights<F, Tiled>, y: Epilogue) 
     for token in 0..x.tokens() {
         let mut sum = 0.0;
         for pair in (warp::lane_id()..w.columns / PAIR).step_by(warp::SIZE as usize) {
-            let (sub_blocks, indices) =
-                (unpack::<F>(w.fetch(row, pair), pair), F::sub_blocks(pair));
-            for which in 0..2 {
-                let weights = values::<F>(sub_blocks[which]);
-                let column_of = |vector: usize| indices[which] * SUB_BLOCK + 4 * vector as u32;
-                let activations = x.load_fours::<4>(token, column_of);
-                for i in 0..weights.len() {
-                    sum = fma(weights[i], activations[i / 4][i % 4], sum);
-                }
-            }
+            sum = add_pair(sum, w, row, pair, |first| x.load_sub_block(token, first));
         }
         let total = warp::sum(sum);
         if warp::lane_id() == 0 {

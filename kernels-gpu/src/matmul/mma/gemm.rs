@@ -14,7 +14,7 @@ use simt::{Global, Shared, Tier, async_copy, dynamic_shared, grid, kernel, threa
 
 use super::copy::{self, Copiers};
 use super::multiply_pair;
-use crate::formats::fragments::{CHUNK, Decoder, Operand, group_bytes, step_values};
+use crate::formats::fragments::{CHUNK, Decoder, Operand, Step, group_bytes, step_values};
 use crate::formats::layout::{Tiled, Weights};
 use crate::matmul::epilogue::tile::GemmEpilogue;
 use crate::matmul::prologue::packed::{Packed, chunk_bytes};
@@ -178,14 +178,16 @@ impl<D: Decoder, const FRAGMENTS: usize> Stage<D, FRAGMENTS> {
     }
 
     fn multiply(&self, sums: &mut AccumulatorTile<FRAGMENTS>) {
+        let weights = Step::<D>::new(self.weights);
         for chunk in 0..D::STEP / CHUNK {
             if chunk * CHUNK >= self.values {
                 break;
             }
             let activations = self.activations.offset(chunk * chunk_bytes(FRAGMENTS as u32));
+            let decoded = weights.decode(chunk);
             for half in 0..2 {
-                let weights = D::decode_pair(self.weights, 2 * chunk + half);
-                multiply_pair(&weights, SwizzledTile::new(activations.cast()), half, sums);
+                let pair = [decoded[2 * half], decoded[2 * half + 1]];
+                multiply_pair(pair, SwizzledTile::new(activations.cast()), half as u32, sums);
             }
         }
     }

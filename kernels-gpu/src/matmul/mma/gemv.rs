@@ -1,7 +1,7 @@
 //! Quantized weights times up to 16 tokens, on tensor cores and in one launch.
 //!
-//! The integer GEMV runs out of arithmetic after a few tokens, and a GEMM spends microseconds on packing its
-//! activations and adding up its partial sums. This kernel has the GEMV's shape and the GEMM's instruction.
+//! The other GEMVs stop at four tokens, and a GEMM spends microseconds on packing its
+//! activations and adding up its partial sums. This kernel has a GEMV's shape and a GEMM's copies.
 //! A warp [meets the same 256 activations](crate::matmul::schedule::gemv) in tile after tile, so the idea is
 //! to *keep the B operands in registers*: it narrows them itself, and only weights go through shared memory.
 //!
@@ -18,7 +18,7 @@ use simt::tensor::{AccumulatorTile, Element, Fragment, FragmentB, Position};
 use simt::{Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp};
 
 use super::copy::{self, Copiers};
-use crate::formats::fragments::{CHUNK, Decoder, decode_chunk, group_bytes};
+use crate::formats::fragments::{CHUNK, Decoder, Step, group_bytes};
 use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
 use crate::formats::{SUB_BLOCK, SUPER_BLOCK};
 use crate::matmul::FRAGMENT_TOKENS;
@@ -98,10 +98,10 @@ fn multiply<D: Decoder<Operand = f16>, const FRAGMENTS: usize>(
     columns: u32,
 ) -> AccumulatorTile<FRAGMENTS> {
     const IN_A_CHUNK: usize = (CHUNK / SUB_BLOCK) as usize;
-    let mut sums = AccumulatorTile::ZERO;
+    let (tile, mut sums) = (Step::<D>::new(tile), AccumulatorTile::ZERO);
     for chunk in 0..SUPER_BLOCK / CHUNK {
         if chunk * CHUNK < columns {
-            let weights = decode_chunk::<D>(tile, chunk);
+            let weights = tile.decode(chunk);
             for i in 0..IN_A_CHUNK {
                 for fragment in 0..FRAGMENTS {
                     let tokens = activations[fragment].sub_blocks[chunk as usize * IN_A_CHUNK + i];

@@ -183,7 +183,7 @@ impl<D: Grouped, const FRAGMENTS: usize> Stage<D, FRAGMENTS> {
             let mut unscaled = AccumulatorTile::<FRAGMENTS>::ZERO;
             for pair in first_pair..first_pair + pairs_in_group {
                 let activations = SwizzledTile::new(self.chunk(pair * PAIR).cast());
-                multiply_pair(&D::codes(self.weights, pair), activations, pair % 2, &mut unscaled);
+                multiply_pair(D::codes(self.weights, pair), activations, pair % 2, &mut unscaled);
             }
             let groups = D::groups(self.weights, first_pair);
             for position in AccumulatorTile::<FRAGMENTS>::positions() {

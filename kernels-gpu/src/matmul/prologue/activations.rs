@@ -7,7 +7,7 @@ use compat::{Block, BlockQ8_1, f16};
 use simt::{Global, Parameter};
 
 use crate::formats::kind::{Kind, with_float};
-use crate::formats::{Float, Matrix, signed_byte};
+use crate::formats::{Float, Matrix, SUB_BLOCK, signed_byte};
 
 /// M tokens of K activations, whose type is chosen at launch: a kernel reads them too seldom to need an
 /// instance for each.
@@ -52,20 +52,22 @@ impl Activations {
         }))
     }
 
-    /// The same for vectors of four, which may also be in Q8_1.
+    /// The same for one vector at `column` of each of some neighbouring tokens.
     #[track_caller]
-    pub fn load_fours<const VECTORS: usize>(
-        self,
-        token: u32,
-        column: impl Fn(usize) -> u32,
-    ) -> [[f32; 4]; VECTORS] {
+    pub fn load_tokens<const N: usize, const TOKENS: usize>(self, first: u32, column: u32) -> [[f32; N]; TOKENS] {
+        with_float!(self.kind, T => from_fn(|token| {
+            self.token::<T>(first + token as u32).load_vector::<N>(column).map(T::widen)
+        }))
+    }
+
+    /// The sub-block from `column` on, which may also be in Q8_1.
+    #[track_caller]
+    pub fn load_sub_block(self, token: u32, column: u32) -> [f32; SUB_BLOCK as usize] {
         if self.kind != Kind::Q8_1 {
-            return self.load_floats(token, |i| column(i) as usize);
+            return self.load_floats::<_, 1>(token, |_| column as usize)[0];
         }
-        from_fn(|vector| {
-            let (scale, codes) = self.load_q8_1::<1>(token, column(vector));
-            from_fn(|i| scale * f32::from(signed_byte(&codes, i)))
-        })
+        let (scale, codes) = self.load_q8_1::<4>(token, column);
+        from_fn(|i| scale * f32::from(signed_byte(&codes, i)))
     }
 
     /// Of activations in Q8_1, the scale and `WORDS` words of codes from `column` on.

@@ -3,7 +3,9 @@
 //! An f16 ends at 65504, and activations don't. So each token is first scaled by a power of two, and
 //! the factor that undoes this goes to the epilogue.
 //!
-//! A thread block owns a token, and its threads take vectors of four values in turn.
+//! A thread block owns a token, and its threads take the sub-blocks in turn.
+
+use core::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 use compat::{bf16, f16};
@@ -20,10 +22,11 @@ use crate::matmul::FRAGMENT_TOKENS;
 
 /// The most threads of a block.
 pub const THREADS: u32 = 512;
-/// The values that a thread takes at a time.
-pub const VECTOR: u32 = 4;
-/// The vectors that a thread keeps in registers while the block finds the scaling. It loads others twice.
-pub const KEPT: usize = 8;
+/// The sub-blocks that a thread keeps in registers while the block finds the scaling. It loads others twice.
+const KEPT: usize = 2;
+
+/// A sub-block of activations.
+type Values = [f32; SUB_BLOCK as usize];
 
 /// What the weights' [`Decoder`] asks of the activations.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -44,7 +47,7 @@ impl Order {
         Self { sub_blocks, evens_first: D::EVENS_FIRST.into(), weights_factor: scale * D::FACTOR }
     }
 
-    /// The column that a vector comes from, given the one that it goes to.
+    /// The column that a sub-block comes from, given the one that it goes to.
     fn source(self, column: u32) -> u32 {
         let place = column % SUPER_BLOCK / SUB_BLOCK;
         let sub_block = (self.sub_blocks >> (4 * place)) as u32 & 0xF;
@@ -64,12 +67,12 @@ pub fn pack<T: Element>(
     grid::allow_next();
     grid::wait_for_previous();
     let token = thread::block_idx_x();
-    let own_column = |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * VECTOR;
-    // Past the end a thread loads the last vector again, which can't change the largest value.
-    let source = |column: u32| order.source(column.min(x.columns() - VECTOR));
-    let load = |column: u32| x.load_fours::<1>(token, |_| source(column))[0];
+    let own_column = |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * SUB_BLOCK;
+    let load = |column: u32| {
+        if column < x.columns() { x.load_sub_block(token, order.source(column)) } else { [0.0; _] }
+    };
 
-    let kept = x.load_fours::<KEPT>(token, |turn| source(own_column(turn as u32)));
+    let kept: [Values; KEPT] = from_fn(|turn| load(own_column(turn as u32)));
     let other_columns = (KEPT as u32..).map(own_column).take_while(|&column| column < x.columns());
     let scaling = if T::IS_BF16 {
         Scaling::NONE
@@ -81,8 +84,8 @@ pub fn pack<T: Element>(
         factors.store(token, scaling.factor() * order.weights_factor);
     }
 
-    let store = |column: u32, values: [f32; 4]| {
-        store_vector(packed, order, token, column, values.map(|value| scaling.apply(value)));
+    let store = |column: u32, values: Values| {
+        store_sub_block(packed, order, token, column, values.map(|value| scaling.apply(value)));
     };
     for turn in 0..KEPT {
         if own_column(turn as u32) < x.columns() {
@@ -105,28 +108,23 @@ fn block_scaling(own_largest: u32) -> Scaling {
     Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(of_one_warp, u32::max))
 }
 
-/// Narrows the four values from `column` on, and writes them as two words.
-fn store_vector<T: Element>(
+/// Narrows the sub-block from `column` on, and writes it as two of the 16-byte vectors that the swizzle moves.
+fn store_sub_block<T: Element>(
     packed: Packed<T, Output>,
     order: Order,
     token: u32,
     column: u32,
-    [a, b, c, d]: [f32; 4],
+    values: Values,
 ) {
-    /// The values of one of the 16-byte units that the swizzle moves.
-    const UNIT: u32 = 8;
+    const VECTOR: usize = 8;
     let tile_tokens = packed.fragments * FRAGMENT_TOKENS;
     let chunks_before = (column / CHUNK) as usize * chunk_bytes(packed.fragments) as usize;
     let chunk = packed.tile(token / tile_tokens).offset(chunks_before);
-    let word_at = |column: u32| {
-        let unit = SwizzledTile::<T>::chunk_offset(token % tile_tokens, column % CHUNK / UNIT);
-        chunk.offset(unit).cast::<T>().offset(column % UNIT).cast::<u32>()
-    };
-    if order.evens_first == 0 {
-        word_at(column).store_vector(0_u32, [T::pack(a, b), T::pack(c, d)]);
-    } else {
-        let among_the_evens = column - column % SUB_BLOCK / 2;
-        word_at(among_the_evens).store(0_u32, T::pack(a, c));
-        word_at(among_the_evens + SUB_BLOCK / 2).store(0_u32, T::pack(b, d));
+    for half in 0..2 {
+        let value = |i: usize| if order.evens_first != 0 { values[2 * i + half] } else { values[VECTOR * half + i] };
+        let words: [u32; 4] = from_fn(|i| T::pack(value(2 * i), value(2 * i + 1)));
+        let vector = column % CHUNK / VECTOR as u32 + half as u32;
+        let swizzled = SwizzledTile::<T>::chunk_offset(token % tile_tokens, vector);
+        chunk.offset(swizzled).cast().store_vector(0_u32, words);
     }
 }

@@ -22,7 +22,7 @@ use simt::{
 
 use crate::formats::SUPER_BLOCK;
 use crate::formats::fragments::{
-    CHUNK, Decoder, Operand, decode_chunk, group_bytes, has_whole_steps, step_values,
+    CHUNK, Decoder, Operand, Step, group_bytes, has_whole_steps, step_values,
 };
 use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
 use crate::matmul::epilogue::tile::GemmEpilogue;
@@ -216,10 +216,10 @@ fn consume<D: Decoder, const FRAGMENTS: usize>(
 ) -> AccumulatorTile<FRAGMENTS> {
     let (step, mut sums) = (step_size::<D>(), AccumulatorTile::ZERO);
     while chunks_left > 0 {
-        let own_weights = weights.wait().offset(group * group_bytes::<D>(step));
+        let own_weights = Step::<D>::new(weights.wait().offset(group * group_bytes::<D>(step)));
         for chunk in 0..step / CHUNK {
             if has_whole_steps::<D>(step) || chunk < chunks_left {
-                let decoded = decode_chunk::<D>(own_weights, chunk);
+                let decoded = own_weights.decode(chunk);
                 warpgroup::issue(&decoded, SwizzledTile::new(activations.wait().cast()), &mut sums);
                 warpgroup::wait::<0>(&mut sums);
                 activations.release();

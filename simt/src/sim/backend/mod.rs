@@ -110,6 +110,7 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
         let (lane, operand) = (block.lane(), (operand % warp::SIZE) as usize);
         let source = match mode {
             Shuffle::Index => operand,
+            Shuffle::InQuad => lane - lane % 4 + operand % 4,
             Shuffle::Up => lane.checked_sub(operand).unwrap_or(lane),
             Shuffle::Down if lane + operand < warp::SIZE as usize => lane + operand,
             Shuffle::Down => lane,

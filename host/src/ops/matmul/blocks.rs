@@ -1,10 +1,12 @@
-//! The launches of the kernels that multiply quantized weights with integer activations.
+//! The launches of the kernels that read quantized weights straight from global memory, in either layout.
 
 use kernels::course::gemm_dp4a::{self, gemm_dp4a};
 use kernels::course::plain::{self, BlockDot, plain};
 use kernels::formats::Format;
 use kernels::formats::layout::{Layout, Raw, Tiled, Weights};
-use kernels::matmul::dp4a::gemv::{gemv_dp2a, gemv_dp4a, shared_bytes_per_group};
+use kernels::matmul::dp4a::gemv::{gemv_dp2a, gemv_dp4a};
+use kernels::matmul::gemv::shared_bytes_per_group;
+use kernels::matmul::mma::gemv_direct::{self, gemv_direct};
 use kernels::matmul::epilogue::Epilogue;
 use kernels::matmul::prologue::Activations;
 use kernels::{course_formats, weight_formats};
@@ -20,11 +22,11 @@ use crate::ops::blocks_for;
 pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
     const CHECKED: &str = "the op has checked the format";
     let (dtype, is_tiled) = (operands.w.dtype(), operands.w.is_tiled());
-    if kernel == MatmulKernel::GemvDp2a {
+    if !kernel.rounds_to_bytes() {
         let planner = weight_formats!(dispatch!(dtype, F => {
             if is_tiled { plan_two_bytes::<F, Tiled> } else { plan_two_bytes::<F, Raw> }
         }));
-        planner.expect(CHECKED)(plan, operands);
+        planner.expect(CHECKED)(plan, kernel, operands);
         return Ok(());
     }
     let planner = course_formats!(dispatch!(dtype, F => {
@@ -33,11 +35,14 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
     planner.expect(CHECKED)(plan, kernel, operands)
 }
 
-fn plan_two_bytes<F: Format, L: Layout>(plan: &mut Plan<'_>, operands: &Operands) {
-    match operands.x.count {
-        1 => plan_gemv(plan, gemv_dp2a::<F, L, 1>(), 1, operands),
-        2 => plan_gemv(plan, gemv_dp2a::<F, L, 2>(), 2, operands),
-        _ => plan_gemv(plan, gemv_dp2a::<F, L, 4>(), 4, operands),
+fn plan_two_bytes<F: Format, L: Layout>(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) {
+    if kernel == MatmulKernel::GemvDirect {
+        let (tokens, bytes_per_warp) = (gemv_direct::TOKENS, gemv_direct::SHARED_BYTES_PER_WARP);
+        plan_gemv(plan, gemv_direct::<F, L>(), tokens, bytes_per_warp, operands);
+    } else if operands.x.count == 1 {
+        plan_gemv(plan, gemv_dp2a::<F, L, 1>(), 1, 0, operands);
+    } else {
+        plan_gemv(plan, gemv_dp2a::<F, L, 2>(), 2, 0, operands);
     }
 }
 
@@ -66,8 +71,8 @@ fn plan_one_byte<F: BlockDot, L: Layout>(
             // SAFETY: as above.
             unsafe { plan.launch(gemm_dp4a::<F, L>(), config.overlapping(), arguments) };
         }
-        _ if x.count == 1 => plan_gemv(plan, gemv_dp4a::<F, L, 1>(), 1, operands),
-        _ => plan_gemv(plan, gemv_dp4a::<F, L, 4>(), 4, operands),
+        _ if x.count == 1 => plan_gemv(plan, gemv_dp4a::<F, L, 1>(), 1, 0, operands),
+        _ => plan_gemv(plan, gemv_dp4a::<F, L, 4>(), 4, 0, operands),
     }
     Ok(())
 }
@@ -77,14 +82,16 @@ fn plan_gemv<F: Format, L: Layout>(
     plan: &mut Plan<'_>,
     kernel: Kernel<(Activations, Weights<F, L>, Epilogue)>,
     tokens: u32,
+    bytes_per_warp: u32,
     operands: &Operands,
 ) {
+    let max_warps = kernel.max_threads() / warp::SIZE;
     let needs = gemv_grid::Needs {
         tokens,
-        max_warps: kernel.max_threads() / warp::SIZE,
-        bytes_per_warp: 0,
+        max_warps,
+        bytes_per_warp,
         bytes_per_group: &|warps| shared_bytes_per_group(warps, tokens),
-        most_group_bytes: 48 << 10,
+        most_group_bytes: (plan.tier().max_shared_bytes() - max_warps * bytes_per_warp).min(56 << 10),
     };
     needs.for_each_launch(plan, operands, &|plan, config, x, y| {
         // SAFETY: as for the other kernels.
