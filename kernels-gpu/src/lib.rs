@@ -16,6 +16,7 @@
 #![allow(clippy::needless_range_loop)]
 
 pub mod activation;
+pub mod divisor;
 pub mod formats;
 
 // Each feature is a family of kernels, which is compiled to a PTX module of its own.

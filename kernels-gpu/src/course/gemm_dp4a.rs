@@ -42,8 +42,8 @@ const TOKEN_LANES: u32 = 4;
 /// `x` must be f32s or Q8_1 blocks. Launch a block for each tile. It may overlap the kernel before.
 #[kernel(
     max_threads = THREADS,
-    // One block computes while the other loads, but Turing has the shared memory for only one.
-    min_blocks = if matches!(simt::tier(), Tier::Sm75) { 1 } else { 2 },
+    // One block computes while the other loads, if there are the registers and the shared memory for two.
+    min_blocks = if F::HAS_MIN || matches!(simt::tier(), Tier::Sm75) { 1 } else { 2 },
     F in crate::course_formats!,
     L in [Raw, Tiled],
 )]
@@ -52,7 +52,7 @@ pub fn gemm_dp4a<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Matr
     let token_tile = TokenTile::new(shared_array::<_, { TokenTile::WORDS }>());
     let scales = if F::SCALE_VALUES == PAIR { Scales::Shared } else { Scales::Separate };
 
-    // Blocks that sub_block together share their rows, so the weights come from memory only once.
+    // Blocks that run together share their rows, so the weights come from memory only once.
     let token_tiles = x.tokens().div_ceil(TILE_TOKENS);
     let first_token = thread::block_idx_x() % token_tiles * TILE_TOKENS;
     let first_row = thread::block_idx_x() / token_tiles * TILE_ROWS;
@@ -143,13 +143,17 @@ fn stage_activations<F: Format>(tile: TokenTile, x: Activations, first_token: u3
     let own_token = thread::thread_idx_x() / TOKEN_THREADS;
     let own_column = thread::thread_idx_x() % TOKEN_THREADS * LANE_VALUES;
     let tokens: [u32; (TILE_TOKENS / TOKENS_AT_ONCE) as usize] =
-        from_fn(|turn| turn as u32 * TOKENS_AT_ONCE + own_token);
+        from_fn(|turn| turn as u32 * TOKENS_AT_ONCE);
     // Saying that floats are f32s drops the code for the others, and the registers that it would take.
     let x = Activations { kind: if x.kind == Kind::Q8_1 { Kind::Q8_1 } else { Kind::F32 }, ..x };
-    let loaded =
-        quantize::load::<1, _>(x, tokens.map(|token| first_token + token), column + own_column);
+    let loaded = quantize::load::<1, _>(
+        x,
+        tokens.map(|token| first_token + own_token + token),
+        column + own_column,
+    );
 
     let (index, half) = (own_column / SUB_BLOCK, own_column / LANE_VALUES % 2);
+    let tile = tile.skip(own_token);
     for (&token, loaded) in tokens.iter().zip(&loaded) {
         tile.codes(index, token).store_vector(2 * half, loaded.codes.map(|[word]| word));
         let sum = if F::HAS_MIN {
@@ -195,11 +199,11 @@ impl<const LINES: u32> Tile<LINES> {
     }
 
     fn codes(self, sub_block: u32, line: u32) -> Shared<u32> {
-        self.codes.offset(sub_block * Self::PITCH + line).cast()
+        self.codes.offset(sub_block * Self::PITCH).offset(line).cast()
     }
 
     fn scale(self, sub_block: u32, line: u32) -> Shared<f32> {
-        self.scales.offset(sub_block * Self::PITCH + line)
+        self.scales.offset(sub_block * Self::PITCH).offset(line)
     }
 
     /// The minimum of a sub-block of weights, or the sum of the activation codes that it multiplies.

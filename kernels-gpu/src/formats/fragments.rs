@@ -74,7 +74,11 @@ pub trait Decoder: Copy + Send + Sync + 'static {
     fn prepare(step: Shared<u8>) -> Self::Prepared;
 
     /// The four sub-blocks of their chunk `chunk`.
-    fn decode(step: Shared<u8>, prepared: Self::Prepared, chunk: u32) -> [FragmentA<Self::Operand>; 4];
+    fn decode(
+        step: Shared<u8>,
+        prepared: Self::Prepared,
+        chunk: u32,
+    ) -> [FragmentA<Self::Operand>; 4];
 }
 
 /// What `D` is decoded to, for the signatures of kernels.

@@ -30,10 +30,10 @@ impl Format for BlockQ3K {
         pair: u32,
     ) -> [SubBlock<W, S>; 2] {
         let quarter = pair / 2;
-        let tops = scale_tops >> (2 * quarter) & splat(3);
-        let word = nibbles(scale_nibbles, quarter as usize / 2) | tops << 4;
-        let scales =
-            S::stored(d).times_bytes(TwoBytes { word, indices: [pair % 2, pair % 2 + 2] }, 32);
+        // The pair's scales are bytes 0 and 2 of these words, or bytes 1 and 3.
+        let [lows, tops] = [scale_nibbles, scale_tops].map(|word| word >> (8 * (pair % 2)));
+        let word = nibbles(lows, quarter as usize / 2) | (tops >> (2 * quarter) & splat(3)) << 4;
+        let scales = S::stored(d).times_bytes(TwoBytes { word, indices: [0, 2] }, 32);
         from_fn(|which| {
             let eighth = 2 * quarter + which as u32;
             let low_bits = |i: usize| qs[i] >> (2 * (eighth % 4)) & splat(3);

@@ -152,7 +152,9 @@ pub fn values<F: Format>(sub_block: SubBlock) -> [f32; SUB_BLOCK as usize] {
 
 /// Whether a scale was too small for an f16, and values that aren't zero are lost with it. That takes
 /// [wide scales](Format::HAS_WIDE_SCALES): all others are multiples of the least f16.
-pub fn vanishes<F: Format>(SubBlock { codes: [a, b, c, d], scale, .. }: SubBlock<4, Half2>) -> bool {
+pub fn vanishes<F: Format>(
+    SubBlock { codes: [a, b, c, d], scale, .. }: SubBlock<4, Half2>,
+) -> bool {
     F::HAS_WIDE_SCALES && scale.0 == 0 && a | b | c | d != 0
 }
 

@@ -55,7 +55,8 @@ impl QuadScales {
             let (turn, lane) = ((index / QUAD) as usize, index % QUAD);
             for row in 0..2 {
                 let scales = split(warp::shuffle_in_quad(self.scales[turn][row], lane));
-                let mins = F::HAS_MIN.then(|| split(warp::shuffle_in_quad(self.mins[turn][row], lane)));
+                let mins =
+                    F::HAS_MIN.then(|| split(warp::shuffle_in_quad(self.mins[turn][row], lane)));
                 for pair in first..first + alike {
                     for which in 0..2 {
                         let sub_block = &mut pairs[pair][row][which];

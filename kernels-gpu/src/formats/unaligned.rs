@@ -19,7 +19,8 @@ use simt::{Global, byte_perm};
 #[track_caller]
 pub fn load_words<const N: usize>(block: Global<u8>, offset: u32, alignment: u32) -> [u32; N] {
     // An offset's lowest bits are constants. With the rest added last, a block's fields share this work.
-    let leading_bytes = ((block.address() + offset as usize % 4) as u32).wrapping_neg() & (4 - alignment);
+    let leading_bytes =
+        ((block.address() + offset as usize % 4) as u32).wrapping_neg() & (4 - alignment);
     let aligned = block.offset(leading_bytes).offset(offset);
     let last_word = 4 * (N as u32 - 1);
 

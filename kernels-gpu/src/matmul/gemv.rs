@@ -163,7 +163,8 @@ impl Partials {
     fn for_each_total(self, finish: impl Fn(u32, u32, f32)) {
         let mut output = thread::thread_idx_x();
         while output < self.block_outputs {
-            let of_warp = |warp: u32| if warp < self.warps { self.of(warp, 0).load(output) } else { 0.0 };
+            let of_warp =
+                |warp: u32| if warp < self.warps { self.of(warp, 0).load(output) } else { 0.0 };
             let first_row = GemvSchedule::row_group(output / self.group_outputs) * GROUP_ROWS;
             let token = output % self.group_outputs / GROUP_ROWS;
             finish(token, first_row + output % GROUP_ROWS, (0..MAX_WARPS).map(of_warp).sum());
@@ -174,8 +175,14 @@ impl Partials {
 
 /// Adds `sums` to the partial sums that are `stride` apart from `first` on, or on the first pass stores them.
 #[inline]
-pub fn add_to<const N: usize>(first: Shared<f32>, stride: u32, sums: [f32; N], is_first_pass: bool) {
-    let before: [f32; N] = from_fn(|i| if is_first_pass { 0.0 } else { first.load(i as u32 * stride) });
+pub fn add_to<const N: usize>(
+    first: Shared<f32>,
+    stride: u32,
+    sums: [f32; N],
+    is_first_pass: bool,
+) {
+    let before: [f32; N] =
+        from_fn(|i| if is_first_pass { 0.0 } else { first.load(i as u32 * stride) });
     for i in 0..N {
         first.store(i as u32 * stride, before[i] + sums[i]);
     }

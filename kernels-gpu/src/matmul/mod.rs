@@ -17,6 +17,8 @@ pub mod gemv;
 #[cfg(feature = "mma")]
 pub mod mma;
 pub mod prologue;
+#[cfg(any(feature = "dp4a", feature = "mma"))]
+mod register_budget;
 pub mod schedule;
 #[cfg(feature = "wgmma")]
 pub mod wgmma;

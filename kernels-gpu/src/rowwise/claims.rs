@@ -7,9 +7,9 @@
 use simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
 use simt::{GlobalMut, Parameter, grid, kernel};
 
-use super::divisor::Divisor;
 use super::indices::Indices;
 use super::partition::Coordinates;
+use crate::divisor::Divisor;
 
 /// The most indices in a batch that need no claims.
 pub const FEW: u32 = 64;

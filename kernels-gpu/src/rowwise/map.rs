@@ -6,10 +6,10 @@ use simt::space::Output;
 use simt::{Parameter, Tier, fma, grid, kernel};
 
 use super::access::Access;
-use super::divisor::Divisor;
 use super::operand::{Array, Broadcast, Packed, zip};
 use super::partition::{Partition, THREADS};
 use crate::activation::Activation;
+use crate::divisor::Divisor;
 
 /// What is computed beside the activation `f`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

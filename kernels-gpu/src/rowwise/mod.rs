@@ -13,7 +13,6 @@ pub mod access;
 pub mod bad_index;
 pub mod claims;
 pub mod decode;
-pub mod divisor;
 pub mod encode;
 pub mod indices;
 pub mod map;

@@ -13,8 +13,8 @@ use simt::tensor::Element;
 use simt::{Parameter, View};
 
 use super::access::Access;
-use super::divisor::Divisor;
 use super::partition::{Coordinates, ITEMS_PER_THREAD, Items, Values};
+use crate::divisor::Divisor;
 use crate::formats::Float;
 use crate::formats::kind::Kind;
 

@@ -21,7 +21,7 @@ use simt::thread::{
 use simt::{Parameter, Shared, warp};
 
 use super::access::{Access, Scalars};
-use super::divisor::Divisor;
+use crate::divisor::Divisor;
 
 /// The values that a thread has of a tile.
 pub const ITEMS_PER_THREAD: usize = 16;

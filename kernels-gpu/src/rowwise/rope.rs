@@ -22,9 +22,9 @@ use simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
 use simt::{Parameter, dynamic_shared, fma, grid, kernel};
 
 use super::access::Access;
-use super::divisor::Divisor;
 use super::operand::{Array, Broadcast, Numbers};
 use super::partition::{Coordinates, ITEMS_PER_THREAD, Items, Partition, Values};
+use crate::divisor::Divisor;
 
 /// The most threads in a block.
 pub const MAX_THREADS: u32 = 256;

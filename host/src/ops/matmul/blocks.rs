@@ -5,9 +5,9 @@ use kernels::course::plain::{self, BlockDot, plain};
 use kernels::formats::Format;
 use kernels::formats::layout::{Layout, Raw, Tiled, Weights};
 use kernels::matmul::dp4a::gemv::{gemv_dp2a, gemv_dp4a};
+use kernels::matmul::epilogue::Epilogue;
 use kernels::matmul::gemv::shared_bytes_per_group;
 use kernels::matmul::mma::gemv_direct::{self, gemv_direct};
-use kernels::matmul::epilogue::Epilogue;
 use kernels::matmul::prologue::Activations;
 use kernels::{course_formats, weight_formats};
 use simt::{Kernel, LaunchConfig, warp};
@@ -35,7 +35,11 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
     planner.expect(CHECKED)(plan, kernel, operands)
 }
 
-fn plan_two_bytes<F: Format, L: Layout>(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) {
+fn plan_two_bytes<F: Format, L: Layout>(
+    plan: &mut Plan<'_>,
+    kernel: MatmulKernel,
+    operands: &Operands,
+) {
     if kernel == MatmulKernel::GemvDirect {
         let (tokens, bytes_per_warp) = (gemv_direct::TOKENS, gemv_direct::SHARED_BYTES_PER_WARP);
         plan_gemv(plan, gemv_direct::<F, L>(), tokens, bytes_per_warp, operands);
@@ -91,7 +95,8 @@ fn plan_gemv<F: Format, L: Layout>(
         max_warps,
         bytes_per_warp,
         bytes_per_group: &|warps| shared_bytes_per_group(warps, tokens),
-        most_group_bytes: (plan.tier().max_shared_bytes() - max_warps * bytes_per_warp).min(56 << 10),
+        most_group_bytes: (plan.tier().max_shared_bytes() - max_warps * bytes_per_warp)
+            .min(56 << 10),
     };
     needs.for_each_launch(plan, operands, &|plan, config, x, y| {
         // SAFETY: as for the other kernels.

@@ -42,7 +42,9 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, mut operands: Operands) -
 fn multiply(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
     use MatmulKernel as K;
     match kernel {
-        K::Plain | K::GemvDp2a | K::GemvDirect | K::GemvDp4a | K::GemmDp4a => blocks::plan(plan, kernel, operands),
+        K::Plain | K::GemvDp2a | K::GemvDirect | K::GemvDp4a | K::GemmDp4a => {
+            blocks::plan(plan, kernel, operands)
+        }
         K::GemvMma | K::GemmMma | K::GemmWgmma => tensor_cores::plan(plan, kernel, operands),
         K::Float => float::plan(plan, operands),
         K::SgemmNaive

@@ -3,6 +3,7 @@
 //! Large tiles multiply fastest, but may be too few to fill the card. Splitting them fills it, but their
 //! sums then have to go through memory. An estimate of the time decides.
 
+use kernels::divisor::Divisor;
 use kernels::formats::layout::GROUP_ROWS;
 use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::schedule::stream_k::StreamK;
@@ -61,8 +62,8 @@ impl Tiling {
         let schedule = StreamK {
             row_groups,
             fragments,
-            token_tiles,
-            steps,
+            token_tiles: Divisor::new(token_tiles),
+            steps: Divisor::new(steps),
             whole_tiles,
             split_tiles: 0,
             stripe: 1,
@@ -76,8 +77,9 @@ impl Tiling {
     fn split(self, at_once: u32) -> Option<Self> {
         /// The least that is worth a block of its own, in values along K.
         const SHORTEST_STRIPE: u32 = 256;
-        let StreamK { whole_tiles, steps, fragments, cohorts, .. } = self.schedule;
-        // The kernels count the steps of all stripes in 32 bits.
+        let StreamK { whole_tiles, fragments, cohorts, .. } = self.schedule;
+        let steps = self.schedule.steps.get();
+        // The kernels count the steps of all stripes in 31 bits.
         at_once.checked_mul(2 * steps)?;
         let at_once = at_once / cohorts;
         let split_tiles = whole_tiles % at_once;
@@ -104,7 +106,8 @@ impl Tiling {
             self.schedule;
         let per_step =
             MULTIPLYING * f64::from(self.step * (row_groups + WAITING) * (fragments + DECODING));
-        let whole = per_step * f64::from(steps) * f64::from(whole_tiles.div_ceil(self.grid.0));
+        let whole =
+            per_step * f64::from(steps.get()) * f64::from(whole_tiles.div_ceil(self.grid.0));
         if split_tiles == 0 {
             return whole;
         }

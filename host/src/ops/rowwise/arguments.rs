@@ -1,9 +1,9 @@
 //! Checked operands and shapes, as the kernels take them.
 
 use compat::DType;
+use kernels::divisor::Divisor;
 use kernels::formats::kind::Kind;
 use kernels::rowwise::access::{Access, Vectors};
-use kernels::rowwise::divisor::Divisor;
 use kernels::rowwise::operand::{Array, Broadcast, Numbers};
 use kernels::rowwise::partition::{ITEMS_PER_THREAD, MAX_THREADS_PER_ROW, Partition, THREADS};
 use simt::space::Output;

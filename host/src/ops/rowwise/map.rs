@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use kernels::accesses;
-use kernels::rowwise::divisor::Divisor;
+use kernels::divisor::Divisor;
 use kernels::rowwise::map::{Formula, Operation, map};
 
 use super::arguments::{Operand, divisor, fastest, group_per_tile};

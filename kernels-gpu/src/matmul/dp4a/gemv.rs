@@ -24,29 +24,37 @@ use crate::matmul::epilogue::Epilogue;
 use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::quantize::{self, LANE_VALUES};
-use crate::matmul::schedule::gemv::MAX_WARPS;
+use crate::matmul::register_budget::Budget;
 
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
 #[kernel(
-    max_threads = Budget::of::<F, L>(TOKENS, 2).threads,
-    min_blocks = Budget::of::<F, L>(TOKENS, 2).blocks_on(simt::tier()),
+    max_threads = budget::<F, L>(TOKENS, 2).threads,
+    min_blocks = budget::<F, L>(TOKENS, 2).blocks_on(simt::tier()),
     F in crate::weight_formats!,
     L in [Raw, Tiled],
     TOKENS in [1, 2],
 )]
-pub fn gemv_dp2a<F: Format, L: Layout, const TOKENS: usize>(x: Activations, w: Weights<F, L>, y: Epilogue) {
+pub fn gemv_dp2a<F: Format, L: Layout, const TOKENS: usize>(
+    x: Activations,
+    w: Weights<F, L>,
+    y: Epilogue,
+) {
     gemv::<F, L, Integers<TOKENS, 2>>(x, w, y, |_, _, sum| sum);
 }
 
 /// As [`gemv_dp2a`], but `x` may also be Q8_1.
 #[kernel(
-    max_threads = Budget::of::<F, L>(TOKENS, 1).threads,
-    min_blocks = Budget::of::<F, L>(TOKENS, 1).blocks_on(simt::tier()),
+    max_threads = budget::<F, L>(TOKENS, 1).threads,
+    min_blocks = budget::<F, L>(TOKENS, 1).blocks_on(simt::tier()),
     F in crate::course_formats!,
     L in [Raw, Tiled],
     TOKENS in [1, 4],
 )]
-pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(x: Activations, w: Weights<F, L>, y: Epilogue) {
+pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(
+    x: Activations,
+    w: Weights<F, L>,
+    y: Epilogue,
+) {
     gemv::<F, L, Integers<TOKENS, 1>>(x, w, y, |_, _, sum| sum);
 }
 
@@ -75,7 +83,8 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
                 // Two neighbouring lanes have a sub-block, eight values each.
                 let first_lane = 2 * sub_block;
                 let codes = from_fn(|i| {
-                    quantized.codes[i % 2].map(|word| warp::shuffle(word, first_lane + i as u32 / 2))
+                    quantized.codes[i % 2]
+                        .map(|word| warp::shuffle(word, first_lane + i as u32 / 2))
                 });
                 let scale = warp::shuffle(quantized.scale, first_lane);
                 ActivationBlock { codes, scale, sum: sum_of(&codes) as f32 }
@@ -114,39 +123,16 @@ fn own_pair() -> u32 {
 /// takes 4 shuffles, not 12.
 #[inline]
 fn sum_over_pairs([a, b, c, d]: [f32; LANE_ROWS]) -> f32 {
-    let across = |pairs: u32, low, high| trade(low, high, own_pair() & pairs == 0, pairs * ROW_LANES);
+    let across =
+        |pairs: u32, low, high| trade(low, high, own_pair() & pairs == 0, pairs * ROW_LANES);
     let sum = across(2, across(4, a, c), across(4, b, d));
     sum + warp::shuffle_xor(sum, ROW_LANES)
 }
 
-/// The largest thread block that an instance can have, given the registers that it needs.
-struct Budget {
-    threads: u32,
-    /// Whether a second such block fits on a multiprocessor.
-    fits_twice: bool,
-}
-
-impl Budget {
-    const fn of<F: Format, L: Layout>(tokens: usize, code_bytes: usize) -> Self {
-        /// The registers of each thread, if a multiprocessor has one block of the most warps.
-        const REGISTERS: usize = (64 << 10) / (MAX_WARPS * warp::SIZE) as usize;
-        /// What addresses, counters, sums and one unpacked pair take, at the least.
-        const FOR_THE_REST: usize = 22;
-        /// And what lets the compiler work on several rows at once.
-        const TO_SPARE: usize = 28;
-        let scales = if pairs_in_block::<F>() == 1 { 1 } else { 2 };
-        let sums = if F::HAS_MIN { scales } else { 0 };
-        let for_each_token = PAIR as usize * code_bytes / 4 + scales + sums;
-        let needed = tokens * for_each_token + size_of::<Fetched<F>>() / 4 + FOR_THE_REST;
-
-        let warps = if needed + TO_SPARE <= REGISTERS { MAX_WARPS } else { MAX_WARPS / 2 };
-        // Words that are put together from several loads need registers for all of those.
-        let is_aligned = L::ROWS > 1 || F::BYTES.is_multiple_of(4);
-        Self { threads: warps * warp::SIZE, fits_twice: tokens == 1 && is_aligned && 2 * needed <= REGISTERS }
-    }
-
-    /// The second block is the next kernel's, which only Hopper can start early.
-    const fn blocks_on(self, tier: simt::Tier) -> u32 {
-        if self.fits_twice && matches!(tier, simt::Tier::Sm90a) { 2 } else { 1 }
-    }
+/// What an instance may take of a multiprocessor.
+const fn budget<F: Format, L: Layout>(tokens: usize, code_bytes: usize) -> Budget {
+    let scales = if pairs_in_block::<F>() == 1 { 1 } else { 2 };
+    let sums = if F::HAS_MIN { scales } else { 0 };
+    let registers_for_a_token = PAIR as usize * code_bytes / 4 + scales + sums;
+    Budget::of::<F, L>(tokens * registers_for_a_token)
 }

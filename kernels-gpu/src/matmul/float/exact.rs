@@ -15,7 +15,8 @@ pub fn add_pair<F: Format, L: Layout>(
 ) -> f32 {
     let (sub_blocks, indices) = (unpack::<F>(w.fetch(row, pair), pair), F::sub_blocks(pair));
     for which in 0..2 {
-        let (weights, activations) = (values::<F>(sub_blocks[which]), load(indices[which] * SUB_BLOCK));
+        let (weights, activations) =
+            (values::<F>(sub_blocks[which]), load(indices[which] * SUB_BLOCK));
         for i in 0..weights.len() {
             sum = fma(weights[i], activations[i], sum);
         }

@@ -18,7 +18,7 @@ use crate::matmul::prologue::Activations;
 pub const THREADS: u32 = GROUP_ROWS * warp::SIZE;
 
 /// Tokens of floats must be aligned to 16 bytes. Launch a block for each row group. It may overlap the kernel before.
-#[kernel(max_threads = THREADS, min_blocks = 2, F in crate::weight_formats!)]
+#[kernel(max_threads = THREADS, F in crate::weight_formats!)]
 pub fn wide_range<F: Format>(x: Activations, w: Weights<F, Tiled>, y: Epilogue) {
     grid::allow_next();
     grid::wait_for_previous();

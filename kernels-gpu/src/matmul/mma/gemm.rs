@@ -52,7 +52,7 @@ pub fn pipelined_stages<D: Decoder>(fragments: u32) -> u32 {
 /// On Hopper that is just under half a multiprocessor's, even if its stages need less. Blocks of an overlapping
 /// launch start wherever there is room, and if a third fitted, some multiprocessors would get three while
 /// others got one.
-pub fn shared_bytes<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
+pub const fn shared_bytes<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
     match tier {
         Tier::Sm75 => stage_bytes::<D>(fragments),
         Tier::Sm90a => 108 << 10,
@@ -61,13 +61,10 @@ pub fn shared_bytes<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
 }
 
 /// How many blocks a multiprocessor runs at once.
-pub fn blocks_at_once<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
+pub const fn blocks_at_once<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
     let fit_twice = 2 * shared_bytes::<D>(fragments, tier) <= tier.max_shared_bytes();
-    if fit_twice && has_registers_for_two(fragments, tier) { 2 } else { 1 }
-}
-
-const fn has_registers_for_two(fragments: u32, tier: Tier) -> bool {
-    fragments == FEW_FRAGMENTS || matches!(tier, Tier::Sm75)
+    let is_worth_it = fragments == FEW_FRAGMENTS || matches!(tier, Tier::Sm75);
+    if fit_twice && is_worth_it { 2 } else { 1 }
 }
 
 // ANCHOR: kernel
@@ -75,7 +72,7 @@ const fn has_registers_for_two(fragments: u32, tier: Tier) -> bool {
 #[kernel(
     // A bound past the blocks' size caps their registers, which leaves room for the next kernels to start.
     max_threads = if FRAGMENTS as u32 == FEW_FRAGMENTS { 352 } else { THREADS },
-    min_blocks = if has_registers_for_two(FRAGMENTS as u32, simt::tier()) { 2 } else { 1 },
+    min_blocks = blocks_at_once::<D>(FRAGMENTS as u32, simt::tier()),
     D in crate::tensor_formats!,
     FRAGMENTS in [2, 4, 8],
 )]

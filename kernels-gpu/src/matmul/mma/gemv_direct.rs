@@ -31,7 +31,7 @@ use crate::matmul::float::exact::add_pair;
 use crate::matmul::gemv::{Fetched, Multiplier, ROW_LANES, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::scaling::{Scaling, largest};
-use crate::matmul::schedule::gemv::MAX_WARPS;
+use crate::matmul::register_budget::Budget;
 
 /// The tokens of a thread block.
 pub const TOKENS: u32 = 4;
@@ -43,7 +43,11 @@ const TOKEN_PITCH: u32 = SUPER_BLOCK + VECTOR;
 pub const SHARED_BYTES_PER_WARP: u32 = TOKENS * TOKEN_PITCH * size_of::<f16>() as u32;
 
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
-#[kernel(max_threads = MAX_WARPS * warp::SIZE, F in crate::weight_formats!, L in [Raw, Tiled])]
+#[kernel(
+    max_threads = Budget::of::<F, L>(size_of::<Halves>() / 4).threads,
+    F in crate::weight_formats!,
+    L in [Raw, Tiled],
+)]
 pub fn gemv_direct<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Epilogue) {
     const { assert!(TOKENS == ROW_LANES, "the lanes that share a pair must have a token each") };
     gemv::<F, L, Halves>(x, w, y, |token, row, sum| {
@@ -92,7 +96,8 @@ impl<F: Format> Multiplier<F> for Halves {
 
     fn load(x: Activations, first_token: u32, super_block: u32, memory: Shared<u8>) -> Self {
         let (tokens, (_, own_token, in_quad)) = (memory.cast::<f16>(), lane_parts());
-        let [a, b, c, d] = narrow(x, first_token, super_block, tokens).map(|factor| factor * F::UNIT);
+        let [a, b, c, d] =
+            narrow(x, first_token, super_block, tokens).map(|factor| factor * F::UNIT);
         let words = F::sub_blocks(own_pair()).map(|sub_block| {
             let ours = tokens.offset(own_token * TOKEN_PITCH + sub_block * SUB_BLOCK);
             let words: [u32; 8] = ours.cast().load_vector(0_u32);
@@ -131,7 +136,11 @@ impl Halves {
         for which in 0..2 {
             for word in 0..4 {
                 let halves = |row: [_; 2]| to_halves::<F, 4>(row[which], which, word);
-                warp::mma(from_rows([halves(upper), halves(lower)]), self.words[which][word], &mut sums);
+                warp::mma(
+                    from_rows([halves(upper), halves(lower)]),
+                    self.words[which][word],
+                    &mut sums,
+                );
             }
         }
         sums
@@ -165,8 +174,11 @@ fn narrow(
     warp::sync_warp();
     let factors = from_fn(|token| {
         let own_largest = if is_inside { largest(&values[token]) } else { 0 };
-        let scaling = Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(own_largest, u32::max));
-        let pack = |i: usize| f16::pack(scaling.apply(values[token][i]), scaling.apply(values[token][i + 2]));
+        let scaling =
+            Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(own_largest, u32::max));
+        let pack = |i: usize| {
+            f16::pack(scaling.apply(values[token][i]), scaling.apply(values[token][i + 2]))
+        };
         let words = [0, 1, 4, 5].map(pack).map(|word| if is_inside { word } else { 0 });
         narrowed.offset(token as u32 * TOKEN_PITCH + own_first).cast().store_vector(0_u32, words);
         scaling.factor()

@@ -54,7 +54,11 @@ impl Activations {
 
     /// The same for one vector at `column` of each of some neighbouring tokens.
     #[track_caller]
-    pub fn load_tokens<const N: usize, const TOKENS: usize>(self, first: u32, column: u32) -> [[f32; N]; TOKENS] {
+    pub fn load_tokens<const N: usize, const TOKENS: usize>(
+        self,
+        first: u32,
+        column: u32,
+    ) -> [[f32; N]; TOKENS] {
         with_float!(self.kind, T => from_fn(|token| {
             self.token::<T>(first + token as u32).load_vector::<N>(column).map(T::widen)
         }))

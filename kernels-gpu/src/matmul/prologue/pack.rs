@@ -67,7 +67,8 @@ pub fn pack<T: Element>(
     grid::allow_next();
     grid::wait_for_previous();
     let token = thread::block_idx_x();
-    let own_column = |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * SUB_BLOCK;
+    let own_column =
+        |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * SUB_BLOCK;
     let load = |column: u32| {
         if column < x.columns() { x.load_sub_block(token, order.source(column)) } else { [0.0; _] }
     };
@@ -121,7 +122,9 @@ fn store_sub_block<T: Element>(
     let chunks_before = (column / CHUNK) as usize * chunk_bytes(packed.fragments) as usize;
     let chunk = packed.tile(token / tile_tokens).offset(chunks_before);
     for half in 0..2 {
-        let value = |i: usize| if order.evens_first != 0 { values[2 * i + half] } else { values[VECTOR * half + i] };
+        let value = |i: usize| {
+            if order.evens_first != 0 { values[2 * i + half] } else { values[VECTOR * half + i] }
+        };
         let words: [u32; 4] = from_fn(|i| T::pack(value(2 * i), value(2 * i + 1)));
         let vector = column % CHUNK / VECTOR as u32 + half as u32;
         let swizzled = SwizzledTile::<T>::chunk_offset(token % tile_tokens, vector);

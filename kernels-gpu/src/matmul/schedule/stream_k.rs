@@ -21,6 +21,7 @@ use core::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use simt::thread;
 
+use crate::divisor::Divisor;
 use crate::formats::layout::GROUP_ROWS;
 use crate::matmul::FRAGMENT_TOKENS;
 
@@ -33,9 +34,9 @@ pub struct StreamK {
     /// The fragments of tokens in a tile.
     pub fragments: u32,
     /// The tiles along the tokens, which count fastest: blocks that run together share their weights.
-    pub token_tiles: u32,
+    pub token_tiles: Divisor,
     /// The steps of a tile.
-    pub steps: u32,
+    pub steps: Divisor,
     /// These first tiles are not split.
     pub whole_tiles: u32,
     /// These last tiles are.
@@ -66,7 +67,7 @@ impl StreamK {
 
     /// The blocks that have a stripe.
     pub fn stripes(self) -> u32 {
-        (self.split_tiles * self.steps).div_ceil(self.stripe)
+        (self.split_tiles * self.steps.get()).div_ceil(self.stripe)
     }
 
     /// The f32s that the slots of all cohorts take.
@@ -78,8 +79,8 @@ impl StreamK {
 
     /// The slots of `tile`, which is a split one.
     pub fn slots(self, tile: u32) -> Range<u32> {
-        let index = tile - self.whole_tiles;
-        let (first_step, last_step) = (index * self.steps, (index + 1) * self.steps - 1);
+        let (index, steps) = (tile - self.whole_tiles, self.steps.get());
+        let (first_step, last_step) = (index * steps, (index + 1) * steps - 1);
         // A new slot starts with each stripe, and with each tile.
         let slot_of = |step: u32| step / self.stripe + index;
         slot_of(first_step)..slot_of(last_step) + 1
@@ -87,18 +88,18 @@ impl StreamK {
 
     /// The first row group of `tile`.
     pub fn first_group(self, tile: u32) -> u32 {
-        tile / self.token_tiles * self.row_groups
+        self.token_tiles.quotient(tile) * self.row_groups
     }
 
     /// The number of `tile` along the tokens of all cohorts.
     pub fn token_tile(self, tile: u32) -> u32 {
-        tile % self.token_tiles * self.cohorts + self.cohort
+        self.token_tiles.remainder(tile) * self.cohorts + self.cohort
     }
 
     /// The calling block's work, in order.
     pub fn work_tiles(self) -> impl Iterator<Item = WorkTile> {
         let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
-        let stripe_start = block * self.stripe;
+        let (stripe_start, tile_steps) = (block * self.stripe, self.steps.get());
         // The tile is all the state, so that nothing more has to stay in registers during one. It
         // starts a round before the block's first, as a negative number.
         let mut tile = block.wrapping_sub(blocks);
@@ -108,13 +109,12 @@ impl StreamK {
                 tile += 1;
             } else if tile.wrapping_add(blocks) < self.whole_tiles {
                 tile = tile.wrapping_add(blocks);
-                return Some(WorkTile { tile, steps: 0..self.steps });
+                return Some(WorkTile { tile, steps: 0..tile_steps });
             } else {
-                // There are steps, but a check for none would take a register.
-                tile = self.whole_tiles + stripe_start / self.steps.max(1);
+                tile = self.whole_tiles + self.steps.quotient(stripe_start);
             }
             let index = tile - self.whole_tiles;
-            let within = |step: u32| step.saturating_sub(index * self.steps).min(self.steps);
+            let within = |step: u32| step.saturating_sub(index * tile_steps).min(tile_steps);
             let steps = within(stripe_start)..within(stripe_start + self.stripe);
             (index < self.split_tiles && !steps.is_empty()).then_some(WorkTile { tile, steps })
         })

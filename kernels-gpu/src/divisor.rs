@@ -21,16 +21,25 @@ impl Divisor {
     }
 
     /// What it divides by.
+    #[inline]
     pub fn get(self) -> u32 {
         self.value
     }
 
+    /// The quotient of a number below 2³¹.
+    #[inline]
+    pub fn quotient(self, number: u32) -> u32 {
+        self.divide(number).0
+    }
+
     /// The remainder of a number below 2³¹.
+    #[inline]
     pub fn remainder(self, number: u32) -> u32 {
         self.divide(number).1
     }
 
     /// The quotient and the remainder of a number below 2³¹.
+    #[inline]
     pub fn divide(self, number: u32) -> (u32, u32) {
         let high = ((u64::from(number) * u64::from(self.multiplier)) >> 32) as u32;
         let quotient = (high + number) >> self.shift;
