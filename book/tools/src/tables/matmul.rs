@@ -54,7 +54,7 @@ pub fn headline(results: &Results) -> Result<String> {
 }
 
 pub fn quantized(results: &Results) -> Result<String> {
-    let formats = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"];
+    let formats = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ2_S", "MXFP4"];
     let pairs = [["qgemm", LLAMA_CPP], ["qgemm-raw", LLAMA_CPP]];
     let rows = formats.into_iter().flat_map(|format| {
         batches(results, format).into_iter().map(move |(tokens, series)| {
@@ -90,7 +90,7 @@ pub fn f16(results: &Results) -> Result<String> {
 /// How near to the card's limits the largest Q4_0 matrix comes.
 pub fn rates(results: &Results) -> Result<String> {
     let cases = [
-        (1, "qgemm", "`gemv-dp4a`"),
+        (1, "qgemm", "`gemv-dp2a`"),
         (1, LLAMA_CPP, LLAMA_CPP),
         (512, "qgemm-dp4a", "`gemm-dp4a`"),
         (512, LLAMA_CPP, LLAMA_CPP),

@@ -3,6 +3,7 @@
 //! Each stands between `<!-- ANCHOR: name -->` and `<!-- ANCHOR_END: name -->`, so that it reads well in
 //! the source, and a chapter can include it.
 
+mod accuracy;
 mod ladders;
 mod matmul;
 mod operators;
@@ -17,14 +18,16 @@ use self::results::Results;
 use crate::markdown;
 
 const RESULTS: &str = "benches/results/h100.csv";
+const ACCURACY: &str = "benches/results/h100-accuracy.csv";
 const PAGES: [&str; 2] = ["README.md", "book/src/reference/performance.md"];
 
 /// Rewrites the tables, or with `only_check` fails if that would change one.
 pub fn update(only_check: bool) -> Result<()> {
     let results = Results::parse(&markdown::read(Path::new(RESULTS))?).context(RESULTS)?;
+    let accuracy = accuracy::parse(&markdown::read(Path::new(ACCURACY))?).context(ACCURACY)?;
     for page in PAGES {
         let old = markdown::read(Path::new(page))?;
-        let new = fill(&old, |name| named(name, &results)).context(page)?;
+        let new = fill(&old, |name| named(name, &results, &accuracy)).context(page)?;
         if new != old {
             ensure!(!only_check, "{page} is out of date: run `cargo run -p qgemm-book -- tables`");
             fs::write(page, new).with_context(|| format!("can't write {page}"))?;
@@ -33,8 +36,10 @@ pub fn update(only_check: bool) -> Result<()> {
     Ok(())
 }
 
-fn named(name: &str, results: &Results) -> Result<String> {
+fn named(name: &str, results: &Results, accuracy: &[accuracy::Row]) -> Result<String> {
     match name {
+        "agreement" => accuracy::agreement(accuracy),
+        "divergence" => accuracy::divergence(accuracy),
         "card" => operators::card(results),
         "headline" => matmul::headline(results),
         "quantized" => matmul::quantized(results),
