@@ -102,8 +102,8 @@ fn bad_matmuls_are_refused(device: &Device) -> Result<()> {
         "`float`",
     );
     assert_refused(
-        device.matmul_with(&x, &w, &mut y, &options(Some(MatmulKernel::GemmMma))),
-        "`gemm-mma`",
+        device.matmul_with(&x, &w, &mut y, &options(Some(MatmulKernel::Step7))),
+        "`step7`",
     );
 
     let endless = Weight::raw(floats(&[0, 1 << 31])?)?;

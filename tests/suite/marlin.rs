@@ -189,7 +189,7 @@ fn kernels_read_one_layout(device: &Device) -> Result<()> {
         (device.upload_marlin(&matrix)?, device.upload_marlin_for(&matrix, Step3)?);
     assert_eq!(device.matmul_kernels(&plain), [Step1, Step2, Step3, Step4, Step5]);
     let expected: &[_] = match device.info().tier {
-        Some(Tier::Sm75) => &[GemvMma, Step6],
+        Some(Tier::Sm75) => &[GemvMma, GemmMma, Step6],
         Some(Tier::Sm80) => &[GemvMma, GemmMma, Step6, Step7],
         _ => &[GemvMma, GemmMma, GemmWgmma, Step6, Step7],
     };

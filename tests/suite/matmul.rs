@@ -12,7 +12,8 @@ use qgemm::{DType, Device, MatmulKernel, QUANTIZABLE_TYPES, WEIGHT_TYPES, Weight
 use workload::gaussian;
 
 use crate::oracle::{
-    Matrix, Oracle, check_product, kernels, multiply, options, poisoned, uses_tensor_cores,
+    Matrix, Oracle, check_product, is_tensor_gemm, kernels, multiply, options, poisoned,
+    uses_tensor_cores,
 };
 
 crate::cases! {
@@ -37,7 +38,7 @@ const CHOSEN: Selection = Option::is_none;
 const TUNED: Selection = |&kernel| kernel != Some(MatmulKernel::Plain);
 const TENSOR_CORES: Selection = uses_tensor_cores;
 const TENSOR_GEMV: Selection = |&kernel| kernel == Some(MatmulKernel::GemvMma);
-const TENSOR_GEMMS: Selection = |kernel| TENSOR_CORES(kernel) && !TENSOR_GEMV(kernel);
+const TENSOR_GEMMS: Selection = is_tensor_gemm;
 
 fn tuned_kernels(
     device: &Device,
@@ -176,10 +177,10 @@ fn random_shapes(device: &Device) -> Result<()> {
 
 /// Each block of a GEMV then has several row groups, and some warps several super-blocks.
 fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
-    use MatmulKernel::{GemvDp2a, GemvMma};
+    use MatmulKernel::{GemvDirect, GemvDp2a, GemvMma};
     let cases = [
         (GemvDp2a, DType::Q4_0, 1, [4500, 4352]),
-        (GemvDp2a, DType::Q4_K, 4, [26_000, 1024]),
+        (GemvDirect, DType::Q4_K, 4, [26_000, 1024]),
         (GemvMma, DType::Q5_0, 5, [4400, 4160]),
     ];
     for (kernel, dtype, m, shape) in cases {

@@ -19,7 +19,12 @@ pub fn kernels(device: &Device, w: &Weight) -> Vec<Option<MatmulKernel>> {
 }
 
 pub fn uses_tensor_cores(kernel: &Option<MatmulKernel>) -> bool {
-    matches!(kernel, Some(MatmulKernel::GemvMma | MatmulKernel::GemmMma | MatmulKernel::GemmWgmma))
+    is_tensor_gemm(kernel)
+        || matches!(kernel, Some(MatmulKernel::GemvDirect | MatmulKernel::GemvMma))
+}
+
+pub fn is_tensor_gemm(kernel: &Option<MatmulKernel>) -> bool {
+    matches!(kernel, Some(MatmulKernel::GemmMma | MatmulKernel::GemmWgmma))
 }
 
 /// Another stream of the same kind, for a case whose ops leave an error. Cases share their device, so any

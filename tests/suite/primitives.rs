@@ -56,10 +56,11 @@ fn exchanges(device: &Device) -> Result<()> {
         let (warp, lane, first) = (own / 32, own % 32, own / 32 * 32);
         let down = if lane < 31 { own + 1 } else { own };
         let up = if lane >= 3 { own - 3 } else { own };
+        let (next, next_in_quad) = (first + (lane + 1) % 32, own / 4 * 4 + (own + 1) % 4);
         let (ballot, sum) = [(0x4924_9249, 496), (0x9249_2492, 1520)][warp as usize];
         assert_eq!(
             found,
-            [down, up, own ^ 5, first, first + (lane + 1) % 32, ballot, sum, own | 3, warp]
+            [down, up, own ^ 5, first, next, ballot, sum, own | 3, warp, next_in_quad]
         );
     }
     Ok(())

@@ -5,7 +5,9 @@ use qgemm::blocks::{BlockMXFP4, BlockQ4_0};
 use qgemm::{DType, Device, MatmulOptions, Tier, WEIGHT_TYPES, Weight, f16};
 use workload::gaussian;
 
-use crate::oracle::{Matrix, Oracle, check_product, kernels, options, uses_tensor_cores};
+use crate::oracle::{
+    Matrix, Oracle, check_product, is_tensor_gemm, kernels, options, uses_tensor_cores,
+};
 
 crate::cases! {
     Everywhere: in_place_and_back, too_large_for_an_f16, too_small_for_an_f16;
@@ -38,7 +40,7 @@ fn many_tokens_take_tensor_cores(device: &Device) -> Result<()> {
         let (matrix, x) = (Matrix::real(dtype, [19, columns], 3)?, gaussian(40 * columns, 4)?);
         for w in matrix.upload(device)? {
             let chosen = device.matmul_kernel(DType::F32, 40, &w);
-            assert_eq!(uses_tensor_cores(&chosen), dtype != DType::BF16 || has_bf16, "{w:?}");
+            assert_eq!(is_tensor_gemm(&chosen), dtype != DType::BF16 || has_bf16, "{w:?}");
             check_product(device, &x, &matrix, &w, None).with_context(|| format!("{w:?}"))?;
         }
     }
@@ -96,14 +98,13 @@ fn too_small_for_an_f16(device: &Device) -> Result<()> {
 /// a GPU could multiply the old ones.
 fn a_weight_that_the_op_before_writes(device: &Device) -> Result<()> {
     let [n, k] = [32, 256];
-
     for dtype in [DType::Q4_0, DType::F16] {
         let matrix = Matrix::real(dtype, [n, k], 8)?;
         let [memory, spare] = [(); 2].map(|()| device.zeros(matrix.dtype, &[n, k]));
         let (memory, spare) = (memory?, spare?);
         Weight::upload_to(spare.clone(), &matrix.bytes)?;
         let words =
-            |tensor: &qgemm::Tensor| tensor.view(0, DType::I32, &[matrix.bytes.len() / 4], None);
+            |tensor: &qgemm::Tensor| tensor.view(0, DType::F32, &[matrix.bytes.len() / 4], None);
         for m in [1, 5, 40] {
             let w = Weight::upload_to(memory.clone(), &vec![0; matrix.bytes.len()])?;
             let values = gaussian(m * k, 10)?;

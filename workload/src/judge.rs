@@ -42,7 +42,7 @@ impl Precision {
     /// For `tokens` of type `x` times `w`, by the kernel that is `named` or else by the library's choice,
     /// into outputs of type `y`. The limits follow from the call alone, so a wrong choice fails them.
     pub fn of(named: Option<MatmulKernel>, [x, y]: [DType; 2], tokens: usize, w: &Weight) -> Self {
-        use MatmulKernel::{GemmMma, GemmWgmma, GemvDirect, GemvMma, Plain};
+        use MatmulKernel::{GemmMma, GemmWgmma, GemvDirect, GemvDp2a, GemvMma, Plain};
         let kernel = named.or(w.device().matmul_kernel(x, tokens, w));
         let on_tensor_cores = matches!(kernel, Some(GemvDirect | GemvMma | GemmMma | GemmWgmma));
         let has_bf16_weights = w.format() == DType::BF16.into();
@@ -56,7 +56,8 @@ impl Precision {
         let has_blocks = matches!(w.format(), WeightFormat::Ggml(dtype) if dtype.is_quantized());
         let rounds_to_bytes = named.is_some_and(MatmulKernel::rounds_to_bytes);
         let activation_steps = match x {
-            DType::Q8_1 => f64::INFINITY,
+            // All the others take these codes as they are, or as floats.
+            DType::Q8_1 if kernel != Some(GemvDp2a) => f64::INFINITY,
             _ if rounds_to_bytes => 127.0,
             _ if has_blocks && kernel.is_some() => 32767.0,
             _ => f64::INFINITY,

@@ -145,14 +145,16 @@ fn errors_name_the_file() {
 
 #[test]
 fn a_missing_tensor_comes_with_names_to_try() {
-    let sample = gguf::sample();
-    assert_refused(sample.tensor("weights"), r#"the file has "f16", "q4_0""#);
-    assert_eq!(sample.tensor("weights").unwrap_err().kind(), ErrorKind::NoSuchTensor);
+    let file_of = |names: &[String]| {
+        let mut writer = Writer::new();
+        names.iter().for_each(|name| writer.add_tensor(tiny_tensor(name)).unwrap());
+        RawFile(bytes_of(&writer)).read().unwrap()
+    };
+    let small = file_of(&["f16".into(), "q4_0".into()]);
+    assert_refused(small.tensor("weights"), r#"the file has "f16", "q4_0""#);
+    assert_eq!(small.tensor("weights").unwrap_err().kind(), ErrorKind::NoSuchTensor);
 
-    let names: Vec<_> = (0..30).map(|layer| format!("blk.{layer}.attn_q.weight")).collect();
-    let mut writer = Writer::new();
-    names.iter().for_each(|name| writer.add_tensor(tiny_tensor(name)).unwrap());
-    let model = RawFile(bytes_of(&writer)).read().unwrap();
+    let model = file_of(&Vec::from_iter((0..30).map(|layer| format!("blk.{layer}.attn_q.weight"))));
     for slip in ["blk.17.atn_q.weight", "blk.17.attn_q", "BLK.17.ATTN_Q.WEIGHT"] {
         assert_refused(model.tensor(slip), "the nearest: \"blk.17.attn_q.weight\"");
     }

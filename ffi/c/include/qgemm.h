@@ -49,9 +49,12 @@ typedef int qgemm_type;
 #define QGEMM_TYPE_Q5_1 7
 #define QGEMM_TYPE_Q8_0 8
 #define QGEMM_TYPE_Q8_1 9
+#define QGEMM_TYPE_Q3_K 11
 #define QGEMM_TYPE_Q4_K 12
 #define QGEMM_TYPE_Q5_K 13
 #define QGEMM_TYPE_Q6_K 14
+#define QGEMM_TYPE_IQ2_S 22
+#define QGEMM_TYPE_MXFP4 39
 
 // Values in device memory, described as in a ggml_tensor: the fastest dimension comes first.
 typedef struct qgemm_tensor {
@@ -74,6 +77,14 @@ typedef int qgemm_activation;
 #define QGEMM_ACTIVATION_GELU 3
 // GPT-2's approximation: ggml's GELU.
 #define QGEMM_ACTIVATION_GELU_TANH 4
+
+// Weights that qgemm_repack has put in the order that kernels read fastest. Don't change its fields.
+typedef struct qgemm_repacked {
+    // Their memory, type and shape.
+    struct qgemm_tensor tensor;
+    // Whether any of them may lie outside the range of an f16, which makes its rows slow. No real model's do.
+    bool exceeds_f16;
+} qgemm_repacked;
 
 // How RoPE turns a head, in ggml's terms.
 typedef struct qgemm_rope_options {
@@ -181,6 +192,21 @@ qgemm_status qgemm_matmul(const struct qgemm_tensor *x,
                           const struct qgemm_tensor *residual,
                           const struct qgemm_tensor *y,
                           qgemm_stream stream);
+
+// Repacks w in place, waits for that, and describes the result in *repacked. w must have no gaps, and be aligned
+// to 16 bytes. From then on only qgemm_matmul_repacked can read its memory, on any stream of the context, and
+// nothing may write there while one runs or is queued. The order is private to this version: don't store it.
+qgemm_status qgemm_repack(const struct qgemm_tensor *w, struct qgemm_repacked *repacked, qgemm_stream stream);
+
+// As qgemm_matmul, and faster.
+qgemm_status qgemm_matmul_repacked(const struct qgemm_tensor *x,
+                                   const struct qgemm_repacked *w,
+                                   const struct qgemm_tensor *bias,
+                                   qgemm_activation activation,
+                                   const struct qgemm_tensor *gate,
+                                   const struct qgemm_tensor *residual,
+                                   const struct qgemm_tensor *y,
+                                   qgemm_stream stream);
 
 // y = x + other, where other repeats in each dimension in which it is shorter.
 qgemm_status qgemm_add(const struct qgemm_tensor *x,

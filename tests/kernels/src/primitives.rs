@@ -20,7 +20,7 @@ pub fn coordinates(output: GlobalMut<[u32; 13]>) {
 
 /// Each thread puts its own index through every exchange.
 #[kernel]
-pub fn exchanges(output: GlobalMut<[u32; 9]>) {
+pub fn exchanges(output: GlobalMut<[u32; 10]>) {
     let own = thread::thread_idx_x();
     let results = [
         warp::shuffle_down(own, 1),
@@ -32,6 +32,7 @@ pub fn exchanges(output: GlobalMut<[u32; 9]>) {
         warp::sum(own),
         warp::reduce::<4, _>(own, u32::max),
         warp::broadcast_warp_id(),
+        warp::shuffle_in_quad(own, own + 5),
     ];
     output.store(own, results);
 }

@@ -54,7 +54,8 @@ pub fn headline(results: &Results) -> Result<String> {
 }
 
 pub fn quantized(results: &Results) -> Result<String> {
-    let formats = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ2_S", "MXFP4"];
+    let formats =
+        ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ2_S", "MXFP4"];
     let pairs = [["qgemm", LLAMA_CPP], ["qgemm-raw", LLAMA_CPP]];
     let rows = formats.into_iter().flat_map(|format| {
         batches(results, format).into_iter().map(move |(tokens, series)| {

@@ -95,8 +95,8 @@ impl WarpEpilogue {
         if factors.address() == 0 {
             return [common_factor; 2];
         }
-        let ours = factors.offset(self.first_token() + Position::first_column());
-        ours.load_vector(fragment * FRAGMENT_TOKENS)
+        factors
+            .load_vector(self.first_token() + fragment * FRAGMENT_TOKENS + Position::first_column())
     }
 
     /// The same for any of up to 16 `fragments`. Beside a wide tile there are no registers for all their

@@ -9,12 +9,15 @@
 
 use core::marker::PhantomData;
 
+use compat::DType;
 use simt::tensor::{AccumulatorTile, SwizzledTile};
 use simt::{Global, Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp};
 
 use super::copy::{self, Copiers};
 use super::multiply_pair;
-use crate::formats::fragments::{CHUNK, Decoder, Operand, Step, group_bytes, step_values};
+use crate::formats::fragments::{
+    CHUNK, Decoder, Encoding, Operand, Step, group_bytes, step_values,
+};
 use crate::formats::layout::{Tiled, Weights};
 use crate::matmul::epilogue::tile::GemmEpilogue;
 use crate::matmul::prologue::packed::{Packed, chunk_bytes};
@@ -64,7 +67,9 @@ pub const fn shared_bytes<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
 pub const fn blocks_at_once<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
     let fit_twice = 2 * shared_bytes::<D>(fragments, tier) <= tier.max_shared_bytes();
     let is_worth_it = fragments == FEW_FRAGMENTS || matches!(tier, Tier::Sm75);
-    if fit_twice && is_worth_it { 2 } else { 1 }
+    // Of the formats whose stages fit twice, this has the most to unpack: too much beside a wide tile's sums.
+    let would_spill = fragments == 8 && matches!(D::ENCODING, Encoding::Ggml(DType::Q5_1));
+    if fit_twice && is_worth_it && !would_spill { 2 } else { 1 }
 }
 
 // ANCHOR: kernel
