@@ -2,7 +2,7 @@
 
 use qgemm_compat::DType;
 use qgemm_compat::gguf::{
-    self, Array, Error, ErrorKind, Gguf, MAX_ARRAY_DEPTH, MAX_METADATA_ENTRIES, MAX_NAME_BYTES,
+    Array, Error, ErrorKind, Gguf, MAX_ARRAY_DEPTH, MAX_METADATA_ENTRIES, MAX_NAME_BYTES,
     MAX_TENSORS, Value, Writer,
 };
 

@@ -16,7 +16,7 @@ pub fn dequantize<F: Format>(input: Rows<F, Input>, output: Rows<f32, Output>, u
     for which in 0..2 {
         let target = output.row(row).offset(indices[which] as usize * SUB_BLOCK as usize);
         let values = values::<F>(sub_blocks[which]);
-        if target.address() % 16 == 0 {
+        if target.address().is_multiple_of(16) {
             target.store_vector(0_u32, values);
         } else {
             target.cast().store(0_u32, values);

@@ -4,7 +4,7 @@ use core::array::from_fn;
 
 use compat::{BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, f16};
 
-use super::{Fields, Format, Scale, SubBlock, TwoBytes, halves, nibbles, splat};
+use super::{Fields, Format, Scale, SubBlock, TwoBytes, halves, merge, nibbles, splat};
 
 /// Below six bits, a byte holds values that are 32 apart: so two pairs make 64 neighbouring values.
 fn sub_blocks_32_apart(pair: u32) -> [u32; 2] {
@@ -36,9 +36,9 @@ impl Format for BlockQ3K {
         let scales = S::stored(d).times_bytes(TwoBytes { word, indices: [0, 2] }, 32);
         from_fn(|which| {
             let eighth = 2 * quarter + which as u32;
-            let low_bits = |i: usize| qs[i] >> (2 * (eighth % 4)) & splat(3);
-            let third_bits = |i: usize| hmask[i] >> eighth << 2 & splat(4);
-            let codes = from_fn(|i| low_bits(i) | third_bits(i));
+            let low_bits = |i: usize| qs[i] >> (2 * (eighth % 4));
+            let third_bits = |i: usize| hmask[i] >> eighth << 2;
+            let codes = from_fn(|i| merge(splat(3), low_bits(i), third_bits(i)));
             SubBlock { codes, scale: scales[which], min: S::none() }
         })
     }
@@ -140,9 +140,10 @@ impl Format for BlockQ6K {
         pair: u32,
     ) -> [SubBlock<W, S>; 2] {
         from_fn(|which| {
-            let top_bits = |i: usize| qh[i] >> (pair & 2) << (4 - 4 * which) & splat(0x30);
+            let low_bits = |i: usize| ql[i] >> (4 * which);
+            let top_bits = |i: usize| qh[i] >> (pair & 2) << (4 - 4 * which);
             SubBlock {
-                codes: from_fn(|i| nibbles(ql[i], which) | top_bits(i)),
+                codes: from_fn(|i| merge(splat(0x0F), low_bits(i), top_bits(i))),
                 scale: S::stored(d).times_signed(scales[which]),
                 min: S::none(),
             }

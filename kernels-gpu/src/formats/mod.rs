@@ -177,6 +177,13 @@ fn nibbles(word: u32, which: usize) -> u32 {
     word >> (4 * which) & splat(0x0F)
 }
 
+/// The bits of `inside` where `mask` is set, and those of `outside` elsewhere, in one instruction.
+#[inline]
+fn merge(mask: u32, inside: u32, outside: u32) -> u32 {
+    const CHOOSE: u8 = 0xF0 & 0xCC | !0xF0 & 0xAA;
+    lop3::<CHOOSE>(mask, inside, outside)
+}
+
 /// The two f16s of a word.
 fn halves(word: u32) -> [f16; 2] {
     [word as u16, (word >> 16) as u16].map(f16::from_bits)

@@ -26,10 +26,11 @@ pub fn load_words<const N: usize>(block: Global<u8>, offset: u32, alignment: u32
 
     let mut seam = 0;
     for byte in (0..4).step_by(alignment as usize) {
-        let place = match (leading_bytes + byte).checked_sub(4) {
-            Some(wrapped_round) => block.offset(wrapped_round).offset(offset),
-            None => aligned.offset(last_word + byte),
+        let in_field = match (leading_bytes + byte).checked_sub(4) {
+            Some(wrapped_round) => wrapped_round,
+            None => leading_bytes + last_word + byte,
         };
+        let place = block.offset(in_field).offset(offset);
         let bits: u32 = match alignment {
             1 => place.load(0_u32).into(),
             _ => place.cast::<u16>().load(0_u32).into(),
