@@ -294,13 +294,13 @@ impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
     fn prepare(_: Shared<u8>) {}
 
     fn decode(step: Shared<u8>, (): (), chunk: u32) -> [FragmentA<f16>; 4] {
-        from_fn(|sub_block| {
-            let pair = 2 * chunk + sub_block as u32 / 2;
+        let [[a, b], [c, d]] = [2 * chunk, 2 * chunk + 1].map(|pair| {
             let scales = Self::groups(step, pair).map(|group| Half2::stored(group.scale));
             // A fragment's words are in the upper row and the lower one by turns.
-            let words = Self::codes(step, pair)[sub_block % 2].words();
-            Fragment::new(from_fn(|i| (Half2(words[i]) * scales[i % 2]).0))
-        })
+            let scaled = |words: [u32; 4]| from_fn(|i| (Half2(words[i]) * scales[i % 2]).0);
+            Self::codes(step, pair).map(|codes| Fragment::new(scaled(codes.words())))
+        });
+        [a, b, c, d]
     }
 }
 

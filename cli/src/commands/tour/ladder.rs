@@ -66,7 +66,7 @@ impl fmt::Display for Ladder {
             "Marlin's format has 4-bit weights with a scale for each 128, and takes f16 activations.\n\
              Each of these kernels adds one idea to the one before. With one token:\n\n\
              {table}\n\
-             Their source, in kernels-gpu/src/course/marlin, is meant to be read in this order."
+             Their source is meant to be read in this order, from kernels-gpu/src/course/marlin on."
         )
     }
 }
