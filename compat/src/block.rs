@@ -16,6 +16,14 @@ pub trait Block: Pod + Send + Sync {
 
     /// Value `index` of the block, with the bits that ggml's dequantizer gives.
     fn value(&self, index: usize) -> f32;
+
+    /// Fills `values`, which must be as many as it holds.
+    #[inline]
+    fn decode(&self, values: &mut [f32]) {
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = self.value(index);
+        }
+    }
 }
 
 /// A block of integer codes, in which `value = scale · (code − ZERO) + min`.
@@ -48,10 +56,39 @@ impl<Q: Quantized> Block for Q {
 
     #[inline]
     fn value(&self, index: usize) -> f32 {
-        let scaled = self.scale(index) * (self.code(index) - Q::ZERO) as f32;
-        // Adding a zero instead would turn −0 into +0, which ggml doesn't.
-        self.min(index).map_or(scaled, |min| scaled + min)
+        dequantize(self.scale(index), self.code(index) - Q::ZERO, self.min(index))
     }
+
+    /// Each scale is worked out once. Two sub-blocks at a time share most of their bytes, and leave loops that
+    /// the compiler vectorizes.
+    #[inline(always)]
+    #[expect(
+        clippy::needless_range_loop,
+        reason = "with iterators, the K-quants take four times as long"
+    )]
+    fn decode(&self, values: &mut [f32]) {
+        const SUB_BLOCK: usize = 16;
+        let (pairs, _) = values[..Self::VALUES].as_chunks_mut::<{ 2 * SUB_BLOCK }>();
+        for (number, pair) in pairs.iter_mut().enumerate() {
+            let first = number * 2 * SUB_BLOCK;
+            let scale_and_min = |index| (self.scale(index), self.min(index));
+            let both = [scale_and_min(first), scale_and_min(first + SUB_BLOCK)];
+            for half in 0..2 {
+                let (start, (scale, min)) = (half * SUB_BLOCK, both[half]);
+                for i in 0..SUB_BLOCK {
+                    pair[start + i] =
+                        dequantize(scale, self.code(first + start + i) - Q::ZERO, min);
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn dequantize(scale: f32, steps: i32, min: Option<f32>) -> f32 {
+    let scaled = scale * steps as f32;
+    // Adding a zero instead would turn −0 into +0, which ggml doesn't.
+    min.map_or(scaled, |min| scaled + min)
 }
 
 /// A plain floating-point number: a block of one value.

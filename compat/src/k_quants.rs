@@ -107,12 +107,12 @@ macro_rules! with_minimums {
 
             #[inline]
             fn scale(&self, index: usize) -> f32 {
-                self.d.to_f32() * scale_and_min(&self.scales, index).0
+                self.d.to_f32_const() * scale_and_min(&self.scales, index).0
             }
 
             #[inline]
             fn min(&self, index: usize) -> Option<f32> {
-                Some(-(self.dmin.to_f32() * scale_and_min(&self.scales, index).1))
+                Some(-(self.dmin.to_f32_const() * scale_and_min(&self.scales, index).1))
             }
         }
     };
@@ -140,7 +140,7 @@ impl Quantized for BlockQ6K {
 
     #[inline]
     fn scale(&self, index: usize) -> f32 {
-        self.d.to_f32() * f32::from(self.scales[index / 16])
+        self.d.to_f32_const() * f32::from(self.scales[index / 16])
     }
 }
 
@@ -160,6 +160,6 @@ impl Quantized for BlockQ3K {
         let sub_block = index / 16;
         let low = self.scales[sub_block % 8] >> (sub_block / 8 * 4) & 0xF;
         let high = self.scales[8 + sub_block % 4] >> (sub_block / 4 * 2) & 3;
-        self.d.to_f32() * (f32::from(low | high << 4) - 32.0)
+        self.d.to_f32_const() * (f32::from(low | high << 4) - 32.0)
     }
 }

@@ -114,13 +114,13 @@ macro_rules! legacy {
 
             #[inline]
             fn scale(&self, _index: usize) -> f32 {
-                self.d.to_f32()
+                self.d.to_f32_const()
             }
 
             $(
                 #[inline]
                 fn min(&self, _index: usize) -> Option<f32> {
-                    Some(self.$min.to_f32())
+                    Some(self.$min.to_f32_const())
                 }
             )?
         }

@@ -32,6 +32,7 @@ mod extent;
 mod formats;
 pub mod marlin;
 mod names;
+pub mod op_graph;
 mod ops;
 pub mod reference;
 mod tensor;

@@ -52,7 +52,7 @@ impl Session {
         let mut one_row = device.zeros(DType::F32, &[1, 1, model.vocab_size()])?;
         let step = device.capture(|device| {
             let stream = model.forward(device, &inputs.narrow(0, 0..2)?, 0..1, &mut state)?;
-            model.score(device, &stream, &mut one_row)
+            model.score(device, &stream, &mut state, &mut one_row)
         })?;
         Ok(Self { model: model.clone(), context, batch, position: 0, state, inputs, one_row, step })
     }
@@ -147,7 +147,7 @@ impl Session {
         for first in (0..count.max(1)).step_by(LOGIT_ROWS) {
             let rows = first..count.min(first + LOGIT_ROWS);
             let mut logits = room.narrow(1, 0..rows.len())?;
-            self.model.score(device, &stream.narrow(1, rows)?, &mut logits)?;
+            self.model.score(device, &stream.narrow(1, rows)?, &mut self.state, &mut logits)?;
             take(logits.to_vec()?)?;
         }
         Ok(())

@@ -14,6 +14,7 @@ mod gptq;
 mod huge;
 mod marlin;
 mod matmul;
+mod op_graph;
 mod oracle;
 mod own_stream;
 mod primitives;
@@ -37,6 +38,7 @@ use qgemm::{Device, DeviceSpec, Tier};
 enum Scope {
     Everywhere,
     Kernels,
+    Simulator,
     Gpu,
     LargeGpu,
 }
@@ -123,6 +125,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         gptq::CASES,
         sgemm::CASES,
         attention::CASES,
+        op_graph::CASES,
         api::CASES,
         own_stream::CASES,
         views::CASES,
@@ -135,6 +138,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
     let applies = |case: &&Case| match case.scope {
         Scope::Everywhere => true,
         Scope::Kernels => prefix != "cpu",
+        Scope::Simulator => prefix.starts_with("sim"),
         Scope::Gpu | Scope::LargeGpu => prefix.starts_with("gpu"),
     };
     let trial = |case: &Case| {

@@ -47,6 +47,6 @@ impl Quantized for BlockIQ2S {
     #[inline]
     fn scale(&self, index: usize) -> f32 {
         let scale = self.scales[index / 32] >> (index / 16 % 2 * 4) & 0xF;
-        self.d.to_f32() * (0.5 + f32::from(scale)) * 0.25
+        self.d.to_f32_const() * (0.5 + f32::from(scale)) * 0.25
     }
 }

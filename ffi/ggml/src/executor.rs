@@ -2,21 +2,19 @@
 
 use std::ops::Range;
 
-use qgemm::{Device, Graph, Result};
+use qgemm::op_graph::Program;
+use qgemm::{DType, Device, Graph, Result, Tensor};
 
-use crate::fuse::fuse;
 use crate::memory::Memory;
-use crate::merge::merge;
-use crate::step::Step;
+use crate::step::{Step, translate};
 
-/// For the outputs that [`merge`] moves: enough for each layer of a 70B model.
-const ARENA_BYTES: usize = 8 << 20;
 /// Graphs are remembered until they have this many steps together, which is about ten of an 8B model's.
 const MOST_STEPS: usize = 8192;
 
 pub struct Executor {
     pub memory: Memory,
-    arena: Range<usize>,
+    /// What all the programs keep their movable values in.
+    arena: Tensor,
     /// The latest to have run comes first.
     graphs: Vec<CachedGraph>,
     /// The memory's [changes](Memory::changes) when those were planned.
@@ -27,16 +25,15 @@ struct CachedGraph {
     /// ggml's number for the graph, which it changes whenever it builds one anew.
     uid: Option<u64>,
     steps: Vec<Step>,
-    plan: Vec<Step>,
+    program: Program,
     /// Capturing costs more than running, so it waits until the graph comes again.
     captured: Option<Graph>,
 }
 
 impl Executor {
     pub fn new(device: Device) -> Result<Self> {
-        let mut memory = Memory::new(device);
-        let start = memory.allocate(ARENA_BYTES)?;
-        Ok(Self { memory, arena: start..start + ARENA_BYTES, graphs: Vec::new(), changes: 0 })
+        let arena = device.zeros(DType::I8, &[0])?;
+        Ok(Self { memory: Memory::new(device), arena, graphs: Vec::new(), changes: 0 })
     }
 
     pub fn free(&mut self, buffer: Range<usize>) {
@@ -63,33 +60,44 @@ impl Executor {
             }
         };
         self.graphs[..=index].rotate_right(1);
-        let (cached, memory) = (&mut self.graphs[0], &self.memory);
+        let (cached, device) = (&mut self.graphs[0], self.memory.device());
         cached.uid = uid;
         if let Some(graph) = &cached.captured {
             return graph.launch();
         }
         // Running it first keeps the GPU busy during the capture, which takes milliseconds.
-        run(&cached.plan, memory.device(), memory)?;
-        cached.captured =
-            Some(memory.device().capture(|device| run(&cached.plan, device, memory))?);
+        cached.program.run(device, &self.arena)?;
+        cached.captured = Some(device.capture(|device| cached.program.run(device, &self.arena))?);
         Ok(())
     }
 
-    /// The steps that are run for those of a graph.
-    pub fn plan(&mut self, steps: &[Step]) -> Result<Vec<Step>> {
+    /// What is run for the steps of a graph.
+    pub fn plan(&mut self, steps: &[Step]) -> Result<Program> {
         self.memory.settle(steps)?;
         self.forget_stale_graphs();
-        Ok(merge(fuse(steps), &self.memory, self.arena.clone()))
+        Ok(translate(steps, &self.memory)?.optimize())
     }
 
     fn compute_new(&mut self, uid: Option<u64>, steps: Vec<Step>) -> Result<()> {
-        let plan = self.plan(&steps)?;
-        run(&plan, self.memory.device(), &self.memory)?;
+        let program = self.plan(&steps)?;
+        self.make_room(program.arena_bytes())?;
+        program.run(self.memory.device(), &self.arena)?;
         while self.graphs.iter().map(|cached| cached.steps.len().max(1)).sum::<usize>() > MOST_STEPS
         {
             self.graphs.pop();
         }
-        self.graphs.insert(0, CachedGraph { uid, steps, plan, captured: None });
+        self.graphs.insert(0, CachedGraph { uid, steps, program, captured: None });
+        Ok(())
+    }
+
+    fn make_room(&mut self, bytes: usize) -> Result<()> {
+        if bytes > self.arena.shape()[0] {
+            // Captured graphs would keep the old arena alive. Without them, it is freed before the new one is made.
+            self.graphs.clear();
+            self.arena = self.memory.device().zeros(DType::I8, &[0])?;
+            // A cache grows a little at a time, and so do the copies that attention needs of it.
+            self.arena = self.memory.device().zeros(DType::I8, &[bytes + bytes / 4])?;
+        }
         Ok(())
     }
 
@@ -99,8 +107,4 @@ impl Executor {
             self.graphs.clear();
         }
     }
-}
-
-fn run(plan: &[Step], device: &Device, memory: &Memory) -> Result<()> {
-    plan.iter().try_for_each(|step| step.run(device, memory))
 }

@@ -7,20 +7,15 @@
 //! | `tables` | answers ggml's calls |
 //! | `device` | lists the devices for ggml, and opens each on first use |
 //! | [`abi`] | knows ggml's structs, and reads each node as a `step` |
-//! | `fuse` | joins a step with those that finish its result |
-//! | `merge` | joins steps that work side by side |
-//! | `run` | makes a step's calls, on tensors from `memory` |
-//! | `executor` | does all that once for each graph, and then replays it |
+//! | `step` | translates those into the library's [graph of ops](qgemm::op_graph), on tensors from `memory` |
+//! | `executor` | has that graph optimized once, and then replays it |
 //!
 //! Only the exported `ggml_backend_init` is for other programs. The Rust items may change.
 
 pub mod abi;
 mod device;
 mod executor;
-mod fuse;
 mod memory;
-mod merge;
-mod run;
 mod step;
 mod tables;
 #[cfg(test)]

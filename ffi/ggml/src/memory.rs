@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
-use qgemm::{DType, Device, DeviceSpec, Error, Result, Tensor, Tier, Weight};
+use qgemm::op_graph::Op;
+use qgemm::{DType, Device, Error, Result, Tensor, Weight};
 
-use crate::step::{Op, Origin, Step, View};
+use crate::step::{Origin, Step, View, weight_of};
 
 /// Of each tensor in a buffer: a cache line.
 pub const ALIGNMENT: usize = 128;
@@ -21,7 +21,6 @@ pub struct Memory {
     matrices: BTreeMap<usize, Matrix>,
     /// How often something has happened that makes a planned graph wrong.
     changes: u64,
-    temporary: Mutex<Option<Tensor>>,
 }
 
 struct Matrix {
@@ -33,23 +32,7 @@ struct Matrix {
 impl Memory {
     pub fn new(device: Device) -> Self {
         let (buffers, matrices) = Default::default();
-        Self { device, buffers, matrices, changes: 0, temporary: Mutex::default() }
-    }
-
-    /// Memory at every address, on a `cpu` device.
-    ///
-    /// # Safety
-    ///
-    /// It isn't there, so ops on it may be checked but never run, and nothing may be copied.
-    pub unsafe fn imaginary() -> Result<Self> {
-        const HALF: usize = 1 << 59;
-        let mut memory = Self::new(Device::open_with_tier(DeviceSpec::Cpu, Tier::Sm75)?);
-        // SAFETY: the caller never touches it.
-        let [low, high] =
-            [ALIGNMENT, 2 * HALF].map(|start| unsafe { memory.device.borrow_memory(start, HALF) });
-        memory.buffers.insert(ALIGNMENT, low?);
-        memory.temporary = Mutex::new(Some(high?));
-        Ok(memory)
+        Self { device, buffers, matrices, changes: 0 }
     }
 
     pub fn device(&self) -> &Device {
@@ -93,7 +76,7 @@ impl Memory {
         match weight
             .filter(|view| view.bytes() == range && self.overlapping(&range).next().is_none())
         {
-            Some(view) => self.repack(view, bytes),
+            Some(view) => self.repack(view, |tensor| Weight::upload_to(tensor, bytes)),
             None => self.bytes(range)?.write_bytes(bytes),
         }
     }
@@ -115,13 +98,12 @@ impl Memory {
     pub fn settle(&mut self, steps: &[Step]) -> Result<()> {
         let multiplied = steps.iter().filter(|step| matches!(step.op, Op::Matmul(_)));
         for view in multiplied.filter_map(|step| step.inputs[0]) {
-            if view.origin == Origin::Weight && self.overlapping(&view.bytes()).next().is_none() {
-                self.repack(view, &self.bytes(view.bytes())?.to_bytes()?)?;
+            if view.value == Origin::Weight && self.overlapping(&view.bytes()).next().is_none() {
+                self.repack(view, Weight::repack)?;
             }
         }
         for step in steps {
-            let is_served = step.reads_a_weight()
-                && step.inputs[0].is_some_and(|view| self.repacked(&view).is_some());
+            let is_served = weight_of(step).is_some_and(|view| self.repacked(&view).is_some());
             for view in step.views().skip(usize::from(is_served)) {
                 self.repacked_in(&view.bytes())
                     .into_iter()
@@ -131,43 +113,34 @@ impl Memory {
         Ok(())
     }
 
-    /// It must be in ggml's order.
-    pub fn tensor(&self, view: &View) -> Result<Tensor> {
+    /// Where the buffer that holds `view` starts, and all of it. The view must be in ggml's order.
+    pub fn buffer(&self, view: &View) -> Result<(usize, Tensor)> {
         if !self.repacked_in(&view.bytes()).is_empty() {
             return Err(Error::Invalid("a view is of part of a repacked weight".into()));
         }
-        self.bytes(view.bytes())?.view(0, view.dtype, &view.shape, Some(&view.strides))
+        self.buffer_around(view.bytes())
     }
 
     pub fn weight(&self, view: &View) -> Result<Weight> {
-        self.repacked(view).map_or_else(|| Weight::raw(self.tensor(view)?), Ok)
+        self.repacked(view).cloned().map_or_else(
+            || {
+                let (start, buffer) = self.buffer(view)?;
+                let shape = weight_shape(view);
+                let strides = &view.strides[view.strides.len() - shape.len()..];
+                Weight::raw(buffer.view(view.address - start, view.dtype, shape, Some(strides))?)
+            },
+            Ok,
+        )
     }
 
-    /// At least this many bytes, which the next step may overwrite.
-    pub fn temporary(&self, bytes: usize) -> Result<Tensor> {
-        let mut kept = self.temporary.lock().unwrap_or_else(PoisonError::into_inner);
-        let enough = match kept.take().filter(|tensor| tensor.shape()[0] >= bytes) {
-            Some(tensor) => tensor,
-            // A cache grows a little at a time, and the graphs of its earlier sizes keep theirs.
-            None => self.device.zeros(DType::I8, &[bytes.next_power_of_two()])?,
-        };
-        Ok(kept.insert(enough).clone())
+    /// `view`, if it is all of a repacked matrix.
+    fn repacked(&self, view: &View) -> Option<&Weight> {
+        self.matrices.get(&view.address).filter(|matrix| matrix.view == *view)?.repacked.as_ref()
     }
 
-    /// `view`, if it is one repacked matrix, or several that can be multiplied as one.
-    fn repacked(&self, view: &View) -> Option<Weight> {
-        let mut parts =
-            self.matrices.range(view.bytes()).map(|(_, matrix)| matrix.repacked.as_ref());
-        let first = self.matrices.get(&view.address)?;
-        let weight = parts.next()??.clone();
-        let weight = parts.try_fold(weight, |weight, part| weight.followed_by(part?))?;
-        let is_alike = view.origin == Origin::Weight && first.view.dtype == view.dtype;
-        (is_alike && weight.shape() == weight_shape(view)).then_some(weight)
-    }
-
-    fn repack(&mut self, view: View, bytes: &[u8]) -> Result<()> {
+    fn repack(&mut self, view: View, make: impl FnOnce(Tensor) -> Result<Weight>) -> Result<()> {
         let tensor = self.bytes(view.bytes())?.view(0, view.dtype, weight_shape(&view), None)?;
-        let weight = Weight::upload_to(tensor, bytes)?;
+        let weight = make(tensor)?;
         // SAFETY: before any op writes there, ggml's bytes are put back, and the planned graphs are dropped.
         let repacked = Some(unsafe { weight.assume_constant() });
         self.matrices.insert(view.address, Matrix { view, repacked });
@@ -206,17 +179,22 @@ impl Memory {
 
     /// As they are, in whatever order.
     fn bytes(&self, range: Range<usize>) -> Result<Tensor> {
+        let (start, buffer) = self.buffer_around(range.clone())?;
+        buffer.view(range.start - start, DType::I8, &[range.len()], None)
+    }
+
+    fn buffer_around(&self, range: Range<usize>) -> Result<(usize, Tensor)> {
         if range.is_empty() {
             // SAFETY: no bytes can be touched. An empty tensor may have no buffer.
-            return unsafe { self.device.borrow_memory(0, 0) };
+            return Ok((0, unsafe { self.device.borrow_memory(0, 0) }?));
         }
         let outside =
             || Error::Invalid(format!("address {:#x} is in none of its buffers", range.start));
         let nearest = self.buffers.range(..=range.start).next_back();
-        let (start, buffer) = nearest
+        let (&start, buffer) = nearest
             .filter(|&(start, buffer)| range.end - start <= buffer.shape()[0])
             .ok_or_else(outside)?;
-        buffer.view(range.start - start, DType::I8, &[range.len()], None)
+        Ok((start, buffer.clone()))
     }
 }
 

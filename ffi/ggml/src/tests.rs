@@ -2,12 +2,13 @@
 //! rest, under ggml itself.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use qgemm::op_graph::{Op, RopeSettings};
 use qgemm::reference::Accuracy;
-use qgemm::{Activation, DType, Device, DeviceSpec, Error, f16};
+use qgemm::{Activation, DType, Device, DeviceSpec, Error, Rope, f16};
 use workload::{gaussian, real_weights};
 
 use crate::executor::Executor;
-use crate::step::{Op, Origin, Rotation, Step, View};
+use crate::step::{Origin, Step, View, translate};
 
 const WIDTH: usize = 256;
 
@@ -61,11 +62,7 @@ impl Bench {
             _ => given[0].shape,
         };
         let output = self.place(DType::F32, shape, Origin::Private(self.steps.len()));
-        self.steps.push(Step {
-            op,
-            inputs: std::array::from_fn(|slot| given.get(slot).copied()),
-            output,
-        });
+        self.steps.push(Step::new(op, &Vec::from_iter(given.iter().copied().map(Some)), output));
         output
     }
 
@@ -76,7 +73,7 @@ impl Bench {
     /// Makes the last step's output a result.
     fn publish(&mut self) -> View {
         let output = &mut self.steps.last_mut().unwrap().output;
-        output.origin = Origin::Other;
+        output.value = Origin::Other;
         *output
     }
 
@@ -102,13 +99,14 @@ impl Bench {
 fn assert_plan(expected_steps: usize, build: impl Fn(&mut Bench) -> Vec<View>) {
     let (mut planned, mut plain) = (Bench::new(DeviceSpec::Sim), Bench::new(DeviceSpec::Cpu));
     let (results, expected) = (build(&mut planned), build(&mut plain));
-    assert_eq!(planned.executor.plan(&planned.steps).unwrap().len(), expected_steps);
+    assert_eq!(planned.executor.plan(&planned.steps).unwrap().nodes().len(), expected_steps);
     planned.compute(None);
     let memory = &plain.executor.memory;
-    plain.steps.iter().for_each(|step| step.run(memory.device(), memory).unwrap());
+    let no_arena = memory.device().zeros(DType::I8, &[0]).unwrap();
+    translate(&plain.steps, memory).unwrap().unoptimized().run(memory.device(), &no_arena).unwrap();
     for (result, expected) in results.into_iter().zip(expected) {
         let nmse = Accuracy::of(&planned.values(result), &plain.values(expected)).unwrap().nmse;
-        assert!(nmse < 1e-3, "{nmse}");
+        assert!(nmse < 1e-5, "{nmse}");
     }
 }
 
@@ -130,8 +128,8 @@ fn a_feed_forward_is_a_norm_and_three_matmuls() {
 }
 
 #[test]
-fn an_output_in_the_place_of_the_activations_is_not_fused() {
-    assert_plan(5, |bench| {
+fn an_output_in_the_place_of_the_activations_moves_out_of_their_way() {
+    assert_plan(4, |bench| {
         let results = feed_forward(bench, 3);
         let x = bench.steps[1].output.address;
         bench.steps[4].output.address = x;
@@ -165,20 +163,9 @@ fn a_value_that_others_read_is_kept() {
     }
 }
 
-/// In llama.cpp's order. Three copies stand for the attention and the caches.
+/// In llama.cpp's order. Three scalings stand for the attention and the caches.
 fn projections(bench: &mut Bench, tokens: usize, has_biases: bool) -> Vec<View> {
-    let rotation = Rotation {
-        is_neox: true,
-        offset: 0,
-        channels: 32,
-        base: 1e4,
-        frequency_scale: 1.0,
-        magnitude: 1.0,
-        original_context: 1,
-        yarn_strength: 0.0,
-        betas: [32.0, 1.0],
-        rounds_ramp: true,
-    };
+    let rotation = RopeSettings::new(&Rope::neox(1e4), 0);
     let (weights, biases) = (
         [64, 32, 32].map(|rows| bench.weight(rows)),
         [64, 32, 32].map(|rows| bench.floats(1, rows)),
@@ -188,21 +175,21 @@ fn projections(bench: &mut Bench, tokens: usize, has_biases: bool) -> Vec<View> 
     let outputs = [0, 2, 1].map(|part| {
         let y = bench.multiply(weights[part], x);
         let y = if has_biases { bench.step(Op::Add, &[y, biases[part]]) } else { y };
-        let heads = View::packed(y.dtype, [1, tokens, y.shape[3] / 32, 32], y.address, y.origin);
+        let heads = View::packed(y.dtype, [1, tokens, y.shape[3] / 32, 32], y.address, y.value);
         if part == 2 { heads } else { bench.step(Op::Rope(rotation), &[heads, positions]) }
     });
-    let copied = |output| {
-        bench.step(Op::Copy, &[output]);
+    let doubled = |output| {
+        bench.step(Op::Scale { factor: 2.0, shift: 0.0 }, &[output]);
         bench.publish()
     };
-    outputs.map(copied).to_vec()
+    outputs.map(doubled).to_vec()
 }
 
 #[test]
-fn one_token_takes_one_matmul_and_one_rope() {
+fn any_tokens_take_one_matmul_and_one_rope() {
     for has_biases in [false, true] {
         assert_plan(2 + 3, |bench| projections(bench, 1, has_biases));
-        assert_plan(5 + 3, |bench| projections(bench, 2, has_biases));
+        assert_plan(2 + 3, |bench| projections(bench, 2, has_biases));
     }
 }
 
@@ -211,7 +198,7 @@ fn repacked_weights_still_show_ggmls_bytes() {
     let mut bench = Bench::new(DeviceSpec::Sim);
     let (w, x) = (bench.weight(48), bench.floats(1, WIDTH));
     let mut bytes = real_weights(DType::Q4_0, [48, WIDTH], 0).unwrap();
-    let is_repacked = |bench: &Bench| bench.executor.memory.tensor(&w).is_err();
+    let is_repacked = |bench: &Bench| bench.executor.memory.buffer(&w).is_err();
     let rows = |range: std::ops::Range<usize>| {
         View::packed(
             w.dtype,
@@ -277,8 +264,10 @@ fn a_stray_index_fails_the_wait_but_the_padding_of_attention_does_not() {
     let rows = bench.given(DType::I32, [1, 1, 1, 2], cast_slice(&[1, -1]), Origin::Other);
     let hidden = [0.0, f32::NEG_INFINITY].map(f16::from_f32);
     let mask = bench.given(DType::F16, [1, 1, 1, 2], cast_slice(&hidden), Origin::Other);
-    bench
-        .step(Op::Attention { scale: 1.0, max_bias: 0.0, soft_cap: 0.0 }, &[q, cache, cache, mask]);
+    bench.step(
+        Op::Attention { scale: Some(1.0), max_bias: 0.0, soft_cap: 0.0 },
+        &[q, cache, cache, mask],
+    );
     bench.steps[0].inputs[5] = Some(rows);
     let y = bench.publish();
     bench.compute(None);

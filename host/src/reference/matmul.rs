@@ -50,12 +50,14 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
 
 pub(super) fn dot(a: &[f32], b: &[f32]) -> f64 {
     // Separate sums don't wait for one another, and so can be vectorized.
-    const LANES: usize = 8;
+    const LANES: usize = 16;
     let product = |(&a, &b): (&f32, &f32)| f64::from(a) * f64::from(b);
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut sums = [0.0; LANES];
     for (a, b) in a.iter().zip(b) {
-        sums = std::array::from_fn(|lane| sums[lane] + product((&a[lane], &b[lane])));
+        for lane in 0..LANES {
+            sums[lane] += product((&a[lane], &b[lane]));
+        }
     }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(product)).sum()
+    sums.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(product).sum::<f64>()
 }

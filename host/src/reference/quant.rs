@@ -1,7 +1,8 @@
 //! Quantizing and dequantizing, a block at a time.
 
-use bytemuck::{bytes_of, pod_read_unaligned};
-use compat::{Block, DType, Float, Quantize};
+use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
+use compat::{Block, DType, Float, Quantize, f16};
+use half::slice::HalfFloatSliceExt;
 use kernels::{decodable_formats, encodable_formats, float_formats};
 use rayon::prelude::*;
 
@@ -74,6 +75,9 @@ fn narrow_to<T: Float>(values: &[f32], bytes: &mut [u8]) {
 type Decoder = fn(&[u8], &mut [f32]);
 
 pub(super) fn decoder(dtype: DType) -> Result<Decoder> {
+    if dtype == DType::F16 {
+        return Ok(decode_f16);
+    }
     let blocks = decodable_formats!(dispatch!(dtype, F => decode::<F> as Decoder));
     let decoder = blocks.or(float_formats!(dispatch!(dtype, T => decode::<T> as Decoder)));
     decoder.ok_or_else(|| unsupported("dequantize", dtype, DEQUANTIZABLE_TYPES))
@@ -81,9 +85,17 @@ pub(super) fn decoder(dtype: DType) -> Result<Decoder> {
 
 fn decode<B: Block>(bytes: &[u8], values: &mut [f32]) {
     for (bytes, values) in bytes.chunks_exact(B::BYTES).zip(values.chunks_exact_mut(B::VALUES)) {
-        let block: B = pod_read_unaligned(bytes);
-        for (index, value) in values.iter_mut().enumerate() {
-            *value = block.value(index);
-        }
+        pod_read_unaligned::<B>(bytes).decode(values);
+    }
+}
+
+/// A CPU converts eight of these with one instruction, which `half` uses for slices.
+fn decode_f16(bytes: &[u8], values: &mut [f32]) {
+    const AT_ONCE: usize = 256;
+    let mut aligned = [f16::ZERO; AT_ONCE];
+    for (bytes, values) in bytes.chunks(size_of_val(&aligned)).zip(values.chunks_mut(AT_ONCE)) {
+        let halves = &mut aligned[..values.len()];
+        cast_slice_mut(halves).copy_from_slice(bytes);
+        halves.convert_to_f32_slice(values);
     }
 }

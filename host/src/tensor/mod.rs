@@ -1,5 +1,6 @@
 //! Arrays in a device's memory.
 
+mod footprint;
 mod rows;
 mod strided;
 mod tma;
@@ -11,6 +12,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use compat::DType;
+pub(crate) use footprint::Footprint;
 pub(crate) use rows::Rows;
 use simt::{Global, GlobalMut};
 use smallvec::SmallVec;

@@ -2,7 +2,7 @@
 
 use compat::DType;
 
-use super::{MAX_RANK, Rows};
+use super::{Footprint, MAX_RANK, Rows};
 use crate::device::Region;
 
 /// Blocks that lie inside `region`, the first at its start.
@@ -58,24 +58,13 @@ impl Strided {
         self.as_rows().is_some_and(|rows| rows.stride == rows.row_bytes())
     }
 
-    /// Whether the two may have a byte in common. Windows that lie in each other's gaps, such as the
-    /// Q and K of a fused projection, are known not to.
+    pub fn footprint(&self) -> Footprint {
+        let Self { dtype, shape, strides, .. } = *self;
+        Footprint { address: self.region.address() as usize, dtype, shape, strides }
+    }
+
     pub fn may_overlap(&self, other: &Self) -> bool {
-        // Modulo a stride, each view keeps to one window: it starts where the view does, and is as wide
-        // as the steps reach that aren't multiples of that stride.
-        let width = |view: &Self, period: usize| {
-            let mut steps = view.shape;
-            steps[3] /= view.dtype.block_values();
-            let reach = |d: usize| (steps[d] - 1) * (view.strides[d] % period);
-            (0..MAX_RANK).map(reach).sum::<usize>() + view.dtype.block_bytes()
-        };
-        let keeps_them_apart = |&period: &usize| {
-            let [ours, theirs] = [self, other].map(|view| view.region.address() as usize % period);
-            let distance = (theirs + period - ours) % period;
-            width(self, period) <= distance && width(other, period) <= period - distance
-        };
-        let mut periods = self.strides.iter().chain(&other.strides).filter(|&&stride| stride > 0);
-        self.region.overlaps(&other.region) && !periods.any(keeps_them_apart)
+        self.footprint().may_overlap(&other.footprint())
     }
 
     /// The matrix at `index` in the first two dimensions. Its rows must be packed.

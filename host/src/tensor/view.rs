@@ -62,6 +62,12 @@ impl Tensor {
         Ok(view)
     }
 
+    /// Its memory, gaps included, as a row of I8s.
+    pub(crate) fn bytes(&self) -> Self {
+        let [shape, strides] = [self.region.len(), 1].map(|size| Extents::from_slice(&[size]));
+        Self { dtype: DType::I8, shape, strides, ..self.clone() }
+    }
+
     /// This matrix and `next` as one, if the rows of `next` lie right behind its own.
     pub(crate) fn followed_by(&self, next: &Self) -> Option<Self> {
         self.device.check_owns("the next", &next.device).ok()?;

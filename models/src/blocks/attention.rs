@@ -1,6 +1,7 @@
 //! The half of a layer in which each token looks at those before it.
 //!
-//! A token's queries, keys and values lie side by side, so each step is one op on a window of them:
+//! A token's queries, keys and values lie side by side, and so do the keys and the values in the cache. That
+//! lets the graph make one RoPE of two, and one write to the cache of two:
 //!
 //! ```text
 //! projected    Q Q Q Q Q Q K K V V      six heads, on two of keys and values
@@ -8,9 +9,10 @@
 //! to the cache             ^^^^^^^
 //! ```
 
-use qgemm::{AttentionOptions, DType, Device, MatmulOptions, Result, Rope, Tensor};
+use qgemm::op_graph::{OpGraph, View};
+use qgemm::{DType, Device, Result, Rope, Tensor};
 
-use super::{Linear, Workspace, ensure};
+use super::{Linear, ensure};
 
 /// Causal attention with its projections: multi-head, or grouped-query.
 #[derive(Clone, Debug)]
@@ -56,47 +58,47 @@ impl SelfAttention {
         Self { rope: Some(rope), ..self }
     }
 
-    /// Adds its result for `x[batches, tokens, width]` to `stream`.
-    pub(super) fn forward(
-        &self,
-        device: &Device,
-        x: &Tensor,
-        positions: &Tensor,
-        cache: &mut KvCache,
-        workspace: &mut Workspace,
-        stream: &mut Tensor,
-    ) -> Result<()> {
+    // ANCHOR: apply
+    /// Its result for `x[batches, tokens, width]`, whose keys and values it adds to the `cache`.
+    pub(super) fn apply(&self, graph: &mut OpGraph, x: View, positions: View, cache: View) -> View {
         let Self { heads, kv_heads, head_size, .. } = *self;
-        let (batches, tokens, found) = (x.shape()[0], x.shape()[1], cache.heads.shape());
-        let needed = self.cache_shape(batches, found[2]);
-        ensure!(found == needed, "the cache has shape {found:?}, but must have {needed:?}");
-        let (projected, rest) = workspace.split(x, self.projected_width())?;
-        let (mixed, _) = rest.split(x, heads * head_size)?;
-
-        // ANCHOR: forward
+        let [_, batches, tokens, _] = x.shape;
+        let projected = graph.movable(DType::F32, [1, batches, tokens, self.projected_width()]);
         let mut first = 0;
         for part in &self.qkv {
-            let mut outputs = projected.narrow(2, first..first + part.outputs())?;
-            part.forward(device, x, MatmulOptions::default(), &mut outputs)?;
+            let outputs = part.apply(graph, x);
+            graph.copy(outputs, projected.narrow(3, first..first + part.outputs()));
             first += part.outputs();
         }
-        let by_token = projected.reshape(&[batches, tokens, heads + 2 * kv_heads, head_size])?;
+        let all_heads = projected.reshape([batches, tokens, heads + 2 * kv_heads, head_size]);
+        let q = all_heads.narrow(2, 0..heads);
+        let k = all_heads.narrow(2, heads..heads + kv_heads);
+        let v = all_heads.narrow(2, heads + kv_heads..heads + 2 * kv_heads);
         if let Some(rope) = &self.rope {
-            let queries_and_keys = by_token.narrow(2, 0..heads + kv_heads)?;
-            device.rope(&queries_and_keys, positions, rope, &mut queries_and_keys.clone())?;
+            graph.rope(&[q, k], positions, rope);
         }
-        let by_head = by_token.transpose(1, 2)?;
-        let keys_and_values = by_head.narrow(1, heads..heads + 2 * kv_heads)?;
-        device.set_rows(&keys_and_values, positions, &mut cache.heads)?;
-        device.attention_with(
-            &by_head.narrow(1, 0..heads)?,
-            &cache.heads.narrow(1, 0..kv_heads)?,
-            &cache.heads.narrow(1, kv_heads..2 * kv_heads)?,
-            &mut mixed.reshape(&[batches, tokens, heads, head_size])?,
-            &AttentionOptions::default().positions(positions),
-        )?;
-        self.output.forward(device, &mixed, MatmulOptions::default().residual(stream), stream)
-        // ANCHOR_END: forward
+
+        let [q, k, v] = [q, k, v].map(|by_token| by_token.transpose(1, 2));
+        let (keys, values) =
+            (cache.narrow(1, 0..kv_heads), cache.narrow(1, kv_heads..2 * kv_heads));
+        graph.set_rows(k, positions, keys);
+        graph.set_rows(v, positions, values);
+        let mixed = graph.attention([q, keys, values], positions);
+        self.output.apply(graph, mixed.reshape([1, batches, tokens, heads * head_size]))
+    }
+    // ANCHOR_END: apply
+
+    /// `cache` as a value of `graph`, if it is one for this many `batches`.
+    pub(super) fn pin_cache(
+        &self,
+        graph: &mut OpGraph,
+        cache: &KvCache,
+        batches: usize,
+    ) -> Result<View> {
+        let found = cache.heads.shape();
+        let needed = self.cache_shape(batches, found[2]);
+        ensure!(found == needed, "the cache has shape {found:?}, but must have {needed:?}");
+        Ok(graph.pin(&cache.heads))
     }
 
     pub(super) fn new_cache(
@@ -108,20 +110,15 @@ impl SelfAttention {
         Ok(KvCache { heads: device.zeros(DType::F16, &self.cache_shape(batches, capacity))? })
     }
 
-    pub(super) fn workspace_bytes(&self, tokens: usize) -> usize {
-        let projected = Workspace::bytes_for(tokens, self.projected_width());
-        projected.saturating_add(Workspace::bytes_for(tokens, self.output.inputs()))
-    }
-
     pub(super) fn width(&self) -> usize {
         self.output.outputs()
     }
 
-    fn projected_width(&self) -> usize {
+    pub(super) fn projected_width(&self) -> usize {
         (self.heads + 2 * self.kv_heads) * self.head_size
     }
 
-    fn cache_shape(&self, batches: usize, capacity: usize) -> [usize; 4] {
+    pub(super) fn cache_shape(&self, batches: usize, capacity: usize) -> [usize; 4] {
         [batches, 2 * self.kv_heads, capacity, self.head_size]
     }
 }

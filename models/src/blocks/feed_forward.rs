@@ -1,7 +1,9 @@
 //! The half of a layer that works on each token alone.
 
-use qgemm::{Activation, Device, MatmulOptions, Result, Tensor};
+use qgemm::op_graph::{OpGraph, View};
+use qgemm::{Activation, DType, Device, Result, Tensor};
 
+use super::workspace::placeholder;
 use super::{Linear, Workspace, ensure};
 
 /// Widens each token, applies an activation, and narrows it again. It runs nothing but matmuls: biases,
@@ -31,10 +33,14 @@ impl FeedForward {
 
     /// The [`Workspace`] that it needs for this many tokens, over all batches.
     pub fn workspace_bytes(&self, tokens: usize) -> usize {
-        Workspace::bytes_for(tokens, self.up.outputs())
+        Workspace::bytes_for(tokens, self.widest(), |graph| {
+            let [x, y] =
+                self.widths().map(|width| placeholder(graph, DType::F32, [1, 1, tokens, width]));
+            let result = self.apply(graph, x);
+            graph.copy(result, y);
+        })
     }
 
-    // ANCHOR: forward
     /// Writes its result for each row of `x` to `y`, plus the `residual` if there is one. `y` may be
     /// `x`, the residual, or both.
     pub fn forward(
@@ -45,20 +51,44 @@ impl FeedForward {
         workspace: &mut Workspace,
         y: &mut Tensor,
     ) -> Result<()> {
-        workspace.check(x, |tokens| self.workspace_bytes(tokens))?;
-        let (mut hidden, _) = workspace.split(x, self.up.outputs())?;
-
-        let activated = MatmulOptions::default().activation(self.activation);
-        if let Some(gate) = &self.gate {
-            self.up.forward(device, x, MatmulOptions::default(), &mut hidden)?;
-            gate.forward(device, x, activated.gate(&hidden), &mut hidden)?;
-        } else {
-            self.up.forward(device, x, activated, &mut hidden)?;
+        let (found, [taken, given]) = (x.shape(), self.widths());
+        ensure!(
+            found.last() == Some(&taken),
+            "x has shape {found:?}, but needs rows of {taken} values"
+        );
+        let tokens = &found[..found.len() - 1];
+        let needed = [tokens, &[given]].concat();
+        for (tensor, what) in [(&*y, "y")].into_iter().chain(residual.zip(Some("the residual"))) {
+            let found = tensor.shape();
+            ensure!(found == needed, "{what} has shape {found:?}, but must have {needed:?}");
         }
-        let added = residual.into_iter().fold(MatmulOptions::default(), MatmulOptions::residual);
-        self.down.forward(device, &hidden, added, y)
+
+        let mut graph = OpGraph::default();
+        let [x, y] = [x, &*y].map(|tensor| graph.pin(tensor));
+        let mut result = self.apply(&mut graph, x);
+        if let Some(residual) = residual {
+            let residual = graph.pin(residual);
+            result = graph.add(result, residual);
+        }
+        graph.copy(result, y);
+        workspace.run(device, graph, tokens.iter().product())
     }
-    // ANCHOR_END: forward
+
+    // ANCHOR: apply
+    pub(super) fn apply(&self, graph: &mut OpGraph, x: View) -> View {
+        let widened = self.gate.as_ref().unwrap_or(&self.up).apply(graph, x);
+        let mut hidden = graph.activate(self.activation, widened);
+        if self.gate.is_some() {
+            let up = self.up.apply(graph, x);
+            hidden = graph.mul(hidden, up);
+        }
+        self.down.apply(graph, hidden)
+    }
+    // ANCHOR_END: apply
+
+    pub(super) fn widest(&self) -> usize {
+        self.widths().into_iter().fold(self.up.outputs(), usize::max)
+    }
 
     /// The values that it takes from a token, and those that it gives.
     pub(super) fn widths(&self) -> [usize; 2] {

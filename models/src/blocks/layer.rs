@@ -1,7 +1,11 @@
 //! A whole layer.
 
+use std::ops::Range;
+
+use qgemm::op_graph::{OpGraph, View};
 use qgemm::{DType, Device, Norm, Result, Tensor};
 
+use super::workspace::placeholder;
 use super::{FeedForward, KvCache, SelfAttention, Workspace, ensure};
 
 /// A layer of GPT or Llama, which adds two things to each token of a stream:
@@ -41,9 +45,13 @@ impl Layer {
 
     /// The [`Workspace`] that it needs for this many tokens, over all batches.
     pub fn workspace_bytes(&self, tokens: usize) -> usize {
-        let attention = self.attention.workspace_bytes(tokens);
-        let larger_half = attention.max(self.feed_forward.workspace_bytes(tokens));
-        Workspace::bytes_for(tokens, self.attention.width()).saturating_add(larger_half)
+        let widest = self.attention.projected_width().max(self.feed_forward.widest());
+        Workspace::bytes_for(tokens, widest, |graph| {
+            let stream = placeholder(graph, DType::F32, [1, 1, tokens, self.attention.width()]);
+            let positions = placeholder(graph, DType::I32, [1, 1, 1, tokens]);
+            let cache = placeholder(graph, DType::F16, self.attention.cache_shape(1, tokens));
+            self.apply(graph, stream, positions, cache, 0..tokens);
+        })
     }
 
     /// Updates `stream[batches, tokens, width]` in place.
@@ -59,41 +67,52 @@ impl Layer {
         cache: &mut KvCache,
         workspace: &mut Workspace,
     ) -> Result<()> {
-        self.attend(device, stream, positions, cache, workspace)?;
-        self.feed_forward(device, stream, workspace)
+        let tokens = stream.shape().get(1).copied().unwrap_or_default();
+        self.forward_for(device, stream, positions, cache, workspace, 0..tokens)
     }
 
-    /// The first half of [`forward`](Self::forward), with the checks for both.
-    pub(crate) fn attend(
+    /// The same, but only the tokens that are `wanted` go through the second half.
+    pub(crate) fn forward_for(
         &self,
         device: &Device,
         stream: &mut Tensor,
         positions: &Tensor,
         cache: &mut KvCache,
         workspace: &mut Workspace,
+        wanted: Range<usize>,
     ) -> Result<()> {
         let (shape, width) = (stream.shape(), self.attention.width());
         let fits = shape.len() == 3 && shape[2] == width;
         ensure!(fits, "the stream has shape {shape:?}, not [batches, tokens, {width}]");
-        let (tokens, dtype, found) = (shape[1], positions.dtype(), positions.shape());
+        let (batches, tokens, dtype, found) =
+            (shape[0], shape[1], positions.dtype(), positions.shape());
         let fits = dtype == DType::I32 && found == [tokens];
         ensure!(fits, "the positions are {dtype} {found:?}, but must be I32 [{tokens}]");
-        workspace.check(stream, |tokens| self.workspace_bytes(tokens))?;
 
-        let (mut normed, mut rest) = workspace.split(stream, width)?;
-        device.norm(stream, &self.attention_norm, &mut normed)?;
-        self.attention.forward(device, &normed, positions, cache, &mut rest, stream)
+        let mut graph = OpGraph::default();
+        let [stream, positions] = [&*stream, positions].map(|tensor| graph.pin(tensor));
+        let cache = self.attention.pin_cache(&mut graph, cache, batches)?;
+        self.apply(&mut graph, stream, positions, cache, wanted);
+        workspace.run(device, graph, batches * tokens)
     }
 
-    /// The second half.
-    pub(crate) fn feed_forward(
+    // ANCHOR: apply
+    fn apply(
         &self,
-        device: &Device,
-        stream: &mut Tensor,
-        workspace: &mut Workspace,
-    ) -> Result<()> {
-        let (mut normed, mut rest) = workspace.split(stream, self.attention.width())?;
-        device.norm(stream, &self.feed_forward_norm, &mut normed)?;
-        self.feed_forward.forward(device, &normed, Some(&stream.clone()), &mut rest, stream)
+        graph: &mut OpGraph,
+        stream: View,
+        positions: View,
+        cache: View,
+        wanted: Range<usize>,
+    ) {
+        let normed = graph.norm(stream, &self.attention_norm);
+        let attended = self.attention.apply(graph, normed, positions, cache);
+        graph.add_to(stream, attended);
+
+        let stream = stream.narrow(2, wanted);
+        let normed = graph.norm(stream, &self.feed_forward_norm);
+        let fed = self.feed_forward.apply(graph, normed);
+        graph.add_to(stream, fed);
     }
+    // ANCHOR_END: apply
 }

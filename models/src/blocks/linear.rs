@@ -1,6 +1,7 @@
 //! A matrix and its bias.
 
-use qgemm::{Device, MatmulOptions, Result, Tensor, Weight};
+use qgemm::op_graph::{OpGraph, View};
+use qgemm::{Result, Tensor, Weight};
 
 use super::ensure;
 
@@ -30,14 +31,9 @@ impl Linear {
         self.weight.rows()
     }
 
-    /// One matmul, which adds the bias and does all that is `fused` before it stores a result.
-    pub(crate) fn forward(
-        &self,
-        device: &Device,
-        x: &Tensor,
-        fused: MatmulOptions,
-        y: &mut Tensor,
-    ) -> Result<()> {
-        device.matmul_with(x, &self.weight, y, &self.bias.iter().fold(fused, MatmulOptions::bias))
+    pub(crate) fn apply(&self, graph: &mut OpGraph, x: View) -> View {
+        let product = graph.matmul(x, &self.weight);
+        let bias = self.bias.as_ref().map(|bias| graph.pin(bias));
+        bias.map_or(product, |bias| graph.add(product, bias))
     }
 }

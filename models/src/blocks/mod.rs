@@ -1,4 +1,4 @@
-//! The parts of a transformer, each a few of the device's ops.
+//! The parts of a transformer, each a few nodes of a [graph of ops](qgemm::op_graph).
 //!
 //! | | Norms | [`SelfAttention`] | [`FeedForward`] |
 //! |---|---|---|---|

@@ -1,57 +1,57 @@
 //! Memory for what a block passes between its ops.
 
+use qgemm::op_graph::{OpGraph, View};
 use qgemm::{DType, Device, Result, Tensor};
 
 use super::ensure;
-
-/// Each part starts on a cache line.
-const ALIGNMENT: usize = 128;
 
 /// Memory that a block uses while it runs. Nothing in it lasts, so one serves any number of blocks,
 /// with up to as many tokens as it was sized for.
 #[derive(Debug)]
 pub struct Workspace {
-    floats: Tensor,
+    arena: Tensor,
 }
 
 impl Workspace {
     /// Allocates `bytes`, which a block's `workspace_bytes` gives.
     pub fn new(device: &Device, bytes: usize) -> Result<Self> {
-        Ok(Self { floats: device.zeros(DType::F32, &[bytes.div_ceil(size_of::<f32>())])? })
+        Ok(Self { arena: device.zeros(DType::I8, &[bytes])? })
     }
 
     /// Its size.
     pub fn bytes(&self) -> usize {
-        self.floats.shape()[0] * size_of::<f32>()
+        self.arena.shape()[0]
     }
 
-    /// What [`split`](Self::split) takes for this many tokens of `width` values.
-    pub(crate) fn bytes_for(tokens: usize, width: usize) -> usize {
-        let bytes = tokens.saturating_mul(width).saturating_mul(size_of::<f32>());
-        bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
+    /// What the graph that `build` makes needs for this many `tokens`, none of whose values is wider than `widest`.
+    pub(crate) fn bytes_for(
+        tokens: usize,
+        widest: usize,
+        build: impl FnOnce(&mut OpGraph),
+    ) -> usize {
+        /// No device has room for this many values, and counting their bytes could overflow.
+        const TOO_MANY: usize = 1 << 48;
+        if tokens.saturating_mul(widest) >= TOO_MANY {
+            return usize::MAX;
+        }
+        let mut graph = OpGraph::default();
+        build(&mut graph);
+        graph.optimize().arena_bytes()
     }
 
-    /// Fails unless it has what is `needed` for the tokens of `x`.
-    pub(crate) fn check(&self, x: &Tensor, needed: impl Fn(usize) -> usize) -> Result<()> {
-        let tokens = token_dimensions(x).iter().product();
-        let (found, needed) = (self.bytes(), needed(tokens));
+    /// Makes the calls of a `graph` for this many `tokens`.
+    pub(crate) fn run(&mut self, device: &Device, graph: OpGraph, tokens: usize) -> Result<()> {
+        let program = graph.optimize();
+        let (found, needed) = (self.bytes(), program.arena_bytes());
         ensure!(
             found >= needed,
             "the workspace has {found} bytes, but {tokens} tokens need {needed}"
         );
-        Ok(())
-    }
-
-    /// A tensor with `width` values for each token of `x`, and the rest of the workspace.
-    pub(crate) fn split(&self, x: &Tensor, width: usize) -> Result<(Tensor, Self)> {
-        let tokens: usize = token_dimensions(x).iter().product();
-        let part = self.floats.narrow(0, 0..tokens * width)?;
-        let rest = Self::bytes_for(tokens, width) / size_of::<f32>()..self.floats.shape()[0];
-        let shape = [token_dimensions(x), &[width]].concat();
-        Ok((part.reshape(&shape)?, Self { floats: self.floats.narrow(0, rest)? }))
+        program.run(device, &self.arena)
     }
 }
 
-fn token_dimensions(x: &Tensor) -> &[usize] {
-    x.shape().split_last().map_or(&[], |(_width, tokens)| tokens)
+/// What stands for one of the caller's tensors while a graph is measured.
+pub(crate) fn placeholder(graph: &mut OpGraph, dtype: DType, shape: [usize; 4]) -> View {
+    View::packed(dtype, shape, 0, graph.placeholder())
 }

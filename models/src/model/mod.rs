@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use compat::gguf::{Gguf, Value};
 use loader::Loader;
-use qgemm::{DType, Device, MatmulOptions, Norm, Tensor, Weight};
+use qgemm::op_graph::OpGraph;
+use qgemm::{DType, Device, Norm, Tensor, Weight};
 
 use crate::blocks::{KvCache, Layer, Linear, Workspace};
 use crate::metadata::required;
@@ -91,8 +92,10 @@ impl Model {
         })
     }
 
-    /// Adds tokens to the caches, and returns the last, normed stream of those that are `wanted`.
+    /// Adds tokens to the caches, and returns the last stream of those that are `wanted`.
     /// `inputs` is the tokens and then their positions.
+    ///
+    /// Each layer is a graph of its own, so that the device is at work on one while the host plans the next.
     // ANCHOR: forward
     pub(crate) fn forward(
         &self,
@@ -106,20 +109,13 @@ impl Model {
             (inputs.narrow(0, 0..count)?, inputs.narrow(0, count..2 * count)?);
         let mut stream = stream.narrow(1, 0..count)?;
 
-        device.get_weight_rows(&self.token_embeddings, &tokens, &mut stream)?;
-        if let Some(table) = &self.position_embeddings {
-            device.add_positions(&stream.clone(), table, &positions, &mut stream)?;
-        }
+        workspace.run(device, self.embedding(&tokens, &positions, &stream), count)?;
         for (number, (layer, cache)) in (1..).zip(self.layers.iter().zip(caches)) {
-            layer.attend(device, &mut stream, &positions, cache, workspace)?;
-            if number == self.layers.len() {
-                // The other tokens have left their keys and values, which is all that they are for.
-                stream = stream.narrow(1, wanted.clone())?;
-            }
-            layer.feed_forward(device, &mut stream, workspace)?;
+            // In the last layer, the other tokens are only there to leave their keys and values.
+            let wanted = if number == self.layers.len() { wanted.clone() } else { 0..count };
+            layer.forward_for(device, &mut stream, &positions, cache, workspace, wanted)?;
         }
-        device.norm(&stream.clone(), &self.output_norm, &mut stream)?;
-        Ok(stream)
+        stream.narrow(1, wanted)
     }
 
     /// Writes the `logits` of each token of such a `stream`.
@@ -127,9 +123,31 @@ impl Model {
         &self,
         device: &Device,
         stream: &Tensor,
+        state: &mut State,
         logits: &mut Tensor,
     ) -> qgemm::Result<()> {
-        self.output.forward(device, stream, MatmulOptions::default(), logits)
+        let mut graph = OpGraph::default();
+        let [stream, logits] = [stream, &*logits].map(|tensor| graph.pin(tensor));
+        let normed = graph.norm(stream, &self.output_norm);
+        let scores = self.output.apply(&mut graph, normed);
+        graph.copy(scores, logits);
+        state.workspace.run(device, graph, stream.shape[2])
     }
     // ANCHOR_END: forward
+
+    /// The graph that starts a `stream`.
+    fn embedding(&self, tokens: &Tensor, positions: &Tensor, stream: &Tensor) -> OpGraph {
+        let mut graph = OpGraph::default();
+        let [tokens, positions, stream] =
+            [tokens, positions, stream].map(|tensor| graph.pin(tensor));
+        let table = graph.weight(&self.token_embeddings);
+        let embedded = graph.get_rows(table, tokens);
+        graph.copy(embedded, stream);
+        if let Some(table) = &self.position_embeddings {
+            let table = graph.pin(table);
+            let embedded = graph.get_rows(table, positions);
+            graph.add_to(stream, embedded);
+        }
+        graph
+    }
 }

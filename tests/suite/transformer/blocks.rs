@@ -11,6 +11,7 @@ use super::{check, is_refused};
 use crate::oracle::poisoned;
 
 crate::cases! {
+    Simulator: a_layer_is_fused;
     Everywhere: toy_feed_forward, toy_gpt_layer, toy_llama_layer, misuse_is_refused;
     LargeGpu: wide_feed_forward, wide_gpt_layer, wide_llama_layer;
 }
@@ -87,6 +88,24 @@ fn check_layer(
     let texts = values.chunks(tokens * width).map(|text| rows_of(text, width));
     let expected: Vec<_> = texts.flat_map(|text| formulas.layer("blk.0", &text)).collect();
     check(device, &stream.to_vec()?, &expected, 4)
+}
+
+/// The Llama's Q, K and V are apart here, which takes two launches more than a model from a file does.
+fn a_layer_is_fused(device: &Device) -> Result<()> {
+    let shape = Shape { kv_heads: TOY.heads, ..TOY };
+    let sources = [Synthetic::gpt2(shape)?, Synthetic::llama(TOY)?];
+    for (formulas, launches) in [(gpt(&sources[0], shape), 8), (llama(&sources[1], TOY), 12)] {
+        let layer = Parts { device, formulas: &formulas }.layer()?;
+        let mut workspace = Workspace::new(device, layer.workspace_bytes(1))?;
+        let mut cache = layer.new_cache(device, 1, 4)?;
+        let mut stream = device.zeros(DType::F32, &[1, 1, TOY.width])?;
+        let positions = device.zeros(DType::I32, &[1])?;
+        let step = device.capture(|device| {
+            layer.forward(device, &mut stream, &positions, &mut cache, &mut workspace)
+        })?;
+        assert_eq!(step.profile()?.len(), launches);
+    }
+    Ok(())
 }
 
 fn misuse_is_refused(device: &Device) -> Result<()> {

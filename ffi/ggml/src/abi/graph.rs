@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::{ptr, slice};
 
+use qgemm::op_graph::OpGraph;
 use qgemm::{DType, Error, Result, WEIGHT_TYPES};
 
 use super::layout::{BACKEND_BUFFER_USAGE_COMPUTE, BACKEND_BUFFER_USAGE_WEIGHTS};
@@ -46,7 +47,7 @@ impl Tensor {
         let [mut shape, mut strides] = [self.ne.map(|extent| extent as usize), self.nb];
         shape.reverse();
         strides.reverse();
-        Some(View { dtype: DType::from_id(self.r#type)?, shape, strides, address, origin })
+        Some(View { dtype: DType::from_id(self.r#type)?, shape, strides, address, value: origin })
     }
 }
 
@@ -82,7 +83,7 @@ impl Ggml {
     /// Whether the device at `home` can run a node, whose tensors may have no memory yet.
     pub fn supports(&self, node: &Tensor, home: Home<'_>) -> bool {
         let computes = |node: &Tensor| {
-            self.is_idle(node) || self.unplaced_step(node).is_some_and(|step| step.is_possible())
+            self.is_idle(node) || self.unplaced(node).is_some_and(OpGraph::is_possible)
         };
         let keeps_with_weights = |node: &Tensor| !LEAVE_THEIR_WEIGHTS.contains(&self.op_of(node));
         self.is_idle(node) || computes(node) && home.suits(node, computes, keeps_with_weights)
@@ -105,16 +106,16 @@ impl Ggml {
         })
     }
 
-    /// A node whose tensors may have no memory yet, as a step in which each has a made-up place of its own.
-    fn unplaced_step(&self, node: &Tensor) -> Option<Step> {
-        const ROOM: usize = 1 << 48;
-        let mut owners = Vec::new();
-        self.step(node, |tensor| {
-            let owner = ptr::from_ref(tensor.owner());
-            owners.push(owner);
-            let place = owners.iter().position(|&earlier| earlier == owner)?;
-            tensor.view_at((place + 1) * ROOM + tensor.view_offs, Origin::Other)
-        })
+    /// The graph of one node, with placeholders for the memory that its tensors may not have yet.
+    fn unplaced(&self, node: &Tensor) -> Option<OpGraph> {
+        let step = self.step(node, |tensor| {
+            tensor.view_at(tensor.view_offs, Origin::Private(ptr::from_ref(tensor.owner()).addr()))
+        })?;
+        let (mut graph, mut values) = (OpGraph::default(), HashMap::new());
+        let node = step
+            .try_map(|view| Ok(*values.entry(view.value).or_insert_with(|| graph.placeholder())));
+        graph.push(node.ok()?);
+        Some(graph)
     }
 
     /// The nodes that have something to compute, in order.
@@ -138,16 +139,6 @@ impl Ggml {
             self.step(node, view).ok_or_else(|| refusal(""))
         })
         .collect()
-    }
-
-    /// For each gated activation of a matmul: that matmul's activations, and the node. Fused, the node is
-    /// written while they are read, so it mustn't be given their memory.
-    pub fn gated_products<'a>(&self, graph: &'a Graph) -> impl Iterator<Item = [&'a Tensor; 2]> {
-        graph.nodes().filter(|node| self.op_of(node) == "GLU").filter_map(|node| {
-            let (_, product) =
-                node.sources().next().filter(|(_, first)| self.op_of(first) == "MUL_MAT")?;
-            Some([product.sources().nth(1)?.1, node])
-        })
     }
 }
 

@@ -221,16 +221,12 @@ structs! {
         graph_compute: slot!(*const Backend, *const Graph => c_int),
         event_record: Unused,
         event_wait: Unused,
-        graph_optimize: slot!(*const Backend, *const Graph, *const Lifetimes),
+        graph_optimize: Unused,
     }
     Backend = ggml_backend {
         guid: *const [u8; 16],
         iface: BackendTable,
         device: *const Device,
         context: *const c_void,
-    }
-    Lifetimes = ggml_backend_graph_optimize_params {
-        add_alloc_dep: slot!(*mut c_void, *const Tensor, *const Tensor),
-        user_data: *mut c_void,
     }
 }

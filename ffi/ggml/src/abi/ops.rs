@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, c_char};
 
-use qgemm::{Activation, DType};
+use qgemm::op_graph::{Op, RopeSettings};
+use qgemm::{Activation, DType, Rope};
 
 use super::layout::{PREC_Q4, PREC_Q8, PREC_UNDEFINED, ROPE_TYPE_NEOX, ROPE_TYPE_NORMAL, Tensor};
 use super::library::Ggml;
-use crate::step::{Op, Rotation, Step, View};
+use crate::step::{Step, View};
 
 /// Those that compute nothing.
 pub const VIEWS: &[&str] = &["NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"];
@@ -61,7 +62,7 @@ pub const OPS: &[Known] = &[
     // Its last two parameters ask for f32 sums, and hint at a sparse mask.
     known("FLASH_ATTN_EXT", 6, 5, |node| {
         Some(Op::Attention {
-            scale: node.float(0),
+            scale: Some(node.float(0)),
             max_bias: node.float(1),
             soft_cap: node.float(2),
         })
@@ -105,7 +106,7 @@ fn matmul(node: &mut Node<'_>) -> Option<Op> {
 fn gated(node: &mut Node<'_>) -> Option<Op> {
     if let [Some(both), None, ..] = node.inputs {
         let half = both.shape[3] / 2;
-        let mut halves = [0..half, half..2 * half].map(|range| Some(both.columns(range)));
+        let mut halves = [0..half, half..2 * half].map(|range| Some(both.narrow(3, range)));
         halves.rotate_left(usize::from(node.parameters[1] != 0));
         node.inputs[..2].copy_from_slice(&halves);
     }
@@ -120,22 +121,23 @@ fn rope(node: &mut Node<'_>) -> Option<Op> {
         node.inputs[1..].fill(None);
         return Some(Op::Copy);
     }
-    let rotation = Rotation {
-        is_neox: mode == ROPE_TYPE_NEOX,
-        offset: offset.try_into().ok()?,
-        channels: channels.try_into().ok()?,
-        base: node.float(5),
-        frequency_scale: node.float(6),
-        yarn_strength: node.float(7),
-        magnitude: node.float(8),
-        betas: [node.float(9), node.float(10)],
-        // In a context of 0 every pair is slow, as it is in one of 1.
-        original_context: original_context.max(1).cast_unsigned(),
-        rounds_ramp: keeps_fractions == 0,
+    let (offset, channels) = (offset.try_into().ok()?, usize::try_from(channels).ok()?);
+    let rope = match mode {
+        ROPE_TYPE_NORMAL => Rope::normal(node.float(5)),
+        ROPE_TYPE_NEOX => Rope::neox(node.float(5)),
+        _ => return None,
     };
-    let pairs = rotation.channels / 2;
-    node.inputs[2] = node.inputs[2].map(|factors| factors.columns(0..pairs.min(factors.shape[3])));
-    [ROPE_TYPE_NORMAL, ROPE_TYPE_NEOX].contains(&mode).then_some(Op::Rope(rotation))
+    // In a context of 0 every pair is slow, as it is in one of 1.
+    let original_context = original_context.max(1).cast_unsigned();
+    let rope = rope
+        .channels(channels)
+        .frequency_scale(node.float(6))
+        .magnitude(node.float(8))
+        .yarn(original_context, node.float(7), node.float(9), node.float(10));
+    let rope = if keeps_fractions == 0 { rope } else { rope.exact_ramp() };
+    let in_use = |factors: View| factors.narrow(3, 0..factors.shape[3].min(channels / 2));
+    node.inputs[2] = node.inputs[2].map(in_use);
+    Some(Op::Rope(RopeSettings::new(&rope, offset)))
 }
 
 impl Ggml {
@@ -169,7 +171,7 @@ impl Ggml {
         for (index, source) in node.sources() {
             read.inputs[index] = Some(view(source)?);
         }
-        Some(Step { op: (known.read)(&mut read)?, inputs: read.inputs, output: view(node)? })
+        Some(Step::new((known.read)(&mut read)?, &read.inputs, view(node)?))
     }
 }
 

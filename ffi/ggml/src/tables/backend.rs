@@ -7,7 +7,7 @@ use qgemm::Error;
 use qgemm::simt::sim::FaultKind;
 
 use super::{Loaded, device_context, loaded, reported, required};
-use crate::abi::layout::{Backend, BackendTable, Device, Graph, Lifetimes};
+use crate::abi::layout::{Backend, BackendTable, Device, Graph};
 use crate::abi::layout::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS};
 
 static GUID: [u8; 16] = 0x6f1d_93c4_a7e2_4b58_9c30_d51e_82fa_47b6_u128.to_be_bytes();
@@ -18,7 +18,6 @@ pub unsafe extern "C" fn new(device: *const Device, _parameters: *const c_char) 
         free: Some(free),
         synchronize: Some(synchronize),
         graph_compute: Some(compute),
-        graph_optimize: Some(prepare),
         ..BackendTable::default()
     };
     // SAFETY: ggml passes our device.
@@ -59,16 +58,5 @@ unsafe extern "C" fn compute(backend: *const Backend, graph: *const Graph) -> c_
         Err(Error::OutOfMemory { .. }) => STATUS_ALLOC_FAILED,
         Err(Error::Fault(fault)) if fault.kind == FaultKind::Exhausted => STATUS_ALLOC_FAILED,
         Err(_) => STATUS_FAILED,
-    }
-}
-
-/// Called before the graph's tensors get their memory.
-unsafe extern "C" fn prepare(_: *const Backend, graph: *const Graph, lifetimes: *const Lifetimes) {
-    // SAFETY: ggml passes one of its graphs.
-    let (graph, lifetimes) = unsafe { (&*graph, lifetimes.as_ref()) };
-    let Some(&Lifetimes { add_alloc_dep: Some(keep), user_data }) = lifetimes else { return };
-    for [tensor, until] in loaded().ggml.gated_products(graph) {
-        // SAFETY: both are tensors of this graph.
-        unsafe { keep(user_data, tensor, until) };
     }
 }

@@ -13,10 +13,10 @@ use crate::{Device, Result, Tensor};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Norm {
-    centres: bool,
-    epsilon: f32,
-    gain: Option<Tensor>,
-    bias: Option<Tensor>,
+    pub(crate) centres: bool,
+    pub(crate) epsilon: f32,
+    pub(crate) gain: Option<Tensor>,
+    pub(crate) bias: Option<Tensor>,
 }
 
 impl Norm {

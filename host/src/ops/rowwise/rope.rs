@@ -22,9 +22,9 @@ const MAX_CHANNELS: usize = 8192;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rope {
-    rotation: Rotation,
-    channels: Option<usize>,
-    factors: Option<Tensor>,
+    pub(crate) rotation: Rotation,
+    pub(crate) channels: Option<usize>,
+    pub(crate) factors: Option<Tensor>,
 }
 
 impl Rope {

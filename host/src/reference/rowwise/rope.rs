@@ -9,7 +9,7 @@ use crate::Result;
 use crate::reference::host_buffer_from;
 
 /// The numbers that say how a head turns.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rotation {
     pub is_neox: bool,
     pub base: f64,
@@ -20,7 +20,7 @@ pub struct Rotation {
     pub rounds_ramp: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Yarn {
     pub original_context: f64,
     pub strength: f64,

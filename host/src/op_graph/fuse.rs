@@ -1,0 +1,79 @@
+//! Joining a node with the one that takes its result, which then needn't go to memory.
+//!
+//! The fused node takes the place of the second. So the first one's reads happen later than they did, and
+//! at the same time as the second one's write.
+
+use std::mem;
+
+use super::patterns::{Next, PATTERNS};
+use super::{Node, Op, OpGraph, Storage};
+
+/// How far back a node looks for the one that feeds it.
+const REACH: usize = 4;
+/// A temporary that is moved takes memory that its owner has not reckoned with, so a large one stays.
+pub(super) const MOST_MOVED_BYTES: usize = 128 << 20;
+
+impl OpGraph {
+    pub(super) fn fuse(&mut self) {
+        let mut mentions = vec![0; self.values.len()];
+        self.nodes.iter().flat_map(Node::views).for_each(|view| mentions[view.value.0] += 1);
+
+        for second in mem::take(&mut self.nodes) {
+            let mut earlier = (self.nodes.len().saturating_sub(REACH)..self.nodes.len()).rev();
+            let fused =
+                earlier.find_map(|first| Some((first, self.join(first, second, &mentions)?)));
+            if let Some((first, _)) = fused {
+                self.nodes.remove(first);
+            }
+            self.push(fused.map_or(second, |(_, fused)| fused));
+        }
+    }
+
+    /// One node for that at `index` and the `second`, which comes after all those so far.
+    fn join(&mut self, index: usize, second: Node, mentions: &[usize]) -> Option<Node> {
+        let first = self.nodes[index];
+        let next = as_next_of(&first, second)?;
+        let can_wait = !self.nodes[index + 1..].iter().any(|node| self.conflict(&first, node));
+        // Once as an output, and once as an input.
+        let has_one_reader = self.is_private(&first.output) && mentions[first.output.value.0] == 2;
+
+        let candidates = PATTERNS.iter().filter_map(|pattern| pattern(first, &next));
+        let candidates: Vec<_> = candidates
+            .map(|fused| Node { output: second.output, ..fused })
+            .filter(|fused| {
+                can_wait && (has_one_reader || fused.second_output == Some(first.output))
+            })
+            .collect();
+        let as_it_lies = candidates.iter().find(|fused| self.accepts(fused));
+        as_it_lies.or_else(|| candidates.iter().find(|fused| self.accepts_if_moved(fused))).copied()
+    }
+
+    /// An allocator may have given a result the memory of what the first node read. If the node is accepted
+    /// with its output elsewhere, this moves it.
+    fn accepts_if_moved(&mut self, node: &Node) -> bool {
+        let is_temporary = matches!(self.storage(&node.output), Storage::Temporary(_));
+        if !is_temporary || node.output.bytes().len() > MOST_MOVED_BYTES {
+            return false;
+        }
+        let value = node.output.value.0;
+        let before = mem::replace(&mut self.values[value], Storage::Movable);
+        let is_accepted = self.accepts(node);
+        if !is_accepted {
+            self.values[value] = before;
+        }
+        is_accepted
+    }
+}
+
+/// `second` with the result of `first` as its first input, if it can be written that way.
+fn as_next_of(first: &Node, mut second: Node) -> Option<Next> {
+    let result = Some(first.output);
+    if matches!(second.op, Op::Add | Op::Mul) && second.inputs[1] == result {
+        second.inputs.swap(0, 1);
+    }
+    (second.inputs[0] == result).then_some(Next {
+        op: second.op,
+        other: second.inputs[1],
+        node: second,
+    })
+}

@@ -1,0 +1,103 @@
+//! The fusions. Each says what one node does the work of two, where the second takes the first one's result.
+//!
+//! A pattern knows only the algebra. Whether the library takes the shapes, and whether the memory allows it, is
+//! for the [pass](super::fuse) to find out.
+
+use super::node::slot::{BIAS, GATE, NORM_ADDEND, NORM_BIAS, NORM_GAIN, RESIDUAL, ROWS_ADDEND};
+use super::{Node, Op, View};
+use crate::DType;
+
+/// A node that takes the result of another as its first input.
+pub struct Next {
+    pub op: Op,
+    /// Its second input, if it has one.
+    pub other: Option<View>,
+    /// All of it.
+    pub node: Node,
+}
+
+/// The fused node, but for its output.
+type Pattern = fn(Node, &Next) -> Option<Node>;
+
+/// In the order in which they are tried.
+pub const PATTERNS: &[Pattern] = &[
+    residual,
+    bias,
+    activation,
+    gate,
+    norm_gain,
+    norm_bias,
+    norm_of_a_sum,
+    added_rows,
+    destination,
+];
+
+// ANCHOR: matmul
+fn residual(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Matmul(_), Op::Add) = (first.op, next.op) else { return None };
+    ending_with(residual_as_bias(first), RESIDUAL, next.other)
+}
+
+fn bias(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Matmul(None), Op::Add) = (first.op, next.op) else { return None };
+    ending_with(first, BIAS, Some(next.other.filter(|bias| bias.fits_rank(1))?))
+}
+
+fn activation(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Matmul(None), Op::Activate(activation)) = (first.op, next.op) else { return None };
+    let activated = Node { op: Op::Matmul(Some(activation)), ..residual_as_bias(first) };
+    ending_with(activated, GATE, next.other)
+}
+
+fn gate(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Matmul(_), Op::Mul) = (first.op, next.op) else { return None };
+    ending_with(residual_as_bias(first), GATE, next.other)
+}
+// ANCHOR_END: matmul
+
+fn norm_gain(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Norm { .. }, Op::Mul) = (first.op, next.op) else { return None };
+    ending_with(first, NORM_GAIN, next.other)
+}
+
+fn norm_bias(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Norm { .. }, Op::Add) = (first.op, next.op) else { return None };
+    ending_with(first, NORM_BIAS, next.other)
+}
+
+/// The sum is still written, since a residual stream has other readers.
+fn norm_of_a_sum(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Add, Op::Norm { .. }, None) = (first.op, next.op, next.other) else { return None };
+    let mut fused = Node { second_output: Some(first.output), ..next.node };
+    [fused.inputs[0], fused.inputs[NORM_ADDEND]] = [first.inputs[0], first.inputs[1]];
+    Some(fused)
+}
+
+fn added_rows(first: Node, next: &Next) -> Option<Node> {
+    let (Op::GetRows, Op::Add) = (first.op, next.op) else { return None };
+    ending_with(first, ROWS_ADDEND, next.other)
+}
+
+/// A result goes straight to where it would be copied, if that rounds it no differently.
+fn destination(first: Node, next: &Next) -> Option<Node> {
+    let (from, to) = (first.output, next.node.output);
+    let is_exact = [DType::F32, to.dtype].contains(&from.dtype);
+    let writes_it_all = first.op != Op::SetRows;
+    (next.op == Op::Copy && from.shape == to.shape && is_exact && writes_it_all).then_some(first)
+}
+
+/// Ops apply their optional inputs in order, so one can be added only after those that are there.
+fn ending_with(mut node: Node, slot: usize, input: Option<View>) -> Option<Node> {
+    let is_last = node.inputs[slot..].iter().all(Option::is_none);
+    node.inputs[slot] = input;
+    is_last.then_some(node)
+}
+
+/// For one token, a bias looks like a residual. It shows what it is when more follows it.
+fn residual_as_bias(mut matmul: Node) -> Node {
+    let is_bare = matmul.op == Op::Matmul(None) && matmul.inputs[BIAS..RESIDUAL] == [None; 2];
+    if is_bare && matmul.output.fits_rank(1) {
+        matmul.inputs.swap(BIAS, RESIDUAL);
+    }
+    matmul
+}
