@@ -5,19 +5,16 @@
 
 use std::mem;
 
+use super::mentions::Mentions;
 use super::patterns::{Next, PATTERNS};
-use super::{Node, Op, OpGraph, Storage};
+use super::{MOST_MOVED_BYTES, Node, Op, OpGraph, Storage};
 
 /// How far back a node looks for the one that feeds it.
 const REACH: usize = 4;
-/// A temporary that is moved takes memory that its owner has not reckoned with, so a large one stays.
-pub(super) const MOST_MOVED_BYTES: usize = 128 << 20;
 
 impl OpGraph {
     pub(super) fn fuse(&mut self) {
-        let mut mentions = vec![0; self.values.len()];
-        self.nodes.iter().flat_map(Node::views).for_each(|view| mentions[view.value.0] += 1);
-
+        let mentions = Mentions::count(&self.nodes);
         for second in mem::take(&mut self.nodes) {
             let mut earlier = (self.nodes.len().saturating_sub(REACH)..self.nodes.len()).rev();
             let fused =
@@ -30,12 +27,12 @@ impl OpGraph {
     }
 
     /// One node for that at `index` and the `second`, which comes after all those so far.
-    fn join(&mut self, index: usize, second: Node, mentions: &[usize]) -> Option<Node> {
+    fn join(&mut self, index: usize, second: Node, mentions: &Mentions) -> Option<Node> {
         let first = self.nodes[index];
         let next = as_next_of(&first, second)?;
         let can_wait = !self.nodes[index + 1..].iter().any(|node| self.conflict(&first, node));
         // Once as an output, and once as an input.
-        let has_one_reader = self.is_private(&first.output) && mentions[first.output.value.0] == 2;
+        let has_one_reader = self.is_private(&first.output) && mentions.of(&first.output) == 2;
 
         let candidates = PATTERNS.iter().filter_map(|pattern| pattern(first, &next));
         let candidates: Vec<_> = candidates

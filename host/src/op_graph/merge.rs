@@ -1,18 +1,16 @@
 //! Joining nodes that do the same thing side by side, so that one launch serves them all.
 //!
 //! The weights of Q, K and V lie one behind the other, so together they are one matrix. Its outputs must be
-//! neighbours too, and so they move into one wider value. That in turn makes Q and K one input of RoPE.
-//!
-//! ```text
-//! before   Q: [token 0][token 1]   K: [token 0][token 1]
-//! after    [Q of token 0|K of token 0][Q of token 1|K of token 1]
-//! ```
+//! neighbours too, and so they are [interleaved](super::interleave). That in turn makes Q and K one input of RoPE.
 //!
 //! The merged node takes the place of the first.
 
-use super::fuse::MOST_MOVED_BYTES;
+use std::mem;
+
+use super::interleave::Changes;
+use super::mentions::Mentions;
 use super::node::slot::{BIAS, GATE, RESIDUAL};
-use super::{Node, Op, OpGraph, Storage, View};
+use super::{Op, OpGraph, Storage, View};
 
 /// How far ahead a node looks for its neighbours.
 const REACH: usize = 6;
@@ -40,17 +38,34 @@ fn sides(op: Op) -> Option<Sides> {
 
 impl OpGraph {
     pub(super) fn merge(&mut self) {
-        let mut first = 0;
-        while first < self.nodes.len() {
+        let (mut mentions, mut done) = (Mentions::count(&self.nodes), Vec::new());
+        for first in 0..self.nodes.len() {
             let mut later = first + 1..self.nodes.len().min(first + 1 + REACH);
-            if !later.any(|second| self.try_merge(first, second).is_some()) {
-                first += 1;
+            match later
+                .find_map(|second| Some((second, self.side_by_side(first, second, &mentions)?)))
+            {
+                None => done.push(self.nodes[first]),
+                Some((second, changes)) => {
+                    for (index, node) in changes {
+                        mentions.remove(&mem::replace(&mut self.nodes[index], node));
+                        mentions.add(&node);
+                    }
+                    // The second node drops out behind, and the merged one is the next to look for a neighbour.
+                    mentions.remove(&self.nodes[second]);
+                    self.nodes[first..=second].rotate_right(1);
+                }
             }
         }
+        self.nodes = done;
     }
 
-    /// Changes no node unless it succeeds.
-    fn try_merge(&mut self, first: usize, second: usize) -> Option<()> {
+    /// What has to change for the node at `first` to do the work of that at `second` too.
+    fn side_by_side(
+        &mut self,
+        first: usize,
+        second: usize,
+        mentions: &Mentions,
+    ) -> Option<Changes> {
         let op = self.nodes[first].op;
         let sides = sides(op).filter(|_| self.nodes[second].op == op)?;
         let [ours, theirs] = [first, second].map(|index| self.nodes[index]);
@@ -69,28 +84,21 @@ impl OpGraph {
             };
         }
 
-        let mut changed = Vec::new();
-        merged.output = match self.splice(ours.output, theirs.output, sides.output) {
-            Some(both) => both,
-            None => self.interleave([first, second], sides.output, &mut changed)?,
+        let mut changes;
+        (merged.output, changes) = match self.splice(ours.output, theirs.output, sides.output) {
+            Some(both) => (both, Changes::new()),
+            None => self.interleave([first, second], sides.output, mentions)?,
         };
-        let after_changes = |index: usize| {
-            let change = changed.iter().find(|(changed, _)| *changed == index);
-            change.map_or(&self.nodes[index], |(_, node)| node)
+        let changed = |index: usize| {
+            let change = changes.iter().find(|change| change.0 == index);
+            change.map_or(&self.nodes[index], |change| &change.1)
         };
-        let must_wait = |index| self.conflict(after_changes(index), after_changes(second));
-        let readers = changed.iter().filter(|(index, _)| *index != first && *index != second);
-        let is_refused = |node| !self.accepts(node);
-        if (first..second).any(must_wait)
-            || is_refused(&merged)
-            || readers.map(|(_, node)| node).any(is_refused)
-        {
+        if (first..second).any(|index| self.conflict(changed(index), changed(second))) {
             return None;
         }
-        changed.into_iter().for_each(|(index, node)| self.nodes[index] = node);
-        self.nodes[first] = merged;
-        self.nodes.remove(second);
-        Some(())
+        changes.retain(|&(index, _)| index != first && index != second);
+        changes.push((first, merged));
+        changes.iter().all(|(_, node)| self.accepts(node)).then_some(changes)
     }
 
     /// The two as one, if `b` continues `a` in `dimension`.
@@ -109,81 +117,5 @@ impl OpGraph {
             (b.value, b.dtype, b.address, b.shape) == (a.value, a.dtype, rest.address, rest.shape);
         let is_whole_blocks = dimension < 3 || !a.dtype.is_quantized();
         (is_rest && b.steps_like(&rest) && is_whole_blocks).then_some(both)
-    }
-
-    /// A new value in which the outputs of two nodes continue each other in `dimension`. Each node with a
-    /// view of either is added to `changed`, as it would then be.
-    fn interleave(
-        &mut self,
-        writers: [usize; 2],
-        dimension: usize,
-        changed: &mut Vec<(usize, Node)>,
-    ) -> Option<View> {
-        let [a, b] = writers.map(|index| self.nodes[index].output);
-        let mut shape = a.shape;
-        shape[dimension] = b.shape[dimension];
-        let are_alike = (a.dtype, shape) == (b.dtype, b.shape) && a.value != b.value;
-        let can_move = |view: &View| self.is_private(view) && view.is_packed() && !view.is_empty();
-        let is_small = a.bytes().len() + b.bytes().len() <= MOST_MOVED_BYTES;
-        (are_alike && can_move(&a) && can_move(&b) && is_small).then_some(())?;
-
-        shape[dimension] += a.shape[dimension];
-        let both = self.movable(a.dtype, shape);
-        let [a_line, b_line] = [a, b].map(|view| line_bytes(&view, dimension));
-        let moves = [(a, a_line, 0), (b, b_line, a_line)].map(|(whole, line, start)| Move {
-            whole,
-            line,
-            to: View { address: start, ..both },
-            pitch: a_line + b_line,
-        });
-        for (index, node) in self.nodes.iter().enumerate() {
-            for (part, writer) in moves.iter().zip(writers) {
-                // A value that is there before its writer runs has contents of its own.
-                let reads = |input: &View| input.value == part.whole.value;
-                let is_too_early = index < writer && node.views().any(reads)
-                    || index == writer && node.inputs.iter().flatten().any(reads);
-                (!is_too_early).then_some(())?;
-            }
-            if node.views().any(|view| view.value == a.value || view.value == b.value) {
-                let mut node = *node;
-                for view in node.views_mut() {
-                    if let Some(part) = moves.iter().find(|part| part.whole.value == view.value) {
-                        *view = part.apply(*view)?;
-                    }
-                }
-                changed.push((index, node));
-            }
-        }
-        Some(both)
-    }
-}
-
-/// The bytes of a packed view from `dimension` on.
-fn line_bytes(view: &View, dimension: usize) -> usize {
-    view.bytes().len() / view.shape[..dimension].iter().product::<usize>()
-}
-
-/// How a packed value, taken as lines of bytes, moves to where its lines are further apart.
-struct Move {
-    whole: View,
-    line: usize,
-    /// Where its first line goes.
-    to: View,
-    pitch: usize,
-}
-
-impl Move {
-    /// Where a view of the value ends up. One that runs on from a line into the next has no such place.
-    fn apply(&self, view: View) -> Option<View> {
-        let Self { whole, line, to, pitch } = *self;
-        let offset = view.address.checked_sub(whole.address)?;
-        let (mut moved, mut within_a_line) = (view.of_value(to.value), view);
-        moved.address = to.address + offset / line * pitch + offset % line;
-        for d in (0..4).filter(|&d| view.strides[d].is_multiple_of(line)) {
-            moved.strides[d] = view.strides[d] / line * pitch;
-            within_a_line.strides[d] = 0;
-        }
-        let fits = offset % line + within_a_line.bytes().len() <= line;
-        (fits && view.bytes().end <= whole.bytes().end).then_some(moved)
     }
 }

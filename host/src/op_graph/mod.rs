@@ -42,6 +42,8 @@ mod build;
 mod caches;
 mod dry_run;
 mod fuse;
+mod interleave;
+mod mentions;
 mod merge;
 mod node;
 mod patterns;
@@ -53,6 +55,9 @@ pub use program::Program;
 pub use view::View;
 
 use crate::{DType, Tensor, Weight, WeightFormat};
+
+/// A temporary that is moved takes memory that its owner has not reckoned with, so a large one stays.
+const MOST_MOVED_BYTES: usize = 128 << 20;
 
 /// Some memory that a graph's nodes read or write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
