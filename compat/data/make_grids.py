@@ -38,7 +38,7 @@ def rust_for(name: str, grid: np.ndarray) -> str:
 def main() -> None:
     source = HEADER
     for fmt in FORMATS:
-        fmt.init_grid()
+        fmt.init_grid()  # type: ignore[no-untyped-call]
         source += rust_for(fmt.__name__, np.asarray(fmt.grid).squeeze())
     TARGET.write_text(source)
 
