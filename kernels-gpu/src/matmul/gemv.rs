@@ -73,15 +73,19 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
     let own_memory = dynamic_shared::<u8>().offset(warp * M::SHARED_BYTES);
     let partials = Partials::new(schedule, M::TOKENS, schedule.warps * M::SHARED_BYTES);
 
-    let mut weights = fetch_first_and_wait::<F, L, M>(w, tile);
-    while tile.super_block < schedule.super_blocks {
+    let mut fetched = fetch_ahead::<F, L, M>(w, tile);
+    prefetch_ahead::<F, L, M>(w, schedule, tile);
+    grid::wait_for_previous();
+    while schedule.has(tile) {
         let is_first_pass = tile.super_block == warp;
         let activations = M::load(x, first_token, tile.super_block, own_memory);
         for own_group in 0..schedule.own_groups {
+            let weights = fetched.unwrap_or_else(|| fetch::<F, L, M>(w, tile));
+            prefetch_ahead::<F, L, M>(w, schedule, schedule.after(tile));
             let sums = activations.multiply(weights);
             tile = schedule.after(tile);
-            if tile.super_block < schedule.super_blocks {
-                weights = fetch::<F, L, M>(w, tile);
+            if schedule.has(tile) {
+                fetched = fetch_ahead::<F, L, M>(w, tile);
             }
             M::accumulate(sums, partials.of(warp, own_group), is_first_pass);
         }
@@ -117,22 +121,26 @@ fn fetch<F: Format, L: Layout, M: Multiplier<F>>(w: Weights<F, L>, tile: WarpTil
     })
 }
 
-/// Puts the wait for the previous kernel to use, by fetching the first tile meanwhile.
-fn fetch_first_and_wait<F: Format, L: Layout, M: Multiplier<F>>(
+/// Repacked weights come to registers ahead of their turn, even before the previous kernel has ended.
+fn fetch_ahead<F: Format, L: Layout, M: Multiplier<F>>(
     w: Weights<F, L>,
     tile: WarpTile,
-) -> Fetched<F> {
-    if L::MAY_BE_READ_EARLY {
-        let weights = fetch::<F, L, M>(w, tile);
-        grid::wait_for_previous();
-        return weights;
+) -> Option<Fetched<F>> {
+    L::MAY_BE_READ_EARLY.then(|| fetch::<F, L, M>(w, tile))
+}
+
+/// Raw weights come only as far as the L2 cache. The previous kernel may be writing them, and they take so
+/// many loads that the activations would queue behind those.
+fn prefetch_ahead<F: Format, L: Layout, M: Multiplier<F>>(
+    w: Weights<F, L>,
+    schedule: GemvSchedule,
+    tile: WarpTile,
+) {
+    if !L::MAY_BE_READ_EARLY && schedule.has(tile) {
+        for i in 0..LANE_ROWS {
+            w.prefetch(row_in_matrix::<F, M>(w.rows, tile, i), pair_in_row::<F, L, M>(w, tile));
+        }
     }
-    // That kernel may be writing these very weights, so for now they can come only as far as the cache.
-    for i in 0..LANE_ROWS {
-        w.prefetch(row_in_matrix::<F, M>(w.rows, tile, i), pair_in_row::<F, L, M>(w, tile));
-    }
-    grid::wait_for_previous();
-    fetch::<F, L, M>(w, tile)
 }
 
 /// Each warp's partial sums of the block's outputs, in shared memory as `[warp][row group][token][row]`.

@@ -35,7 +35,7 @@ pub struct GemvSchedule {
     /// The row groups of this thread block.
     pub own_groups: u32,
     /// The super-blocks of a row.
-    pub super_blocks: u32,
+    super_blocks: u32,
     /// The warps of a thread block.
     pub warps: u32,
 }
@@ -67,6 +67,12 @@ impl GemvSchedule {
         } else {
             WarpTile { row_group: thread::block_idx_x(), super_block: super_block + self.warps }
         }
+    }
+
+    /// Whether `tile` is not past the end.
+    #[inline]
+    pub fn has(self, tile: WarpTile) -> bool {
+        tile.super_block < self.super_blocks
     }
 
     /// Which of the matrix's row groups is this block's number `own_group`.
