@@ -75,6 +75,12 @@ fn is_fast(device: &Device) -> bool {
     device.info().gpu.is_some() && sanitizer().is_none()
 }
 
+/// Whether to run the shapes that fill a whole card. They test how work is shared out, which all tiers do alike,
+/// so the simulator runs them only in the tier that has every kernel.
+fn runs_large_shapes(device: &Device) -> bool {
+    device.info().gpu.is_some() || device.info().tier == Some(Tier::Sm90a)
+}
+
 fn main() -> Result<ExitCode> {
     if let Ok(target) = env::var(primitives::GREETING_DEVICE) {
         return primitives::greet_from(&Device::open(target.parse()?)?).map(|()| ExitCode::SUCCESS);

@@ -183,7 +183,8 @@ fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
         (GemvDirect, DType::Q4_K, 4, [26_000, 1024]),
         (GemvMma, DType::Q5_0, 5, [4400, 4160]),
     ];
-    for (kernel, dtype, m, shape) in cases {
+    let affordable = if crate::runs_large_shapes(device) { cases.len() } else { 1 };
+    for (kernel, dtype, m, shape) in cases.into_iter().take(affordable) {
         let w = Matrix::real(dtype, shape, 3)?;
         check_product(
             device,
@@ -217,15 +218,16 @@ fn every_tile_of_tokens(device: &Device) -> Result<()> {
 /// Stripes that cross from one tile to the next; more than eight to a tile; after a wave of whole tiles
 /// of each size; and in two and three cohorts. The longest tokens are more than `pack` keeps in registers.
 fn whole_and_split_tiles(device: &Device) -> Result<()> {
-    let cases = [
+    let mut cases = vec![
         (DType::Q4_0, [17, 3344, 1088]),
         (DType::Q6_K, [70, 272, 2560]),
         (DType::F16, [3, 48, 16_448]),
-        (DType::Q4_0, [2, 25_392, 1600]),
-        (DType::Q4_1, [2, 34_320, 1088]),
         (DType::Q8_0, [130, 32, 1088]),
         (DType::BF16, [260, 16, 1088]),
     ];
+    if crate::runs_large_shapes(device) {
+        cases.extend([(DType::Q4_0, [2, 25_392, 1600]), (DType::Q4_1, [2, 34_320, 1088])]);
+    }
     cases
         .into_iter()
         .try_for_each(|(dtype, shape)| check_with(device, dtype, shape, TENSOR_GEMMS, F32))
