@@ -1,8 +1,8 @@
 //! Deliberately faulty kernels, each of which the simulator must catch at the line marked with its name.
 
-use simt::barrier::{MBarrier, NamedBarrier};
+use simt::barrier::{MBarrier, NamedBarrier, fence_async};
 use simt::pipeline::{Release, Ring};
-use simt::sim::{Fault, FaultKind, Stream};
+use simt::sim::{Fault, FaultKind, ProfileOptions, Stream};
 use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SwizzledTile};
 use simt::{Dim3, Global, GlobalMut, Kernel, LaunchConfig, Tier};
 use simt::{async_copy, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup};
@@ -473,6 +473,7 @@ fn zero_operand() -> OperandTile<qgemm::f16, 4> {
 /// The A, B and C of a `wgmma`, all zeros.
 fn operands() -> (OperandTile<qgemm::f16, 4>, SwizzledTile<qgemm::f16>, AccumulatorTile<8>) {
     dynamic_shared::<u32>().store_vector(16 * own(), [0; 16]);
+    fence_async();
     thread::sync_threads();
     (zero_operand(), SwizzledTile::new(dynamic_shared()), AccumulatorTile::ZERO)
 }
@@ -586,6 +587,76 @@ caught!(barrier_before_the_wait_for_a_wgmma, Race, one_warpgroup(), |_, _| {
 });
 
 #[test]
+fn stores_need_a_fence_before_a_wgmma_reads_them() {
+    /// The input's first word says where the fence is.
+    #[kernel]
+    fn fenced_at(input: Global<u32>, _: GlobalMut<u32>) {
+        let fence_if_at = |place: u32| {
+            if input.load(0_u32) == place {
+                fence_async();
+            }
+        };
+        let (a, mut sums) = (zero_operand(), AccumulatorTile::<8>::ZERO);
+        fence_if_at(1);
+        dynamic_shared::<u32>().store_vector(16 * own(), [0; 16]); // marks: the unfenced store
+        fence_if_at(2);
+        thread::sync_threads();
+        fence_if_at(3);
+        warpgroup::issue(&a, SwizzledTile::new(dynamic_shared()), &mut sums); // marks: the unfenced read
+        warpgroup::wait::<0>(&mut sums);
+    }
+
+    let run = |place| {
+        let stream = &mut Stream::new(Tier::Sm90a);
+        launch(stream, fenced_at(), one_warpgroup(), &Words([place; 64]), &mut words())
+    };
+    for nowhere_or_too_early in [0, 1] {
+        let fault = assert_at(run(nowhere_or_too_early), FaultKind::Unfenced, "the unfenced read");
+        assert!(fault.detail.contains(&format!(":{}", line_of("the unfenced store"))), "{fault}");
+    }
+    run(2).unwrap();
+    run(3).unwrap();
+}
+
+caught!(fence_before_the_wait_for_a_copy, Unfenced, one_warpgroup(), |input, _| {
+    let (a, b, mut sums) = (zero_operand(), dynamic_shared::<u32>(), AccumulatorTile::<2>::ZERO);
+    async_copy::start(b.offset(4 * own()), input);
+    async_copy::commit();
+    fence_async();
+    async_copy::wait::<0>();
+    thread::sync_threads();
+    warpgroup::issue(&a, SwizzledTile::new(b.cast()), &mut sums); // marks: fence_before_the_wait_for_a_copy
+    warpgroup::wait::<0>(&mut sums);
+});
+
+caught!(tma_over_a_store, Unfenced, one_block(1), |input, _| {
+    let (full, staged) = (MBarrier::at(shared_array::<u64, 1>()), shared_array::<u32, 4>());
+    full.init(1);
+    staged.store(0_u32, 0);
+    full.arrive_expecting(16);
+    full.copy(staged, input, 16); // marks: tma_over_a_store
+});
+
+caught!(an_array_that_no_host_has_room_for, Limit, one_block(1), |_, _| {
+    shared_array::<u8, { 1 << 40 }>(); // marks: an_array_that_no_host_has_room_for
+});
+
+#[test]
+fn a_profile_can_limit_the_steps_of_a_thread() {
+    #[kernel]
+    fn waiting_for_a_zero(input: Global<u32>, _: GlobalMut<u32>) {
+        while input.load(0_u32) != 0 {} // marks: the endless loop
+    }
+
+    let (mut stream, mut options) = (Stream::new(Tier::Sm75), ProfileOptions::default());
+    options.most_steps = 2;
+    stream.start_profiling_with(options);
+    launch(&mut stream, copy(), one_block(64), &words(), &mut words()).unwrap();
+    let outcome = launch(&mut stream, waiting_for_a_zero(), one_block(1), &words(), &mut words());
+    assert_at(outcome, FaultKind::Endless, "the endless loop");
+}
+
+#[test]
 fn a_stage_is_released_only_after_the_wait_for_its_wgmma() {
     /// The input's first word says whether the consumers release too early.
     #[kernel]
@@ -647,7 +718,7 @@ fn each_tier_has_its_cards_shared_memory() {
 fn an_instruction_past_the_tier() {
     #[kernel]
     fn fencing(_input: Global<u32>, _output: GlobalMut<u32>) {
-        simt::barrier::fence_async(); // marks: the fence
+        fence_async(); // marks: the fence
     }
 
     let outcome =

@@ -14,10 +14,11 @@ use crate::report::{CUBLAS_F32, Report};
 const SIZE: usize = 4096;
 
 /// All but the top one, which is the library's choice.
-const LOWER_RUNGS: [(&str, MatmulKernel); 4] = [
+const LOWER_RUNGS: [(&str, MatmulKernel); 5] = [
     ("naive", MatmulKernel::SgemmNaive),
     ("coalesced", MatmulKernel::SgemmCoalesced),
     ("tiled", MatmulKernel::SgemmTiled),
+    ("strips", MatmulKernel::SgemmStrips),
     ("registers", MatmulKernel::SgemmRegisters),
 ];
 

@@ -16,6 +16,7 @@ mod model;
 mod op_case;
 mod ops;
 mod report;
+mod rungs;
 mod stream;
 mod sweep;
 mod torch;
@@ -82,6 +83,8 @@ enum Suite {
     Matmul,
     /// Each step of the 4-bit ladder with one token, and each rung of the f32 ladder at 4096³
     Ladder,
+    /// The other ladders of the course, from a copy to attention
+    Rungs,
     /// One Q4_0 matrix at 1 to 512 tokens
     Sweep,
     /// A whole model, on a prompt of 512 tokens and generating 128
@@ -209,6 +212,9 @@ fn measure_times(device: &Device, options: &Options) -> Result<Report> {
     if wanted(Suite::Ladder) {
         ladder::run_4_bit(device, &options.matmul.shapes, &mut report)?;
         ladder::run_f32(device, peers.cublas.as_ref(), &mut report)?;
+    }
+    if wanted(Suite::Rungs) {
+        rungs::run(device.as_ref(), &mut report)?;
     }
     if wanted(Suite::Sweep) {
         sweep::run(device, peers.llama_cpp.as_ref(), &mut report)?;

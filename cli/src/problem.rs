@@ -8,6 +8,7 @@ use qgemm::{
     Activation, AttentionKernel, AttentionOptions, DType, Device, MatmulKernel, MatmulOptions,
     Norm, Rope, Softmax, Tensor, WeightFormat,
 };
+use workload::rungs::{Ladder, RUNGS, Rung, Size, Task};
 use workload::{Marlin128, Source, gaussian, real_weights, upload_as};
 
 use crate::text::listed;
@@ -40,6 +41,7 @@ pub enum Name {
     Matmul(MatmulKernel),
     Attention(AttentionKernel),
     Operator(&'static str, Operator),
+    Rung(&'static Rung),
 }
 
 impl Name {
@@ -49,6 +51,7 @@ impl Name {
         matmul
             .chain(attention)
             .chain(OPERATORS.iter().map(|&(name, run)| Self::Operator(name, run)))
+            .chain(RUNGS.iter().map(Self::Rung))
     }
 
     pub fn as_str(self) -> &'static str {
@@ -57,6 +60,7 @@ impl Name {
             Self::Attention(AttentionKernel::Plain) => PLAIN_ATTENTION,
             Self::Attention(kernel) => kernel.name(),
             Self::Operator(name, _) => name,
+            Self::Rung(rung) => rung.name,
         }
     }
 
@@ -70,6 +74,10 @@ impl Name {
             Self::Attention(AttentionKernel::SplitKv) => (1, [256, 128]),
             Self::Attention(_) => (128, [128, 128]),
             Self::Operator(..) => (1, [64, 4096]),
+            Self::Rung(rung) => {
+                let Size { batch, rows, columns } = rung.ladder.size_to_simulate();
+                (batch, [rows, columns])
+            }
         }
     }
 
@@ -83,6 +91,8 @@ impl Name {
             Self::Matmul(_) | Self::Operator(..) => (28, false),
             Self::Attention(Plain | SplitKv) => (26, false),
             Self::Attention(_) => (31, true),
+            Self::Rung(rung) if rung.ladder == Ladder::Hgemm => (31, true),
+            Self::Rung(rung) => (26, rung.ladder.has_a_batch()),
         }
     }
 }
@@ -152,9 +162,18 @@ impl Problem {
             Name::Matmul(kernel) => kernel.supports(format),
             Name::Attention(_) => format == DType::F16.into(),
             Name::Operator(..) => is_float,
+            Name::Rung(rung) => {
+                ensure!(inputs.r#type.is_none(), "{} has only one type", rung.name);
+                true
+            }
         };
         ensure!(takes_it, "{} doesn't take {}", name.as_str(), format.name());
-        if matches!(name, Name::Operator(..)) && inputs.batch.is_some() {
+        let has_a_batch = match name {
+            Name::Operator(..) => false,
+            Name::Rung(rung) => rung.ladder.has_a_batch(),
+            _ => true,
+        };
+        if !has_a_batch && inputs.batch.is_some() {
             bail!("{} has no batch: give its rows with --shape", name.as_str());
         }
         let problem = Self { name, tokens, shape, format };
@@ -188,6 +207,7 @@ impl Problem {
             Name::Matmul(_) => format!("M = {m}, N = {n}, K = {k}, {format} weights"),
             Name::Attention(_) => format!("{HEADS} heads of {k}, queries = {m}, keys = {n}"),
             Name::Operator(..) => format!("{n} × {k} values of {format}"),
+            Name::Rung(rung) => rung.ladder.describe([m, n, k].into()),
         }
     }
 
@@ -198,6 +218,7 @@ impl Problem {
             Name::Matmul(_) => Some(2 * products),
             Name::Attention(_) => Some(4 * HEADS as u64 * products),
             Name::Operator(..) => None,
+            Name::Rung(rung) => rung.ladder.operations(self.size()).map(|count| count as u64),
         }
     }
 
@@ -228,9 +249,16 @@ impl Problem {
                 let mut y = device.zeros(dtype, &self.shape)?;
                 run(device, [&x, &other], &mut y)
             }
+            (Name::Rung(rung), _) => Task::new(stream, rung.ladder, self.size())
+                .and_then(|task| task.launch(stream, rung))
+                .map_err(Into::into),
             (Name::Operator(..), _) => unreachable!("`new` lets an operator have only floats"),
         };
         called.with_context(|| format!("can't run {} on {}", self.name.as_str(), self.describe()))
+    }
+
+    fn size(&self) -> Size {
+        [self.tokens, self.shape[0], self.shape[1]].into()
     }
 
     fn with_weights<R>(

@@ -60,6 +60,18 @@ fn every_kernel_has_a_profile() {
 }
 
 #[test]
+fn a_trace_has_each_request_of_the_first_block() {
+    assert!(profile("scale-chunks --shape 2x2048")["launches"][0]["trace"].is_null());
+    let report = profile("scale-chunks --shape 2x2048 --trace");
+    let trace = report["launches"][0]["trace"].as_array().unwrap();
+    // Eight warps each load and store eight times.
+    assert_eq!((trace.len(), &trace[0]["file"]), (8 * 2 * 8, &json!("course/scale.rs")));
+    let address = |request: usize, lane: usize| trace[request]["addresses"][lane].as_u64().unwrap();
+    assert_eq!([address(0, 1) - address(0, 0), address(1, 0) - address(0, 0)], [32, 4]);
+    assert_eq!([&trace[0]["sectors"], &trace[16]["warp"]], [32, 1]);
+}
+
+#[test]
 fn the_page_has_the_source_and_needs_no_other_file() {
     let folder = Folder::new();
     let mut command = folder.qgemm("profile step4 --shape 8x1024 --html page.html");
@@ -83,6 +95,9 @@ fn bad_requests_are_refused() {
     folder.qgemm("profile plain --shape 4000000000x4000000000").is_refused(&["too large"]);
     folder.qgemm("profile sgemm-naive --batch 4096 --shape 4096x4096").is_refused(&["may be 2^29"]);
     folder.qgemm("profile sgemm-tiled --batch 1 --shape 8192x8192").is_refused(&["whole tiles"]);
+    folder.qgemm("profile sum-tree --batch 2").is_refused(&["no batch"]);
+    folder.qgemm("profile sum-tree --type f16").is_refused(&["only one type"]);
+    folder.qgemm("profile hgemm-mma --shape 8x8 --device sim").is_refused(&["multiple of 64"]);
     folder.qgemm("profile plain --device cpu").is_refused(&["runs no kernels"]);
     folder.qgemm("profile plain --html nowhere/page.html").is_refused(&["doesn't exist"]);
 }

@@ -105,7 +105,7 @@ impl MBarrier {
 }
 
 /// Makes this thread's ordinary stores to shared memory visible to TMA and `wgmma`, which reach it by
-/// a path of their own (`fence.proxy.async`, on `sm_90a`). The simulator doesn't notice its absence.
+/// a path of their own (`fence.proxy.async`, on `sm_90a`).
 #[inline]
 #[track_caller]
 pub fn fence_async() {

@@ -21,6 +21,7 @@ mod primitives;
 mod quant;
 mod repacking;
 mod rowwise;
+mod rungs;
 mod sgemm;
 mod tensor_cores;
 mod transformer;
@@ -130,6 +131,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         marlin::CASES,
         gptq::CASES,
         sgemm::CASES,
+        rungs::CASES,
         attention::CASES,
         op_graph::CASES,
         api::CASES,

@@ -12,8 +12,12 @@ crate::cases! {
 }
 
 const UNTILED: &[MatmulKernel] = &[MatmulKernel::SgemmNaive, MatmulKernel::SgemmCoalesced];
-const TILED: &[MatmulKernel] =
-    &[MatmulKernel::SgemmTiled, MatmulKernel::SgemmRegisters, MatmulKernel::SgemmPipelined];
+const TILED: &[MatmulKernel] = &[
+    MatmulKernel::SgemmTiled,
+    MatmulKernel::SgemmStrips,
+    MatmulKernel::SgemmRegisters,
+    MatmulKernel::SgemmPipelined,
+];
 
 /// A matrix among NaNs, whose rows each start `shift` values after a multiple of 16 bytes.
 fn window(device: &Device, [lines, k]: [usize; 2], shift: usize) -> Result<Tensor> {

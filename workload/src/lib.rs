@@ -2,11 +2,13 @@
 //!
 //! [`gaussian`] and [`real_weights`] make seeded inputs, and a [`Source`] is a matrix to upload. A [`Judge`]
 //! says whether a product is right, and a [`Rotation`] times it. An [`Agreement`] compares the logits of whole models.
+//! The course's own kernels are run from [`rungs`].
 
 mod agreement;
 mod inputs;
 mod judge;
 mod listing;
+pub mod rungs;
 mod source;
 mod timing;
 

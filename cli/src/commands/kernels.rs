@@ -8,6 +8,7 @@ use qgemm::{
     WEIGHT_TYPES, WeightFormat,
 };
 use serde::Serialize;
+use workload::rungs::RUNGS;
 
 use crate::console::Console;
 use crate::device::DeviceChoice;
@@ -71,8 +72,9 @@ fn list(console: Console) -> Result<()> {
         matmul: MatmulKernel::ALL.iter().map(describe).collect(),
         attention: AttentionKernel::ALL
             .iter()
-            .map(|kernel| Attention { name: kernel.name(), idea: kernel.summary() })
+            .map(|kernel| Idea { name: kernel.name(), idea: kernel.summary() })
             .collect(),
+        rungs: RUNGS.iter().map(|rung| Idea { name: rung.name, idea: rung.idea }).collect(),
         quantize: names(QUANTIZABLE_TYPES),
         dequantize: names(DEQUANTIZABLE_TYPES),
     })
@@ -85,7 +87,8 @@ fn names(types: &[DType]) -> Vec<&'static str> {
 #[derive(Serialize)]
 struct Report {
     matmul: Vec<Kernel>,
-    attention: Vec<Attention>,
+    attention: Vec<Idea>,
+    rungs: Vec<Idea>,
     quantize: Vec<&'static str>,
     dequantize: Vec<&'static str>,
 }
@@ -98,7 +101,7 @@ struct Kernel {
 }
 
 #[derive(Serialize)]
-struct Attention {
+struct Idea {
     name: &'static str,
     idea: &'static str,
 }
@@ -110,9 +113,13 @@ impl fmt::Display for Report {
             table.push([name, &types.join(" "), idea]);
         }
         writeln!(f, "{table}")?;
-        let mut table = Table::new([("attention", Left), ("idea", Left)]);
-        self.attention.iter().for_each(|Attention { name, idea }| table.push([name, idea]));
-        writeln!(f, "{table}")?;
+        for (heading, kernels) in
+            [("attention", &self.attention), ("the course's rungs", &self.rungs)]
+        {
+            let mut table = Table::new([(heading, Left), ("idea", Left)]);
+            kernels.iter().for_each(|Idea { name, idea }| table.push([name, idea]));
+            writeln!(f, "{table}")?;
+        }
         writeln!(f, "quantize writes   {}", listed(&self.quantize))?;
         writeln!(f, "dequantize reads  {}", listed(&self.dequantize))
     }

@@ -23,6 +23,10 @@ pub struct Args {
     /// Also write a page with the annotated source, and pictures of its accesses
     #[arg(long, value_name = "PAGE.html")]
     html: Option<PathBuf>,
+
+    /// With --json, also list each request of the first block, with the address of each lane
+    #[arg(long)]
+    trace: bool,
 }
 
 /// Counts on the simulator, and measures on the GPU if the device is one.
@@ -33,7 +37,8 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
     let (device, _) = device.open_for_kernels()?;
 
     let bar = progress_bar(0);
-    let report = Profiler::new(problem.name.as_str())
+    let profiler = Profiler::new(problem.name.as_str());
+    let report = if args.trace { profiler.trace() } else { profiler }
         .inputs(&problem.describe())
         .operations(problem.useful_operations())
         .sources(kernel_source)

@@ -60,6 +60,11 @@ impl<T: Pod> Buffer<T> {
         self.region.global_mut()
     }
 
+    /// The device that it is on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// Its memory, without a type.
     pub fn region(&self) -> &Region {
         &self.region

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use simt::sim::{Profile, Watcher};
+use simt::sim::{Profile, ProfileOptions, Watcher};
 use simt::{Kernel, LaunchConfig};
 
 use crate::device::lock;
@@ -38,7 +38,18 @@ impl Device {
         Ok(self.instantiate(ops, 1)?)
     }
 
-    pub(crate) fn record<E: From<Error>>(
+    /// How long a GPU takes over what `record` launches: the median over many calls in a row, with warm caches.
+    pub fn time<E: From<Error>>(
+        &self,
+        record: impl FnOnce(&Device) -> std::result::Result<(), E>,
+    ) -> std::result::Result<Duration, E> {
+        /// Enough that the cost of starting a graph is lost among them.
+        const CALLS: u32 = 32;
+        let graph = self.instantiate(self.record(record)?, CALLS as usize)?;
+        Ok(median_time(|| graph.time())? / CALLS)
+    }
+
+    fn record<E: From<Error>>(
         &self,
         record: impl FnOnce(&Device) -> std::result::Result<(), E>,
     ) -> std::result::Result<Vec<Op>, E> {
@@ -51,7 +62,7 @@ impl Device {
     }
 
     /// A graph of `ops`. A GPU's goes through them so many `times`.
-    pub(crate) fn instantiate(&self, ops: Vec<Op>, times: usize) -> Result<Graph> {
+    fn instantiate(&self, ops: Vec<Op>, times: usize) -> Result<Graph> {
         let mut queue = self.queue();
         let mut enqueue = || (0..times).try_for_each(|_| run(&ops, &mut queue));
         let replay = self.gpu().map(|gpu| gpu.clone().capture(&mut enqueue)).transpose()?;
@@ -94,16 +105,25 @@ impl Graph {
 
     /// Launches the graph, and returns a profile of each kernel in it. Only the simulator can do this.
     pub fn profile(&self) -> Result<Vec<Profile>> {
-        self.profile_watched(None)
+        self.profile_with(ProfileOptions::default())
     }
 
-    pub(crate) fn profile_watched(&self, watcher: Option<Watcher>) -> Result<Vec<Profile>> {
+    /// [`profile`](Self::profile), with a trace or a limit.
+    pub fn profile_with(&self, options: ProfileOptions) -> Result<Vec<Profile>> {
+        self.profile_watched(options, None)
+    }
+
+    pub(crate) fn profile_watched(
+        &self,
+        options: ProfileOptions,
+        watcher: Option<Watcher>,
+    ) -> Result<Vec<Profile>> {
         let (mut queue, info) = (self.device.queue(), self.device.info());
         let Executor::Sim(stream) = &mut queue.executor else {
             let what = format!("only the simulator can profile a graph, and this is {info}");
             return Err(Error::Unsupported(what));
         };
-        stream.start_profiling();
+        stream.start_profiling_with(options);
         stream.watch(watcher);
         let outcome = run(&self.ops, &mut queue);
         let Executor::Sim(stream) = &mut queue.executor else {

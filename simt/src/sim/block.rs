@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use super::clock::Clock;
 use super::collectives::{Scope, ThreadGroup};
 use super::counters::Counter;
-use super::fault::Mistake;
+use super::fault::{Checked, Mistake, mistake};
 use super::grid_counters::HandedOver;
 use super::launch::Launch;
 use super::memory::{Copies, SharedMemory};
-use super::profile::{Instruction, Operation, Recorder};
+use super::profile::{Call, Instruction, Operation, Recorder};
 use super::wgmma::Wgmmas;
-use super::{Fault, Site};
+use super::{Fault, FaultKind, Site};
 use crate::Dim3;
 
 pub struct Block<'a> {
@@ -24,6 +24,8 @@ pub struct Block<'a> {
     /// The threads that could go on, in the order in which they will.
     pub runnable: VecDeque<usize>,
     pub clocks: Vec<Clock>,
+    /// The accesses, barriers and shuffles of each thread so far.
+    steps: Vec<u64>,
     pub copies: Vec<Copies>,
     pub wgmmas: Vec<Wgmmas>,
     /// The groups of each [`Scope`].
@@ -45,13 +47,17 @@ impl<'a> Block<'a> {
             current: 0,
             runnable: (0..threads).collect(),
             clocks: vec![Clock::new(); threads],
+            steps: vec![0; threads],
             copies: vec![Copies::default(); threads],
             wgmmas: vec![Wgmmas::default(); threads],
             groups: Scope::ALL.map(|scope| scope.groups(threads)),
             counters: Vec::new(),
             shared: SharedMemory::new(launch.config.shared_bytes as usize),
             handed_over: HandedOver::default(),
-            recorder: launch.tally.is_some().then(|| Recorder::new(number, threads)),
+            recorder: launch
+                .tally
+                .is_some()
+                .then(|| Recorder::new(number, threads, launch.options.traces)),
         }
     }
 
@@ -75,6 +81,26 @@ impl<'a> Block<'a> {
         if let Some(recorder) = &mut self.recorder {
             recorder.record(self.current, Instruction::new(site, operation, 0), 0);
         }
+    }
+
+    /// For the profile: the current thread makes a call.
+    #[inline]
+    pub fn note_call(&mut self, call: Call) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record_call(call);
+        }
+    }
+
+    /// Counts an access, a barrier or a shuffle of the current thread, which may be one too many.
+    #[inline]
+    pub fn count_step(&mut self, site: Site) -> Checked {
+        let (steps, most) = (&mut self.steps[self.current], self.launch.options.most_steps);
+        *steps += 1;
+        if *steps <= most {
+            return Ok(());
+        }
+        let detail = format_args!("this thread has made {most} accesses, barriers and shuffles");
+        mistake(FaultKind::Endless, site, detail)
     }
 
     /// `mistake`, as made by the current thread.

@@ -1,45 +1,80 @@
 //! Vector clocks: what each thread of a block knows to have happened.
 //!
 //! The *agents* of a block are its threads, followed by one for each `mbarrier`, which stands for the
-//! copies that complete on it. A thread's life is cut into epochs by its barriers, and an
+//! copies that complete on it. A thread's life is cut into epochs by its barriers and fences, and an
 //! `mbarrier`'s by its phases.
 
 use std::rc::Rc;
 
-/// For each agent, its latest epoch that has happened. Whoever knows the same shares one copy.
+/// An epoch for each agent. Whoever has the same shares one copy.
+#[derive(Clone, Default)]
+struct Epochs(Rc<Vec<u32>>);
+
+impl Epochs {
+    fn reach(&self, agent: usize, epoch: u32) -> bool {
+        self.0.get(agent).is_some_and(|&latest| epoch <= latest)
+    }
+
+    fn set(&mut self, agent: usize, epoch: u32) {
+        let epochs = Rc::make_mut(&mut self.0);
+        epochs.resize(epochs.len().max(agent + 1), 0);
+        epochs[agent] = epoch;
+    }
+
+    fn join(&mut self, other: &Self) {
+        if self.0.is_empty() {
+            *self = other.clone();
+        } else if !self.is_copy_of(other) {
+            let epochs = Rc::make_mut(&mut self.0);
+            epochs.resize(epochs.len().max(other.0.len()), 0);
+            for (ours, &theirs) in epochs.iter_mut().zip(&*other.0) {
+                *ours = theirs.max(*ours);
+            }
+        }
+    }
+
+    fn is_copy_of(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Knowledge {
-    epochs: Rc<Vec<u32>>,
+    /// For each agent, its latest epoch that has happened.
+    happened: Epochs,
+    /// The same, as of the latest `fence_async`: that is what TMA and `wgmma` can see.
+    fenced: Epochs,
     /// Whether the previous kernel has ended.
     pub previous_kernel: bool,
 }
 
 impl Knowledge {
     pub fn has(&self, agent: usize, epoch: u32) -> bool {
-        self.epochs.get(agent).is_some_and(|&latest| epoch <= latest)
+        self.happened.reach(agent, epoch)
+    }
+
+    pub fn has_fenced(&self, agent: usize, epoch: u32) -> bool {
+        self.fenced.reach(agent, epoch)
     }
 
     pub fn epochs(&self) -> &[u32] {
-        &self.epochs
+        &self.happened.0
     }
 
     pub fn add(&mut self, agent: usize, epoch: u32) {
-        let epochs = Rc::make_mut(&mut self.epochs);
-        epochs.resize(epochs.len().max(agent + 1), 0);
-        epochs[agent] = epoch;
+        self.happened.set(agent, epoch);
     }
 
     fn join(&mut self, other: &Self) {
-        let epochs = Rc::make_mut(&mut self.epochs);
-        epochs.resize(epochs.len().max(other.epochs.len()), 0);
-        for (ours, &theirs) in epochs.iter_mut().zip(&*other.epochs) {
-            *ours = theirs.max(*ours);
-        }
+        self.happened.join(&other.happened);
+        self.fenced.join(&other.fenced);
         self.previous_kernel |= other.previous_kernel;
     }
 
     fn is_copy_of(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.epochs, &other.epochs) && self.previous_kernel == other.previous_kernel
+        self.happened.is_copy_of(&other.happened)
+            && self.fenced.is_copy_of(&other.fenced)
+            && self.previous_kernel == other.previous_kernel
     }
 }
 
@@ -52,6 +87,13 @@ pub struct Clock {
 impl Clock {
     pub fn new() -> Self {
         Self { epoch: 1, known: Knowledge::default() }
+    }
+
+    /// A `fence_async` by this clock's `thread`. It covers the thread's own stores, and those that it knows of.
+    pub fn fence(&mut self, thread: usize) {
+        self.known.fenced = self.known.happened.clone();
+        self.known.fenced.set(thread, self.epoch);
+        self.epoch += 1;
     }
 }
 

@@ -68,6 +68,7 @@ impl Block<'_> {
     }
 
     fn arrive(&mut self, scope: Scope, site: Site) -> Checked<Arrival> {
+        self.count_step(site)?;
         let group = &mut self.groups[scope as usize][self.current / scope.size()];
         let expected = *group.site.get_or_insert(site);
         if !std::ptr::eq(expected, site) && expected != site {

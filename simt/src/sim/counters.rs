@@ -95,6 +95,7 @@ impl Block<'_> {
         waits: bool,
         site: Site,
     ) -> Checked<Arrival> {
+        self.count_step(site)?;
         if !(1..16).contains(&id) || threads == 0 || !threads.is_multiple_of(warp::SIZE) {
             let detail = format_args!(
                 "barrier {id} for {threads} threads: ids go from 1 to 15, and count whole warps"
@@ -180,6 +181,7 @@ impl Block<'_> {
     /// Records `write` as done by the phase under way, and returns where its bytes are on the host.
     pub fn land_copy(&mut self, write: &Request, barrier: Pointer) -> Checked<*mut u8> {
         let index = self.mbarrier(barrier, write.site)?;
+        self.check_fenced(write)?;
         let bytes =
             self.access_as(write, self.clocks.len() + index, self.counters[index].phase + 1)?;
         self.counters[index].missing_bytes -= write.bytes as i64;

@@ -22,6 +22,8 @@ pub enum FaultKind {
     PendingCopy,
     /// A use of the registers of a `wgmma` that has not been waited for, or a write to its B.
     PendingMma,
+    /// `wgmma` or TMA uses shared memory that a thread has written, with no `fence_async` between.
+    Unfenced,
     /// An overlapping launch touches what an earlier kernel uses, before it has waited for it.
     PreviousKernel,
     /// A barrier or a shuffle that some threads never reach.
@@ -30,6 +32,8 @@ pub enum FaultKind {
     Limit,
     /// A Rust panic in the kernel, such as an overflow or a failed assertion.
     Panic,
+    /// A thread is past [`ProfileOptions::most_steps`](super::ProfileOptions::most_steps).
+    Endless,
     /// No mistake of the kernel's: the host has no memory, or no threads, to simulate it with.
     Exhausted,
 }
@@ -43,10 +47,12 @@ impl fmt::Display for FaultKind {
             Self::Race => "race",
             Self::PendingCopy => "use of an asynchronous copy before waiting for it",
             Self::PendingMma => "use of a wgmma's operands before waiting for it",
+            Self::Unfenced => "wgmma or TMA without a fence",
             Self::PreviousKernel => "use of the previous kernel's memory before waiting for it",
             Self::Divergence => "barrier or shuffle that some threads never reach",
             Self::Limit => "launch past CUDA's limits",
             Self::Panic => "panic",
+            Self::Endless => "loop that seems never to end",
             Self::Exhausted => "the simulator ran out of resources",
         })
     }

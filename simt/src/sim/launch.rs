@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use super::fault::Checked;
 use super::grid_counters::GridCounters;
 use super::headroom;
-use super::profile::Tally;
+use super::profile::{ProfileOptions, Tally};
 use super::shadow::{GRANULE, History};
 use crate::host::Buffer;
 use crate::{LaunchConfig, Tier};
@@ -19,6 +19,7 @@ pub struct Launch {
     pub grid_counters: GridCounters,
     /// The counts of the blocks that have ended, if a profile is wanted.
     pub tally: Option<Mutex<Tally>>,
+    pub options: ProfileOptions,
     /// Memory that no argument can write has no races, so only these have a history.
     writable: Vec<GlobalShadow>,
     /// What earlier kernels may still be using, among this one's buffers.
@@ -43,6 +44,7 @@ impl Launch {
             tier,
             grid_counters: GridCounters::default(),
             tally: None,
+            options: ProfileOptions::default(),
             writable,
             in_flight: in_flight.iter().filter(concerns_us).cloned().collect(),
         })

@@ -6,6 +6,7 @@ use std::ptr;
 
 use super::block::Block;
 use super::fault::{Checked, Line, mistake};
+use super::profile::Call;
 use super::shadow::{Access, GRANULE, History, Kind};
 use super::{FaultKind, Site};
 
@@ -152,6 +153,7 @@ impl Block<'_> {
     /// An access that the current thread starts, and that counts as done by `agent` in `epoch`.
     pub fn access_as(&mut self, request: &Request, agent: usize, epoch: u32) -> Checked<*mut u8> {
         request.check_bounds()?;
+        self.count_step(request.site)?;
         if !request.shared && !self.clocks[self.current].known.previous_kernel {
             self.check_previous_kernel(request)?;
         }
@@ -175,6 +177,33 @@ impl Block<'_> {
         } else {
             ptr::with_exposed_provenance_mut(address)
         })
+    }
+
+    /// TMA and `wgmma` reach shared memory by a path of their own, the *async proxy*. A barrier doesn't put
+    /// their accesses after a thread's stores, unless there is a fence too.
+    pub fn check_fenced(&self, request: &Request) -> Checked {
+        request.check_bounds()?;
+        let known = &self.clocks[self.current].known;
+        for (granule, bytes) in request.granules() {
+            let lacks_only_the_fence = |store: &&Access| {
+                let agent = usize::from(store.agent);
+                let is_by_a_thread = agent < self.clocks.len() && store.kind == Kind::Write;
+                let happened = agent == self.current || known.has(agent, store.epoch);
+                let overlaps = store.bytes & bytes != 0;
+                is_by_a_thread && overlaps && happened && !known.has_fenced(agent, store.epoch)
+            };
+            let history = &self.shared.histories[(granule / GRANULE) as usize];
+            if let Some(store) = history.writes().find(lacks_only_the_fence) {
+                let (ours, thread) = (verb(request.kind), self.thread_place(store.agent.into()));
+                let there = Line(store.site);
+                let detail = format_args!(
+                    "it {ours} what thread {thread} wrote at {there}; that thread must call \
+                     barrier::fence_async() after its write, and before the barrier"
+                );
+                return mistake(FaultKind::Unfenced, request.site, detail);
+            }
+        }
+        Ok(())
     }
 
     fn check_previous_kernel(&self, request: &Request) -> Checked {
@@ -245,6 +274,11 @@ impl Block<'_> {
     pub fn shared_array(&mut self, bytes: usize, site: Site) -> Checked<Pointer> {
         const MOST_IN_ARRAYS: usize = 48 << 10;
         const DYNAMIC_ALIGNMENT: usize = 1024;
+        if bytes > MOST_IN_ARRAYS {
+            let detail =
+                format_args!("this array has {bytes} bytes, but all may have {MOST_IN_ARRAYS}");
+            return mistake(FaultKind::Limit, site, detail);
+        }
         let shared = &mut self.shared;
         let index =
             shared.arrays.iter().position(|array| array.site == site).unwrap_or_else(|| {
@@ -283,6 +317,10 @@ impl Block<'_> {
     }
 
     pub fn wait_for_copies(&mut self, pending: usize) {
+        let newest = self.copies[self.current].groups.iter().rev().take(pending);
+        if newest.flatten().next().is_some() {
+            self.note_call(Call::WaitWithCopiesAhead);
+        }
         let groups = &mut self.copies[self.current].groups;
         for address in groups.drain(..groups.len().saturating_sub(pending)).flatten() {
             self.shared.histories[(address / GRANULE) as usize]

@@ -27,7 +27,10 @@ mod wgmma;
 mod workers;
 
 pub use fault::{Fault, FaultKind};
-pub use profile::{Arithmetic, Counts, LineProfile, Operation, Profile, WarpAccess};
+pub use profile::{
+    Arithmetic, Call, Counts, LineProfile, Operation, Profile, ProfileOptions, TracedRequest,
+    WarpAccess,
+};
 pub use stream::{Stream, Watcher};
 pub use workers::{on_workers, start_workers};
 

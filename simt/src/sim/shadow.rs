@@ -90,7 +90,7 @@ impl History {
         }
     }
 
-    fn writes(&self) -> impl Iterator<Item = &Access> {
+    pub fn writes(&self) -> impl Iterator<Item = &Access> {
         self.0.iter().take_while(|access| access.kind.replaces())
     }
 

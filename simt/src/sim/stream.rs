@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use rayon::prelude::*;
 
 use super::launch::Launch;
-use super::{Fault, FaultKind, Profile, on_workers, scheduler, start_workers};
+use super::{Fault, FaultKind, Profile, ProfileOptions, on_workers, scheduler, start_workers};
 use crate::host::Buffer;
 use crate::{Arguments, Kernel, LaunchConfig, Tier};
 
@@ -21,6 +21,7 @@ pub struct Stream {
     tier: Tier,
     in_flight: HashSet<Buffer>,
     profiles: Option<Vec<Profile>>,
+    options: ProfileOptions,
     watcher: Option<Watcher>,
 }
 
@@ -43,7 +44,8 @@ impl fmt::Debug for Watcher {
 impl Stream {
     /// A stream on a simulated card of this tier.
     pub fn new(tier: Tier) -> Self {
-        Self { tier, in_flight: HashSet::new(), profiles: None, watcher: None }
+        let options = ProfileOptions::default();
+        Self { tier, in_flight: HashSet::new(), profiles: None, options, watcher: None }
     }
 
     /// The tier that its kernels see.
@@ -99,6 +101,7 @@ impl Stream {
             .map_err(|mistake| before_the_start(mistake.kind, mistake.detail))?;
         self.in_flight.extend(buffers.iter().cloned());
         launch.tally = self.profiles.is_some().then(Mutex::default);
+        launch.options = self.options;
         run_grid(&launch, thread_body, self.watcher.as_ref()).map_or(Ok(()), Err)?;
         if let Some((profiles, tally)) = self.profiles.as_mut().zip(launch.tally) {
             let tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -109,11 +112,18 @@ impl Stream {
 
     /// Has each launch from now on counted, which makes it a few times slower.
     pub fn start_profiling(&mut self) {
+        self.start_profiling_with(ProfileOptions::default());
+    }
+
+    /// [`start_profiling`](Self::start_profiling), with a trace or a limit.
+    pub fn start_profiling_with(&mut self, options: ProfileOptions) {
         self.profiles.get_or_insert_default();
+        self.options = options;
     }
 
     /// Stops counting, and returns a profile of each launch that ended without a fault.
     pub fn finish_profiling(&mut self) -> Vec<Profile> {
+        self.options = ProfileOptions::default();
         self.profiles.take().unwrap_or_default()
     }
 

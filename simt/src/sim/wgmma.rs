@@ -8,6 +8,7 @@ use std::panic::Location;
 use super::block::Block;
 use super::fault::{Checked, Line, mistake};
 use super::memory::{Pointer, Request};
+use super::profile::Call;
 use super::scheduler::{checked, with_block};
 use super::shadow::Kind;
 use super::{FaultKind, Site};
@@ -38,7 +39,9 @@ impl Block<'_> {
         let pointer = b.add(self.lane() * lane_bytes);
         let read =
             Request { pointer, shared: true, bytes: lane_bytes, width: 16, kind: Kind::Read, site };
+        self.check_fenced(&read)?;
         self.access(&read)?;
+        self.note_call(Call::Wgmma);
         let (tile, epoch) =
             (b.address()..b.address() + bytes as u64, self.clocks[self.current].epoch);
         let wgmmas = &mut self.wgmmas[self.current];

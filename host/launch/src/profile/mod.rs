@@ -15,9 +15,9 @@ pub use report::Report;
 use report::{Launch, Measured};
 use roofline::Roofline;
 use simt::Tier;
-use simt::sim::Watcher;
+use simt::sim::{Profile, ProfileOptions, Watcher};
 
-use crate::{Device, DeviceSpec, Error, Graph, median_time};
+use crate::{Device, DeviceSpec, Error, Graph};
 
 /// Profiles the kernels that `record` launches, on the device that `QGEMM_DEVICE` names.
 ///
@@ -72,6 +72,7 @@ pub struct Profiler {
     inputs: String,
     operations: Option<u64>,
     find_source: FindSource,
+    options: ProfileOptions,
     on_progress: Option<Arc<dyn Fn(u64, u64) + Send + Sync>>,
 }
 
@@ -79,7 +80,15 @@ impl Profiler {
     /// For a report with this title.
     pub fn new(name: &str) -> Self {
         let (name, inputs) = (name.into(), String::new());
-        Self { name, inputs, operations: None, find_source: read_source, on_progress: None }
+        let options = ProfileOptions::default();
+        Self {
+            name,
+            inputs,
+            operations: None,
+            find_source: read_source,
+            options,
+            on_progress: None,
+        }
     }
 
     /// Describes the inputs, after the title.
@@ -95,6 +104,12 @@ impl Profiler {
     /// Takes the kernels' source from `find`, instead of from the project around the current folder.
     pub fn sources(self, find: fn(&'static str) -> Option<Source>) -> Self {
         Self { find_source: find, ..self }
+    }
+
+    /// Has the report list each request of the first block, for those who read it as JSON.
+    pub fn trace(mut self) -> Self {
+        self.options.traces = |block, _| block == 0;
+        self
     }
 
     /// Calls `show` with the number of blocks that have been simulated, and of all, as each ends.
@@ -124,21 +139,31 @@ impl Profiler {
             Err(refusal) => return Err(refusal),
         };
 
-        let profiles = simulated.graph.profile_watched(self.watcher(simulated.blocks))?;
-        let launches = profiles.iter().map(|profile| {
-            let occupancy = gpu.map(|gpu| gpu.occupancy(&profile.kernel, &profile.config));
-            Ok(Launch::new(profile, occupancy.transpose()?, self.find_source))
-        });
-        let launches = launches.collect::<Result<Vec<_>, Error>>()?;
-        Ok(Report {
+        let profiles =
+            simulated.graph.profile_watched(self.options, self.watcher(simulated.blocks))?;
+        let mut report = self.report(simulated.tier, &profiles);
+        if let Some(gpu) = gpu {
+            for (launch, profile) in report.launches.iter_mut().zip(&profiles) {
+                launch.occupancy = Some(gpu.occupancy(&profile.kernel, &profile.config)?);
+            }
+            report.measured = Some(measure(gpu, &record)?);
+        }
+        Ok(Report { not_measured_reason, ..report })
+    }
+
+    /// The report of launches that have been [profiled](Graph::profile) already, on a simulator of this `tier`.
+    pub fn report(&self, tier: Tier, profiles: &[Profile]) -> Report {
+        let launches =
+            Vec::from_iter(profiles.iter().map(|profile| Launch::new(profile, self.find_source)));
+        Report {
             kernel: self.name.clone(),
             inputs: self.inputs.clone(),
-            tier: simulated.tier,
+            tier,
             roofline: Roofline::new(&launches, self.operations),
             launches,
-            measured: gpu.map(|gpu| measure(gpu, &record)).transpose()?,
-            not_measured_reason,
-        })
+            measured: None,
+            not_measured_reason: None,
+        }
     }
 
     fn watcher(&self, blocks: u64) -> Option<Watcher> {
@@ -175,10 +200,7 @@ fn measure<E: From<Error>>(
     gpu: &Device,
     record: impl Fn(&Device) -> Result<(), E>,
 ) -> Result<Measured, E> {
-    /// Enough that the cost of starting a graph is lost among them.
-    const CALLS: usize = 32;
-    let graph = gpu.instantiate(gpu.record(record)?, CALLS)?;
-    let microseconds = median_time(|| graph.time())?.as_secs_f64() * 1e6 / CALLS as f64;
+    let microseconds = gpu.time(record)?.as_secs_f64() * 1e6;
     Ok(Measured { device: gpu.info().to_string(), microseconds })
 }
 

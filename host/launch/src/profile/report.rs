@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use simt::sim::{self, LineProfile, Operation, Profile};
+use simt::sim::{self, LineProfile, Operation, Profile, TracedRequest};
 use simt::{Kernel, Tier};
 
 use super::roofline::Roofline;
@@ -71,10 +71,13 @@ pub struct Launch {
     pub footprint_bytes: u64,
     pub multiply_adds: MultiplyAdds,
     pub occupancy: Option<Occupancy>,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    #[cfg_attr(not(feature = "serde"), expect(dead_code, reason = "only JSON shows it"))]
+    pub trace: Vec<Request>,
 }
 
 impl Launch {
-    pub fn new(profile: &Profile, occupancy: Option<Occupancy>, find_source: FindSource) -> Self {
+    pub fn new(profile: &Profile, find_source: FindSource) -> Self {
         let sim::Arithmetic { f32, f16, dp4a, tensor, .. } = profile.arithmetic;
         Self {
             kernel: profile.kernel,
@@ -88,7 +91,8 @@ impl Launch {
             shuffles: profile.total(&[Operation::Shuffle]).requests,
             footprint_bytes: profile.footprint_bytes,
             multiply_adds: MultiplyAdds { f32, f16, dp4a, tensor },
-            occupancy,
+            occupancy: None,
+            trace: profile.trace.iter().map(|traced| Request::new(traced, find_source)).collect(),
         }
     }
 }
@@ -139,6 +143,30 @@ impl Line {
             is_shared: Operation::SHARED.contains(&line.operation),
             source,
         }
+    }
+}
+
+/// One request of a trace.
+#[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(not(feature = "serde"), expect(dead_code, reason = "only JSON shows it"))]
+pub struct Request {
+    warp: u32,
+    file: &'static str,
+    line: u32,
+    operation: &'static str,
+    width: u32,
+    addresses: [Option<u64>; 32],
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    counts: Counts,
+}
+
+impl Request {
+    fn new(traced: &TracedRequest, find_source: FindSource) -> Self {
+        let TracedRequest { warp, location, operation, width, addresses, counts, .. } = *traced;
+        let file = find_source(location.file()).map_or(location.file(), |source| source.name);
+        let (line, operation) = (location.line(), operation.name());
+        Self { warp, file, line, operation, width, addresses, counts: counts.into() }
     }
 }
 

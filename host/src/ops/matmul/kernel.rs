@@ -93,6 +93,7 @@ kernels! {
     SgemmNaive: "sgemm-naive", Sm75, F32, F32, "f32 ladder: a thread per output";
     SgemmCoalesced: "sgemm-coalesced", Sm75, F32, F32, "f32 ladder: neighbouring lanes read neighbouring addresses";
     SgemmTiled: "sgemm-tiled", Sm75, F32, F32, "f32 ladder: tiles in shared memory";
+    SgemmStrips: "sgemm-strips", Sm75, F32, F32, "f32 ladder: a strip of outputs in each thread's registers";
     SgemmRegisters: "sgemm-registers", Sm75, F32, F32, "f32 ladder: a tile of outputs in each thread's registers";
     SgemmPipelined: "sgemm-pipelined", Sm75, F32, F32, "f32 ladder: 16-byte loads, a step ahead of the arithmetic";
     /// The weights must be within the range of an f16.

@@ -50,6 +50,7 @@ fn multiply(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
         K::SgemmNaive
         | K::SgemmCoalesced
         | K::SgemmTiled
+        | K::SgemmStrips
         | K::SgemmRegisters
         | K::SgemmPipelined => sgemm::plan(plan, kernel, operands),
         K::Step1 | K::Step2 | K::Step3 | K::Step4 | K::Step5 | K::Step6 | K::Step7 => {

@@ -1,6 +1,6 @@
 //! The launches of the f32 ladder, and when its top rung pays.
 
-use kernels::course::sgemm::{coalesced, naive, registers, tiled};
+use kernels::course::sgemm::{coalesced, naive, registers, strips, tiled};
 use kernels::formats::Matrix;
 use kernels::matmul::float::sgemm_pipelined as pipelined;
 use simt::{LaunchConfig, warp};
@@ -22,6 +22,7 @@ pub fn plan(plan: &mut Plan<'_>, rung: MatmulKernel, operands: &Operands) -> Res
             (coalesced::sgemm_coalesced(), tiles(1), coalesced::THREADS / warp::SIZE)
         }
         MatmulKernel::SgemmTiled => (tiled::sgemm_tiled(), tiles(tiled::TILE), 1),
+        MatmulKernel::SgemmStrips => (strips::sgemm_strips(), tiles(strips::TILE), 1),
         MatmulKernel::SgemmRegisters => (registers::sgemm_registers(), tiles(registers::TILE), 1),
         MatmulKernel::SgemmPipelined => (pipelined::sgemm_pipelined(), tiles(pipelined::TILE), 1),
         _ => unreachable!("{rung} is no rung of the f32 ladder"),

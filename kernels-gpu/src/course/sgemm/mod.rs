@@ -5,6 +5,7 @@
 //! | [`naive`] | A thread per output. | ½ |
 //! | [`coalesced`] | Neighbouring lanes read neighbouring addresses. | ½ |
 //! | [`tiled`] | A block shares tiles of both operands. | 16 |
+//! | [`strips`] | A thread keeps a strip of outputs in registers. | 32 |
 //! | [`registers`] | A thread keeps a tile of outputs in registers. | 64 |
 //! | [`pipelined`](crate::matmul::float::sgemm_pipelined) | Load 16 bytes at a time, and a step ahead. | 64 |
 //!
@@ -13,4 +14,5 @@
 pub mod coalesced;
 pub mod naive;
 pub mod registers;
+pub mod strips;
 pub mod tiled;

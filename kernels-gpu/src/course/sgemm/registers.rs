@@ -2,7 +2,7 @@
 //!
 //! A thread owns 8 tokens by 8 rows. For each column it reads 8 activations and 8 weights from shared
 //! memory and multiplies each with each: 64 multiply-adds for 16 loads, where the rung before had
-//! one for two. The block's tile grows to 128 by 128, which its threads cover as a square of 16 by 16:
+//! 8 for 9. The block's tile grows to 128 by 128, which its threads cover as a square of 16 by 16:
 //!
 //! ```text
 //! thread 16·a + b   owns tokens a, a + 16, … a + 112   and rows b, b + 16, … b + 112
@@ -65,6 +65,7 @@ pub fn sgemm_registers(x: Matrix<f32>, w: Matrix<f32>, y: MatrixMut<f32>) {
 }
 // ANCHOR_END: kernel
 
+// ANCHOR: parts
 /// Copies a step into shared memory. Neighbouring threads take neighbouring columns.
 fn stage(tile: Shared<f32>, operand: Matrix<f32>, first_line: u32, first_column: u32) {
     const LINES_AT_ONCE: u32 = THREADS / STEP;
@@ -80,3 +81,4 @@ fn stage(tile: Shared<f32>, operand: Matrix<f32>, first_line: u32, first_column:
 fn load_own(tile: Shared<f32>, own_line: u32, column: u32) -> [f32; OWN] {
     from_fn(|i| tile.offset(own_line * PITCH).load(i as u32 * SIDE * PITCH + column))
 }
+// ANCHOR_END: parts

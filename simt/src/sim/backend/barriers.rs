@@ -118,4 +118,5 @@ pub fn acquire_tensor_map(map: TensorMap) {
 #[track_caller]
 pub fn fence_async() {
     require(Tier::Sm90a);
+    with_block(|block| block.clocks[block.current].fence(block.current));
 }

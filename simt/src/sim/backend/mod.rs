@@ -17,7 +17,7 @@ use super::collectives::Scope;
 use super::fault::mistake;
 pub use super::memory::Pointer;
 use super::memory::Request;
-use super::profile::{Instruction, Operation, count};
+use super::profile::{Call, Instruction, Operation, count};
 use super::scheduler::{checked, converge, with_block};
 use super::shadow::Kind;
 use super::{FaultKind, Site};
@@ -52,6 +52,10 @@ fn note(operation: Operation) -> Site {
     site
 }
 
+fn note_call(call: Call) {
+    with_block(|block| block.note_call(call));
+}
+
 pub fn thread_idx() -> [u32; 3] {
     with_block(|block| block.thread_place(block.current).0)
 }
@@ -75,6 +79,7 @@ pub fn lane_id() -> u32 {
 #[track_caller]
 pub fn sync_threads() {
     let site = note(Operation::Barrier);
+    note_call(Call::SyncThreads);
     converge(|block| block.arrive_at_barrier(Scope::Block, site));
 }
 
@@ -208,6 +213,7 @@ pub fn dynamic_shared() -> Pointer {
 
 #[track_caller]
 pub fn start_copy(destination: Pointer, source: Pointer) {
+    note_call(Call::AsyncCopy);
     // The bytes can land at once, since any look at them before the wait is a fault.
     let value = load::<[u8; 16], Input>(source, 16);
     let bytes = lane_access(destination, true, 16, 16, Kind::PendingCopy);

@@ -6,10 +6,10 @@ use std::panic::Location;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::{bf16, f16};
 
-use super::{Pointer, access, require};
+use super::{Pointer, access, note_call, require};
 use crate::Tier;
 use crate::sim::collectives::Scope;
-use crate::sim::profile::{Instruction, Operation, count};
+use crate::sim::profile::{Call, Instruction, Operation, count};
 use crate::sim::scheduler::{checked, converge, with_block};
 use crate::sim::shadow::Kind;
 pub use crate::sim::wgmma::InFlight;
@@ -70,6 +70,7 @@ pub fn load_matrices<const TRANSPOSED: bool>(row: Pointer) -> [u32; 4] {
     with_block(|block| {
         block.note_access(Instruction { is_ldmatrix: true, ..load }, row.address(), 16)
     });
+    note_call(Call::LoadMatrices);
     exchange(Scope::Warp, Tier::Sm75, &words, |_, _| ());
     with_block(|block| {
         let (lane, words) = (block.lane(), block.outcome(Scope::Warp));
@@ -120,6 +121,7 @@ fn accumulate(scope: Scope, c: &mut [Accumulator]) {
 #[track_caller]
 pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
     let tier = if T::IS_BF16 { Tier::Sm80 } else { Tier::Sm75 };
+    note_call(Call::Mma);
     exchange(Scope::Warp, tier, &[a[0], a[1], a[2], a[3], b[0], b[1]], |words, _| {
         let a: [_; 16] = from_fn(|row| row_of_a::<T>(words, 6, 0, row));
         let b: [_; 8] = from_fn(|row| row_of::<T>(|half, t| words[(4 * row + t) * 6 + 4 + half]));

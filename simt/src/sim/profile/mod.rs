@@ -2,12 +2,14 @@
 
 mod arithmetic;
 mod cost;
+mod options;
 mod recorder;
 
 use std::collections::{BTreeMap, HashSet};
 
 pub use arithmetic::Arithmetic;
 pub(super) use arithmetic::count;
+pub use options::ProfileOptions;
 pub(super) use recorder::{Instruction, Recorder};
 
 use super::Site;
@@ -30,9 +32,18 @@ pub struct Profile {
     pub arithmetic: Arithmetic,
     /// The bytes of all the different sectors that it touched: its traffic, were caches perfect.
     pub footprint_bytes: u64,
+    /// The requests that [`ProfileOptions::traces`] chose, by block and warp. A warp's requests from one line
+    /// are in the order in which it made them.
+    pub trace: Vec<TracedRequest>,
+    calls: BTreeMap<Call, u64>,
 }
 
 impl Profile {
+    /// How often threads made this call, with each thread counting for itself.
+    pub fn calls(&self, call: Call) -> u64 {
+        self.calls.get(&call).copied().unwrap_or_default()
+    }
+
     /// The sum over all lines of these operations.
     pub fn total(&self, operations: &[Operation]) -> Counts {
         let mut total = Counts::default();
@@ -105,6 +116,44 @@ impl Operation {
     }
 }
 
+/// What tells one design of a kernel from another, where their [`Operation`]s don't.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Call {
+    /// [`sync_threads`](crate::thread::sync_threads), as opposed to other barriers.
+    SyncThreads,
+    /// [`async_copy::start`](crate::async_copy::start).
+    AsyncCopy,
+    /// An [`async_copy::wait`](crate::async_copy::wait) that leaves later copies under way.
+    WaitWithCopiesAhead,
+    /// [`warp::load_matrices`], transposed or not.
+    LoadMatrices,
+    /// [`warp::mma`].
+    Mma,
+    /// A [`wgmma`](crate::warpgroup), over 64 values of K.
+    Wgmma,
+}
+
+/// One request, with the addresses that its lanes brought.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TracedRequest {
+    /// The block's number in the grid, where x counts fastest.
+    pub block: u64,
+    /// The warp's number in the block.
+    pub warp: u32,
+    /// Where it is in the source.
+    pub location: Site,
+    /// What it does.
+    pub operation: Operation,
+    /// The bytes of each lane.
+    pub width: u32,
+    /// Where each lane's bytes start: on the host, or in the block's shared memory. Idle lanes have none.
+    pub addresses: [Option<u64>; warp::SIZE as usize],
+    /// What it costs.
+    pub counts: Counts,
+}
+
 /// The cost of some requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -158,6 +207,8 @@ pub(super) struct Tally {
     lines: BTreeMap<(&'static str, u32, Operation), LineTally>,
     arithmetic: Arithmetic,
     sectors: HashSet<u64>,
+    calls: BTreeMap<Call, u64>,
+    trace: Vec<TracedRequest>,
 }
 
 #[derive(Default)]
@@ -187,9 +238,12 @@ impl Tally {
         }
         self.arithmetic.add(other.arithmetic);
         self.sectors.extend(other.sectors);
+        other.calls.into_iter().for_each(|(call, n)| *self.calls.entry(call).or_default() += n);
+        self.trace.extend(other.trace);
     }
 
-    pub fn finish(self, kernel: Kernel<()>, config: LaunchConfig) -> Profile {
+    pub fn finish(mut self, kernel: Kernel<()>, config: LaunchConfig) -> Profile {
+        self.trace.sort_by_key(|request| (request.block, request.warp));
         let lines = self.lines.into_iter().map(|((file, line, operation), tally)| LineProfile {
             file,
             line,
@@ -203,6 +257,8 @@ impl Tally {
             lines: lines.collect(),
             arithmetic: self.arithmetic,
             footprint_bytes: self.sectors.len() as u64 * Counts::SECTOR_BYTES,
+            trace: self.trace,
+            calls: self.calls,
         }
     }
 }

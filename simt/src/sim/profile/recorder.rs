@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::{mem, ptr};
 
 use super::cost::{self, LINE_BYTES, Lanes};
-use super::{Counts, Example, Operation, Tally, WarpAccess, arithmetic};
+use super::{Call, Counts, Example, Operation, Tally, TracedRequest, WarpAccess, arithmetic};
 use crate::sim::Site;
 use crate::warp;
 
@@ -60,14 +60,15 @@ struct Open {
 pub struct Recorder {
     block: u64,
     warps: Vec<Vec<Open>>,
+    traces: fn(u64, Operation) -> bool,
     tally: Tally,
 }
 
 impl Recorder {
-    pub fn new(block: u64, threads: usize) -> Self {
+    pub fn new(block: u64, threads: usize, traces: fn(u64, Operation) -> bool) -> Self {
         arithmetic::take();
         let warps = (0..threads.div_ceil(LANES)).map(|_| Vec::new()).collect();
-        Self { block, warps, tally: Tally::default() }
+        Self { block, warps, traces, tally: Tally::default() }
     }
 
     /// Notes that `thread` runs `instruction` once.
@@ -86,6 +87,10 @@ impl Recorder {
         joined[lane] += 1;
     }
 
+    pub fn record_call(&mut self, call: Call) {
+        *self.tally.calls.entry(call).or_default() += 1;
+    }
+
     /// Notes one of the runs of bytes that a bulk copy reads.
     pub fn record_run(&mut self, site: Site, addresses: Range<u64>) {
         let sectors = cost::sectors_of(&addresses);
@@ -99,12 +104,12 @@ impl Recorder {
     pub fn close(&mut self, threads: Range<usize>) {
         for warp in threads.start / LANES..threads.end.div_ceil(LANES) {
             for Open { instruction, requests, .. } in mem::take(&mut self.warps[warp]) {
-                requests.iter().for_each(|lanes| self.add(instruction, lanes));
+                requests.iter().for_each(|lanes| self.add(warp as u32, instruction, lanes));
             }
         }
     }
 
-    fn add(&mut self, instruction: Instruction, lanes: &Lanes) {
+    fn add(&mut self, warp: u32, instruction: Instruction, lanes: &Lanes) {
         let Instruction { site, operation, width, .. } = instruction;
         if width > 0 && Operation::GLOBAL.contains(&operation) {
             self.tally.sectors.extend(cost::pieces(lanes, Counts::SECTOR_BYTES));
@@ -117,6 +122,17 @@ impl Recorder {
             let offsets = lanes.map(|address| Some(address? - first));
             let access = WarpAccess { width: width as u32, offsets };
             line.example = Some(Example { waste, block: self.block, access });
+        }
+        if width > 0 && (self.traces)(self.block, operation) {
+            self.tally.trace.push(TracedRequest {
+                block: self.block,
+                warp,
+                location: site,
+                operation,
+                width: width as u32,
+                addresses: *lanes,
+                counts,
+            });
         }
     }
 
