@@ -1,61 +1,99 @@
-//! Limits on what a kernel may ask of the hardware.
+//! Limits on what a kernel may ask of the hardware. Each exercise has those that only its idea can meet.
 
-use simt::sim::{Counts, Operation, Profile};
-
-use crate::failure::{Failure, Outcome};
+use simt::sim::{Call, Counts, Operation, Profile};
 
 /// A limit on one of the profiler's counts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Budget {
-    NoWastedSectors,
+    ThreadsAtLeast(u64),
+    BlocksAtMost(u64),
+    BlockSizeAtMost(u64),
+    SectorsRead(u64),
+    SectorsWritten(u64),
     NoBankConflicts,
     /// At most so many requests of one kind.
     Requests(Operation, u64),
-    /// At least so many products come from `dp4a`.
+    /// For each thread.
+    SyncThreadsAtMost(u64),
+    Uses(Operation),
+    Calls(Call),
+    /// At least so many multiply-adds come from this unit, and likewise below.
     Dp4aProducts(u64),
+    Half2Products(u64),
+    TensorProducts(u64),
 }
 
 impl Budget {
-    pub fn check(self, profile: &Profile) -> Outcome {
+    /// How `profile` misses it, if it does.
+    pub fn miss(self, profile: &Profile) -> Option<String> {
+        let (blocks, block_size) = (profile.config.grid.count(), profile.config.block.count());
+        let at_least = |found: u64, least: u64, what: &str| {
+            (found < least).then(|| format!("{found} {what}, where at least {least} are wanted"))
+        };
+        let reads = &[Operation::GlobalLoad, Operation::BulkCopy];
         match self {
-            Self::NoWastedSectors => {
-                at_most(profile, 0, "wasted sectors", Operation::GLOBAL, |c| {
-                    c.sectors - c.sectors_needed
-                })
+            Self::ThreadsAtLeast(least) => at_least(blocks * block_size, least, "threads"),
+            Self::BlocksAtMost(most) => at_most(blocks, most, "blocks"),
+            Self::BlockSizeAtMost(most) => at_most(block_size, most, "threads in a block"),
+            Self::SectorsRead(most) => by_line(profile, most, "sectors read", reads, |c| c.sectors),
+            Self::SectorsWritten(most) => {
+                by_line(profile, most, "sectors written", &[Operation::GlobalStore], |c| c.sectors)
             }
             Self::NoBankConflicts => {
-                at_most(profile, 0, "bank conflicts", Operation::SHARED, |c| c.bank_conflicts)
+                by_line(profile, 0, "bank conflicts", Operation::SHARED, |c| c.bank_conflicts)
             }
             Self::Requests(operation, most) => {
-                let what = format!("{}s", operation.name());
-                at_most(profile, most, &what, &[operation], |c| c.requests)
+                let what = format!("requests for a {}", operation.name());
+                by_line(profile, most, &what, &[operation], |c| c.requests)
             }
-            Self::Dp4aProducts(least) if profile.arithmetic.dp4a < least => {
-                let done = profile.arithmetic.dp4a;
-                Err(Failure::OverBudget(format!("dp4a makes {done} of the {least} products")))
+            Self::SyncThreadsAtMost(most) => {
+                let each = profile.calls(Call::SyncThreads).div_ceil(blocks * block_size);
+                at_most(each, most, "calls of sync_threads in each thread")
             }
-            Self::Dp4aProducts(_) => Ok(()),
+            Self::Uses(operation) => (profile.total(&[operation]).requests == 0)
+                .then(|| format!("there is no {}", operation.name())),
+            Self::Calls(call) => (profile.calls(call) == 0).then(|| absence_of(call).into()),
+            Self::Dp4aProducts(least) => {
+                at_least(profile.arithmetic.dp4a, least, "products by dp4a")
+            }
+            Self::Half2Products(least) => {
+                at_least(profile.arithmetic.f16, least, "f16s from a Half2")
+            }
+            Self::TensorProducts(least) => {
+                at_least(profile.arithmetic.tensor, least, "products on tensor cores")
+            }
         }
     }
 }
 
-/// Fails, with the lines that are to blame, if the `count` of these operations is over `most`.
-fn at_most(
+fn absence_of(call: Call) -> &'static str {
+    match call {
+        Call::AsyncCopy => "there is no async_copy::start",
+        Call::WaitWithCopiesAhead => "no async_copy::wait leaves a later copy under way",
+        Call::LoadMatrices => "there is no ldmatrix",
+        Call::Mma => "there is no warp::mma",
+        Call::Wgmma => "there is no wgmma",
+        _ => "the instruction that this exercise is about isn't used",
+    }
+}
+
+fn at_most(found: u64, most: u64, what: &str) -> Option<String> {
+    (found > most).then(|| format!("{found} {what}, where {most} are allowed"))
+}
+
+/// A limit on the `count` of these operations, whose miss names the lines that are to blame.
+fn by_line(
     profile: &Profile,
     most: u64,
     what: &str,
     operations: &[Operation],
     count: fn(Counts) -> u64,
-) -> Outcome {
-    let total = count(profile.total(operations));
-    if total <= most {
-        return Ok(());
-    }
-    let mut message = format!("{total} {what}, where {most} are allowed");
+) -> Option<String> {
+    let mut message = at_most(count(profile.total(operations)), most, what)?;
     for line in &profile.lines {
         if operations.contains(&line.operation) && count(line.counts) > 0 {
             message += &format!("\n  {}:{}: {}", line.file, line.line, count(line.counts));
         }
     }
-    Err(Failure::OverBudget(message))
+    Some(message)
 }

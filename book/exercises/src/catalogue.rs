@@ -1,95 +1,123 @@
 //! The exercises, in the order of the chapters.
 
-use launch::Device;
-use simt::Tier;
-use simt::sim::FaultKind::{Divergence, OutOfBounds, PendingCopy, Race, Unwritten};
+use exercise_kernels::{solution, start};
+use simt::sim::Call::{AsyncCopy, LoadMatrices, Mma, WaitWithCopiesAhead, Wgmma};
+use simt::sim::Operation::{Barrier, BulkCopy, GlobalLoad, SharedLoad, Shuffle};
 
-use crate::checks::{basics, gemm, marlin, operators, quantized};
-use crate::failure::Outcome;
-use crate::failure::Reason::{self, Fault, OverBudget, Wrong};
-use crate::trial::Trial;
+use crate::budget::Budget::{
+    self, BlockSizeAtMost, BlocksAtMost, Calls, Dp4aProducts, Half2Products, NoBankConflicts,
+    Requests, SectorsRead, SectorsWritten, SyncThreadsAtMost, TensorProducts, ThreadsAtLeast, Uses,
+};
+use crate::checks::{attention, basics, four_bit, matmul, model, quantized, rows, tensor_cores};
+use crate::exercise::{Exercise, Version};
 
-/// Which of an exercise's two kernels.
-#[derive(Clone, Copy)]
-pub enum Version {
-    /// The one that the learner edits.
-    Start,
-    Solution,
-}
-
-pub struct Exercise {
-    /// The name of its file, its kernel and its check.
-    module: &'static str,
-    pub chapter: u32,
-    pub topic: &'static str,
-    /// How it fails before the learner has touched it.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests ask"))]
-    pub flaw: Reason,
-    /// The lowest tier that has its instructions.
-    pub tier: fn() -> Tier,
-    check: fn(&mut Trial, Version) -> Outcome,
-}
-
-impl Exercise {
-    pub fn name(&self) -> String {
-        self.module.replace('_', "-")
-    }
-
-    pub fn path(&self, version: Version) -> String {
-        let folder = match version {
-            Version::Start => "start",
-            Version::Solution => "solution",
-        };
-        format!("book/exercises/kernels/src/{folder}/{}.rs", self.module)
-    }
-
-    pub fn run(&self, version: Version, device: &Device) -> Outcome {
-        (self.check)(&mut Trial::new(device), version)
-    }
-}
-
+/// A row has the chapter, the name, the check, and the budgets. `+ launch` gives the check the learner's
+/// own launch.
 macro_rules! exercises {
-    ($($chapter:literal, $checks:ident::$name:ident, $flaw:expr, $topic:literal;)*) => {
+    ($($chapter:literal $name:ident $(+ $launch:ident)?, $topic:literal, $check:path, $budgets:expr;)*) => {
         &[$(Exercise {
             module: stringify!($name),
             chapter: $chapter,
             topic: $topic,
-            flaw: $flaw,
-            tier: || exercise_kernels::solution::$name::$name().tier(),
-            check: |trial, version| $checks::$name(trial, match version {
-                Version::Start => exercise_kernels::start::$name::$name(),
-                Version::Solution => exercise_kernels::solution::$name::$name(),
-            }),
+            tier: || solution::$name::$name().tier(),
+            ladder: stringify!($check),
+            run_cases: |trial, version| match version {
+                Version::Start => $check(trial, start::$name::$name() $(, start::$name::$launch)?),
+                Version::Solution => $check(trial, solution::$name::$name() $(, solution::$name::$launch)?),
+            },
+            budgets: &$budgets,
+            start_source: include_str!(concat!("../kernels/src/start/", stringify!($name), ".rs")),
+            solution_source: include_str!(concat!("../kernels/src/solution/", stringify!($name), ".rs")),
+            hints: include_str!(concat!("../hints/", stringify!($name), ".md")),
         }),*]
     };
 }
 
+// Each budget is worked out from the last case of its check.
+
+/// A pass over so many f32s.
+const fn sectors(values: u64) -> u64 {
+    values / 8
+}
+
+/// Both operands of 64 by 64, once for each of four tiles of 16.
+const F32_TILES: Budget = SectorsRead(2 * 4 * sectors(64 * 64));
+/// The `fma`s of that product, each by a whole warp.
+const F32_FMAS: u64 = 64 * 64 * 64 / 32;
+const ON_TENSOR_CORES: Budget = TensorProducts(256 * 192 * 256);
+/// 256 tokens for each of three tiles of rows, and 192 rows for each of four tiles of tokens. A line has 16 sectors.
+const F16_TILES: Budget = SectorsRead((3 * 256 + 4 * 192) * 16);
+/// The queries of causal attention, and the keys that they see in all.
+const QUERIES: u64 = 80;
+const SEEN_KEYS: u64 = QUERIES * (QUERIES + 1) / 2;
+/// That of a query, a key or a value.
+const ROW_SECTORS: u64 = 4;
+const KEYS_IN_TILES: Budget = SectorsRead(SEEN_KEYS * ROW_SECTORS * 3 / 4);
+
 pub static EXERCISES: &[Exercise] = exercises! {
-    1, basics::hello, Wrong, "a thread's place in the grid";
-    1, basics::vector_add, Fault(OutOfBounds), "the edge of the data";
-    1, basics::reverse, Fault(Unwritten), "shared memory and its barrier";
-    2, gemm::gemm, Wrong, "the naive matmul";
-    2, gemm::coalesce, OverBudget, "neighbouring lanes, neighbouring addresses";
-    3, gemm::transpose, OverBudget, "bank conflicts";
-    3, gemm::tiles, Fault(Race), "reusing a tile";
-    3, gemm::register_tile, OverBudget, "fewer loads than multiply-adds";
-    4, quantized::symmetric, Wrong, "a scale for each block";
-    4, quantized::asymmetric, Wrong, "a scale and a minimum";
-    5, quantized::dequantize, Wrong, "Q4_0's bytes";
-    5, quantized::compensate, Wrong, "Q4_1's compensation formula";
-    6, quantized::dp4a, OverBudget, "four products in one instruction";
-    7, marlin::unpack, Wrong, "codes to f16s, two at a time";
-    7, marlin::wide_loads, OverBudget, "16 bytes at a time";
-    7, marlin::warp_sum, Fault(Divergence), "shuffles";
-    7, marlin::double_buffer, Fault(Race), "a producer and a consumer";
-    7, marlin::swizzle, OverBudget, "bank conflicts, without padding";
-    7, marlin::async_copy, Fault(PendingCopy), "waiting for a copy";
-    7, marlin::mma, Wrong, "a tensor core's fragments";
-    8, marlin::tma, Fault(Race), "the phases of an mbarrier";
-    9, operators::swiglu, Wrong, "a sigmoid that doesn't overflow";
-    10, operators::layer_norm, Wrong, "a variance that doesn't cancel";
-    11, operators::online_softmax, Wrong, "softmax in one pass";
-    11, operators::rope, Wrong, "rotating pairs of channels";
-    12, operators::argmax, Wrong, "greedy sampling";
-    13, operators::strides, Wrong, "ggml's views";
+    2 hello, "a thread's place in the grid", basics::hello, [];
+    2 vector_add + launch, "a kernel and its launch", basics::add, [ThreadsAtLeast(5000)];
+    2 grid_stride + launch, "more values than threads", basics::add, [BlocksAtMost(2), ThreadsAtLeast(256)];
+    2 add_bias + launch, "two dimensions", basics::add_bias, [ThreadsAtLeast(40 * 96)];
+    3 column_sums + launch, "neighbouring lanes, neighbouring addresses", basics::column_sums,
+        [SectorsRead(sectors(50 * 256))];
+    3 wide_loads + launch, "16 bytes at a time", basics::add,
+        [Requests(GlobalLoad, 2 * 5000_u64.div_ceil(128)), SectorsRead(2 * sectors(5000))];
+    4 reverse, "shared memory and its barrier", basics::reverse, [Uses(SharedLoad)];
+    4 stencil + launch, "fetching once, using nine times", basics::stencil, [SectorsRead(sectors(2048) * 5 / 4)];
+    4 transpose + launch, "bank conflicts", basics::transpose,
+        [SectorsRead(sectors(64 * 96)), SectorsWritten(sectors(64 * 96)), NoBankConflicts, BlockSizeAtMost(256)];
+    5 tree_sum + launch, "a tree in shared memory", rows::dots,
+        [SectorsRead(2 * sectors(6 * 1024)), ThreadsAtLeast(6 * 128), Uses(SharedLoad)];
+    5 warp_sum + launch, "shuffles", rows::dots,
+        [SectorsRead(2 * sectors(6 * 1024)), ThreadsAtLeast(6 * 128), SyncThreadsAtMost(1), Uses(Shuffle)];
+    5 argmax, "reducing a pair", rows::argmax, [SectorsRead(sectors(4 * 1000))];
+    6 swiglu + launch, "f16s, and a sigmoid that doesn't overflow", rows::swiglu, [Requests(GlobalLoad, 2 * 4096 / 256)];
+    7 softmax + launch, "three passes", rows::softmax, [SectorsRead(3 * sectors(2 * 10_000)), Uses(Shuffle)];
+    7 online_softmax + launch, "a total that is corrected", rows::softmax, [SectorsRead(2 * sectors(2 * 10_000)), Uses(Shuffle)];
+    8 rms_norm, "a row in registers", rows::rms_norm, [SectorsRead(2 * sectors(4 * 1024))];
+    8 layer_norm, "a variance that doesn't cancel", rows::layer_norm, [SectorsRead(sectors(4 * 1024))];
+    9 gemm + launch, "a thread for each output", matmul::gemm, [ThreadsAtLeast(64 * 64), SectorsRead((1 + 4) * F32_FMAS)];
+    9 coalesce + launch, "a warp for each output", matmul::gemv, [SectorsRead(2 * sectors(24 * 256))];
+    10 tiles + launch, "tiles in shared memory", matmul::gemm, [F32_TILES, NoBankConflicts];
+    11 strips + launch, "a strip of outputs in registers", matmul::gemm,
+        [F32_TILES, NoBankConflicts, Requests(SharedLoad, F32_FMAS * 5 / 4)];
+    11 register_tile + launch, "a square of outputs in registers", matmul::gemm,
+        [F32_TILES, NoBankConflicts, Requests(SharedLoad, F32_FMAS / 2)];
+    12 symmetric, "a scale for each block", quantized::symmetric, [SectorsRead(sectors(256))];
+    12 asymmetric, "a scale and a minimum", quantized::asymmetric, [SectorsRead(sectors(256))];
+    13 dequantize + launch, "Q4_0's bytes", quantized::dequantize, [SectorsWritten(sectors(40 * 32))];
+    13 compensate, "Q4_1's compensation formula", quantized::gemv, [];
+    14 dp4a, "four products in one instruction", quantized::gemv, [Dp4aProducts(5 * 70 * 32)];
+    15 mma + launch, "a tensor core's fragments", tensor_cores::by_views, [ON_TENSOR_CORES];
+    15 swizzle + launch, "swizzled tiles, and ldmatrix", tensor_cores::by_views,
+        [ON_TENSOR_CORES, F16_TILES, Calls(LoadMatrices), NoBankConflicts];
+    16 async_copy + launch, "copying ahead", tensor_cores::by_views,
+        [ON_TENSOR_CORES, F16_TILES, Calls(AsyncCopy), Calls(WaitWithCopiesAhead), SyncThreadsAtMost(4 + 1)];
+    17 unpack, "codes to f16s, two at a time", four_bit::unpack, [Half2Products(32 * 8)];
+    17 gemv_words + launch, "multiplying as you unpack", four_bit::gemv, [ThreadsAtLeast(16)];
+    17 gemv_vectors + launch, "32 weights in a load", four_bit::gemv, [ThreadsAtLeast(16 * 32), Requests(GlobalLoad, 16 * 2 * 6)];
+    17 double_buffer, "a producer and a consumer", basics::double_buffer,
+        [Uses(SharedLoad), SyncThreadsAtMost(0), Requests(Barrier, 2 * 5)];
+    17 split_k, "the last block adds up", matmul::split_k, [SectorsRead(2 * sectors(3 * 2560) + 3 * 10)];
+    18 gemv_rows + launch, "activations that serve several rows", four_bit::gemv, [Requests(GlobalLoad, 16 * 2 * 3)];
+    19 wgmma + launch, "Hopper's tensor cores", tensor_cores::by_views,
+        [ON_TENSOR_CORES, F16_TILES, Calls(Wgmma), Calls(WaitWithCopiesAhead)];
+    19 tma + launch, "copies by the tile", tensor_cores::by_maps, [ON_TENSOR_CORES, Calls(Wgmma), Uses(BulkCopy)];
+    19 producer + launch, "a warp that only copies", tensor_cores::by_maps, [ON_TENSOR_CORES, Calls(Wgmma), SyncThreadsAtMost(1)];
+    19 persistent + launch, "tile after tile", tensor_cores::by_maps,
+        [ON_TENSOR_CORES, Calls(Wgmma), SyncThreadsAtMost(1), BlocksAtMost(3)];
+    20 rope, "rotating pairs of channels", attention::rope, [SectorsRead(sectors(6 * 96))];
+    20 attention + launch, "causal attention, as the formula reads", attention::causal,
+        [SectorsRead((3 * SEEN_KEYS + QUERIES) * ROW_SECTORS)];
+    20 online_attention + launch, "one pass over the keys", attention::causal,
+        [SectorsRead((2 * SEEN_KEYS + QUERIES) * ROW_SECTORS)];
+    21 flash_tiles + launch, "tiles of keys", attention::causal, [KEYS_IN_TILES];
+    21 flash + launch, "flash attention on tensor cores", attention::causal,
+        [KEYS_IN_TILES, Calls(Mma), TensorProducts(2 * SEEN_KEYS * 64)];
+    22 top_k, "choosing experts", model::top_k, [SectorsRead(sectors(6 * 32))];
+    22 experts, "weights by index", model::experts, [SectorsRead(3 * 5 * (2 + 5 * sectors(64))), Requests(Shuffle, 3 * 5 * 5)];
+    24 fused_norm, "two ops in one launch", model::fused_norm, [SectorsRead(3 * sectors(6 * 256))];
+    25 strides + launch, "ggml's views", model::strides, [SectorsWritten(sectors(8 * 5 * 6))];
+    26 fast_gemv + launch, "your fastest kernel", four_bit::fast_gemv, [SectorsRead(12_000)];
 };

@@ -1,7 +1,5 @@
 //! What can be wrong with a learner's kernel.
 
-use simt::sim::FaultKind;
-
 /// Why an exercise isn't solved yet.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -9,27 +7,16 @@ pub enum Failure {
     Wrong(String),
     #[error("right, but over budget: {0}")]
     OverBudget(String),
+    #[error("the launch has {0} threads, which is far more than there is work for")]
+    TooManyThreads(u64),
     #[error(transparent)]
     Device(#[from] launch::Error),
 }
 
-/// A [`Failure`] without its particulars.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
-    Wrong,
-    OverBudget,
-    Fault(FaultKind),
-}
-
 impl Failure {
-    /// There is none if the kernel isn't to blame.
-    pub fn reason(&self) -> Option<Reason> {
-        match self {
-            Self::Wrong(_) => Some(Reason::Wrong),
-            Self::OverBudget(_) => Some(Reason::OverBudget),
-            Self::Device(launch::Error::Fault(fault)) => Some(Reason::Fault(fault.kind)),
-            Self::Device(_) => None,
-        }
+    /// Whether it is the kernel's fault, and not the machine's.
+    pub fn is_the_learners(&self) -> bool {
+        !matches!(self, Self::Device(error) if !matches!(error, launch::Error::Fault(_)))
     }
 }
 

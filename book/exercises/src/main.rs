@@ -1,28 +1,65 @@
-//! Runs an exercise of the tutorial on the simulator, and then on the GPU if there is one.
+//! Runs the tutorial's exercises on the simulator, and then on the GPU if there is one.
 
+mod attempt;
 mod budget;
+mod cargo;
 mod catalogue;
 mod checks;
+mod exercise;
 mod failure;
+mod maps;
+mod progress;
+mod score;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod watch;
+mod watchdog;
+
+/// What `#[kernel]` looks for, in the kernels of the tests.
+#[cfg(test)]
+use exercise_kernels::PTX;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use launch::{Device, DeviceSpec};
-use simt::Tier;
 
-use crate::catalogue::{EXERCISES, Exercise, Version};
+use crate::attempt::Devices;
+use crate::catalogue::EXERCISES;
+use crate::exercise::{Exercise, Version};
+use crate::progress::Progress;
 
-/// Checks your kernel for an exercise. Without a name, lists the exercises.
+/// What the book tells its reader to type before any argument.
+const COMMAND: &str = "cargo run -p exercises --";
+
+/// Checks your kernel for an exercise. Without a name, lists the exercises and your progress.
 #[derive(Parser)]
-#[command(name = "cargo run -p exercises --")]
+#[command(name = COMMAND, bin_name = COMMAND)]
 struct Options {
-    /// An exercise, or `all`
+    /// An exercise; `next` for the first that you haven't passed; or `all`
     name: Option<String>,
+
+    /// Check again each time that you save a file
+    #[arg(long, requires = "name", conflicts_with_all = ["hint", "explain"])]
+    watch: bool,
+
+    /// Show so many of the three hints: the idea, the index arithmetic, and the outline
+    #[arg(long, value_name = "COUNT", num_args = 0..=1, default_missing_value = "1", requires = "name",
+          value_parser = clap::value_parser!(u8).range(1..=3), group = "task")]
+    hint: Option<u8>,
+
+    /// Show the solution, and why it is as it is
+    #[arg(long, requires = "name", group = "task")]
+    explain: bool,
+
+    /// Print what each line of the kernel asks of the hardware, and open that as a page
+    #[arg(long, requires = "name", group = "task")]
+    profile: bool,
+
+    /// Compare `fast-gemv` with the kernel that qgemm ships
+    #[arg(long, requires = "name", group = "task")]
+    score: bool,
 
     /// Run the solution instead of your kernel
     #[arg(long, requires = "name")]
@@ -30,68 +67,79 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    run(Options::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+    match run(&Options::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn run(options: Options) -> Result<ExitCode> {
-    let Some(name) = options.name else {
-        println!("chapter  exercise        about");
-        for exercise in EXERCISES {
-            println!("{:7}  {:16}{}", exercise.chapter, exercise.name(), exercise.topic);
-        }
-        return Ok(ExitCode::SUCCESS);
+/// Returns whether all that was checked has passed.
+fn run(options: &Options) -> Result<bool> {
+    let progress = Progress::beside_this_program()?;
+    let Some(name) = options.name.as_deref() else {
+        print!("{}", progress.table());
+        return Ok(true);
     };
+    if options.watch {
+        match watch::run()? {}
+    }
     let version = if options.solution { Version::Solution } else { Version::Start };
-    let (simulator, gpu) = devices()?;
-    let mut all_pass = true;
-    for exercise in named(&name)? {
-        all_pass &= attempt(exercise, version, &simulator, gpu.as_ref())?;
-    }
-    Ok(if all_pass { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn named(name: &str) -> Result<&'static [Exercise]> {
-    if name == "all" {
-        return Ok(EXERCISES);
-    }
-    let exercise = EXERCISES.iter().find(|exercise| exercise.name() == name.replace('_', "-"));
-    exercise.map(std::slice::from_ref).with_context(|| {
-        format!("no exercise is called {name:?}; `cargo run -p exercises` lists them")
-    })
-}
-
-/// The simulator, and the GPU unless there is none or `QGEMM_DEVICE` names another device.
-fn devices() -> launch::Result<(Device, Option<Device>)> {
-    let gpu = Device::simulator_and_gpu(&exercise_kernels::PTX)?.into_iter().nth(1);
-    Ok((Device::open_with_tier(DeviceSpec::Sim, Tier::Sm90a)?, gpu))
-}
-
-/// Prints the verdict of each device, and returns whether the kernel passed.
-fn attempt(
-    exercise: &Exercise,
-    version: Version,
-    simulator: &Device,
-    gpu: Option<&Device>,
-) -> Result<bool> {
-    let name = exercise.name();
-    for (device, place) in [(Some(simulator), "simulator"), (gpu, "GPU")] {
-        let Some(device) = device else { continue };
-        if device.info().tier < Some((exercise.tier)()) {
-            println!("{name} needs {}, which the {place} doesn't run", (exercise.tier)());
-            continue;
+    let devices = Devices::open()?.with_a_watchdog();
+    let check = |exercise: &Exercise| {
+        let passes = attempt::check(exercise, version, &devices)?;
+        if version == Version::Start {
+            progress.record(exercise, passes)?;
         }
-        match exercise.run(version, device) {
-            Ok(()) => println!("{name} passes on the {place}"),
-            Err(failure) if failure.reason().is_none() => return Err(failure.into()),
-            Err(failure) => {
-                println!("{name} fails on the {place}\n{failure}");
-                println!("Its task is at the top of {}", exercise.path(version));
-                return Ok(false);
+        anyhow::Ok(passes)
+    };
+
+    let has_a_task = options.hint.is_some() || options.explain || options.profile || options.score;
+    let exercise = match name {
+        "all" if has_a_task => bail!("name one exercise for that"),
+        "all" => {
+            return EXERCISES.iter().try_fold(true, |all, exercise| Ok(check(exercise)? && all));
+        }
+        "next" if has_a_task => progress.next().context("you have passed every exercise")?,
+        "next" => {
+            for exercise in EXERCISES.iter().filter(|exercise| !progress.has_passed(exercise)) {
+                if !check(exercise)? {
+                    return Ok(false);
+                }
+                exercise.print_lesson();
             }
+            println!("You have passed all {} exercises.", EXERCISES.len());
+            return Ok(true);
         }
+        name => named(name)?,
+    };
+
+    if let Some(count) = options.hint {
+        exercise.print_hints(count.into());
+    } else if options.explain {
+        exercise.print_solution();
+    } else if options.profile {
+        attempt::profile(exercise, version, &devices, progress.folder())?;
+    } else if !check(exercise)? {
+        return Ok(false);
+    } else if options.score {
+        ensure!(exercise.name() == score::EXERCISE, "only {} has a score", score::EXERCISE);
+        score::print(version, devices.gpu.as_ref().unwrap_or(&devices.simulator))?;
+    } else if version == Version::Start {
+        exercise.print_lesson();
+        progress
+            .next()
+            .inspect(|next| println!("Next is {}, of chapter {}.", next.name(), next.chapter));
     }
     Ok(true)
+}
+
+fn named(name: &str) -> Result<&'static Exercise> {
+    let exercise = EXERCISES.iter().find(|exercise| exercise.name() == name.replace('_', "-"));
+    exercise.with_context(|| {
+        format!("no exercise is called {name:?}; `cargo run -p exercises` lists them")
+    })
 }

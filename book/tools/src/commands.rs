@@ -33,10 +33,11 @@ pub fn run(pages: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-fn check(command: &str, shown: &str) -> Result<()> {
+/// `command`, as a reader would run it.
+pub fn shell(command: &str) -> Command {
     let mut shell = Command::new("bash");
     // The book shows what a reader without a GPU sees.
-    shell.args(["-c", &format!("exec 2>&1; {command}")]).env("CUDA_VISIBLE_DEVICES", "");
+    shell.args(["-c", command]).env("CUDA_VISIBLE_DEVICES", "");
     // Cargo set these for this program, and build scripts that see them change would run again.
     let ours = ["CARGO_PKG_", "CARGO_MANIFEST_", "LD_LIBRARY_PATH"];
     for (name, _) in std::env::vars_os() {
@@ -44,7 +45,11 @@ fn check(command: &str, shown: &str) -> Result<()> {
             shell.env_remove(name);
         }
     }
-    let output = shell.output().context("can't run bash")?;
+    shell
+}
+
+fn check(command: &str, shown: &str) -> Result<()> {
+    let output = shell(&format!("exec 2>&1; {command}")).output().context("can't run bash")?;
     let printed = String::from_utf8_lossy(&output.stdout);
     let status = output.status;
     ensure!(status.success() != command.ends_with("# fails"), "it ends with {status}:\n{printed}");

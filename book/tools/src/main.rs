@@ -1,7 +1,8 @@
 //! What the book needs beyond mdBook.
 
 mod commands;
-mod diagram;
+mod exercise;
+mod figures;
 mod links;
 mod markdown;
 mod preprocess;
@@ -17,7 +18,7 @@ use clap::{Parser, Subcommand};
 #[derive(Parser)]
 #[command(name = "cargo run -p qgemm-book --")]
 enum Task {
-    /// Turns formulas into MathML and diagrams into HTML; mdBook calls this
+    /// Turns formulas into MathML and figures into HTML; mdBook calls this
     Preprocess {
         #[command(subcommand)]
         question: Option<Question>,
@@ -25,6 +26,12 @@ enum Task {
     /// Rewrites the tables of figures from benches/results/h100.csv
     Tables {
         /// Change nothing, and fail if a table is out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Runs the kernels that figures are drawn from, and rewrites book/traces.json
+    Traces {
+        /// Change nothing, and fail if the file is out of date
         #[arg(long)]
         check: bool,
     },
@@ -50,6 +57,7 @@ fn main() -> Result<()> {
         Task::Preprocess { question: Some(_) } => Ok(()),
         Task::Preprocess { question: None } => preprocess::run(io::stdin().lock(), io::stdout()),
         Task::Tables { check } => tables::update(check),
+        Task::Traces { check } => figures::trace::update(check),
         Task::Links => links::check(Path::new("book/build"), Path::new("README.md")),
         Task::Commands { pages } if pages.is_empty() => commands::run(&markdown::chapters()?),
         Task::Commands { pages } => commands::run(&pages),

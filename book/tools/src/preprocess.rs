@@ -1,4 +1,4 @@
-//! The mdBook preprocessor. What it writes needs neither scripts nor a network.
+//! The mdBook preprocessor. What it writes needs no network.
 
 use std::io::{Read, Write};
 
@@ -8,7 +8,19 @@ use pulldown_latex::config::DisplayMode;
 use pulldown_latex::{RenderConfig, Storage};
 use serde_json::Value;
 
-use crate::{diagram, markdown};
+use crate::figures::{diagram, roofline, steps, trace};
+use crate::{exercise, markdown};
+
+type Render = fn(&str) -> Result<String>;
+
+/// The fenced blocks that are replaced by what they stand for.
+const BLOCKS: [(&str, Render); 5] = [
+    ("diagram", diagram::render),
+    ("steps", steps::render),
+    ("trace", trace::render),
+    ("roofline", roofline::render),
+    ("exercise", exercise::render),
+];
 
 /// Reads mdBook's `[context, book]`, and writes the book back.
 pub fn run(input: impl Read, output: impl Write) -> Result<()> {
@@ -41,8 +53,10 @@ fn render(page: &str) -> Result<String> {
             _ => {}
         }
     }
-    for (place, source) in markdown::blocks(page, "diagram") {
-        changes.push((place, diagram::render(source)?));
+    for (language, render) in BLOCKS {
+        for (place, source) in markdown::blocks(page, language) {
+            changes.push((place, render(source)?));
+        }
     }
     for (place, listing) in markdown::blocks(page, "rust") {
         changes.push((place, format!("```rust\n{}```", unindented(listing)?)));

@@ -1,80 +1,88 @@
-//! Chapters 4 to 6.
+//! Blocks of 32 values: making them, and multiplying them.
 
-use bytemuck::cast_slice;
-use compat::{BlockQ4_0, BlockQ4_1, BlockQ8_1, Quantize, Quantized};
+use compat::{Block, BlockQ4_0, BlockQ4_1, BlockQ8_1, Quantize, Quantized};
 use simt::{Global, GlobalMut, Kernel, LaunchConfig};
 
-use super::{In, Out, dot, random, random_words};
-use crate::budget::Budget::Dp4aProducts;
+use super::{In, LaunchFor, Out, random, random_around, row};
 use crate::failure::Outcome;
 use crate::trial::Trial;
 
-const BLOCKS: usize = 8;
-const VALUES: usize = 32 * BLOCKS;
+const BLOCKS: u32 = 8;
 
-/// Random blocks, and the values that they stand for.
-fn blocks<Q: Quantize + Quantized>(seed: u64) -> (Vec<Q>, Vec<f32>) {
-    let blocks = Vec::from_iter(random(VALUES, seed).as_chunks().0.iter().map(Q::quantize));
-    let values = (0..VALUES).map(|i| blocks[i / 32].value(i % 32)).collect();
-    (blocks, values)
+pub(super) fn quantize<Q: Quantize>(values: &[f32]) -> Vec<Q> {
+    values.as_chunks().0.iter().map(Q::quantize).collect()
 }
 
-/// The block of `values` that has value `i`.
-fn block_of(values: &[f32], i: usize) -> &[f32] {
-    &values[i / 32 * 32..][..32]
+/// Blocks around `mean`, of which the last has only that.
+fn with_a_flat_block(mean: f32) -> Vec<f32> {
+    [random_around(mean, 1.0, 32 * (BLOCKS - 1), 1), vec![mean; 32]].concat()
 }
 
 pub fn symmetric(trial: &mut Trial, kernel: Kernel<(In, Out, GlobalMut<i8>)>) -> Outcome {
-    let mut x = random(VALUES, 1);
-    x[VALUES - 32..].fill(0.0);
-    let arguments =
-        (trial.input(&x)?, trial.output("scales", BLOCKS)?, trial.output("codes", VALUES)?);
-    trial.launch(kernel, LaunchConfig::new(BLOCKS as u32, 32), arguments)?;
-    let scale = |i| block_of(&x, i).iter().fold(0.0_f32, |most, x| most.max(x.abs())) / 127.0;
-    trial.expect::<f32>("scales", |block| scale(32 * block).into(), 1e-7)?;
-    trial.expect::<i8>("codes", |i| ((x[i] / scale(i)).round() as i8).into(), 0.0)
+    let x = with_a_flat_block(0.0);
+    let outputs = (trial.output("scales", [1, BLOCKS])?, trial.output("codes", [BLOCKS, 32])?);
+    let arguments = (trial.input(&x)?, outputs.0, outputs.1);
+    trial.launch(kernel, LaunchConfig::new(BLOCKS, 32), arguments)?;
+    let scale =
+        |block| row(&x, 32, block).iter().fold(0.0_f32, |most, x| most.max(x.abs())) / 127.0;
+    trial.expect::<f32>("scales", |block| scale(block).into(), 1e-7)?;
+    trial.expect::<i8>("codes", |i| ((x[i] / scale(i / 32)).round() as i8).into(), 0.0)
 }
 
-pub fn asymmetric(trial: &mut Trial, kernel: Kernel<(In, Out)>) -> Outcome {
-    let x = Vec::from_iter(random(VALUES, 1).iter().map(|x| x + 10.0));
-    let arguments = (trial.input(&x)?, trial.output("rounded", VALUES)?);
-    trial.launch(kernel, LaunchConfig::new(BLOCKS as u32, 32), arguments)?;
-    let rounded = |i: usize| {
-        let values = || block_of(&x, i).iter().copied().map(f64::from);
-        let least = values().fold(f64::MAX, f64::min);
-        let scale = (values().fold(f64::MIN, f64::max) - least) / 15.0;
-        least + scale * ((f64::from(x[i]) - least) / scale).round()
-    };
-    trial.expect::<f32>("rounded", rounded, 1e-5)
+pub fn asymmetric(trial: &mut Trial, kernel: Kernel<(In, Out, Out, GlobalMut<u8>)>) -> Outcome {
+    let x = with_a_flat_block(10.0);
+    let (scales, minimums) =
+        (trial.output("scales", [1, BLOCKS])?, trial.output("minimums", [1, BLOCKS])?);
+    let arguments = (trial.input(&x)?, scales, minimums, trial.output("codes", [BLOCKS, 32])?);
+    trial.launch(kernel, LaunchConfig::new(BLOCKS, 32), arguments)?;
+    let least = |block| row(&x, 32, block).iter().copied().fold(f32::MAX, f32::min);
+    let scale =
+        |block| (row(&x, 32, block).iter().copied().fold(f32::MIN, f32::max) - least(block)) / 15.0;
+    trial.expect::<f32>("minimums", |block| least(block).into(), 0.0)?;
+    trial.expect::<f32>("scales", |block| scale(block).into(), 1e-6)?;
+    trial.expect::<u8>(
+        "codes",
+        |i| (((x[i] - least(i / 32)) / scale(i / 32)).round() as u8).into(),
+        0.0,
+    )
 }
 
-pub fn dequantize(trial: &mut Trial, kernel: Kernel<(Global<BlockQ4_0>, Out)>) -> Outcome {
-    let (blocks, values) = blocks(1);
-    let arguments = (trial.input(&blocks)?, trial.output("weights", VALUES)?);
-    trial.launch(kernel, LaunchConfig::new(BLOCKS as u32, 16), arguments)?;
-    trial.expect::<f32>("weights", |i| values[i].into(), 0.0)
-}
-
-pub fn compensate(
+pub fn dequantize(
     trial: &mut Trial,
-    kernel: Kernel<(Global<BlockQ4_1>, Global<BlockQ8_1>, Out)>,
+    kernel: Kernel<(Global<BlockQ4_0>, Out, u32)>,
+    launch: LaunchFor,
 ) -> Outcome {
-    let ((w_blocks, w), (x_blocks, x)) = (blocks(1), blocks(2));
-    let arguments = (trial.input(&w_blocks)?, trial.input(&x_blocks)?, trial.output("y", BLOCKS)?);
-    trial.launch(kernel, LaunchConfig::new(1, BLOCKS as u32), arguments)?;
-    // The stored sum is an f16, and `m · s_a` can be 30.
-    trial.expect::<f32>("y", |i| dot(block_of(&w, 32 * i), block_of(&x, 32 * i)), 0.03)
+    trial.for_each_size(["count"], &[[3], [77], [40]], Some([1 << 19]), |trial, [count]| {
+        let blocks: Vec<BlockQ4_0> = quantize(&random(32 * count, 1));
+        let arguments = (trial.input(&blocks)?, trial.output("weights", [count, 32])?, count);
+        trial.launch(kernel, launch(count), arguments)?;
+        trial.expect::<f32>("weights", |i| blocks[i / 32].value(i % 32).into(), 1e-6)
+    })
 }
 
-type Words<const N: usize> = Global<[u32; N]>;
-
-pub fn dp4a(trial: &mut Trial, kernel: Kernel<(Words<4>, Words<8>, GlobalMut<i32>)>) -> Outcome {
-    let (codes, x) = (random_words(4 * BLOCKS, 1), random_words(8 * BLOCKS, 2));
-    let views = (trial.input(cast_slice(&codes))?, trial.input(cast_slice(&x))?);
-    let sums = trial.output("sums", BLOCKS)?;
-    trial.launch(kernel, LaunchConfig::new(1, BLOCKS as u32), (views.0, views.1, sums))?;
-    let (codes, x): (&[[u8; 16]], &[[i8; 32]]) = (cast_slice(&codes), cast_slice(&x));
-    let code = |i: usize, j: usize| f64::from(codes[i][j % 16] >> (j / 16 * 4) & 0xF);
-    trial.expect::<i32>("sums", |i| (0..32).map(|j| code(i, j) * f64::from(x[i][j])).sum(), 0.0)?;
-    trial.within(&[Dp4aProducts(VALUES as u64)])
+pub fn gemv(
+    trial: &mut Trial,
+    kernel: Kernel<(Global<BlockQ8_1>, Global<BlockQ4_1>, Out, u32)>,
+) -> Outcome {
+    trial.for_each_size(
+        ["rows", "blocks"],
+        &[[3, 1], [5, 70]],
+        Some([4096, 128]),
+        |trial, [rows, blocks]| {
+            let x: Vec<BlockQ8_1> = quantize(&random(32 * blocks, 1));
+            let w: Vec<BlockQ4_1> = quantize(&random(32 * rows * blocks, 2));
+            let arguments =
+                (trial.input(&x)?, trial.input(&w)?, trial.output("y", [1, rows])?, blocks);
+            trial.launch(kernel, LaunchConfig::new(rows, 32), arguments)?;
+            let block_dot = |(w, a): (&BlockQ4_1, &BlockQ8_1)| {
+                let products: i32 = (0..32).map(|j| w.code(j) * a.code(j)).sum();
+                w.d.to_f64() * a.d.to_f64() * f64::from(products) + w.m.to_f64() * a.s.to_f64()
+            };
+            trial.expect::<f32>(
+                "y",
+                |i| row(&w, blocks, i).iter().zip(&x).map(block_dot).sum(),
+                1e-4,
+            )
+        },
+    )
 }

@@ -13,16 +13,19 @@ pub fn f32(results: &Results) -> Result<String> {
         ("naive", "`sgemm-naive`"),
         ("coalesced", "`sgemm-coalesced`"),
         ("tiled", "`sgemm-tiled`"),
+        ("strips", "`sgemm-strips`"),
         ("registers", "`sgemm-registers`"),
         ("qgemm", "`sgemm-pipelined`"),
         ("cublas-f32", "cuBLAS"),
     ];
-    let rows = rungs.map(|(implementation, name)| {
-        let row = get(implementation)?;
-        let share = row.speedup_over(get("cublas-f32")?);
-        let (time, rate) = (time(row.microseconds / 1e3), format!("{:.1}", row.tflop_per_s()));
-        Ok(vec![name.into(), time, rate, ratio(Some(share)), bar(share)])
-    });
+    let rows = rungs.into_iter().filter(|(implementation, _)| get(implementation).is_ok()).map(
+        |(implementation, name)| {
+            let row = get(implementation)?;
+            let share = row.speedup_over(get("cublas-f32")?);
+            let (time, rate) = (time(row.microseconds / 1e3), format!("{:.1}", row.tflop_per_s()));
+            Ok(vec![name.into(), time, rate, ratio(Some(share)), bar(share)])
+        },
+    );
     table("f32, 4096³ | Milliseconds | TFLOP/s | Of cuBLAS | Speed", rows)
 }
 

@@ -8,22 +8,22 @@ mod ladders;
 mod matmul;
 mod operators;
 mod results;
+mod step;
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::results::Results;
+pub use self::results::Results;
 use crate::markdown;
 
-const RESULTS: &str = "benches/results/h100.csv";
 const ACCURACY: &str = "benches/results/h100-accuracy.csv";
 const PAGES: [&str; 2] = ["README.md", "book/src/reference/performance.md"];
 
 /// Rewrites the tables, or with `only_check` fails if that would change one.
 pub fn update(only_check: bool) -> Result<()> {
-    let results = Results::parse(&markdown::read(Path::new(RESULTS))?).context(RESULTS)?;
+    let results = Results::saved()?;
     let accuracy = accuracy::parse(&markdown::read(Path::new(ACCURACY))?).context(ACCURACY)?;
     for page in PAGES {
         let old = markdown::read(Path::new(page))?;
@@ -52,6 +52,7 @@ fn named(name: &str, results: &Results, accuracy: &[accuracy::Row]) -> Result<St
         "prefill" => operators::prefill(results),
         "decode" => operators::decode(results),
         "models" => operators::models(results),
+        "step" => step::budget(results),
         _ => bail!("no table is called {name}"),
     }
 }

@@ -1,9 +1,14 @@
 //! The benchmark's CSV.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+
+use crate::markdown;
+
+const FILE: &str = "benches/results/h100.csv";
 
 /// N and K of the four matrices that means are taken over.
 pub const SHAPES: [[u32; 2]; 4] = [[4096, 4096], [14336, 4096], [4096, 14336], [28672, 8192]];
@@ -46,7 +51,11 @@ pub struct Results {
 }
 
 impl Results {
-    pub fn parse(csv: &str) -> Result<Self> {
+    pub fn saved() -> Result<Self> {
+        Self::parse(&markdown::read(Path::new(FILE))?).context(FILE)
+    }
+
+    fn parse(csv: &str) -> Result<Self> {
         let mut results = Self { gpu: String::new(), rows: HashMap::new() };
         let mut reader = csv::Reader::from_reader(csv.as_bytes());
         let headings = reader.headers()?.clone();

@@ -1,7 +1,7 @@
 //! Attention on *tiles in shared memory*, so that a key is fetched once for 128 queries.
 //!
 //! A thread owns a whole query, so a score needs no shuffle. All lanes read the same key at the same
-//! time, which shared memory serves in one wavefront. The limit is now the arithmetic, which is all in f32.
+//! time, which is no bank conflict. But a load still serves only four multiply-adds in each lane.
 
 use core::array::from_fn;
 

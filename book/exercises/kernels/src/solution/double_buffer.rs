@@ -1,25 +1,28 @@
-//! Even and odd stages have a buffer each.
+//! The producer can't get more than one row ahead. To start on row `r + 2` it must pass the barrier of row
+//! `r + 1`, and the consumer comes to that only when it has finished with row `r`.
+//!
+//! `sync_threads` wouldn't do, because the two sides wait at different places in the code.
 
 use simt::barrier::NamedBarrier;
 use simt::{Global, GlobalMut, kernel, shared_array, warp};
 
 const HANDOVER: NamedBarrier = NamedBarrier::new(1, 2 * warp::SIZE);
 
-/// Adds up the columns of `x[stages, 32]`. Launch one block of two warps.
+/// `sums[column]` is the sum of that column of `x[rows, 32]`. It is launched as one block of two warps.
 #[kernel]
-pub fn double_buffer(x: Global<f32>, sums: GlobalMut<f32>, stages: u32) {
+pub fn double_buffer(x: Global<f32>, sums: GlobalMut<f32>, rows: u32) {
     let (buffers, lane) = (shared_array::<f32, 64>(), warp::lane_id());
-    let buffer = |stage: u32| buffers.offset(stage % 2 * 32);
+    let buffer = |row: u32| buffers.offset(row % 2 * 32);
     if warp::warp_id() == 1 {
-        for stage in 0..stages {
-            buffer(stage).store(lane, x.load(32 * stage + lane));
+        for row in 0..rows {
+            buffer(row).store(lane, x.load(32 * row + lane));
             HANDOVER.sync();
         }
     } else {
         let mut sum = 0.0;
-        for stage in 0..stages {
+        for row in 0..rows {
             HANDOVER.sync();
-            sum += buffer(stage).load(lane);
+            sum += buffer(row).load(lane);
         }
         sums.store(lane, sum);
     }

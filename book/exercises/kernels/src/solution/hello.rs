@@ -1,8 +1,9 @@
-//! The blocks before this one hold `block · size` threads.
+//! The blocks before this one hold `block · size` threads, and this thread is `thread` places further on.
+//! That is all that `index_1d` does, and nearly every kernel starts with some form of it.
 
 use simt::{GlobalMut, kernel, thread};
 
-/// Launch two blocks of three threads.
+/// It is launched as two blocks of three threads.
 #[kernel]
 pub fn hello(numbers: GlobalMut<u32>) {
     let (block, size) = (thread::block_idx_x(), thread::block_dim_x());

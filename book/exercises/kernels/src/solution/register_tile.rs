@@ -1,36 +1,63 @@
-//! The loop over columns goes outside, so that its eight values serve all sixteen sums.
+//! A thread's outputs are 16 apart and not side by side, so that neighbouring lanes read neighbouring words
+//! of `w_tile`, and write neighbouring values of `y`.
+//!
+//! A warp is two lines of 16 threads here. With a pitch of 64, both lines would store to the same 16 banks.
+//! A pitch of 80 moves the second one on by 16.
 
 use core::array::from_fn;
 
 use simt::{Global, GlobalMut, fma, kernel, shared_array, thread};
 
-const SIDE: u32 = 32;
-const PITCH: u32 = SIDE + 1;
+/// The threads along each side of a block, and the columns of a step.
+const SIDE: u32 = 16;
 const OWN: usize = 4;
+const TILE: u32 = SIDE * OWN as u32;
+const W_PITCH: u32 = TILE + SIDE;
 
-/// `y = x · wᵀ`, all 32 by 32. Launch one block of 64 threads.
+/// `y[m, n] = x[m, k] · w[k, n]`.
 #[kernel]
-pub fn register_tile(x: Global<f32>, w: Global<f32>, y: GlobalMut<f32>) {
-    let x_tile = shared_array::<f32, { (SIDE * PITCH) as usize }>();
-    let w_tile = shared_array::<f32, { (SIDE * PITCH) as usize }>();
-    let own = thread::thread_idx_x();
-    for i in (own..SIDE * SIDE).step_by(64) {
-        x_tile.store(i / SIDE * PITCH + i % SIDE, x.load(i));
-        w_tile.store(i / SIDE * PITCH + i % SIDE, w.load(i));
-    }
-    thread::sync_threads();
+pub fn register_tile(x: Global<f32>, w: Global<f32>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    let x_tile = shared_array::<f32, { (TILE * SIDE) as usize }>();
+    let w_tile = shared_array::<f32, { (SIDE * W_PITCH) as usize }>();
+    let (a, b) = (thread::thread_idx_y(), thread::thread_idx_x());
+    let (first_token, first_output) = (thread::block_idx_y() * TILE, thread::block_idx_x() * TILE);
+    let own_token = |t: usize| a + SIDE * t as u32;
+    let own_output = |r: usize| b + SIDE * r as u32;
 
-    let token = |t: usize| own / 8 + 8 * t as u32;
-    let row = |r: usize| own % 8 + 8 * r as u32;
     let mut sums = [[0.0; OWN]; OWN];
-    for column in 0..SIDE {
-        let activations: [f32; OWN] = from_fn(|t| x_tile.load(token(t) * PITCH + column));
-        let weights: [f32; OWN] = from_fn(|r| w_tile.load(row(r) * PITCH + column));
-        sums = from_fn(|t| from_fn(|r| fma(activations[t], weights[r], sums[t][r])));
+    for first in (0..k).step_by(SIDE as usize) {
+        for j in 0..OWN {
+            let (token, output) = (first_token + own_token(j), first_output + own_output(j));
+            let (has_x, has_w) = (token < m && first + b < k, first + a < k && output < n);
+            let activation = if has_x { x.load(token * k + first + b) } else { 0.0 };
+            let weight = if has_w { w.load((first + a) * n + output) } else { 0.0 };
+            x_tile.store(own_token(j) * SIDE + b, activation);
+            w_tile.store(a * W_PITCH + own_output(j), weight);
+        }
+        thread::sync_threads();
+        for i in 0..SIDE {
+            let activations: [f32; OWN] = from_fn(|t| x_tile.load(own_token(t) * SIDE + i));
+            let weights: [f32; OWN] = from_fn(|r| w_tile.load(i * W_PITCH + own_output(r)));
+            for t in 0..OWN {
+                for r in 0..OWN {
+                    sums[t][r] = fma(activations[t], weights[r], sums[t][r]);
+                }
+            }
+        }
+        thread::sync_threads();
     }
     for t in 0..OWN {
         for r in 0..OWN {
-            y.store(token(t) * SIDE + row(r), sums[t][r]);
+            let (token, output) = (first_token + own_token(t), first_output + own_output(r));
+            if token < m && output < n {
+                y.store(token * n + output, sums[t][r]);
+            }
         }
     }
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new((n.div_ceil(TILE), m.div_ceil(TILE)), (SIDE, SIDE))
 }

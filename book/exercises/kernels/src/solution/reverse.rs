@@ -1,15 +1,21 @@
-//! A barrier parts the writes from the reads.
+//! The barrier parts the writes from the reads. It must be outside the `if`: a barrier waits for the whole
+//! block, so one that some threads skip never ends.
+//!
+//! A first attempt often begins with `if own >= count { return; }`. That is fine in a kernel without
+//! barriers, and a mistake in every other.
 
-use simt::{Global, GlobalMut, kernel, shared_array, thread};
+use simt::{GlobalMut, kernel, shared_array, thread};
 
-const THREADS: u32 = 128;
-
-/// Reverses 128 values. Launch one block, with a thread for each.
+/// Reverses `count` values, which are at most 256. It is launched as one block of 256 threads.
 #[kernel]
-pub fn reverse(x: Global<f32>, y: GlobalMut<f32>) {
-    let staged = shared_array::<f32, { THREADS as usize }>();
+pub fn reverse(values: GlobalMut<f32>, count: u32) {
+    let staged = shared_array::<f32, 256>();
     let own = thread::thread_idx_x();
-    staged.store(own, x.load(own));
+    if own < count {
+        staged.store(own, values.load(own));
+    }
     thread::sync_threads();
-    y.store(own, staged.load(THREADS - 1 - own));
+    if own < count {
+        values.store(own, staged.load(count - 1 - own));
+    }
 }

@@ -1,8 +1,10 @@
-//! Five shuffles bring the largest magnitude to every lane.
+//! A warp is exactly as wide as a block of values, so the loads and the stores are coalesced, and five
+//! shuffles are all the cooperation that it takes. A kernel can afford to do this to its activations each
+//! time that it runs.
 
 use simt::{Global, GlobalMut, kernel, thread, warp};
 
-/// Quantizes to `x ≈ scale · code`. Launch a block of one warp for each 32 values.
+/// `x[i] ≈ scales[i / 32] · codes[i]`. It is launched as a thread block of one warp for each 32 values.
 #[kernel]
 pub fn symmetric(x: Global<f32>, scales: GlobalMut<f32>, codes: GlobalMut<i8>) {
     let value = x.load(thread::index_1d());

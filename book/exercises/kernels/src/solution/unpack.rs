@@ -1,11 +1,14 @@
-//! The two nibbles are 16 bits apart, so one mask leaves one in each half.
+//! Two weights take a shift, one instruction for both the mask and the OR, and a subtraction.
+//!
+//! The weights come out in a strange order, and putting them right would cost all that was saved. Step 6
+//! stores them in the opposite of that order instead, so that they come out as they are wanted.
 
 use core::array::from_fn;
 
 use simt::{Global, GlobalMut, Half2, kernel, thread};
 
-/// Writes `code − 8` for the nibbles of each word, in the order 0, 4, 1, 5, 2, 6, 3, 7. Launch a thread
-/// for each word.
+/// Writes `code − 8` for the nibbles of each word, in the order 0, 4, 1, 5, 2, 6, 3, 7. It is launched with a
+/// thread for each word.
 #[kernel]
 pub fn unpack(words: Global<u32>, weights: GlobalMut<[Half2; 4]>) {
     let word = words.load(thread::index_1d());

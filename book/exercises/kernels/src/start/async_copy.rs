@@ -1,19 +1,20 @@
-//! A barrier waits for threads, not for the copies that they have started.
-//!
-//! Add the wait that is missing, on the right side of the barrier.
+//! Start from your `swizzle`, and make its copies asynchronous. While a step is multiplied, a later one
+//! must be on its way. One barrier for each step must do.
 
-use simt::{Global, GlobalMut, async_copy, kernel, shared_array, thread};
+use core::array::from_fn;
 
-const THREADS: u32 = 64;
+use compat::f16;
+use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SwizzledTile};
+use simt::{Global, GlobalMut, Shared, async_copy, dynamic_shared, kernel, thread, warp};
 
-/// Reverses 256 values. Launch one block of 64 threads.
+/// `y[m, n] = x[m, k] · w[n, k]ᵀ`.
 #[kernel(tier = Sm80)]
-pub fn async_copy(x: Global<f32>, y: GlobalMut<f32>) {
-    let staged = shared_array::<f32, { 4 * THREADS as usize }>();
-    let own = thread::thread_idx_x();
-    async_copy::start(staged.offset(4 * own), x.offset(4 * own));
-    async_copy::commit();
-    thread::sync_threads();
-    let [a, b, c, d] = staged.load_vector(4 * (THREADS - 1 - own));
-    y.store_vector(4 * own, [d, c, b, a]);
+pub fn async_copy(x: Global<f16>, w: Global<f16>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, the threads of each, and their dynamic shared memory.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -1,20 +1,13 @@
-//! A Q4_1 weight is `d · q + m`, and this dot product forgets `m`.
-//!
-//! Derive its compensation formula, and change only the last line.
+//! Multiply one token of Q8_1 blocks with rows of Q4_1 blocks. A Q4_1 block has the fields `d`, `m` and
+//! `qs`, its nibbles lie as Q4_0's do, and a weight is `d · q + m`. Derive its compensation formula, and
+//! use the activations' stored sum `s`: the check is exact enough to tell.
 
 use compat::{BlockQ4_1, BlockQ8_1};
-use simt::{Global, GlobalMut, f16_to_f32, kernel, thread};
+use simt::{Global, GlobalMut, f16_to_f32, kernel, thread, warp};
 
-/// The dot product of each block of `weights` with its block of `x`. Launch a thread for each.
+/// `y[row]` is the dot product of `x` with that row of `w`. Each has so many `blocks`. It is launched as a
+/// thread block of one warp for each row.
 #[kernel]
-pub fn compensate(weights: Global<BlockQ4_1>, x: Global<BlockQ8_1>, y: GlobalMut<f32>) {
-    let index = thread::index_1d();
-    let (w, a) = (weights.load(index), x.load(index));
-    let mut products = 0;
-    for j in 0..16 {
-        products += i32::from(w.qs[j] & 0xF) * i32::from(a.qs[j]);
-        products += i32::from(w.qs[j] >> 4) * i32::from(a.qs[j + 16]);
-    }
-    let [d_w, m, d_a, s_a] = [w.d, w.m, a.d, a.s].map(f16_to_f32);
-    y.store(index, d_w * d_a * products as f32);
+pub fn compensate(x: Global<BlockQ8_1>, w: Global<BlockQ4_1>, y: GlobalMut<f32>, blocks: u32) {
+    // Your kernel goes here.
 }

@@ -1,17 +1,17 @@
-//! The values are right, but they land in the wrong places.
-//!
-//! Look up which two weights a byte of `BlockQ4_0` holds.
+//! Turn Q4_0 blocks back into f32s. The stores are seven times the bytes of the loads, so they are what
+//! must be coalesced.
 
 use compat::BlockQ4_0;
 use simt::{Global, GlobalMut, f16_to_f32, kernel, thread};
 
-/// Launch a block of 16 threads for each block of weights: a thread for each byte.
+/// Writes the 32 weights of each of `count` blocks.
 #[kernel]
-pub fn dequantize(blocks: Global<BlockQ4_0>, weights: GlobalMut<f32>) {
-    let (index, j) = (thread::block_idx_x(), thread::thread_idx_x());
-    let block = blocks.load(index);
-    let (scale, byte) = (f16_to_f32(block.d), block.qs[j as usize]);
-    let weight = |code: u8| scale * (f32::from(code) - 8.0);
-    weights.store(32 * index + 2 * j, weight(byte & 0xF));
-    weights.store(32 * index + 2 * j + 1, weight(byte >> 4));
+pub fn dequantize(blocks: Global<BlockQ4_0>, weights: GlobalMut<f32>, count: u32) {
+    // Your kernel goes here.
+}
+
+/// The thread blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(count: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -1,28 +1,11 @@
-//! The producer refills the buffer while the consumer is still reading it.
-//!
-//! Mend that without another barrier, so that the two still work at the same time.
+//! Add up the columns of a matrix, with warp 1 as a producer that only copies rows to shared memory, and
+//! warp 0 as a consumer that only adds them. Each warp may come to a barrier once for each row.
 
 use simt::barrier::NamedBarrier;
 use simt::{Global, GlobalMut, kernel, shared_array, warp};
 
-const HANDOVER: NamedBarrier = NamedBarrier::new(1, 2 * warp::SIZE);
-
-/// Adds up the columns of `x[stages, 32]`. Launch one block of two warps.
+/// `sums[column]` is the sum of that column of `x[rows, 32]`. It is launched as one block of two warps.
 #[kernel]
-pub fn double_buffer(x: Global<f32>, sums: GlobalMut<f32>, stages: u32) {
-    let (buffers, lane) = (shared_array::<f32, 32>(), warp::lane_id());
-    let buffer = |stage: u32| buffers;
-    if warp::warp_id() == 1 {
-        for stage in 0..stages {
-            buffer(stage).store(lane, x.load(32 * stage + lane));
-            HANDOVER.sync();
-        }
-    } else {
-        let mut sum = 0.0;
-        for stage in 0..stages {
-            HANDOVER.sync();
-            sum += buffer(stage).load(lane);
-        }
-        sums.store(lane, sum);
-    }
+pub fn double_buffer(x: Global<f32>, sums: GlobalMut<f32>, rows: u32) {
+    // Your kernel goes here.
 }

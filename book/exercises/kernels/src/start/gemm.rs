@@ -1,18 +1,16 @@
-//! Finish the naive matmul: `y[token, row]` is the dot product of a token of `x` with a row of `w`.
-//!
-//! All three matrices lie row after row, without gaps.
+//! Multiply two matrices, with a thread for each output. Here `w` is stored the other way round from the
+//! book's: it has K rows of N values. Arrange the threads so that the loads are coalesced.
 
 use simt::{Global, GlobalMut, fma, kernel, thread};
 
-/// `y[m, n] = x[m, k] · w[n, k]ᵀ`. Launch a thread for each row along x, and each token along y.
+/// `y[m, n] = x[m, k] · w[k, n]`.
 #[kernel]
 pub fn gemm(x: Global<f32>, w: Global<f32>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
-    let row = thread::block_idx_x() * thread::block_dim_x() + thread::thread_idx_x();
-    let token = thread::block_idx_y() * thread::block_dim_y() + thread::thread_idx_y();
-    if token >= m || row >= n {
-        return;
-    }
-    let mut sum = 0.0;
-    // Your loop goes here.
-    y.store(token * n + row, sum);
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -1,10 +1,9 @@
-//! Every thread must know its place in the whole grid, not only in its block.
-//!
-//! Make `number` count 0, 1, 2, … across all the blocks, without calling `index_1d`.
+//! Every thread must know its place in the whole grid, and not only in its block. Make `number` count 0, 1,
+//! 2, … across all the blocks, without calling `index_1d` for it.
 
 use simt::{GlobalMut, kernel, thread};
 
-/// Launch two blocks of three threads.
+/// It is launched as two blocks of three threads.
 #[kernel]
 pub fn hello(numbers: GlobalMut<u32>) {
     let (block, size) = (thread::block_idx_x(), thread::block_dim_x());

@@ -1,17 +1,14 @@
-//! These rows have a mean of 1000, and `mean(x²) − mean²` cancels to noise.
-//!
-//! Get the variance right, and still read each value from memory only once.
+//! Compute LayerNorm, without a gain or a bias, reading each row only once. The values are 1000 ± 0.25, so
+//! the mean of the squares less the square of the mean won't do.
+
+use core::array::from_fn;
 
 use simt::approx::rsqrt;
-use simt::{Global, GlobalMut, kernel, thread, warp};
+use simt::{Global, GlobalMut, Shared, kernel, shared_array, thread, warp};
 
-/// Brings rows of 128 to a mean of 0 and a variance of 1. Launch a block of one warp for each.
+/// `y = (x − mean) / √(variance + epsilon)`, for rows of at most 1024 `columns`. It is launched as a block of
+/// 256 threads for each row.
 #[kernel]
-pub fn layer_norm(x: Global<f32>, y: GlobalMut<f32>, epsilon: f32) {
-    let mean_of = |values: [f32; 4]| warp::sum(values.iter().sum::<f32>()) / 128.0;
-    let values = x.load_vector(4 * thread::index_1d());
-    let mean = mean_of(values);
-    let variance = mean_of(values.map(|x| x * x)) - mean * mean;
-    let scale = rsqrt(variance + epsilon);
-    y.store_vector(4 * thread::index_1d(), values.map(|x| (x - mean) * scale));
+pub fn layer_norm(x: Global<f32>, y: GlobalMut<f32>, columns: u32, epsilon: f32) {
+    // Your kernel goes here.
 }

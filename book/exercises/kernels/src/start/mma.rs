@@ -1,22 +1,18 @@
-//! A tensor core wants each value in a certain register of a certain lane.
-//!
-//! Load the fragment of `a`. The layouts are at the top of `simt/src/tensor.rs`.
+//! Multiply f16 matrices on tensor cores, with fragments that you load straight from global memory. M can
+//! be anything, while N and K are multiples of 64.
 
 use compat::f16;
 use simt::tensor::Fragment;
-use simt::{Global, GlobalMut, kernel, warp};
+use simt::{Global, GlobalMut, kernel, thread, warp};
 
-/// `c[16, 8] = a[16, 16] · b[8, 16]ᵀ`. Launch one warp.
+/// `y[m, n] = x[m, k] · w[n, k]ᵀ`.
 #[kernel]
-pub fn mma(a: Global<f16>, b: Global<f16>, c: GlobalMut<f32>) {
-    let (g, t) = (warp::lane_id() / 4, warp::lane_id() % 4);
-    // Columns `k` and `k + 1` of a row, in one word.
-    let pair = |matrix: Global<f16>, row: u32, k: u32| matrix.cast::<u32>().load(8 * row + k / 2);
+pub fn mma(x: Global<f16>, w: Global<f16>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    // Your kernel goes here.
+}
 
-    let a_words = [0; 4];
-    let b_words = [pair(b, g, 2 * t), pair(b, g, 2 * t + 8)];
-    let mut sums = [0.0; 4];
-    warp::mma::<f16>(Fragment::new(a_words), Fragment::new(b_words), &mut sums);
-    c.store_vector(8 * g + 2 * t, [sums[0], sums[1]]);
-    c.store_vector(8 * (g + 8) + 2 * t, [sums[2], sums[3]]);
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

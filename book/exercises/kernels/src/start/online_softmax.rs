@@ -1,22 +1,16 @@
-//! When a larger score turns up, the earlier weights were taken against a reference that no longer holds.
-//!
-//! Correct both sums, and still read each score only once.
+//! Compute the same softmax, but read each row only twice. The rows are too long for a warp's registers.
 
 use simt::approx::exp;
-use simt::{Global, GlobalMut, kernel, thread};
+use simt::{Global, GlobalMut, kernel, thread, warp};
 
-/// The mean of `values`, weighted by the softmax of `scores[key, query]`. Launch one block, with a
-/// thread for each query.
+/// `y[row] = softmax(x[row])`.
 #[kernel]
-pub fn online_softmax(scores: Global<f32>, values: Global<f32>, y: GlobalMut<f32>, keys: u32) {
-    let (query, queries) = (thread::thread_idx_x(), thread::block_dim_x());
-    let (mut largest, mut total, mut weighted) = (f32::NEG_INFINITY, 0.0, 0.0);
-    for key in 0..keys {
-        let score = scores.load(key * queries + query);
-        largest = largest.max(score);
-        let weight = exp(score - largest);
-        total += weight;
-        weighted += weight * values.load(key);
-    }
-    y.store(query, weighted / total);
+pub fn online_softmax(x: Global<f32>, y: GlobalMut<f32>, rows: u32, columns: u32) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(rows: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

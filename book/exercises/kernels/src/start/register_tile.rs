@@ -1,42 +1,18 @@
-//! A thread owns 4 by 4 outputs, but loads two values from shared memory for each multiply-add.
-//!
-//! Load only 4 + 4 values for each column, and use each of them four times.
+//! Compute the same product with at most one load from shared memory for each two multiply-adds. Give each
+//! thread a square of outputs.
 
 use core::array::from_fn;
 
 use simt::{Global, GlobalMut, fma, kernel, shared_array, thread};
 
-const SIDE: u32 = 32;
-const PITCH: u32 = SIDE + 1;
-const OWN: usize = 4;
-
-/// `y = x · wᵀ`, all 32 by 32. Launch one block of 64 threads.
+/// `y[m, n] = x[m, k] · w[k, n]`.
 #[kernel]
-pub fn register_tile(x: Global<f32>, w: Global<f32>, y: GlobalMut<f32>) {
-    let x_tile = shared_array::<f32, { (SIDE * PITCH) as usize }>();
-    let w_tile = shared_array::<f32, { (SIDE * PITCH) as usize }>();
-    let own = thread::thread_idx_x();
-    for i in (own..SIDE * SIDE).step_by(64) {
-        x_tile.store(i / SIDE * PITCH + i % SIDE, x.load(i));
-        w_tile.store(i / SIDE * PITCH + i % SIDE, w.load(i));
-    }
-    thread::sync_threads();
+pub fn register_tile(x: Global<f32>, w: Global<f32>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    // Your kernel goes here.
+}
 
-    let token = |t: usize| own / 8 + 8 * t as u32;
-    let row = |r: usize| own % 8 + 8 * r as u32;
-    let mut sums = [[0.0; OWN]; OWN];
-    for t in 0..OWN {
-        for r in 0..OWN {
-            for column in 0..SIDE {
-                let activation = x_tile.load(token(t) * PITCH + column);
-                let weight = w_tile.load(row(r) * PITCH + column);
-                sums[t][r] = fma(activation, weight, sums[t][r]);
-            }
-        }
-    }
-    for t in 0..OWN {
-        for r in 0..OWN {
-            y.store(token(t) * SIDE + row(r), sums[t][r]);
-        }
-    }
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -1,16 +1,10 @@
-//! Each thread reads what another one wrote, but nothing says that it has been written by then.
-//!
-//! Make the threads wait for each other.
+//! Reverse an array in place, by way of shared memory. Try it without a barrier first, to see what the
+//! simulator says. The spare threads must reach the barrier too.
 
-use simt::{Global, GlobalMut, kernel, shared_array, thread};
+use simt::{GlobalMut, kernel, shared_array, thread};
 
-const THREADS: u32 = 128;
-
-/// Reverses 128 values. Launch one block, with a thread for each.
+/// Reverses `count` values, which are at most 256. It is launched as one block of 256 threads.
 #[kernel]
-pub fn reverse(x: Global<f32>, y: GlobalMut<f32>) {
-    let staged = shared_array::<f32, { THREADS as usize }>();
-    let own = thread::thread_idx_x();
-    staged.store(own, x.load(own));
-    y.store(own, staged.load(THREADS - 1 - own));
+pub fn reverse(values: GlobalMut<f32>, count: u32) {
+    // Your kernel goes here.
 }

@@ -1,13 +1,16 @@
-//! A ggml tensor is often a view: transposed, or a part of a larger one.
-//!
-//! Finish ggml's `CONT`. `ne` counts the columns first, and `nb` gives each axis's step in bytes.
+//! Copy one of ggml's views of f32s to a tensor without gaps. Axis 0 is the fastest, `ne` has the extents,
+//! and `nb` has the strides in *bytes*. The stores must be coalesced.
 
 use simt::{Global, GlobalMut, kernel, thread};
 
-/// Copies a view of f32s to a matrix without gaps. Launch a block for each row, and a thread for each column.
+/// `y[i2, i1, i0]` is the f32 at byte `i0 · nb[0] + i1 · nb[1] + i2 · nb[2]` of `data`.
 #[kernel]
-pub fn strides(data: Global<u8>, ne: [u32; 2], nb: [u32; 2], y: GlobalMut<f32>) {
-    let (row, column) = (thread::block_idx_x(), thread::thread_idx_x());
-    let offset = 4 * (row * ne[0] + column);
-    y.store(row * ne[0] + column, data.offset(offset).cast().load(0_u32));
+pub fn strides(data: Global<u8>, ne: [u32; 3], nb: [u32; 3], y: GlobalMut<f32>) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(ne: [u32; 3]) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

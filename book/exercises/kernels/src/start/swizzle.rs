@@ -1,22 +1,20 @@
-//! `load_matrices` reads the same 16-byte chunk of eight rows at once, and they all lie on four banks.
-//!
-//! Get rid of the conflicts by changing only `place`. There is no room for padding.
+//! Compute the product of `mma` through swizzled tiles in shared memory, of at least 64 tokens by 64 rows.
+//! Make the fragments with `ldmatrix`, and have no bank conflicts.
 
-use simt::{Global, GlobalMut, kernel, shared_array, warp};
+use core::array::from_fn;
 
-/// Where the tile keeps `chunk` of `row`, in chunks. Both are under 8.
-fn place(row: u32, chunk: u32) -> u32 {
-    8 * row + chunk
+use compat::f16;
+use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SwizzledTile};
+use simt::{Global, GlobalMut, Shared, kernel, shared_array, thread, warp};
+
+/// `y[m, n] = x[m, k] · w[n, k]ᵀ`.
+#[kernel]
+pub fn swizzle(x: Global<f16>, w: Global<f16>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    // Your kernel goes here.
 }
 
-/// Loads the left half of 8 rows of 128 bytes as a tensor core's fragments. Launch one warp.
-#[kernel]
-pub fn swizzle(x: Global<u32>, fragments: GlobalMut<u32>) {
-    let (tile, lane) = (shared_array::<u32, { 8 * 32 }>(), warp::lane_id());
-    for i in [lane, lane + 32] {
-        tile.store_vector::<4>(4 * place(i / 8, i % 8), x.load_vector(4 * i));
-    }
-    warp::sync_warp();
-    let words = warp::load_matrices(tile.offset(4 * place(lane % 8, lane / 8)));
-    fragments.store_vector(4 * lane, words);
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -1,26 +1,16 @@
-//! This tiled matmul gives the right result on most runs of most GPUs.
-//!
-//! Find out when it doesn't, and mend it.
+//! Compute the product of `gemm` again, through tiles in shared memory of at least 16 by 16. No extent need
+//! be a multiple of the tile's, and there must be no bank conflicts.
 
 use simt::{Global, GlobalMut, fma, kernel, shared_array, thread};
 
-const SIDE: u32 = 16;
-
-/// `y[16, 16] = x[16, k] · w[16, k]ᵀ`, where `k` is a multiple of 16. Launch one block of 16 by 16.
+/// `y[m, n] = x[m, k] · w[k, n]`.
 #[kernel]
-pub fn tiles(x: Global<f32>, w: Global<f32>, y: GlobalMut<f32>, k: u32) {
-    let x_tile = shared_array::<f32, { (SIDE * SIDE) as usize }>();
-    let w_tile = shared_array::<f32, { (SIDE * SIDE) as usize }>();
-    let (a, b) = (thread::thread_idx_y(), thread::thread_idx_x());
+pub fn tiles(x: Global<f32>, w: Global<f32>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    // Your kernel goes here.
+}
 
-    let mut sum = 0.0;
-    for first in (0..k).step_by(SIDE as usize) {
-        x_tile.store(a * SIDE + b, x.load(a * k + first + b));
-        w_tile.store(a * SIDE + b, w.load(a * k + first + b));
-        thread::sync_threads();
-        for column in 0..SIDE {
-            sum = fma(x_tile.load(a * SIDE + column), w_tile.load(b * SIDE + column), sum);
-        }
-    }
-    y.store(a * SIDE + b, sum);
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -1,31 +1,22 @@
-//! An `MBarrier` remembers only whether its phase is even or odd, and this waits for an even one each time.
-//!
-//! Make each round wait for its own copy.
+//! Start from your `wgmma`, and have TMA make all the copies. The operands are now tensor maps.
 
+use core::array::from_fn;
+
+use compat::f16;
 use simt::barrier::MBarrier;
-use simt::{Global, GlobalMut, kernel, shared_array, thread};
+use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SwizzledTile};
+use simt::{
+    GlobalMut, Shared, TensorMap, dynamic_shared, kernel, shared_array, thread, warp, warpgroup,
+};
 
-const THREADS: u32 = 128;
-const BYTES: u32 = 4 * THREADS;
-
-/// Adds up the columns of `x[rounds, 128]`. Launch one block of 128 threads.
+/// `y[m, n] = x[m, k] · w[n, k]ᵀ`. Both maps cut tiles of 64 lines by 64 columns.
 #[kernel(tier = Sm90a)]
-pub fn tma(x: Global<f32>, sums: GlobalMut<f32>, rounds: u32) {
-    let staged = shared_array::<f32, { THREADS as usize }>();
-    let (full, own) = (MBarrier::at(shared_array::<u64, 1>()), thread::thread_idx_x());
-    if own == 0 {
-        full.init(1);
-    }
-    let mut sum = 0.0;
-    for round in 0..rounds {
-        // All have seen the barrier set up, and have read the row before.
-        thread::sync_threads();
-        if own == 0 {
-            full.arrive_expecting(BYTES);
-            full.copy(staged, x.offset(round * THREADS), BYTES);
-        }
-        full.wait(0);
-        sum += staged.load(own);
-    }
-    sums.store(own, sum);
+pub fn tma(x: TensorMap, w: TensorMap, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, the threads of each, and their dynamic shared memory.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

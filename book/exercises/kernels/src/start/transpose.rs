@@ -1,19 +1,16 @@
-//! A tile is written by rows and read by columns, and a column lies on a single bank.
-//!
-//! Get rid of the bank conflicts, and keep global memory coalesced.
+//! Transpose a matrix of any shape, with blocks of at most 256 threads. Both the reads and the writes must
+//! be coalesced, and shared memory must have no bank conflicts.
 
 use simt::{Global, GlobalMut, kernel, shared_array, thread};
 
-const SIDE: u32 = 32;
-/// The values from one row of the tile to the next.
-const PITCH: u32 = SIDE;
-
-/// Transposes 32 by 32 values. Launch one block of that shape.
+/// `y[column, row] = x[row, column]`, where `x` has so many `rows` and `columns`.
 #[kernel]
-pub fn transpose(x: Global<f32>, y: GlobalMut<f32>) {
-    let tile = shared_array::<f32, { (SIDE * PITCH) as usize }>();
-    let (row, column) = (thread::thread_idx_y(), thread::thread_idx_x());
-    tile.store(row * PITCH + column, x.load(row * SIDE + column));
-    thread::sync_threads();
-    y.store(row * SIDE + column, tile.load(column * PITCH + row));
+pub fn transpose(x: Global<f32>, y: GlobalMut<f32>, rows: u32, columns: u32) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(rows: u32, columns: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -1,12 +1,16 @@
-//! A grid is made of whole blocks, so it has more threads than there are values.
-//!
-//! Keep the spare threads away from memory.
+//! Add two arrays, with a thread for each value. Write the launch too: `count` can be anything from 1 to
+//! many times what one block holds.
 
 use simt::{Global, GlobalMut, kernel, thread};
 
-/// `c = a + b`. Launch at least a thread for each value.
+/// `c[i] = a[i] + b[i]`, for each `i` under `count`.
 #[kernel]
 pub fn vector_add(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>, count: u32) {
-    let i = thread::index_1d();
-    c.store(i, a.load(i) + b.load(i));
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(count: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

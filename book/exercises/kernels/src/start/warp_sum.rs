@@ -1,18 +1,16 @@
-//! A shuffle needs every lane of the warp, even those that have nothing to add.
-//!
-//! Mend this for rows that are shorter than a warp.
+//! Find the same dot products with a single barrier. Each row still has a block of at least 128 threads.
+//! Write the shuffles yourself this once, instead of calling `warp::sum`.
 
-use simt::{Global, GlobalMut, kernel, thread, warp};
+use simt::{Global, GlobalMut, kernel, shared_array, thread, warp};
 
-/// Adds up each row of at most 32 `columns`. Launch a block of one warp for each.
+/// `dots[row] = Σ a[row, column] · b[row, column]`.
 #[kernel]
-pub fn warp_sum(x: Global<f32>, sums: GlobalMut<f32>, columns: u32) {
-    let (row, lane) = (thread::block_idx_x(), warp::lane_id());
-    if lane >= columns {
-        return;
-    }
-    let sum = warp::sum(x.load(row * columns + lane));
-    if lane == 0 {
-        sums.store(row, sum);
-    }
+pub fn warp_sum(a: Global<f32>, b: Global<f32>, dots: GlobalMut<f32>, columns: u32) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(rows: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

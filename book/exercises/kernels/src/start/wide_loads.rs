@@ -1,13 +1,18 @@
-//! Each of these four loads touches all the sectors that the other three do.
-//!
-//! Fetch a thread's 16 bytes with one request: see `load_vector`.
+//! Add two arrays once more, with a quarter of the requests: load 16 bytes at a time. `count` need not be a
+//! multiple of four, and reading past its end is a fault.
+
+use core::array::from_fn;
 
 use simt::{Global, GlobalMut, kernel, thread};
 
-/// Adds up each four neighbouring values. Launch a thread for each sum.
+/// `c[i] = a[i] + b[i]`, for each `i` under `count`.
 #[kernel]
-pub fn wide_loads(x: Global<f32>, sums: GlobalMut<f32>) {
-    let index = thread::index_1d();
-    let values = [0, 1, 2, 3].map(|i: usize| x.load(4 * index + i));
-    sums.store(index, values.iter().sum());
+pub fn wide_loads(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>, count: u32) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, and the threads of each.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(count: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
 }

@@ -9,6 +9,8 @@
 
 use anyhow::{Context, Result};
 
+use super::escape;
+
 pub fn render(source: &str) -> Result<String> {
     let lines = source.lines().filter(|line| !line.trim().is_empty()).map(row);
     Ok(format!("<div class=\"diagram\">{}</div>\n", lines.collect::<Result<String>>()?))
@@ -33,10 +35,6 @@ fn cell(text: &str) -> String {
         _ => text.strip_prefix('~').map_or(("plain", text), |text| ("bare", text)),
     };
     format!("<div style=\"flex:{width}\"><span class=\"{class}\">{}</span></div>", escape(text))
-}
-
-fn escape(text: &str) -> String {
-    text.trim().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 #[cfg(test)]

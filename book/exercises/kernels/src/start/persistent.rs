@@ -1,0 +1,23 @@
+//! Start from your `producer`, and launch at most three blocks, however many tiles there are. The ring must
+//! run on from one tile into the next, so there is still only one `sync_threads`.
+
+use core::array::from_fn;
+
+use compat::f16;
+use simt::pipeline::{Release, Ring};
+use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SwizzledTile};
+use simt::{
+    GlobalMut, Shared, TensorMap, dynamic_shared, kernel, shared_array, thread, warp, warpgroup,
+};
+
+/// `y[m, n] = x[m, k] · w[n, k]ᵀ`. Both maps cut tiles of 64 lines by 64 columns.
+#[kernel(tier = Sm90a)]
+pub fn persistent(x: TensorMap, w: TensorMap, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
+    // Your kernel goes here.
+}
+
+/// The blocks of the grid, the threads of each, and their dynamic shared memory.
+#[cfg(not(target_os = "cuda"))]
+pub fn launch(m: u32, n: u32) -> simt::LaunchConfig {
+    simt::LaunchConfig::new(1, 1)
+}
