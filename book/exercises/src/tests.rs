@@ -129,18 +129,18 @@ fn runaways_are_stopped() {
 /// The watchdog ends its process, so this test runs itself in another.
 #[test]
 #[cfg(unix)]
-fn the_watchdog_names_the_line_of_a_hang_or_an_overflow() -> Result<()> {
+fn the_watchdog_ends_a_hang_or_an_overflow() -> Result<()> {
     const MISTAKE: &str = "EXERCISES_TEST_MISTAKE";
     const FIRST_LINE: u32 = line!();
     #[kernel]
     fn hanging(_: GlobalMut<u32>) {
         while std::hint::black_box(true) {}
     }
+    const LAST_LINE: u32 = line!();
     #[kernel]
     fn overflowing(_: GlobalMut<u32>) {
         std::hint::black_box(&mut [0_u8; 1 << 30]);
     }
-    const LAST_LINE: u32 = line!();
 
     if let Ok(mistake) = std::env::var(MISTAKE) {
         let mut trial = Trial::new(&Devices::open()?.simulator, true);
@@ -148,14 +148,18 @@ fn the_watchdog_names_the_line_of_a_hang_or_an_overflow() -> Result<()> {
             (if mistake == "hang" { hanging() } else { overflowing() }, trial.output("y", [1, 1])?);
         return Ok(trial.launch(kernel, LaunchConfig::new(1, 1), (y,))?);
     }
-    for (mistake, question) in [("hang", "never ends?"), ("overflow", "a huge array")] {
+    let said_of = |mistake: &str| {
         let mut child = std::process::Command::new(std::env::current_exe()?);
         let output =
-            child.args(["the_watchdog_names", "--nocapture"]).env(MISTAKE, mistake).output()?;
-        let said = String::from_utf8(output.stdout)?;
-        let names_a_line =
-            (FIRST_LINE..LAST_LINE).any(|line| said.contains(&format!("tests.rs:{line}")));
-        assert!(!output.status.success() && said.contains(question) && names_a_line, "{said}");
-    }
+            child.args(["the_watchdog_ends", "--nocapture"]).env(MISTAKE, mistake).output()?;
+        assert!(!output.status.success());
+        anyhow::Ok(String::from_utf8(output.stdout)?)
+    };
+    let (hang, overflow) = (said_of("hang")?, said_of("overflow")?);
+    let names_a_line =
+        (FIRST_LINE..LAST_LINE).any(|line| hang.contains(&format!("tests.rs:{line}")));
+    assert!(hang.contains("never ends?") && names_a_line, "{hang}");
+    // A function takes its stack before its first line.
+    assert!(overflow.contains("`overflowing` has run out of stack"), "{overflow}");
     Ok(())
 }

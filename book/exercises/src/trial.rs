@@ -134,10 +134,10 @@ impl Trial {
     ) -> Outcome {
         // SAFETY: the trial keeps the buffers, and a kernel reaches a GPU only once it has passed on the simulator.
         let launch = move |device: &Device| unsafe { device.launch(kernel, config, arguments) };
-        self.run(config, Box::new(launch))
+        self.run(kernel.name(), config, Box::new(launch))
     }
 
-    fn run(&mut self, config: LaunchConfig, launch: Launch) -> Outcome {
+    fn run(&mut self, kernel: &'static str, config: LaunchConfig, launch: Launch) -> Outcome {
         let threads = config.grid.count().saturating_mul(config.block.count());
         if self.is_on_a_gpu() {
             launch(&self.device)?;
@@ -150,7 +150,8 @@ impl Trial {
             options.most_steps = MOST_STEPS;
             let graph = self.device.capture(&launch)?;
             let run = || graph.profile_with(options);
-            self.profile = if self.has_a_watchdog { watchdog::guard(run) } else { run() }?.pop();
+            self.profile =
+                if self.has_a_watchdog { watchdog::guard(kernel, run) } else { run() }?.pop();
         }
         self.last_launch = Some(launch);
         Ok(())

@@ -17,20 +17,20 @@ const POLL: Duration = Duration::from_millis(50);
 const KERNELS: &str = if cfg!(test) { "src/tests.rs" } else { "kernels/src/s" };
 
 /// Runs `launch`. If that hangs or overflows a stack, this says where, and ends the program.
-pub fn guard<R>(launch: impl FnOnce() -> R) -> R {
+pub fn guard<R>(kernel: &'static str, launch: impl FnOnce() -> R) -> R {
     stacks::prepare();
     let (still_running, ended) = mpsc::channel::<()>();
     thread::spawn(move || {
         let start = Instant::now();
         while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
             let what = if stacks::has_overflowed() {
-                "A thread of your kernel has run out of stack. Is there a huge array, or an endless recursion?"
+                "has run out of stack. Is there a huge array, or an endless recursion?"
             } else if start.elapsed() > PATIENCE {
-                "Your kernel is still running after five seconds. Is there a loop that never ends?"
+                "is still running after five seconds. Is there a loop that never ends?"
             } else {
                 continue;
             };
-            println!("{what}");
+            println!("The kernel `{kernel}` {what}");
             stacks::line_in(KERNELS).inspect(|line| println!("It is at {line}"));
             process::exit(1);
         }

@@ -12,29 +12,59 @@ use anyhow::{Context, Result};
 use super::escape;
 
 pub fn render(source: &str) -> Result<String> {
-    let lines = source.lines().filter(|line| !line.trim().is_empty()).map(row);
-    Ok(format!("<div class=\"diagram\">{}</div>\n", lines.collect::<Result<String>>()?))
-}
-
-fn row(line: &str) -> Result<String> {
-    if let Some(note) = line.strip_prefix('>') {
-        return Ok(format!("<div class=\"note\">{}</div>", escape(note)));
+    let (mut rows, mut least_width) = (String::new(), 0);
+    for line in source.lines().filter(|line| !line.trim().is_empty()) {
+        if let Some(note) = line.strip_prefix('>') {
+            rows += &format!("<div class=\"note\">{}</div>", escape(note));
+            continue;
+        }
+        let (label, cells) = line
+            .split_once('|')
+            .with_context(|| format!("the diagram's row {line:?} has no cells"))?;
+        let cells = Vec::from_iter(cells.split('|').map(Cell::parse));
+        let shares: usize = cells.iter().map(|cell| cell.share).sum();
+        least_width = cells
+            .iter()
+            .map(|cell| cell.least_width() * shares / cell.share.max(1))
+            .fold(least_width, usize::max);
+        let cells = String::from_iter(cells.iter().map(Cell::html));
+        rows += &format!(
+            "<div class=\"label\">{}</div><div class=\"cells\">{cells}</div>",
+            escape(label)
+        );
     }
-    let (label, cells) =
-        line.split_once('|').with_context(|| format!("the diagram's row {line:?} has no cells"))?;
-    let cells: String = cells.split('|').map(cell).collect();
-    Ok(format!("<div class=\"label\">{}</div><div class=\"cells\">{cells}</div>", escape(label)))
+    Ok(format!("<div class=\"diagram\" style=\"--least:{least_width}ch\">{rows}</div>\n"))
 }
 
-fn cell(text: &str) -> String {
-    let text = text.trim();
-    let sized = text.rsplit_once('*').and_then(|(text, width)| Some((text, width.parse().ok()?)));
-    let (text, width): (_, u32) = sized.unwrap_or((text, 1));
-    let (class, text) = match text.split_once(':') {
-        Some((colour @ ("a" | "b" | "c" | "d" | "x"), text)) => (colour, text),
-        _ => text.strip_prefix('~').map_or(("plain", text), |text| ("bare", text)),
-    };
-    format!("<div style=\"flex:{width}\"><span class=\"{class}\">{}</span></div>", escape(text))
+struct Cell<'a> {
+    class: &'a str,
+    text: &'a str,
+    /// Of its row's width.
+    share: usize,
+}
+
+impl<'a> Cell<'a> {
+    fn parse(text: &'a str) -> Self {
+        let text = text.trim();
+        let sized =
+            text.rsplit_once('*').and_then(|(text, share)| Some((text, share.parse().ok()?)));
+        let (text, share) = sized.unwrap_or((text, 1));
+        let (class, text) = match text.split_once(':') {
+            Some((colour @ ("a" | "b" | "c" | "d" | "x"), text)) => (colour, text),
+            _ => text.strip_prefix('~').map_or(("plain", text), |text| ("bare", text)),
+        };
+        Self { class, text, share }
+    }
+
+    /// The characters that it needs if its text is wrapped. A page that has fewer scrolls the diagram.
+    fn least_width(&self) -> usize {
+        1 + self.text.split(' ').map(|word| word.chars().count()).fold(0, usize::max)
+    }
+
+    fn html(&self) -> String {
+        let Self { class, text, share } = self;
+        format!("<div style=\"flex:{share}\"><span class=\"{class}\">{}</span></div>", escape(text))
+    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::steps::{self, during};
 use super::svg;
 
 /// The pixels of a value, and of the labels on the left and at the top.
-const WIDTH: usize = 21;
+const WIDTH: usize = 24;
 const HEIGHT: usize = 16;
 const LEFT: usize = 26;
 const TOP: usize = 18;

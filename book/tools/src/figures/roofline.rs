@@ -52,5 +52,5 @@ pub fn render(source: &str) -> Result<String> {
         shapes +=
             &format!(r#"<text x="{x:.0}" y="{y:.0}" dy="19" {side}>{}</text>"#, escape(label));
     }
-    Ok(format!("<figure>{}</figure>\n", svg([590, 322], "The roofline of an H100", &shapes)))
+    Ok(format!("<figure>{}</figure>\n", svg([604, 322], "The roofline of an H100", &shapes)))
 }
