@@ -16,7 +16,7 @@ const STAGES: u32 = 3;
 const STAGE_BYTES: u32 = 2 * TILE * TILE * size_of::<f16>() as u32;
 
 /// `y[m, n] = x[m, k] · w[n, k]ᵀ`.
-#[kernel(tier = Sm80)]
+#[kernel(tier = Sm80, max_threads = THREADS)]
 pub fn async_copy(x: Global<f16>, w: Global<f16>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
     let (first_token, first_row) = (TILE * thread::block_idx_y(), TILE * thread::block_idx_x());
     let start_copies = |step: u32| {

@@ -13,7 +13,7 @@ const TILE: u32 = 64;
 const THREADS: u32 = 128;
 
 /// `y[m, n] = x[m, k] · w[n, k]ᵀ`.
-#[kernel]
+#[kernel(max_threads = THREADS)]
 pub fn swizzle(x: Global<f16>, w: Global<f16>, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
     let x_tile = shared_array::<f16, { (TILE * TILE) as usize }>();
     let w_tile = shared_array::<f16, { (TILE * TILE) as usize }>();
