@@ -24,7 +24,9 @@ fn every_matrix_is_checked_at_every_batch_and_not_timed() {
         assert!(row["kernel"].is_string() && row["speed"].is_null(), "{row}");
     }
     let reason = "it holds I8 integers, not weights";
-    let skipped = json!([{"tensor": "q8_1_bytes", "reason": reason, "holds_weights": false}]);
+    let skipped = ["q8_1_bytes", "iq4_nl_bytes"]
+        .map(|name| json!({"tensor": name, "reason": reason, "holds_weights": false}));
+    let skipped = json!(skipped);
     assert_eq!(report["skipped"], skipped);
 }
 

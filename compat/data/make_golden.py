@@ -51,6 +51,8 @@ class Format:
 Q4_0 = Format("q4_0", 32, 18, (0,))
 Q5_0 = Format("q5_0", 32, 22, (0,))
 Q8_1 = Format("q8_1", 32, 36, (0, 2))
+IQ4_NL = Format("iq4_nl", 32, 18, (0,))
+NOT_WEIGHTS = (Q8_1, IQ4_NL)
 QUANTIZABLE = (
     Q4_0,
     Format("q4_1", 32, 20, (0, 2)),
@@ -58,6 +60,7 @@ QUANTIZABLE = (
     Format("q5_1", 32, 24, (0, 2)),
     Format("q8_0", 32, 34, (0,)),
     Q8_1,
+    IQ4_NL,
 )
 FORMATS = (
     *QUANTIZABLE,
@@ -82,6 +85,9 @@ class Ggml:
         self.library.ggml_quantize_init(int(fmt.dtype))
         function = self.library[f"quantize_row_{fmt.c_name}_ref"]
         function(values.ctypes, blocks.ctypes, ctypes.c_int64(values.size))
+        if fmt is IQ4_NL:
+            # ggml gives a negligible block whatever codes the one before it had.
+            blocks[abs(values.reshape(-1, 32)).max(axis=1) < 1e-15, 2:] = 0
         return blocks
 
     def dequantize(self, fmt: Format, blocks: Bytes) -> Floats:
@@ -96,7 +102,7 @@ class Ggml:
 
 
 def real_blocks(fmt: Format, count: int) -> Bytes:
-    name = "q8_1_bytes" if fmt is Q8_1 else fmt.name
+    name = f"{fmt.name}_bytes" if fmt in NOT_WEIGHTS else fmt.name
     sample = gguf.GGUFReader(SAMPLE)
     tensor = next(tensor for tensor in sample.tensors if tensor.name == name)
     blocks = np.frombuffer(tensor.data.tobytes(), np.uint8)
@@ -226,10 +232,11 @@ def encode_sample(ggml: Ggml) -> None:
     writer = gguf.GGUFWriter(SAMPLE, arch="sample")
     writer.add_tensor("f16", weights)
     encoded = {fmt: ggml.quantize(fmt, weights.astype(np.float32)) for fmt in FORMATS}
-    q8_1_bytes = encoded.pop(Q8_1).view(np.int8).reshape(len(weights), -1)
+    untyped = {fmt: encoded.pop(fmt).view(np.int8) for fmt in NOT_WEIGHTS}
     for fmt, blocks in encoded.items():
         add_blocks(writer, fmt.name, fmt, blocks, weights.shape[1])
-    writer.add_tensor("q8_1_bytes", q8_1_bytes)
+    for fmt, raw in untyped.items():
+        writer.add_tensor(f"{fmt.name}_bytes", raw.reshape(len(weights), -1))
     finish(writer)
 
 

@@ -17,18 +17,22 @@ compile_error!("blocks are read in place, and ggml's formats are little-endian")
 mod block;
 mod dtype;
 mod fp4;
+mod fp8;
 #[cfg(feature = "std")]
 pub mod gguf;
 mod i_quants;
 mod k_quants;
 mod legacy;
+mod non_linear;
 mod quantize;
 
 pub use block::{Block, Float, Quantized};
 pub use dtype::{DType, UnknownDType};
 pub use fp4::BlockMXFP4;
+pub use fp8::F8E4M3;
 pub use half::{bf16, f16};
 pub use i_quants::BlockIQ2S;
 pub use k_quants::{BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K};
 pub use legacy::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
+pub use non_linear::BlockIQ4NL;
 pub use quantize::Quantize;

@@ -7,7 +7,7 @@ use core::array::from_fn;
 
 use half::f16;
 
-use crate::{Block, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
+use crate::{Block, BlockIQ4NL, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
 
 /// A block that can be made from 32 floats.
 pub trait Quantize: Block {
@@ -62,6 +62,43 @@ impl Quantize for BlockQ8_1 {
         let sum: i32 = qs.iter().copied().map(i32::from).sum();
         Self { d: stored(d, values), s: stored(sum as f32 * d, values), qs }
     }
+}
+
+/// The most extreme value gets the lowest level. The scale is then fitted to the levels that were chosen,
+/// by least squares in which each value counts as much as its own square.
+impl Quantize for BlockIQ4NL {
+    #[inline]
+    fn quantize(values: &[f32; 32]) -> Self {
+        /// Below this, the sums of fourth powers would vanish.
+        const NEGLIGIBLE: f32 = 1e-15;
+        let extreme = most_extreme(values);
+        if extreme.abs() < NEGLIGIBLE {
+            return Self { d: stored(0.0, values), qs: [0; 16] };
+        }
+        let steps = 1.0 / (extreme / f32::from(Self::LEVELS[0]));
+        let (mut along, mut squares) = (0.0, 0.0);
+        let codes = values.map(|x| {
+            let (code, level) = nearest_level(steps * x);
+            along += x * x * level * x;
+            squares += x * x * level * level;
+            code
+        });
+        let d = if squares > 0.0 { along / squares } else { 0.0 };
+        Self { d: stored(d, values), qs: low_nibbles(&codes) }
+    }
+}
+
+/// The code and the value of IQ4_NL's level that is nearest to `x`; the higher one on a tie.
+#[inline]
+fn nearest_level(x: f32) -> (u8, f32) {
+    let level = |code: u8| f32::from(BlockIQ4NL::LEVELS[usize::from(code)]);
+    let mut nearest = (0, level(0));
+    for code in 1..16 {
+        if x >= 0.5 * (level(code - 1) + level(code)) {
+            nearest = (code, level(code));
+        }
+    }
+    nearest
 }
 
 // ANCHOR: symmetric

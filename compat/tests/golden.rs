@@ -5,8 +5,8 @@ use std::array::from_fn;
 use bytemuck::{Pod, bytes_of, cast_slice};
 use qgemm_compat::gguf::Gguf;
 use qgemm_compat::{
-    Block, BlockIQ2S, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1,
-    BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1, Quantize, Quantized, bf16,
+    Block, BlockIQ2S, BlockIQ4NL, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0,
+    BlockQ5_1, BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1, Quantize, Quantized, bf16,
 };
 
 fn golden<T: Pod>(name: &str) -> Vec<T> {
@@ -62,6 +62,7 @@ fn decoders_give_ggmls_bits() {
     assert_decodes_like_ggml::<BlockQ8_0>();
     assert_decodes_like_ggml::<BlockQ8_1>();
     assert_decodes_like_ggml::<BlockIQ2S>();
+    assert_decodes_like_ggml::<BlockIQ4NL>();
     assert_decodes_like_ggml::<BlockMXFP4>();
     assert_decodes_like_ggml::<BlockQ3K>();
     assert_decodes_like_ggml::<BlockQ4K>();
@@ -77,6 +78,7 @@ fn quantizers_write_ggmls_bytes() {
     assert_encodes_like_ggml::<BlockQ5_1>();
     assert_encodes_like_ggml::<BlockQ8_0>();
     assert_encodes_like_ggml::<BlockQ8_1>();
+    assert_encodes_like_ggml::<BlockIQ4NL>();
 }
 
 #[test]

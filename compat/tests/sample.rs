@@ -2,7 +2,8 @@
 
 use bytemuck::{bytes_of, cast_slice};
 use qgemm_compat::{
-    BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1, DType, Quantize, f16, gguf,
+    BlockIQ4NL, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1, DType, Quantize,
+    f16, gguf,
 };
 
 fn assert_reproduces<B: Quantize>(name: &str) {
@@ -24,6 +25,7 @@ fn quantizers_reproduce_the_sample() {
     assert_reproduces::<BlockQ5_1>("q5_1");
     assert_reproduces::<BlockQ8_0>("q8_0");
     assert_reproduces::<BlockQ8_1>("q8_1_bytes");
+    assert_reproduces::<BlockIQ4NL>("iq4_nl_bytes");
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use compat::{Block, DType};
 use kernels::{
-    course_formats, decodable_formats, encodable_formats, float_formats, weight_formats,
+    cache_formats, course_formats, decodable_formats, encodable_formats, float_formats,
+    number_formats, weight_formats,
 };
 
 use crate::Error;
@@ -44,17 +45,23 @@ macro_rules! dtypes {
 
 pub(crate) const FLOATS: [DType; 3] = float_formats!(dtypes!());
 
+pub(crate) const NUMBERS: [DType; 4] = number_formats!(dtypes!());
+
 pub(crate) const COURSE_TYPES: &[DType] = &course_formats!(dtypes!());
 
 /// Those of ggml's types that a [`Weight`](crate::Weight) can have.
 pub const WEIGHT_TYPES: &[DType] = &weight_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));
+
+/// The types that the keys and the values of [`Device::attention`](crate::Device::attention) can have.
+pub const CACHE_TYPES: &[DType] =
+    &cache_formats!(dtypes!(NUMBERS[0], NUMBERS[1], NUMBERS[2], NUMBERS[3]));
 
 /// The types that [`Device::quantize`](crate::Device::quantize) can write.
 pub const QUANTIZABLE_TYPES: &[DType] = &encodable_formats!(dtypes!());
 
 /// The types that [`Device::dequantize`](crate::Device::dequantize) can read.
 pub const DEQUANTIZABLE_TYPES: &[DType] =
-    &decodable_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));
+    &decodable_formats!(dtypes!(NUMBERS[0], NUMBERS[1], NUMBERS[2], NUMBERS[3]));
 
 /// The error for a type that `action` doesn't take.
 pub(crate) fn unsupported(

@@ -41,7 +41,7 @@ mod weight;
 /// The blocks that quantized tensors are made of, and the traits that describe them.
 pub mod blocks {
     pub use compat::{Block, Quantize, Quantized};
-    pub use compat::{BlockIQ2S, BlockMXFP4, BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K};
+    pub use compat::{BlockIQ2S, BlockIQ4NL, BlockMXFP4, BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K};
     pub use compat::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
 }
 
@@ -49,7 +49,7 @@ pub use activation::Activation;
 pub use compat::{DType, bf16, f16, gguf};
 pub use device::{Device, Graph};
 pub use error::{Error, Result, host_buffer};
-pub use formats::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
+pub use formats::{CACHE_TYPES, DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, WEIGHT_TYPES};
 pub use launch::{self, DeviceInfo, DeviceSpec, GpuInfo, Occupancy, TensorMap};
 pub use ops::attention::{AttentionKernel, AttentionOptions};
 pub use ops::matmul::{MatmulKernel, MatmulOptions};

@@ -16,6 +16,7 @@
 #![allow(clippy::needless_range_loop)]
 
 pub mod activation;
+pub mod bad_index;
 pub mod divisor;
 pub mod formats;
 

@@ -129,8 +129,8 @@ fn bad_conversions_are_refused(device: &Device) -> Result<()> {
         "shape [256], but the output [32]",
     );
     assert_refused(
-        device.dequantize(&tensor(DType::IQ4_NL)?, &mut tensor(DType::F32)?),
-        "can't dequantize IQ4_NL",
+        device.dequantize(&tensor(DType::Q2_K)?, &mut tensor(DType::F32)?),
+        "can't dequantize Q2_K",
     );
     assert_refused(device.dequantize(&floats, &mut floats.clone()), "overlaps");
     Ok(())

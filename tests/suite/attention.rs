@@ -1,5 +1,6 @@
 //! Attention, on every kernel that can take each case.
 
+pub mod caches;
 mod example;
 
 use std::sync::PoisonError;
@@ -163,7 +164,7 @@ fn one_graph_for_every_step(device: &Device) -> Result<()> {
         call.positions.iter_mut().try_for_each(|positions| positions.write(&[position]))?;
         call.poison()?;
         step.launch()?;
-        call.check(&example.expected())?;
+        call.check(&example.expected()?)?;
     }
     Ok(())
 }
@@ -285,7 +286,7 @@ fn bad_arguments(device: &Device) -> Result<()> {
         device.attention(q, k, v, &mut out.clone())
     };
     attend(&q, &k, &k, &out)?;
-    assert_refused(attend(&q, &f32s(&[2, 2, 5, 8])?, &k, &out), "k as F32");
+    assert_refused(attend(&q, &i32s(&[2, 2, 5, 8])?, &k, &out), "k as I32");
     assert_refused(attend(&q, &f16s(&[2, 2, 5, 4])?, &k, &out), "needs keys of 8 values");
     assert_refused(attend(&q, &k, &f16s(&[2, 2, 6, 8])?, &out), "differ only in the last");
     for cache in [f16s(&[2, 3, 5, 8])?, f16s(&[2, 0, 5, 8])?, f16s(&[4, 2, 5, 8])?] {
@@ -387,7 +388,7 @@ fn a_cache_past_4_gib(device: &Device) -> Result<()> {
             *cache = spread;
         }
         call.run(device)?;
-        call.check(&example.expected())?;
+        call.check(&example.expected()?)?;
     }
     Ok(())
 }

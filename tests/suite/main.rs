@@ -133,6 +133,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         sgemm::CASES,
         rungs::CASES,
         attention::CASES,
+        attention::caches::CASES,
         op_graph::CASES,
         api::CASES,
         own_stream::CASES,

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use bytemuck::cast_slice;
 use qgemm::gguf::{self, Gguf, TensorView};
-use qgemm::{DEQUANTIZABLE_TYPES, DType, Device, QUANTIZABLE_TYPES, Tensor, reference};
+use qgemm::{
+    DEQUANTIZABLE_TYPES, DType, Device, QUANTIZABLE_TYPES, Tensor, WEIGHT_TYPES, reference,
+};
 use workload::{gaussian, real_weights};
 
 use crate::oracle::poisoned;
@@ -44,7 +46,7 @@ fn the_sample_is_reproduced(device: &Device) -> Result<()> {
     let sample = gguf::sample();
     let values = dequantized(device, sample.tensor("f16")?)?;
     for &dtype in QUANTIZABLE_TYPES {
-        let name = if dtype == DType::Q8_1 { "q8_1_bytes".into() } else { label(dtype) };
+        let name = label(dtype) + if WEIGHT_TYPES.contains(&dtype) { "" } else { "_bytes" };
         assert_same_bytes(&quantized(device, &values, dtype)?, sample.tensor(&name)?.data(), dtype);
     }
     Ok(())
@@ -87,6 +89,8 @@ fn floats_are_widened(device: &Device) -> Result<()> {
         let values = dequantized(device, TensorView::new("floats", dtype, &[4], bytes)?)?;
         assert_same_bytes(&values.to_bytes()?, cast_slice(&expected), dtype);
     }
+    let bytes = TensorView::new("floats", DType::F8_E4M3, &[4], &[0x38, 0xC2, 0x01, 0x7E])?;
+    assert_eq!(dequantized(device, bytes)?.to_vec::<f32>()?, [1.0, -2.5, 1.0 / 512.0, 448.0]);
     Ok(())
 }
 

@@ -76,7 +76,8 @@ pub use writer::Writer;
 /// (by Hugging Face, Apache-2.0).
 ///
 /// The tensor `f16` has the originals. `q4_0`, `q4_1`, `q5_0`, `q5_1`, `q8_0`, `q3_k`, `q4_k`, `q5_k`,
-/// `q6_k`, `iq2_s` and `mxfp4` are ggml's encodings of them, and `q8_1_bytes` is its Q8_1 blocks, stored as I8.
+/// `q6_k`, `iq2_s` and `mxfp4` are ggml's encodings of them. `q8_1_bytes` and `iq4_nl_bytes` are its blocks
+/// of two types that can't be weights, stored as I8.
 #[cfg(feature = "sample")]
 pub fn sample() -> Gguf {
     Gguf::from_static(include_bytes!("../../data/smollm2-sample.gguf"))

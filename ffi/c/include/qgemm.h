@@ -53,8 +53,10 @@ typedef int qgemm_type;
 #define QGEMM_TYPE_Q4_K 12
 #define QGEMM_TYPE_Q5_K 13
 #define QGEMM_TYPE_Q6_K 14
+#define QGEMM_TYPE_IQ4_NL 20
 #define QGEMM_TYPE_IQ2_S 22
 #define QGEMM_TYPE_MXFP4 39
+#define QGEMM_TYPE_F8_E4M3 43
 
 // Values in device memory, described as in a ggml_tensor: the fastest dimension comes first.
 typedef struct qgemm_tensor {

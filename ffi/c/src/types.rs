@@ -59,8 +59,10 @@ impl Type {
     pub const Q4_K: Type = Type(12);
     pub const Q5_K: Type = Type(13);
     pub const Q6_K: Type = Type(14);
+    pub const IQ4_NL: Type = Type(20);
     pub const IQ2_S: Type = Type(22);
     pub const MXFP4: Type = Type(39);
+    pub const F8_E4M3: Type = Type(43);
 }
 
 /// A function of one value.

@@ -14,8 +14,8 @@ use anyhow::{Context, Result, ensure};
 use ggml_qgemm::abi::{self, layout};
 use qgemm::DType;
 use qgemm::blocks::{
-    Block, BlockIQ2S, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1,
-    BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1,
+    Block, BlockIQ2S, BlockIQ4NL, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0,
+    BlockQ5_1, BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1,
 };
 
 /// An expression in C, and its value here. Without a value it only has to exist.
@@ -76,6 +76,7 @@ fn facts() -> Vec<Fact> {
         BlockQ5K = block_q5_K of QK_K: d dmin scales qh qs;
         BlockQ6K = block_q6_K of QK_K: ql qh scales d;
         BlockIQ2S = block_iq2_s of QK_K: d qs qh scales;
+        BlockIQ4NL = block_iq4_nl of QK4_NL: d qs;
         BlockMXFP4 = block_mxfp4 of QK_MXFP4: e qs;
     }
     facts.extend(

@@ -1,6 +1,6 @@
 //! Errors that only a kernel can find, such as a bad index, and that the next wait for the device reports.
 
-use kernels::rowwise::bad_index::BadIndex;
+use kernels::bad_index::BadIndex;
 
 use super::{Device, Queue, Region};
 use crate::{Error, Result};

@@ -39,7 +39,6 @@
 
 mod arena;
 mod build;
-mod caches;
 mod dry_run;
 mod fuse;
 mod interleave;
@@ -121,15 +120,13 @@ impl OpGraph {
     }
 
     /// Whether the library takes every node, judged by their types, shapes and places.
-    pub fn is_possible(mut self) -> bool {
-        self.convert_caches();
+    pub fn is_possible(self) -> bool {
         self.nodes.iter().all(|node| self.accepts(node))
     }
 
     // ANCHOR: optimize
     /// The fewest launches that give the pinned values what the nodes would.
     pub fn optimize(mut self) -> Program {
-        self.convert_caches();
         self.fuse();
         self.merge();
         self.work_in_place();
@@ -138,8 +135,7 @@ impl OpGraph {
     // ANCHOR_END: optimize
 
     /// The nodes one by one, as they were given.
-    pub fn unoptimized(mut self) -> Program {
-        self.convert_caches();
+    pub fn unoptimized(self) -> Program {
         self.allocate()
     }
 

@@ -25,8 +25,6 @@ pub enum Op {
     Copy,
     /// table, indices, (what the rows are added to).
     GetRows,
-    /// table, indices of which the negative ones are padding.
-    GetPaddedRows,
     /// x, indices. The output is the table.
     SetRows,
     /// x, (what is added to it first), (gain), (bias). That sum is its second output.
@@ -64,7 +62,6 @@ pub(super) mod slot {
     pub const NORM_ADDEND: usize = 1;
     pub const NORM_GAIN: usize = 2;
     pub const NORM_BIAS: usize = 3;
-    pub const CACHE_ROWS: usize = 5;
     pub const POSITIONS: usize = 6;
     pub const BIAS: usize = 2;
     pub const GATE: usize = 3;
@@ -163,7 +160,6 @@ impl Node {
                 (None, None) => device.get_rows(&input(0)?, &input(1)?, y),
                 (_, Some(x)) => device.add_positions(&x, &input(0)?, &input(1)?, y),
             },
-            Op::GetPaddedRows => device.get_padded_rows(&input(0)?, &input(1)?, y),
             Op::SetRows => device.set_rows(&input(0)?, &input(1)?, y),
             Op::Norm { centres, epsilon } => {
                 let (gain, bias) = (optional(slot::NORM_GAIN)?, optional(slot::NORM_BIAS)?);
@@ -191,6 +187,7 @@ impl Node {
                 let options = scale.into_iter().fold(options, AttentionOptions::scale);
                 let options = optional(3)?.iter().fold(options, AttentionOptions::mask);
                 let options = optional(4)?.iter().fold(options, AttentionOptions::sinks);
+                let options = optional(5)?.iter().fold(options, AttentionOptions::rows);
                 let options =
                     optional(slot::POSITIONS)?.iter().fold(options, AttentionOptions::positions);
                 device.attention_with(&input(0)?, &input(1)?, &input(2)?, y, &options)

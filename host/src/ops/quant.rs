@@ -5,7 +5,7 @@ use compat::DType;
 use kernels::convert::{
     self, THREADS, Units, dequantize::dequantize, quantize::quantize, widen::widen,
 };
-use kernels::{decodable_formats, encodable_formats, float_formats};
+use kernels::{decodable_formats, encodable_formats, number_formats};
 use simt::space::{Input, Output};
 use simt::{Kernel, LaunchConfig, sim};
 
@@ -64,7 +64,7 @@ pub(super) fn convert(queue: &mut Queue, input: &Rows, output: &Rows) -> Result<
             dispatch!(input.dtype, F => launch(queue, dequantize::<F>(), 32, input, output))
         )
     } else {
-        float_formats!(dispatch!(input.dtype, T => launch(queue, widen::<T>(), 1, input, output)))
+        number_formats!(dispatch!(input.dtype, T => launch(queue, widen::<T>(), 1, input, output)))
     };
     launched.expect("the op has checked the types")
 }

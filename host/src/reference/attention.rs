@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, pod_read_unaligned};
 use compat::f16;
+use kernels::bad_index::BadIndex;
 use rayon::prelude::*;
 
 use super::matmul::dot;
@@ -16,6 +17,7 @@ pub struct Operands {
     pub k: Strided,
     pub v: Strided,
     pub out: Strided,
+    pub rows: Option<Strided>,
     pub mask: Option<Strided>,
     pub positions: Option<Strided>,
     pub sinks: Option<Strided>,
@@ -25,16 +27,30 @@ pub struct Operands {
     pub max_bias: f32,
 }
 
-/// Fills the bytes of an output that isn't empty, given those of each input's region.
+impl Operands {
+    /// The sequences of keys that there are.
+    pub fn kv_batches(&self) -> usize {
+        self.rows.as_ref().map_or(self.k.shape[0], |rows| rows.shape[2])
+    }
+
+    /// The keys in each.
+    pub fn keys(&self) -> usize {
+        self.rows.as_ref().map_or(self.k.shape[2], |rows| rows.shape[3])
+    }
+}
+
+/// Fills the bytes of an output that isn't empty, given those of each input's region. It returns the first
+/// index that it came to which is past the cache.
 ///
 /// It reads views in place, since a cache can be much larger than the part that is in use.
 pub(crate) fn attention(
     operands: &Operands,
-    [q, k, v, mask, positions, sinks]: [&[u8]; 6],
+    [q, k, v, rows, mask, positions, sinks]: [&[u8]; 7],
     out: &mut [u8],
-) -> Result<()> {
+) -> Result<Option<BadIndex>> {
     let [batches, heads, tokens, _] = operands.q.shape;
-    let [kv_batches, kv_heads, keys, value_size] = operands.v.shape;
+    let [_, kv_heads, cache_rows, value_size] = operands.v.shape;
+    let (kv_batches, keys) = (operands.kv_batches(), operands.keys());
     let end = |batch: usize, token: usize| match &operands.positions {
         Some(layout) => {
             let position: i32 = element(layout, positions, [0, 0, batch, token]);
@@ -44,8 +60,13 @@ pub(crate) fn attention(
         None => keys,
     };
     let in_use = (0..batches * tokens).map(|i| end(i / tokens, i % tokens)).max().unwrap_or(0);
-    let q = Widened::new(&operands.q, q, tokens)?;
-    let (k, v) = (Widened::new(&operands.k, k, in_use)?, Widened::new(&operands.v, v, in_use)?);
+    let row_of = |batch: usize, key: usize| match &operands.rows {
+        Some(layout) => i64::from(element::<i32>(layout, rows, [0, 0, batch, key])),
+        None => key as i64,
+    };
+    let q = Widened::new(&operands.q, q, [batches, tokens], |_, token| token as i64)?;
+    let k = Widened::new(&operands.k, k, [kv_batches, in_use], row_of)?;
+    let v = Widened::new(&operands.v, v, [kv_batches, in_use], row_of)?;
 
     let mut outputs: Vec<f32> = host_buffer(batches * tokens * heads * value_size)?;
     outputs.par_chunks_mut(value_size).enumerate().try_for_each(|(index, output)| {
@@ -70,7 +91,13 @@ pub(crate) fn attention(
     })?;
 
     operands.out.scatter(&narrow(operands.out.dtype, &outputs)?, out);
-    Ok(())
+    let mut indices = (0..kv_batches * in_use).map(|i| row_of(i / in_use, i % in_use));
+    let past_the_cache = indices.find(|&index| index >= cache_rows as i64);
+    Ok(past_the_cache.map(|index| BadIndex {
+        purpose: BadIndex::READ,
+        index,
+        rows: cache_rows as u32,
+    }))
 }
 
 /// Averages the values of the keys that are `seen`, by the softmax of their scores and the sink's.
@@ -95,26 +122,38 @@ fn capped(score: f64, cap: f64) -> f64 {
     if cap == 0.0 { score } else { cap * (score / cap).tanh() }
 }
 
-/// A number of a tensor that repeats in every dimension.
-fn element<T: Pod>(layout: &Strided, bytes: &[u8], place: [usize; 4]) -> T {
-    let offset: usize = (0..4).map(|d| place[d] % layout.shape[d] * layout.strides[d]).sum();
-    pod_read_unaligned(&bytes[offset..][..size_of::<T>()])
+/// Where a number of a tensor that repeats in every dimension starts.
+fn offset_of(layout: &Strided, place: [usize; 4]) -> usize {
+    (0..4).map(|d| place[d] % layout.shape[d] * layout.strides[d]).sum()
 }
 
-/// The first rows of each head of a tensor, as packed f32s.
+fn element<T: Pod>(layout: &Strided, bytes: &[u8], place: [usize; 4]) -> T {
+    pod_read_unaligned(&bytes[offset_of(layout, place)..][..size_of::<T>()])
+}
+
+/// Some rows of each head of a tensor, as packed f32s.
 struct Widened {
     values: Vec<f32>,
     shape: [usize; 4],
 }
 
 impl Widened {
-    fn new(layout: &Strided, bytes: &[u8], rows: usize) -> Result<Self> {
-        let ([batches, heads, _, size], decode) = (layout.shape, decoder(layout.dtype)?);
+    /// `rows` in each of `batches`, which `row_of` finds in the tensor. A number that names no row gets the nearest.
+    fn new(
+        layout: &Strided,
+        bytes: &[u8],
+        [batches, rows]: [usize; 2],
+        row_of: impl Fn(usize, usize) -> i64 + Sync,
+    ) -> Result<Self> {
+        let ([_, heads, stored_rows, size], decode) = (layout.shape, decoder(layout.dtype)?);
         let mut values = host_buffer(batches * heads * rows * size)?;
         values.par_chunks_mut(size.max(1)).enumerate().for_each(|(index, row)| {
-            let place = [index / rows / heads, index / rows % heads, index % rows];
-            let offset: usize = (0..3).map(|d| place[d] * layout.strides[d]).sum();
-            decode(&bytes[offset..][..layout.row_bytes()], row);
+            let (batch, head) = (index / rows / heads, index / rows % heads);
+            let stored = row_of(batch, index % rows).clamp(0, stored_rows as i64 - 1) as usize;
+            decode(
+                &bytes[offset_of(layout, [batch, head, stored, 0])..][..layout.row_bytes()],
+                row,
+            );
         });
         Ok(Self { values, shape: [batches, heads, rows, size] })
     }

@@ -3,11 +3,11 @@
 use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
 use compat::{Block, DType, Float, Quantize, f16};
 use half::slice::HalfFloatSliceExt;
-use kernels::{decodable_formats, encodable_formats, float_formats};
+use kernels::{decodable_formats, encodable_formats, number_formats};
 use rayon::prelude::*;
 
 use crate::error::ensure;
-use crate::formats::{FLOATS, dispatch, unsupported};
+use crate::formats::{NUMBERS, dispatch, unsupported};
 use crate::{DEQUANTIZABLE_TYPES, QUANTIZABLE_TYPES, Result, host_buffer};
 
 /// Enough that starting a task costs nothing beside it, and whole blocks of every type.
@@ -26,10 +26,10 @@ pub fn quantize(dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
     encode(encoder, dtype, values)
 }
 
-/// The bytes of `values`, each rounded to the nearest F32, F16 or BF16.
+/// The bytes of `values`, each rounded to the nearest F32, F16, BF16 or F8_E4M3.
 pub fn narrow(dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
-    let encoder = float_formats!(dispatch!(dtype, T => narrow_to::<T> as Encoder));
-    encode(encoder.ok_or_else(|| unsupported("round to", dtype, &FLOATS))?, dtype, values)
+    let encoder = number_formats!(dispatch!(dtype, T => narrow_to::<T> as Encoder));
+    encode(encoder.ok_or_else(|| unsupported("round to", dtype, &NUMBERS))?, dtype, values)
 }
 
 /// The values in `bytes`, which are blocks of `dtype`, one of [`DEQUANTIZABLE_TYPES`].
@@ -79,7 +79,7 @@ pub(super) fn decoder(dtype: DType) -> Result<Decoder> {
         return Ok(decode_f16);
     }
     let blocks = decodable_formats!(dispatch!(dtype, F => decode::<F> as Decoder));
-    let decoder = blocks.or(float_formats!(dispatch!(dtype, T => decode::<T> as Decoder)));
+    let decoder = blocks.or(number_formats!(dispatch!(dtype, T => decode::<T> as Decoder)));
     decoder.ok_or_else(|| unsupported("dequantize", dtype, DEQUANTIZABLE_TYPES))
 }
 

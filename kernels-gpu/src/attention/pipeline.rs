@@ -89,8 +89,9 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
         let tile = self.next;
         if stages(tier()) == 1 {
             thread::sync_threads();
-            self.load(&tile);
+            self.start_loading(&tile);
         }
+        H::finish_tile([self.k, self.v], tile.first_key..self.schedule.ends.greatest, &tile);
         let stage_end = tile.stage_start + tile_bytes(D, tile.keys);
         self.next.stage_start = stage_end % shared_bytes(D, tile.keys, tier());
         self.advance();
@@ -98,6 +99,10 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
 
         async_copy::wait::<0>();
         if tile.is_masked {
+            if H::MAY_DECODE {
+                // Other threads may have written this one's chunks.
+                thread::sync_threads();
+            }
             tile.move_non_finite_values_to_keys();
         }
         if consumer == Consumer::Wgmma {
@@ -115,14 +120,14 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
 
     fn load_ahead(&self) {
         if stages(tier()) > 1 && self.has_more() {
-            self.load(&self.next);
+            self.start_loading(&self.next);
         }
     }
 
-    fn load(&self, tile: &KvTile<D>) {
+    fn start_loading(&self, tile: &KvTile<D>) {
         let keys = tile.first_key..self.schedule.ends.greatest;
-        self.k.load_tile(keys.clone(), tile.k());
-        self.v.load_tile(keys, tile.v());
+        self.k.start_tile(keys.clone(), tile.k());
+        self.v.start_tile(keys, tile.v());
         async_copy::commit();
     }
 

@@ -3,11 +3,10 @@
 //! The lanes divide each dot product among them, and then the output. Every query reads all
 //! its keys and values from global memory for itself, which is what the other kernels improve on.
 
-use compat::f16;
-use simt::{fma, kernel, thread, warp};
+use simt::{fma, grid, kernel, thread, warp};
 
 use super::softmax::Statistics;
-use super::source::{KvHead, KvSource};
+use super::source::{AnyCache, KvHead, KvSource};
 use super::{Problem, Query, THREADS, WARPS};
 use crate::formats::Float;
 
@@ -19,11 +18,14 @@ pub const COLUMNS: u32 = LANE_COLUMNS as u32 * warp::SIZE;
 /// Launch a warp for each query along x. It takes heads of any size and alignment.
 #[kernel(max_threads = THREADS, S in crate::kv_sources!)]
 pub fn plain_attention<S: KvSource>(problem: Problem, k: S, v: S) {
-    let Some(query) = own_query(&problem) else { return };
-    let first_column = thread::block_idx_y() * COLUMNS + warp::lane_id();
-    let column = |i: usize| first_column + i as u32 * warp::SIZE;
+    if let Some(query) = own_query(&problem) {
+        attend(&problem, query, &k, &v);
+    }
+}
+
+fn attend<S: KvSource>(problem: &Problem, query: Query, k: &S, v: &S) {
     let kv_head = query.head / problem.heads_per_kv_head;
-    let [k, v] = problem.cache_heads(&k, &v, query.batch, kv_head);
+    let [k, v] = problem.cache_heads(k, v, query.batch, kv_head);
     let (mask, slope) = (problem.mask_row(query), problem.slope(query.head));
 
     let (mut softmax, mut sums) = (Statistics::NONE, [0.0; LANE_COLUMNS]);
@@ -33,7 +35,7 @@ pub fn plain_attention<S: KvSource>(problem: Problem, k: S, v: S) {
         if bias == f32::NEG_INFINITY {
             continue;
         }
-        let score = fma(slope, bias, score(&problem, query, k, key));
+        let score = fma(slope, bias, score(problem, query, k, key));
 
         let correction = softmax.raise(score);
         let weight = softmax.weight(score);
@@ -53,6 +55,30 @@ pub fn plain_attention<S: KvSource>(problem: Problem, k: S, v: S) {
 }
 // ANCHOR_END: kernel
 
+/// Computes again the outputs that aren't finite. Launch it as [`plain_attention`], after a kernel that
+/// has turned a cache into f16s: any number that was too large for one has left NaN where it mattered.
+/// It may overlap the kernel before.
+#[kernel(max_threads = THREADS)]
+pub fn plain_repair(problem: Problem, k: AnyCache, v: AnyCache) {
+    grid::allow_next();
+    grid::wait_for_previous();
+    let Some(query) = own_query(&problem) else { return };
+    let mut is_spoilt = false;
+    for i in 0..LANE_COLUMNS {
+        if column(i) < problem.value_size {
+            is_spoilt |= !problem.out.load(query, column(i)).is_finite();
+        }
+    }
+    if warp::any(is_spoilt) {
+        attend(&problem, query, &k, &v);
+    }
+}
+
+/// Where this lane's output `i` is in its row.
+fn column(i: usize) -> u32 {
+    thread::block_idx_y() * COLUMNS + i as u32 * warp::SIZE + warp::lane_id()
+}
+
 fn own_query(problem: &Problem) -> Option<Query> {
     let index = thread::block_idx_x() * WARPS + warp::broadcast_warp_id();
     let (token, rest) = (index % problem.tokens, index / problem.tokens);
@@ -64,11 +90,7 @@ fn own_query(problem: &Problem) -> Option<Query> {
 fn score(problem: &Problem, query: Query, k: impl KvHead, key: u32) -> f32 {
     let mut partial_sum = 0.0;
     for i in (warp::lane_id()..problem.key_size).step_by(warp::SIZE as usize) {
-        let q = if problem.q.is_f16() {
-            problem.q.row::<f16>(query).load(i).widen()
-        } else {
-            problem.q.row::<f32>(query).load(i)
-        };
+        let q = problem.q.load(query, i);
         partial_sum = fma(q * problem.scale, k.element(key, i), partial_sum);
     }
     let score = warp::sum(partial_sum);

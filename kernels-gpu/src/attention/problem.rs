@@ -9,6 +9,7 @@ use simt::tensor::Element;
 use simt::{Global, Parameter, View, approx, f32_to_f16, fma};
 
 use super::source::KvSource;
+use crate::formats::Float;
 use crate::formats::kind::Kind;
 
 /// A tensor whose rows are packed, and are found by batch, head and token. `V` is a view of its elements.
@@ -56,6 +57,16 @@ impl<S: Space> F32OrF16<S> {
     /// The row of `query`. `T` must be the type that it holds.
     pub fn row<T: Pod>(&self, query: Query) -> View<T, S> {
         self.bytes.row(query.batch, query.head, query.token).cast()
+    }
+
+    /// One number of the row of `query`.
+    #[track_caller]
+    pub fn load(&self, query: Query, column: u32) -> f32 {
+        if self.is_f16() {
+            self.row::<f16>(query).load(column).widen()
+        } else {
+            self.row::<f32>(query).load(column)
+        }
     }
 }
 
@@ -134,7 +145,7 @@ pub struct Problem {
     pub key_size: u32,
     /// The numbers in a value, and in an output.
     pub value_size: u32,
-    /// How many neighbouring batches of `q` share one of `k` and `v`.
+    /// How many neighbouring batches of `q` share one of `k` and `v`, or one of their index.
     pub batches_per_kv_batch: u32,
     /// How many neighbouring heads of `q` share one of `k` and `v`: the group of grouped-query attention.
     pub heads_per_kv_head: u32,

@@ -101,6 +101,11 @@ pub struct Chunk {
 }
 
 impl<const D: u32> SharedTile<D> {
+    /// How many rows it has.
+    pub fn rows(self) -> u32 {
+        self.rows
+    }
+
     /// One of its panels, which the later ones follow.
     pub fn panel(self, panel: u32) -> SwizzledTile<f16> {
         SwizzledTile::new(self.chunk(0, 0, panel * CHUNKS_PER_PANEL))
@@ -119,8 +124,12 @@ impl<const D: u32> SharedTile<D> {
 
     /// Calls `visit` with each of the chunks that this thread owns.
     pub fn for_own_chunks(self, visit: impl Fn(Chunk)) {
-        let first_row = thread::thread_idx_x() / CHUNKS_PER_PANEL;
-        let own_chunk = thread::thread_idx_x() % CHUNKS_PER_PANEL;
+        self.for_chunks_of(thread::thread_idx_x(), visit);
+    }
+
+    /// The same, for a thread that brings its own index.
+    pub fn for_chunks_of(self, thread: u32, visit: impl Fn(Chunk)) {
+        let (first_row, own_chunk) = (thread / CHUNKS_PER_PANEL, thread % CHUNKS_PER_PANEL);
         for pass in 0..self.rows / ROWS_AT_ONCE {
             let rows_down = pass * ROWS_AT_ONCE;
             for panel in 0..D.div_ceil(TILE_COLUMNS) {

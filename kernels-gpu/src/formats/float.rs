@@ -2,7 +2,7 @@
 
 use core::convert::identity;
 
-use compat::{bf16, f16};
+use compat::{F8E4M3, bf16, f16};
 use simt::{f16_to_f32, f32_to_bf16, f32_to_f16};
 
 /// A plain number that kernels can read and write.
@@ -32,3 +32,8 @@ macro_rules! float {
 float!(f32, identity, identity);
 float!(f16, f16_to_f32, f32_to_f16);
 float!(bf16, |value: bf16| f32::from_bits(u32::from(value.to_bits()) << 16), f32_to_bf16);
+float!(
+    F8E4M3,
+    |value: F8E4M3| f16_to_f32(value.shifted()) * F8E4M3::SHIFTED_UNIT,
+    <F8E4M3 as compat::Float>::from_f32
+);

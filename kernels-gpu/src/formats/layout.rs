@@ -22,7 +22,7 @@ use compat::f16;
 use simt::space::{Input, Space};
 use simt::{Parameter, View};
 
-use super::{Fields, Format, pairs_in_block, unaligned};
+use super::{Fields, Format, PAIR, SUB_BLOCK, pairs_in_block, unaligned, unpack_words};
 
 /// The rows of a row group, which [`Tiled`] interleaves.
 pub const GROUP_ROWS: u32 = 16;
@@ -187,6 +187,17 @@ impl<F: Format, L: Layout> BlockRef<F, L> {
         block
     }
 
+    /// Value `index` of a block of 32, for which it reads only one word of codes.
+    #[track_caller]
+    pub fn value(self, index: u32) -> f32 {
+        const { assert!(F::VALUES == PAIR as usize, "a block must be one pair") };
+        let one_word = OneWord { block: self, word: index % SUB_BLOCK / 4 };
+        let [first, second] = unpack_words::<F, 1>(F::fetch(one_word, 0), 0);
+        let sub_block = if index < SUB_BLOCK { first } else { second };
+        let code = (sub_block.codes[0] >> (8 * (index % 4))) as i8;
+        sub_block.scale * f32::from(code) + sub_block.min
+    }
+
     /// Reads words from byte `within` of a field on, as widely as their alignment allows.
     #[track_caller]
     fn load_words<const N: usize>(self, offset: u32, length: u32, within: u32) -> [u32; N] {
@@ -230,5 +241,43 @@ impl<F: Format, L: Layout> Fields<4> for BlockRef<F, L> {
     #[track_caller]
     fn byte(self, offset: u32, length: u32, index: u32) -> u8 {
         self.field(offset, length).load(index)
+    }
+}
+
+/// A block, of whose fields of codes only one word is wanted.
+#[derive(Clone, Copy)]
+struct OneWord<F, L> {
+    block: BlockRef<F, L>,
+    word: u32,
+}
+
+impl<F: Format, L: Layout> Fields<1> for OneWord<F, L> {
+    fn first_word(self) -> u32 {
+        self.word
+    }
+
+    #[track_caller]
+    fn codes(self, offset: u32) -> [u32; 1] {
+        [self.block.word(offset, 16, self.word)]
+    }
+
+    #[track_caller]
+    fn words<const N: usize>(self, offset: u32) -> [u32; N] {
+        self.block.words(offset)
+    }
+
+    #[track_caller]
+    fn word(self, offset: u32, length: u32, index: u32) -> u32 {
+        self.block.word(offset, length, index)
+    }
+
+    #[track_caller]
+    fn half(self, offset: u32) -> f16 {
+        self.block.half(offset)
+    }
+
+    #[track_caller]
+    fn byte(self, offset: u32, length: u32, index: u32) -> u8 {
+        self.block.byte(offset, length, index)
     }
 }

@@ -3,6 +3,8 @@
 //!
 //! `list!(callback!(rest))` expands to `callback! { [label: Block, …] rest }`.
 
+pub use core::primitive::f32;
+
 pub use compat::*;
 
 use super::marlin::Interleaved;
@@ -44,11 +46,11 @@ macro_rules! weight_formats {
     };
 }
 
-/// The formats that can be dequantized.
+/// The formats that can be dequantized, and any others that follow the callback.
 #[macro_export]
 macro_rules! decodable_formats {
-    ($callback:ident!$rest:tt) => {
-        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1 }
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1, iq4_nl: BlockIQ4NL $($others)* }
     };
 }
 
@@ -56,7 +58,7 @@ macro_rules! decodable_formats {
 #[macro_export]
 macro_rules! table_formats {
     ($callback:ident!$rest:tt) => {
-        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1, f16: f16, bf16: bf16 }
+        $crate::decodable_formats! { $callback!$rest, f16: f16, bf16: bf16 }
     };
 }
 
@@ -86,22 +88,38 @@ macro_rules! tensor_formats {
     };
 }
 
-/// The formats that floats can be quantized to.
+/// The formats that a cache of keys or values can have, and any others that follow the callback.
 #[macro_export]
-macro_rules! encodable_formats {
-    ($callback:ident!$rest:tt) => {
+macro_rules! cache_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
         $crate::format_list! {
             $callback!$rest,
             q4_0: BlockQ4_0, q4_1: BlockQ4_1, q5_0: BlockQ5_0, q5_1: BlockQ5_1, q8_0: BlockQ8_0,
-            q8_1: BlockQ8_1
+            iq4_nl: BlockIQ4NL $($others)*
         }
     };
 }
 
-/// The plain numbers that weights can be.
+/// The formats that floats can be quantized to.
+#[macro_export]
+macro_rules! encodable_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::cache_formats! { $callback!$rest, q8_1: BlockQ8_1 }
+    };
+}
+
+/// The plain numbers that weights can be, and any others that follow the callback.
 #[macro_export]
 macro_rules! float_formats {
-    ($callback:ident!($($rest:tt)*)) => {
-        $callback! { [f32: f32, f16: $crate::formats::lists::f16, bf16: $crate::formats::lists::bf16] $($rest)* }
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::format_list! { $callback!$rest, f32: f32, f16: f16, bf16: bf16 $($others)* }
+    };
+}
+
+/// The plain numbers that can be stored, and widened.
+#[macro_export]
+macro_rules! number_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::float_formats! { $callback!$rest, f8_e4m3: F8E4M3 }
     };
 }

@@ -9,8 +9,8 @@
 //!
 //! A format is one implementation of [`Format`], and its place in the [`lists`].
 
+mod byte_block;
 mod float;
-mod fp4;
 #[cfg(feature = "matmul-parts")]
 pub mod fragments;
 mod i_quants;
@@ -19,6 +19,7 @@ pub mod kind;
 pub mod layout;
 mod legacy;
 pub mod lists;
+mod looked_up;
 pub mod marlin;
 mod matrix;
 #[cfg(feature = "matmul-parts")]
@@ -28,6 +29,7 @@ mod unaligned;
 
 use core::array::from_fn;
 
+pub use byte_block::ByteBlock;
 use compat::{Block, Quantized, f16};
 pub use float::Float;
 pub use matrix::{Matrix, MatrixMut};
@@ -122,7 +124,12 @@ pub const fn code_shift<F: Format>(which: usize) -> u32 {
 /// Decodes what was fetched for pair `pair` of a row, so that each value is `scale · code + min`, with
 /// codes that are signed bytes.
 pub fn unpack<F: Format>(packed: F::Packed<4>, pair: u32) -> [SubBlock; 2] {
-    let sub_blocks: [SubBlock; 2] = F::unpack(packed, pair % pairs_in_block::<F>());
+    unpack_words::<F, 4>(packed, pair)
+}
+
+/// [`unpack`], for `W` words of each sub-block.
+fn unpack_words<F: Format, const W: usize>(packed: F::Packed<W>, pair: u32) -> [SubBlock<W>; 2] {
+    let sub_blocks: [SubBlock<W>; 2] = F::unpack(packed, pair % pairs_in_block::<F>());
     from_fn(|which| {
         let SubBlock { codes, scale, min } = sub_blocks[which];
         let (scale, min) = (scale * F::UNIT, min * F::UNIT);

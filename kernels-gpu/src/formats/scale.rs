@@ -68,7 +68,7 @@ impl Scale for f32 {
 /// Conversion instructions run at an eighth of the rate of others. But from 1024 to 2048 an f16 counts
 /// in ones, so a byte that is put in the low bits of 1024 has been converted.
 #[inline]
-fn convert(TwoBytes { word, indices: [first, second] }: TwoBytes, zero: u8) -> Half2 {
+pub(super) fn convert(TwoBytes { word, indices: [first, second] }: TwoBytes, zero: u8) -> Half2 {
     let under_the_exponent = 0x5050 + first + (second << 8);
     let biased = Half2(byte_perm(word, Half2::splat(1024.0).0, under_the_exponent));
     biased - Half2::splat(1024.0 + f32::from(zero))

@@ -3,9 +3,9 @@
 use simt::{GlobalMut, Parameter};
 
 use super::access::Access;
-use super::bad_index::BadIndex;
 use super::operand::Broadcast;
 use super::partition::{Coordinates, Items};
+use crate::bad_index::BadIndex;
 
 /// An index for each row of an array.
 #[derive(Clone, Copy, Parameter)]

@@ -10,10 +10,10 @@
 //! Every kernel here may overlap the one before.
 
 pub mod access;
-pub mod bad_index;
 pub mod claims;
 pub mod decode;
 pub mod encode;
+pub mod f8_rows;
 pub mod indices;
 pub mod map;
 mod moments;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use qgemm::reference::{self, Accuracy};
-use qgemm::{AttentionKernel, AttentionOptions, DType, Device, Tensor, Tier, f16};
+use qgemm::{AttentionKernel, AttentionOptions, DType, Device, Tensor, Tier};
 use rayon::prelude::*;
 use workload::{download, gaussian};
 
@@ -32,19 +32,39 @@ impl Array {
         }
     }
 
-    /// A row as the device holds it. Batches and heads repeat.
+    /// The same numbers as the device holds them.
+    fn rounded(&self) -> Result<Self> {
+        Ok(Self { values: reference::dequantize(self.dtype, &self.bytes()?)?, ..*self })
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>> {
+        let encode =
+            if self.dtype.is_quantized() { reference::quantize } else { reference::narrow };
+        Ok(encode(self.dtype, &self.values)?)
+    }
+
+    /// Batches and heads repeat.
     fn row(&self, batch: usize, head: usize, row: usize) -> impl Iterator<Item = f64> {
         let [batches, heads, rows, size] = self.shape;
         let first = ((batch % batches * heads + head % heads) * rows + row) * size;
-        self.values[first..][..size].iter().map(|&value| match self.dtype {
-            DType::F16 => f16::from_f32(value).into(),
-            _ => f64::from(value),
-        })
+        self.values[first..][..size].iter().copied().map(f64::from)
+    }
+
+    /// The `rows` of its only batch, for each of several. Negative ones are row 0.
+    fn gathered(&self, rows: &[Vec<i32>]) -> Self {
+        let [_, heads, _, size] = self.shape;
+        let shape = [rows.len(), heads, rows[0].len(), size];
+        let mut gathered = Self { shape, values: vec![0.0; shape.iter().product()], ..*self };
+        gathered.change(|[batch, head, key, column], _| {
+            let row = rows[batch][key].max(0) as usize;
+            self.values[(head * self.shape[2] + row) * size + column]
+        });
+        gathered
     }
 
     fn upload(&self, device: &Device, layout: Layout) -> Result<Tensor> {
         let mut tensor = layout.poisoned(device, self.dtype, self.shape)?.0;
-        tensor.write_bytes(&reference::narrow(self.dtype, &self.values)?)?;
+        tensor.write_bytes(&self.bytes()?)?;
         Ok(tensor)
     }
 }
@@ -80,6 +100,8 @@ pub struct Example {
     pub q: Array,
     pub k: Array,
     pub v: Array,
+    /// For each batch, the row of the cache that each key is in.
+    pub rows: Option<Vec<Vec<i32>>>,
     pub mask: Option<Array>,
     pub is_causal: bool,
     /// For each token, or for each token of each batch.
@@ -103,6 +125,7 @@ impl Example {
             q: Array::gaussian(DType::F32, [b, h, tokens, size], 1)?,
             k: Array::gaussian(DType::F16, [kb, kh, keys, size], 2)?,
             v: Array::gaussian(DType::F16, [kb, kh, keys, size], 3)?,
+            rows: None,
             mask: None,
             is_causal: false,
             positions: None,
@@ -115,6 +138,17 @@ impl Example {
         })
     }
 
+    pub fn cached_as(mut self, k: DType, v: DType) -> Self {
+        (self.k.dtype, self.v.dtype) = (k, v);
+        self
+    }
+
+    /// With `keys` in each of some `batches`, which lie in the rows that `row` gives for a batch and a key.
+    pub fn in_rows(self, [batches, keys]: [usize; 2], row: impl Fn(usize, usize) -> i32) -> Self {
+        let of_batch = |batch| (0..keys).map(|key| row(batch, key)).collect();
+        Self { rows: Some((0..batches).map(of_batch).collect()), ..self }
+    }
+
     pub fn causal(self) -> Self {
         Self { is_causal: true, ..self }
     }
@@ -125,7 +159,8 @@ impl Example {
         [b, h, rows]: [usize; 3],
         bias: impl Fn([usize; 4]) -> f32,
     ) -> Result<Self> {
-        let mut mask = Array::gaussian(DType::F16, [b, h, rows, self.k.shape[2]], 0)?;
+        let keys = self.rows.as_ref().map_or(self.k.shape[2], |rows| rows[0].len());
+        let mut mask = Array::gaussian(DType::F16, [b, h, rows, keys], 0)?;
         mask.change(|place, _| bias(place));
         Ok(Self { mask: Some(mask), ..self })
     }
@@ -159,6 +194,9 @@ impl Example {
         let mut options = AttentionOptions::default().soft_cap(self.soft_cap).alibi(self.max_bias);
         if self.is_causal {
             options = options.causal();
+        }
+        if let Some(rows) = &self.rows {
+            options = options.rows(&device.upload(&rows.concat(), &[rows.len(), rows[0].len()])?);
         }
         if let Some(mask) = &self.mask {
             options = options.mask(&mask.upload(device, self.layout)?);
@@ -195,7 +233,7 @@ impl Example {
         device: &Device,
         wanted: impl Fn(AttentionKernel) -> bool,
     ) -> Result<()> {
-        let expected = self.expected();
+        let expected = self.expected()?;
         for kernel in self.kernels(device).into_iter().filter(|kernel| kernel.is_none_or(&wanted)) {
             let mut call = self.upload(device, kernel)?;
             call.run(device)
@@ -206,11 +244,22 @@ impl Example {
     }
 
     /// The outputs, straight from the definition.
-    pub fn expected(&self) -> Vec<Expected> {
+    pub fn expected(&self) -> Result<Vec<Expected>> {
+        let in_order = |cache: &Array| {
+            let cache = cache.rounded()?;
+            anyhow::Ok(self.rows.as_ref().map_or(cache.clone(), |rows| cache.gathered(rows)))
+        };
+        let stored = Self {
+            q: self.q.rounded()?,
+            k: in_order(&self.k)?,
+            v: in_order(&self.v)?,
+            mask: self.mask.as_ref().map(Array::rounded).transpose()?,
+            ..self.clone()
+        };
         let [batches, heads, tokens, _] = self.q.shape;
         let rows = (0..batches * tokens * heads).into_par_iter();
-        rows.flat_map_iter(|i| self.row(i / heads / tokens, i % heads, i / heads % tokens))
-            .collect()
+        let row = |i| stored.row(i / heads / tokens, i % heads, i / heads % tokens);
+        Ok(rows.flat_map_iter(row).collect())
     }
 
     fn row(&self, batch: usize, head: usize, token: usize) -> Vec<Expected> {
@@ -301,9 +350,11 @@ impl Call {
     }
 
     pub fn check(&self, expected: &[Expected]) -> Result<()> {
-        // Tensor cores take queries and weights as f16s. All else is in f32.
+        // Tensor cores take queries and weights as f16s, and so keys and values of another type are rounded
+        // too. All else is in f32.
         let is_f32 = matches!(self.kernel()?, None | Some(AttentionKernel::Plain));
-        let rounding = if is_f32 { 2e-6 } else { 2_f64.powi(-11) };
+        let roundings = if [self.k.dtype(), self.v.dtype()] == [DType::F16; 2] { 1.0 } else { 2.0 };
+        let rounding = if is_f32 { 2e-6 } else { roundings * 2_f64.powi(-11) };
         let (found, is_narrowed) = (self.outputs()?, self.out.dtype() == DType::F16);
         for (i, (&found, e)) in found.iter().zip(expected).enumerate() {
             // Either type also has a least number.

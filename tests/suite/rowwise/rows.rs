@@ -12,7 +12,7 @@ crate::cases! {
     Everywhere: random_lookups, every_format_of_table, batches_of_quantized_tables, random_writes,
         quantized_writes, copies_quantize_and_dequantize, a_range_of_positions,
         a_replayed_graph_follows_its_indices, a_stray_index_is_reported_once,
-        the_last_of_repeated_indices_wins;
+        the_last_of_repeated_indices_wins, tables_of_8_bit_floats;
 }
 
 /// Indices for `[a, b, count]` rows. Some repeat, and some are out of range.
@@ -253,6 +253,26 @@ fn copies_quantize_and_dequantize(device: &Device) -> Result<()> {
             0.0,
         )
     })
+}
+
+fn tables_of_8_bit_floats(device: &Device) -> Result<()> {
+    let (f8, columns) = (DType::F8_E4M3, 4099);
+    let mut values = gaussian(2 * columns, 1)?;
+    values[..4].copy_from_slice(&[1e9, -1e-3, 17.0, f32::NAN]);
+    let (x, indices) = (device.upload(&values, &[2, columns])?, device.upload(&[2, 0_i32], &[2])?);
+    let mut table = device.zeros(f8, &[3, columns + 1])?.narrow(1, 1..columns + 1)?;
+    device.set_rows(&x, &indices, &mut table)?;
+    let rounded = reference::narrow(f8, &values)?;
+    let (first, second) = rounded.split_at(columns);
+    assert!(table.to_bytes()? == [second, &vec![0; columns], first].concat());
+
+    // Reading the rows, and then copying them to another such table, changes nothing.
+    let (mut y, mut copy) =
+        (device.zeros(DType::F16, &[2, columns])?, device.zeros(f8, &[2, columns])?);
+    device.get_rows(&table, &indices, &mut y)?;
+    device.copy(&y, &mut copy)?;
+    assert!(copy.to_bytes()? == rounded);
+    Ok(())
 }
 
 fn a_range_of_positions(device: &Device) -> Result<()> {

@@ -26,5 +26,5 @@ fn types_have_ggmls_ids() {
     macro_rules! check {
         ($($name:ident)*) => { $(assert_eq!(Type::$name, Type(DType::$name as i32));)* };
     }
-    check!(F32 F16 BF16 I32 I64 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q8_1 Q3_K Q4_K Q5_K Q6_K IQ2_S MXFP4);
+    check!(F32 F16 BF16 I32 I64 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q8_1 Q3_K Q4_K Q5_K Q6_K IQ2_S IQ4_NL MXFP4 F8_E4M3);
 }

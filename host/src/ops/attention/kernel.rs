@@ -12,8 +12,8 @@ use crate::{Error, Result, Tier};
 
 /// An attention kernel. It parses from, and prints as, its [`name`](Self::name).
 ///
-/// All but `plain` need keys and values of one size, in rows that are aligned to 16 bytes, and rows of
-/// `q` and `out` that are aligned to two numbers.
+/// All but `plain` need keys and values of one size, in rows that are aligned to 16 bytes unless they are
+/// quantized, and rows of `q` and `out` that are aligned to two numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AttentionKernel {
@@ -69,7 +69,9 @@ impl AttentionKernel {
             return Some(Limit::Distance);
         }
         let pair = |operand: &Strided| 2 * operand.dtype.block_bytes() as u64;
-        let alignments = [("q", q, pair(q)), ("k", k, 16), ("v", v, 16), ("out", out, pair(out))];
+        let vector = |cache: &Strided| if cache.dtype.is_quantized() { 1 } else { 16 };
+        let alignments =
+            [("q", q, pair(q)), ("k", k, vector(k)), ("v", v, vector(v)), ("out", out, pair(out))];
         alignments.into_iter().find_map(|(what, operand, bytes)| {
             let bits = strides(operand).into_iter().fold(operand.region.address(), |a, b| a | b);
             (!bits.is_multiple_of(bytes)).then_some(Limit::Alignment { what, bytes })

@@ -5,24 +5,24 @@ use std::f32::consts::LOG2_E;
 use bytemuck::Pod;
 use kernels::attention::flash::{self, flash_mma};
 use kernels::attention::flash_wgmma::{self, flash_wgmma};
-use kernels::attention::plain::{self, plain_attention};
+use kernels::attention::plain::{self, plain_attention, plain_repair};
 use kernels::attention::rows::{BlockRows, M_TILE};
-use kernels::attention::source::F16Cache;
+use kernels::attention::source::{AnyCache, F16Cache, KvSource, RowIndex};
 use kernels::attention::split_kv::{partial_floats, split_kv, tile_keys};
 use kernels::attention::{F32OrF16, Operand, Problem, THREADS, WARPS, pipeline};
 use kernels::formats::kind::Kind;
-use simt::{Global, LaunchConfig};
+use simt::{Global, LaunchConfig, Parameter};
 
 use super::{AttentionKernel, Operands, choice};
 use crate::device::Plan;
 use crate::tensor::Strided;
-use crate::{Device, Result};
+use crate::{DType, Device, Result};
 
-/// The instance of a kernel for heads of `size`, which must be on the list.
+/// The instance of a kernel for a source and heads of `size`, which must be on the list.
 macro_rules! instance {
-    ($kernel:ident, $size:expr, [$($listed:literal),*]) => {
+    ($kernel:ident::<$source:ty>, $size:expr, [$($listed:literal),*]) => {
         match $size {
-            $($listed => $kernel::<F16Cache, $listed>(),)*
+            $($listed => $kernel::<$source, $listed>(),)*
             _ => unreachable!("the op has checked the size"),
         }
     };
@@ -34,48 +34,96 @@ pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> 
     let inputs = operands.inputs().into_iter().filter_map(|(input, _)| input);
     inputs.chain([&operands.out]).for_each(|operand| plan.keep(&operand.region));
 
-    let (problem, tier) = (problem(operands), plan.tier());
-    let [k, v] = [&operands.k, &operands.v].map(|cache| F16Cache(input_rows(cache)));
+    let (problem, caches) = (problem(operands), [&operands.k, &operands.v]);
+    let is_f16 = caches.iter().all(|cache| cache.dtype == DType::F16);
+    if is_f16 && operands.rows.is_none() {
+        launch(&mut plan, kernel, problem, caches.map(|cache| F16Cache(input_rows(cache))))?;
+        return plan.submit();
+    }
+    let index = row_index(device, operands)?;
+    let [k, v] = caches.map(|cache| AnyCache {
+        bytes: input_rows(cache),
+        index,
+        kind: Kind::of(cache.dtype),
+        row_bytes: cache.row_bytes() as u32,
+    });
+    launch(&mut plan, kernel, problem, [k, v])?;
+    if !is_f16 && kernel != AttentionKernel::Plain {
+        let config = plain_config(&problem).overlapping();
+        // SAFETY: as for the kernel before, whose output it reads.
+        unsafe { plan.launch(plain_repair(), config, (problem, k, v)) };
+    }
+    plan.submit()
+}
+
+fn launch<S: KvSource + Parameter>(
+    plan: &mut Plan<'_>,
+    kernel: AttentionKernel,
+    problem: Problem,
+    [k, v]: [S; 2],
+) -> Result<()> {
     let size = problem.key_size;
     let flash_config = |shared_bytes| {
         let config = LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
         config.shared_bytes(shared_bytes).overlapping()
     };
     let (kernel, config) = match kernel {
-        AttentionKernel::Plain => {
-            let queries = problem.batches * problem.heads() * problem.tokens;
-            let grid = (queries.div_ceil(WARPS), problem.value_size.div_ceil(plain::COLUMNS));
-            (plain_attention::<F16Cache>(), LaunchConfig::new(grid, THREADS))
-        }
+        AttentionKernel::Plain => (plain_attention::<S>(), plain_config(&problem)),
         AttentionKernel::FlashMma => (
-            instance!(flash_mma, size, [64, 80, 96, 128, 256]),
-            flash_config(flash::shared_bytes(size, tier)),
+            instance!(flash_mma::<S>, size, [64, 80, 96, 128, 256]),
+            flash_config(flash::shared_bytes(size, plan.tier())),
         ),
-        AttentionKernel::FlashWgmma => {
-            (instance!(flash_wgmma, size, [64, 128]), flash_config(flash_wgmma::shared_bytes(size)))
-        }
-        AttentionKernel::SplitKv => return submit_split(plan, problem, k, v),
+        AttentionKernel::FlashWgmma => (
+            instance!(flash_wgmma::<S>, size, [64, 128]),
+            flash_config(flash_wgmma::shared_bytes(size)),
+        ),
+        AttentionKernel::SplitKv => return launch_split(plan, problem, k, v),
     };
-    // SAFETY: the arguments describe operands whose shapes and alignment have been checked, and `problem`
-    // bounds every position. The launch is as the kernel documents it.
+    // SAFETY: the arguments describe operands whose shapes and alignment have been checked, `problem` bounds
+    // every position, and the kernel checks every index. The launch is as the kernel documents it.
     unsafe { plan.launch(kernel, config, (problem, k, v)) };
-    plan.submit()
+    Ok(())
 }
 
-fn submit_split(mut plan: Plan<'_>, problem: Problem, k: F16Cache, v: F16Cache) -> Result<()> {
+fn launch_split<S: KvSource + Parameter>(
+    plan: &mut Plan<'_>,
+    problem: Problem,
+    k: S,
+    v: S,
+) -> Result<()> {
     let (size, m_tiles) = (problem.key_size, BlockRows::blocks(&problem, M_TILE));
     let splits = choice::splits(&problem, plan.device.multiprocessors());
     let merges = if splits > 1 { m_tiles as usize } else { 0 };
     let floats = merges * (splits * partial_floats(size)) as usize;
     let (partials, counters) = (plan.scratch(floats * size_of::<f32>())?, plan.counters(merges)?);
-    let kernel = instance!(split_kv, size, [64, 80, 96, 128, 256]);
+    let kernel = instance!(split_kv::<S>, size, [64, 80, 96, 128, 256]);
     let config = LaunchConfig::new((m_tiles, splits), THREADS)
         .shared_bytes(pipeline::shared_bytes(size, tile_keys(size), plan.tier()))
         .overlapping();
     let arguments = (problem, k, v, partials.global_mut(), counters.global_mut());
     // SAFETY: as for the other kernels. The scratch memory is as this one documents it.
     unsafe { plan.launch(kernel, config, arguments) };
-    plan.submit()
+    Ok(())
+}
+
+fn plain_config(problem: &Problem) -> LaunchConfig {
+    let queries = problem.batches * problem.heads() * problem.tokens;
+    LaunchConfig::new(
+        (queries.div_ceil(WARPS), problem.value_size.div_ceil(plain::COLUMNS)),
+        THREADS,
+    )
+}
+
+fn row_index(device: &Device, operands: &Operands) -> Result<RowIndex<Operand<Global<i32>>>> {
+    let numbers = operands.rows.as_ref().map(|rows| {
+        let [_, _, batch_bytes] = strides(rows);
+        input(rows, [batch_bytes, 0, 0])
+    });
+    Ok(RowIndex {
+        numbers: numbers.unwrap_or_default(),
+        status: device.status()?.global_mut(),
+        cache_rows: operands.k.shape[2] as u32,
+    })
 }
 
 /// The bytes between rows in each dimension. Where there is only one, that is 0, which repeats it.
@@ -94,7 +142,8 @@ fn input_rows<T: Pod>(operand: &Strided) -> Operand<Global<T>> {
 fn problem(operands: &Operands) -> Problem {
     let Operands { q, v, out, mask, positions, sinks, .. } = operands;
     let [batches, heads, tokens, key_size] = q.shape.map(|extent| extent as u32);
-    let [kv_batches, kv_heads, keys, value_size] = v.shape.map(|extent| extent as u32);
+    let [_, kv_heads, _, value_size] = v.shape.map(|extent| extent as u32);
+    let (kv_batches, keys) = (operands.kv_batches() as u32, operands.keys() as u32);
     let [out_batches, out_tokens, out_heads] = strides(out);
     let out_rows =
         Operand { start: out.region.global_mut(), strides: [out_batches, out_heads, out_tokens] };

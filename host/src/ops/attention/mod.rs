@@ -10,7 +10,7 @@ pub use kernel::AttentionKernel;
 pub use options::AttentionOptions;
 use simt::sim;
 
-use crate::device::Queue;
+use crate::device::{Queue, Region, report_bad_index};
 use crate::reference::attention::Operands;
 use crate::{Device, Error, Result, Tensor, reference};
 
@@ -20,8 +20,8 @@ impl Device {
     /// | Tensor | Shape | Type |
     /// |---|---|---|
     /// | `q` | `[batches, heads, tokens, size]` | F32 or F16 |
-    /// | `k` | `[kv_batches, kv_heads, keys, size]` | F16 |
-    /// | `v` | `[kv_batches, kv_heads, keys, value_size]` | F16 |
+    /// | `k` | `[kv_batches, kv_heads, keys, size]` | Any of [`CACHE_TYPES`](crate::CACHE_TYPES) |
+    /// | `v` | `[kv_batches, kv_heads, keys, value_size]` | Any of those |
     /// | `out` | `[batches, tokens, heads, value_size]` | F32 or F16 |
     ///
     /// Leading dimensions of 1 may be left out, and any view whose rows are packed will do. Each head
@@ -63,7 +63,8 @@ impl Device {
             return Ok(());
         }
         let Some(kernel) = kernel else {
-            return self.submit(move |queue| attend_on_cpu(queue, &operands));
+            let status = self.status()?;
+            return self.submit(move |queue| attend_on_cpu(queue, &operands, &status));
         };
         launch::submit(self, kernel, &operands)
     }
@@ -101,10 +102,12 @@ impl Device {
     }
 }
 
-fn attend_on_cpu(queue: &mut Queue, operands: &Operands) -> Result<()> {
+fn attend_on_cpu(queue: &mut Queue, operands: &Operands, status: &Region) -> Result<()> {
     let nothing = operands.q.region.part(0, 0);
     let inputs = operands.inputs().map(|(input, _)| input.map_or(&nothing, |input| &input.region));
-    queue.on_host(inputs, &operands.out.region, |inputs, out| {
+    let bad_index = queue.on_host(inputs, &operands.out.region, |inputs, out| {
         sim::on_workers(|| reference::attention(operands, inputs, out))
-    })
+    })?;
+    report_bad_index(queue, status, bad_index);
+    Ok(())
 }

@@ -6,7 +6,7 @@ use super::{AttentionOptions, Operands};
 use crate::error::ensure;
 use crate::formats::require;
 use crate::tensor::Strided;
-use crate::{Device, Result, Tensor};
+use crate::{CACHE_TYPES, Device, Result, Tensor};
 
 /// Kernels count queries and keys in 32 bits, with room for a tile to hang over the edge.
 const MAX_COUNT: usize = i32::MAX as usize;
@@ -28,9 +28,10 @@ impl Operands {
         };
         let q = take(q, "q", &[DType::F32, DType::F16])?;
         let operands = Self {
-            k: take(k, "k", &[DType::F16])?,
-            v: take(v, "v", &[DType::F16])?,
+            k: take(k, "k", CACHE_TYPES)?,
+            v: take(v, "v", CACHE_TYPES)?,
             out: take(out, "out", &[DType::F32, DType::F16])?,
+            rows: take_any(&options.rows, "rows", DType::I32)?,
             mask: take_any(&options.mask, "mask", DType::F16)?,
             positions: take_any(&options.positions, "positions", DType::I32)?,
             sinks: take_any(&options.sinks, "sinks", DType::F32)?,
@@ -40,6 +41,7 @@ impl Operands {
             max_bias: options.max_bias,
             q,
         };
+        operands.check_rows()?;
         operands.check_shapes()?;
         operands.check_optional_shapes()?;
         operands.check_numbers()?;
@@ -51,15 +53,35 @@ impl Operands {
     }
 
     /// Every input, with its name.
-    pub(super) fn inputs(&self) -> [(Option<&Strided>, &'static str); 6] {
+    pub(super) fn inputs(&self) -> [(Option<&Strided>, &'static str); 7] {
         [
             (Some(&self.q), "q"),
             (Some(&self.k), "k"),
             (Some(&self.v), "v"),
+            (self.rows.as_ref(), "the rows"),
             (self.mask.as_ref(), "the mask"),
             (self.positions.as_ref(), "the positions"),
             (self.sinks.as_ref(), "the sinks"),
         ]
+    }
+
+    fn check_rows(&self) -> Result<()> {
+        let (Some(Strided { shape: rows, .. }), k) = (&self.rows, self.k.shape) else {
+            return Ok(());
+        };
+        ensure!(
+            k[0] == 1,
+            Shape,
+            "k has shape {k:?}, but a cache whose rows are named has one batch"
+        );
+        ensure!(k[2] > 0 || rows[3] == 0, Shape, "k has shape {k:?}, so there is no row to name");
+        ensure!(
+            rows[..2] == [1, 1] && self.q.shape[0].is_multiple_of(rows[2]),
+            Shape,
+            "the rows have shape {rows:?}, but must be [keys], or have batches that divide q's {}",
+            self.q.shape[0]
+        );
+        Ok(())
     }
 
     fn check_shapes(&self) -> Result<()> {
@@ -82,7 +104,8 @@ impl Operands {
             Shape,
             "out has shape {out:?}, but q {q:?} and v {v:?} give {expected:?}"
         );
-        let (count, size) = (keys.max(batches * heads * tokens), size.max(value_size));
+        let (count, size) =
+            (keys.max(self.keys()).max(batches * heads * tokens), size.max(value_size));
         ensure!(
             count <= MAX_COUNT,
             Shape,
@@ -97,7 +120,7 @@ impl Operands {
     }
 
     fn check_optional_shapes(&self) -> Result<()> {
-        let ([batches, heads, tokens, _], keys) = (self.q.shape, self.k.shape[2]);
+        let ([batches, heads, tokens, _], keys) = (self.q.shape, self.keys());
         let shape_of = |operand: &Option<Strided>| operand.as_ref().map(|operand| operand.shape);
         if let Some(mask @ [mask_batches, mask_heads, rows, columns]) = shape_of(&self.mask) {
             ensure!(

@@ -12,6 +12,7 @@ use crate::Tensor;
 pub struct AttentionOptions {
     pub(super) is_causal: bool,
     pub(super) positions: Option<Tensor>,
+    pub(super) rows: Option<Tensor>,
     pub(super) mask: Option<Tensor>,
     pub(super) sinks: Option<Tensor>,
     pub(super) scale: Option<f32>,
@@ -34,6 +35,16 @@ impl AttentionOptions {
     /// one past the cache sees them all.
     pub fn positions(self, positions: &Tensor) -> Self {
         Self { positions: Some(positions.clone()), ..self }
+    }
+
+    /// Takes key `i` of each batch, and its value, from row `rows[batch, i]` of a cache that has one batch.
+    /// That is how many sequences share a cache. The mask and the positions count keys, not rows.
+    ///
+    /// `rows` is I32, `[keys]` or `[kv_batches, keys]`, and is read when the op runs. A negative one is
+    /// padding, for the mask or the positions to hide, and reads as row 0. One past the cache is an error of
+    /// the next [`synchronize`](crate::Device::synchronize) or read, if the op comes to it.
+    pub fn rows(self, rows: &Tensor) -> Self {
+        Self { rows: Some(rows.clone()), ..self }
     }
 
     /// Adds `mask` to the scores, where −∞ hides a key.

@@ -12,13 +12,13 @@ use crate::error::ensure;
 use crate::formats::FLOATS;
 use crate::ops::blocks_for;
 use crate::tensor::Strided;
-use crate::{Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 impl Device {
     /// Copies the values of `x` to `y` in order, converting among F32, F16 and BF16.
     ///
     /// Their shapes may differ, if they hold as many values, and either may be
-    /// [transposed](Tensor::transpose) in any way. One of them may instead be quantized, as in
+    /// [transposed](Tensor::transpose) in any way. One of them may instead be quantized or F8_E4M3, as in
     /// [`get_rows`](Self::get_rows) and [`set_rows`](Self::set_rows), if the other can take its rows.
     pub fn copy(&self, x: &Tensor, y: &mut Tensor) -> Result<()> {
         let (from, to) = (x.shape(), y.shape());
@@ -34,10 +34,12 @@ impl Device {
             (_, Ok(y)) => (x.clone(), y),
             _ => (x.clone(), y.clone()),
         };
+        let is_table =
+            |tensor: &Tensor| tensor.dtype().is_quantized() || tensor.dtype() == DType::F8_E4M3;
         if x.shape() == y.shape() && x.layout().has_packed_rows() && y.layout().has_packed_rows() {
-            return if x.dtype().is_quantized() {
+            return if is_table(&x) {
                 self.read_table(&x, None, &y)
-            } else if y.dtype().is_quantized() {
+            } else if is_table(&y) {
                 self.write_table(&x, None, &y)
             } else {
                 self.map(&x, Arithmetic::None, None, &y)

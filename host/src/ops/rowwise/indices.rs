@@ -1,6 +1,6 @@
 //! Checked indices, as the kernels and the reference take them.
 
-use kernels::rowwise::bad_index::BadIndex;
+use kernels::bad_index::BadIndex;
 use kernels::rowwise::claims::{self, Claims, claim_rows};
 use kernels::rowwise::indices::Indices;
 use simt::{LaunchConfig, warp};

@@ -1,9 +1,10 @@
 //! Reading and writing the rows of a table that indices name: embeddings, and the KV cache.
 
+use kernels::bad_index::BadIndex;
 use kernels::rowwise::access::Vectors;
-use kernels::rowwise::bad_index::BadIndex;
 use kernels::rowwise::decode::{Table, decode_rows};
 use kernels::rowwise::encode::encode_rows;
+use kernels::rowwise::f8_rows::{get_f8_rows, set_f8_rows};
 use kernels::rowwise::rows::{get_rows, set_rows};
 use kernels::{accesses, encodable_formats, table_formats};
 
@@ -12,10 +13,10 @@ use super::checks::{MAX_ROWS, Output, device_rows, divides, floats, require_type
 use super::indices::RowIndices;
 use crate::device::Plan;
 use crate::error::ensure;
-use crate::formats::{FLOATS, dispatch};
+use crate::formats::{NUMBERS, dispatch};
 use crate::reference::{narrow, quantize, rowwise as reference};
 use crate::tensor::{Rows, Strided};
-use crate::{DEQUANTIZABLE_TYPES, Device, QUANTIZABLE_TYPES, Result, Tensor, Weight};
+use crate::{DEQUANTIZABLE_TYPES, DType, Device, QUANTIZABLE_TYPES, Result, Tensor, Weight};
 
 /// A table to read, whose first rows may be tiled.
 struct Source {
@@ -100,7 +101,7 @@ impl Device {
         self.look_up(source, Some(positions), Some(x), y)
     }
 
-    /// `table[…, indices[…, i], :] = x[…, i, :]`, converting among F32, F16 and BF16, or
+    /// `table[…, indices[…, i], :] = x[…, i, :]`, converting to F32, F16, BF16 or F8_E4M3, or
     /// quantizing to any of [`QUANTIZABLE_TYPES`].
     ///
     /// The batches of `indices` repeat as in [`add`](Self::add). If those of one batch name a row more than
@@ -117,7 +118,7 @@ impl Device {
         table: &Tensor,
     ) -> Result<()> {
         let (from, to) = (x.shape(), table.shape());
-        let types = if table.dtype().is_quantized() { QUANTIZABLE_TYPES } else { &FLOATS };
+        let types = if table.dtype().is_quantized() { QUANTIZABLE_TYPES } else { &NUMBERS };
         let (output, x) =
             (Output::of_types(self, table, types, "the table")?, floats(self, x, "x")?);
         let ([a, b, count, columns], table) = (x.shape, output.view.clone());
@@ -147,6 +148,7 @@ impl Device {
             });
         }
         let kernel = encodable_formats!(dispatch!(table.dtype, Q => encode_rows::<Q>()))
+            .or((table.dtype == DType::F8_E4M3).then(set_f8_rows))
             .unwrap_or_else(|| accesses!(fastest!([&x, &table], A => set_rows::<A>())));
         let ((partition, config), mut launches) = (group_per_tile(x.shape)?, Plan::new(self));
         let claims = indices.claim_rows(&mut launches)?;
@@ -202,6 +204,13 @@ impl Device {
             });
         }
         let (partition, config) = group_per_tile(y.shape)?;
+        if raw.dtype == DType::F8_E4M3 {
+            return self.submit(move |queue| {
+                let arguments = (raw.broadcast(), indices.for_kernel(), y.output(), partition);
+                // SAFETY: as below.
+                unsafe { queue.launch(get_f8_rows(), config, arguments) }
+            });
+        }
         if tiled.is_none() && !raw.dtype.is_quantized() {
             let kernel = accesses!(fastest!([&raw, &addend, &y], A => get_rows::<A>()));
             return self.submit(move |queue| {

@@ -44,7 +44,7 @@ impl KvHead for F16Head {
         self.row(row).load(column).widen()
     }
 
-    fn load_tile<const D: u32>(self, rows: Range<u32>, tile: SharedTile<D>) {
+    fn start_tile<const D: u32>(self, rows: Range<u32>, tile: SharedTile<D>) {
         tile.for_own_chunks(|chunk| async_copy::start(chunk.place, self.source_of(chunk, &rows)));
     }
 

@@ -1,6 +1,6 @@
-//! Blocks of 4-bit floats. A nibble is looked up in a table that fits in four registers.
+//! The formats whose nibbles are looked up in a table, which fits in four registers.
 
-use compat::BlockMXFP4;
+use compat::{BlockIQ4NL, BlockMXFP4, f16};
 use simt::byte_perm;
 
 use super::{Fields, Format, Scale, SubBlock, with_one_scale};
@@ -18,6 +18,21 @@ impl Format for BlockMXFP4 {
     fn unpack<const W: usize, S: Scale>((e, qs): Self::Packed<W>, _: u32) -> [SubBlock<W, S>; 2] {
         let codes = qs.map(|word| look_up(word, bytemuck::cast(Self::DOUBLED)));
         with_one_scale(S::nearest(Self::half_scale(e)), S::none(), |which, i| codes[i][which])
+    }
+}
+
+impl Format for BlockIQ4NL {
+    const FIELDS: &[u32] = &[2, 16];
+    const BITS: u32 = 8;
+    type Packed<const W: usize> = (f16, [u32; W]);
+
+    fn fetch<const W: usize>(block: impl Fields<W>, _: u32) -> Self::Packed<W> {
+        (block.half(0), block.codes(2))
+    }
+
+    fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [SubBlock<W, S>; 2] {
+        let codes = qs.map(|word| look_up(word, bytemuck::cast(Self::LEVELS)));
+        with_one_scale(S::stored(d), S::none(), |which, i| codes[i][which])
     }
 }
 
