@@ -29,20 +29,23 @@ pub fn lane_id() -> u32 {
     backend::lane_id()
 }
 
-/// This warp's place in a block that extends along x alone.
+/// This warp's place in its block.
 #[inline]
 pub fn warp_id() -> u32 {
-    crate::thread::thread_idx_x() / SIZE
+    let ([x, y, z], [width, height, _]) = (backend::thread_idx(), backend::block_dim());
+    ((z * height + y) * width + x) / SIZE
 }
 
-/// [`warp_id`], broadcast from lane 0 by a shuffle.
+/// [`warp_id`] in a block that extends along x alone, broadcast from lane 0 by a shuffle.
 ///
 /// That proves to the compiler that all lanes agree. What is derived from it can then live in the warp's
 /// uniform registers, and branches on it need no care for divergence.
 #[inline]
 #[track_caller]
 pub fn broadcast_warp_id() -> u32 {
-    shuffle(warp_id(), 0)
+    #[cfg(not(target_os = "cuda"))]
+    assert!(backend::block_dim()[1..] == [1, 1], "in a block with a y or a z, use warp_id");
+    shuffle(crate::thread::thread_idx_x() / SIZE, 0)
 }
 
 /// Waits until every lane is here. What they wrote before, all can read after.

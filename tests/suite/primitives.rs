@@ -43,7 +43,7 @@ fn coordinates(device: &Device) -> Result<()> {
         let (b, t) = (index / 60, index % 60);
         assert_eq!(
             found,
-            [t % 5, t / 5 % 6, t / 30, b % 2, b / 2 % 3, b / 6, 5, 6, 2, 2, 3, 4, t % 32]
+            [t % 5, t / 5 % 6, t / 30, b % 2, b / 2 % 3, b / 6, 5, 6, 2, 2, 3, 4, t % 32, t / 32]
         );
     }
     Ok(())

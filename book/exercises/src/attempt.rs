@@ -69,7 +69,7 @@ pub fn check(exercise: &Exercise, version: Version, devices: &Devices) -> Result
                     exercise.chapter
                 );
                 if matches!(failure, Failure::OverBudget(_)) {
-                    println!("To see the waste: {COMMAND} {name} --profile");
+                    println!("To see what it does: {COMMAND} {name} --profile");
                 }
                 return Ok(false);
             }

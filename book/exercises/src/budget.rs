@@ -1,6 +1,7 @@
 //! Limits on what a kernel may ask of the hardware. Each exercise has those that only its idea can meet.
 
 use simt::sim::{Call, Counts, Operation, Profile};
+use simt::warp;
 
 /// A limit on one of the profiler's counts.
 #[derive(Clone, Copy, Debug)]
@@ -8,6 +9,7 @@ pub enum Budget {
     ThreadsAtLeast(u64),
     BlocksAtMost(u64),
     BlockSizeAtMost(u64),
+    WholeWarps,
     SectorsRead(u64),
     SectorsWritten(u64),
     NoBankConflicts,
@@ -15,6 +17,7 @@ pub enum Budget {
     Requests(Operation, u64),
     /// For each thread.
     SyncThreadsAtMost(u64),
+    SyncThreadsAtLeast(u64),
     Uses(Operation),
     Calls(Call),
     /// At least so many multiply-adds come from this unit, and likewise below.
@@ -30,11 +33,15 @@ impl Budget {
         let at_least = |found: u64, least: u64, what: &str| {
             (found < least).then(|| format!("{found} {what}, where at least {least} are wanted"))
         };
+        const BARRIERS: &str = "calls of sync_threads in each thread";
+        let barriers = profile.calls(Call::SyncThreads).div_ceil(blocks * block_size);
         let reads = &[Operation::GlobalLoad, Operation::BulkCopy];
         match self {
             Self::ThreadsAtLeast(least) => at_least(blocks * block_size, least, "threads"),
             Self::BlocksAtMost(most) => at_most(blocks, most, "blocks"),
             Self::BlockSizeAtMost(most) => at_most(block_size, most, "threads in a block"),
+            Self::WholeWarps => (!block_size.is_multiple_of(warp::SIZE.into()))
+                .then(|| format!("a block of {block_size} threads isn't whole warps")),
             Self::SectorsRead(most) => by_line(profile, most, "sectors read", reads, |c| c.sectors),
             Self::SectorsWritten(most) => {
                 by_line(profile, most, "sectors written", &[Operation::GlobalStore], |c| c.sectors)
@@ -46,10 +53,8 @@ impl Budget {
                 let what = format!("requests for a {}", operation.name());
                 by_line(profile, most, &what, &[operation], |c| c.requests)
             }
-            Self::SyncThreadsAtMost(most) => {
-                let each = profile.calls(Call::SyncThreads).div_ceil(blocks * block_size);
-                at_most(each, most, "calls of sync_threads in each thread")
-            }
+            Self::SyncThreadsAtMost(most) => at_most(barriers, most, BARRIERS),
+            Self::SyncThreadsAtLeast(least) => at_least(barriers, least, BARRIERS),
             Self::Uses(operation) => (profile.total(&[operation]).requests == 0)
                 .then(|| format!("there is no {}", operation.name())),
             Self::Calls(call) => (profile.calls(call) == 0).then(|| absence_of(call).into()),
@@ -69,7 +74,7 @@ impl Budget {
 fn absence_of(call: Call) -> &'static str {
     match call {
         Call::AsyncCopy => "there is no async_copy::start",
-        Call::WaitWithCopiesAhead => "no async_copy::wait leaves a later copy under way",
+        Call::ProductWithCopiesAhead => "no copy is under way while a step is multiplied",
         Call::LoadMatrices => "there is no ldmatrix",
         Call::Mma => "there is no warp::mma",
         Call::Wgmma => "there is no wgmma",
@@ -93,6 +98,12 @@ fn by_line(
     for line in &profile.lines {
         if operations.contains(&line.operation) && count(line.counts) > 0 {
             message += &format!("\n  {}:{}: {}", line.file, line.line, count(line.counts));
+            let Counts { sectors, sectors_needed, .. } = line.counts;
+            if sectors > sectors_needed {
+                message += &format!(
+                    ", and its bytes would fit in {sectors_needed} of its {sectors} sectors"
+                );
+            }
         }
     }
     Some(message)

@@ -5,10 +5,12 @@
 pub enum Failure {
     #[error("wrong result: {0}")]
     Wrong(String),
-    #[error("right, but over budget: {0}")]
+    #[error("the result is right, but not made as the task asks: {0}")]
     OverBudget(String),
     #[error("the launch has {0} threads, which is far more than there is work for")]
     TooManyThreads(u64),
+    #[error("no GPU takes what your `launch` returns: {0}")]
+    BadLaunch(String),
     #[error(transparent)]
     Device(#[from] launch::Error),
 }

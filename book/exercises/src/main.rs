@@ -67,6 +67,11 @@ struct Options {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: no other thread runs yet. With this, a pipe into `head` ends the program without a panic.
+    #[cfg(unix)]
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL)
+    };
     match run(&Options::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
@@ -131,7 +136,7 @@ fn run(options: &Options) -> Result<bool> {
     } else if version == Version::Start {
         exercise.print_lesson();
         progress
-            .next()
+            .after(exercise)
             .inspect(|next| println!("Next is {}, of chapter {}.", next.name(), next.chapter));
     }
     Ok(true)

@@ -47,6 +47,13 @@ impl Progress {
         EXERCISES.iter().find(|exercise| !self.has_passed(exercise))
     }
 
+    /// The next one to pass after `passed`, for a learner who has started further on.
+    pub fn after(&self, passed: &Exercise) -> Option<&'static Exercise> {
+        let mut later =
+            EXERCISES.iter().skip_while(|exercise| exercise.module != passed.module).skip(1);
+        later.find(|exercise| !self.has_passed(exercise)).or_else(|| self.next())
+    }
+
     pub fn table(&self) -> String {
         let mut table = String::from("passed  chapter  exercise          about\n");
         for exercise in EXERCISES {

@@ -37,11 +37,13 @@ pub fn print(version: Version, device: &Device) -> Result<()> {
             let of_launch = |path: &str| figure(&format!("/launches/0/{path}"));
             let threads = profile.config.grid.count() * profile.config.block.count();
             let wavefronts = of_launch("global/wavefronts")? + of_launch("shared/wavefronts")?;
+            let shuffles = profile.total(&[Operation::Shuffle]).requests;
+            let cycles = global.wavefronts + shared.wavefronts + shuffles;
             vec![
                 ("threads", threads as f64, of_launch("blocks")? * of_launch("threads")?),
                 ("global requests", global.requests as f64, of_launch("global/requests")?),
                 ("sectors", global.sectors as f64, of_launch("global/sectors")?),
-                ("wavefronts", (global.wavefronts + shared.wavefronts) as f64, wavefronts),
+                ("cycles of L1", cycles as f64, wavefronts + of_launch("shuffles")?),
             ]
         }
         (None, time) => {

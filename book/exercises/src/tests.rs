@@ -70,6 +70,7 @@ fn a_pass_is_remembered_until_the_kernel_changes() -> Result<()> {
     let (progress, first) = (Progress::in_folder(folder.path().into())?, &EXERCISES[0]);
     progress.record(first, true)?;
     assert_eq!(progress.next().map(Exercise::name), Some(EXERCISES[1].name()));
+    assert_eq!(progress.after(&EXERCISES[5]).map(Exercise::name), Some(EXERCISES[6].name()));
     assert!(progress.table().contains("passed 1 of"));
     assert!(!progress.has_passed(&Exercise { start_source: "an edit", ..*first }));
     progress.record(first, false)?;
@@ -124,6 +125,8 @@ fn runaways_are_stopped() {
     );
     let outcome = try_numbering(wrong_in_one_lane(), LaunchConfig::new(1 << 30, 1024));
     assert!(matches!(outcome, Err(Failure::TooManyThreads(_))), "{outcome:?}");
+    let outcome = try_numbering(wrong_in_one_lane(), LaunchConfig::new(1, 5000));
+    assert!(matches!(outcome, Err(Failure::BadLaunch(_))), "{outcome:?}");
 }
 
 /// The watchdog ends its process, so this test runs itself in another.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytemuck::{Pod, bytes_of, cast_slice, pod_collect_to_vec};
 use compat::f16;
 use launch::{Buffer, Device};
-use simt::sim::{Operation, Profile, ProfileOptions};
+use simt::sim::{FaultKind, Operation, Profile, ProfileOptions};
 use simt::{Arguments, Global, GlobalMut, Kernel, LaunchConfig, TensorMap};
 
 use crate::budget::Budget;
@@ -18,6 +18,8 @@ const POISON: u8 = 0xFF;
 /// No exercise needs a tenth of either.
 const MOST_THREADS: u64 = 1 << 20;
 const MOST_STEPS: u64 = 200_000;
+/// The threads of a block take turns, so a loop with a barrier in it must be stopped after fewer steps of each.
+const MOST_STEPS_OF_A_BLOCK: u64 = 1 << 23;
 
 struct Output {
     /// What the kernel calls it.
@@ -147,11 +149,19 @@ impl Trial {
         } else {
             let mut options = ProfileOptions::default();
             options.traces = |_, operation| operation == Operation::GlobalStore;
-            options.most_steps = MOST_STEPS;
+            options.most_steps =
+                MOST_STEPS.min(MOST_STEPS_OF_A_BLOCK / config.block.count().max(1));
             let graph = self.device.capture(&launch)?;
             let run = || graph.profile_with(options);
             self.profile =
-                if self.has_a_watchdog { watchdog::guard(kernel, run) } else { run() }?.pop();
+                match if self.has_a_watchdog { watchdog::guard(kernel, run) } else { run() } {
+                    Err(launch::Error::Fault(fault))
+                        if fault.kind == FaultKind::Limit && fault.thread.is_none() =>
+                    {
+                        return Err(Failure::BadLaunch(fault.detail));
+                    }
+                    profiles => profiles?.pop(),
+                };
         }
         self.last_launch = Some(launch);
         Ok(())
@@ -243,6 +253,9 @@ impl Output {
         let mut text = format!(
             "{name}[{place}] {state}, but should be {expected} ({wrong} of {all} are wrong)\n"
         );
+        if found.is_nan() && states[shown] == State::Wrong {
+            text += "A NaN comes from ∞ − ∞, ∞ / ∞ or 0 / 0, or from reading an output before it is written.\n";
+        }
         let by_thread = writers.and_then(|writers| writers.blame(shown, states));
         text.extend(by_thread.as_ref().map(|(sentence, _)| sentence.as_str()));
         text += &draw_outputs(name, states, columns);

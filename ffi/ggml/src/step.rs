@@ -32,7 +32,6 @@ pub fn weight_of(step: &Step) -> Option<View> {
     })
 }
 
-// ANCHOR: translate
 /// The graph that does `steps`, in a `memory` that has been [settled](Memory::settle) for them.
 pub fn translate(steps: &[Step], memory: &Memory) -> Result<OpGraph> {
     let (mut graph, mut values) = (OpGraph::default(), HashMap::new());
@@ -54,4 +53,3 @@ pub fn translate(steps: &[Step], memory: &Memory) -> Result<OpGraph> {
     }
     Ok(graph)
 }
-// ANCHOR_END: translate

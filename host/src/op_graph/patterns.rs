@@ -32,11 +32,12 @@ pub const PATTERNS: &[Pattern] = &[
     destination,
 ];
 
-// ANCHOR: matmul
+// ANCHOR: residual
 fn residual(first: Node, next: &Next) -> Option<Node> {
     let (Op::Matmul(_), Op::Add) = (first.op, next.op) else { return None };
     ending_with(residual_as_bias(first), RESIDUAL, next.other)
 }
+// ANCHOR_END: residual
 
 fn bias(first: Node, next: &Next) -> Option<Node> {
     let (Op::Matmul(None), Op::Add) = (first.op, next.op) else { return None };
@@ -53,7 +54,6 @@ fn gate(first: Node, next: &Next) -> Option<Node> {
     let (Op::Matmul(_), Op::Mul) = (first.op, next.op) else { return None };
     ending_with(residual_as_bias(first), GATE, next.other)
 }
-// ANCHOR_END: matmul
 
 fn norm_gain(first: Node, next: &Next) -> Option<Node> {
     let (Op::Norm { .. }, Op::Mul) = (first.op, next.op) else { return None };

@@ -29,7 +29,6 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
         return Ok(y);
     }
 
-    // ANCHOR: rows
     // Working by rows of weights decodes each of them only once, but gives the transpose.
     let mut transposed = host_buffer(y.len())?;
     let rows = w.par_chunks(w.len() / n).zip(transposed.par_chunks_mut(m));
@@ -44,7 +43,6 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
         Ok(())
     })?;
     y.par_iter_mut().enumerate().for_each(|(i, output)| *output = transposed[i % n * m + i / n]);
-    // ANCHOR_END: rows
     Ok(y)
 }
 

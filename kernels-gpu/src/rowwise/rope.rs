@@ -167,7 +167,6 @@ pub fn rope<A: Access>(
     y.row([batch, token, head]).store(items, values);
 }
 
-// ANCHOR: rotate
 /// Turns the pairs of two vectors, given each one's cosine and sine and its two places.
 fn rotate<A: Access>(
     mut values: Values,
@@ -181,4 +180,3 @@ fn rotate<A: Access>(
     }
     values
 }
-// ANCHOR_END: rotate

@@ -96,7 +96,6 @@ impl Model {
     /// `inputs` is the tokens and then their positions.
     ///
     /// Each layer is a graph of its own, so that the device is at work on one while the host plans the next.
-    // ANCHOR: forward
     pub(crate) fn forward(
         &self,
         device: &Device,
@@ -133,7 +132,6 @@ impl Model {
         graph.copy(scores, logits);
         state.workspace.run(device, graph, stream.shape[2])
     }
-    // ANCHOR_END: forward
 
     /// The graph that starts a `stream`.
     fn embedding(&self, tokens: &Tensor, positions: &Tensor, stream: &Tensor) -> OpGraph {

@@ -91,7 +91,10 @@ impl LaunchConfig {
         if outside(grid, Self::MAX_GRID) {
             Some(format!("the grid is {grid}, but must be from (1, 1, 1) to {}", Self::MAX_GRID))
         } else if outside(block, Self::MAX_BLOCK) {
-            Some(format!("a block is {block}, but must be from (1, 1, 1) to {}", Self::MAX_BLOCK))
+            let most = Self::MAX_BLOCK;
+            Some(format!(
+                "a block is {block}, but must be from (1, 1, 1) to {most}, with 1024 threads at most"
+            ))
         } else if block.count() > max_threads.into() {
             Some(format!(
                 "a block has {} threads, but this kernel allows {max_threads}",

@@ -133,7 +133,9 @@ impl Block<'_> {
         mistake(
             FaultKind::Divergence,
             site,
-            format_args!("the block ends after {present} of the {needed} threads needed here"),
+            format_args!(
+                "the block ends after {present} of the {needed} threads needed here, which start at a multiple of that"
+            ),
         )
     }
 

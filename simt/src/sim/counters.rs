@@ -5,7 +5,7 @@ use std::mem;
 use super::block::Block;
 use super::clock::Handover;
 use super::collectives::Arrival;
-use super::fault::{Checked, mistake};
+use super::fault::{Checked, Line, mistake};
 use super::memory::{Pointer, Request};
 use super::shadow::Kind;
 use super::{FaultKind, Site};
@@ -25,6 +25,8 @@ pub struct Counter {
     /// Bytes that have been announced, less those that have landed.
     missing_bytes: i64,
     phase: u32,
+    /// The phase that the latest copy completes on.
+    phase_of_last_copy: Option<u32>,
     this_phase: Handover,
     last_phase: Handover,
     waiting: Vec<(usize, Site)>,
@@ -39,9 +41,25 @@ impl Counter {
             arrived: 0,
             missing_bytes: 0,
             phase: 0,
+            phase_of_last_copy: None,
             this_phase,
             last_phase,
             waiting: Vec::new(),
+        }
+    }
+
+    /// Why the phase under way doesn't end.
+    fn lack(&self) -> String {
+        let Self { phase, arrived, arrivals, missing_bytes, .. } = self;
+        let lack = format!("phase {phase} never ends: it has {arrived} of {arrivals} arrivals");
+        match self.name {
+            Name::Hardware(_) => lack,
+            Name::SharedAddress(_) => {
+                format!(
+                    "{lack}, and lacks {missing_bytes} bytes (the wait is for parity {})",
+                    phase % 2
+                )
+            }
         }
     }
 }
@@ -133,17 +151,14 @@ impl Block<'_> {
     }
 
     fn mbarrier(&mut self, pointer: Pointer, site: Site) -> Checked<usize> {
-        let index = self.touch_mbarrier(pointer, Kind::Read, site)?;
-        index.map_or_else(
-            || {
-                mistake(
-                    FaultKind::Unwritten,
-                    site,
-                    format_args!("no mbarrier was initialized here"),
-                )
-            },
-            Ok,
-        )
+        let Some(index) = self.find_counter(Name::SharedAddress(pointer.address())) else {
+            let detail = format_args!(
+                "no mbarrier was initialized here; is init missing, or a barrier after it?"
+            );
+            return mistake(FaultKind::Unwritten, site, detail);
+        };
+        self.touch_mbarrier(pointer, Kind::Read, site)?;
+        Ok(index)
     }
 
     pub fn init_mbarrier(&mut self, pointer: Pointer, arrivals: u32, site: Site) -> Checked {
@@ -184,22 +199,33 @@ impl Block<'_> {
         self.check_fenced(write)?;
         let bytes =
             self.access_as(write, self.clocks.len() + index, self.counters[index].phase + 1)?;
-        self.counters[index].missing_bytes -= write.bytes as i64;
+        let counter = &mut self.counters[index];
+        counter.missing_bytes -= write.bytes as i64;
+        counter.phase_of_last_copy = Some(counter.phase);
         self.end_phase_if_complete(index);
         Ok(bytes)
     }
 
-    /// With no thread left to run, any that still waits does so for ever.
+    /// Whether a copy has been started whose phase the current thread has yet to see the end of.
+    pub fn has_a_bulk_copy_ahead(&self) -> bool {
+        let known = &self.clocks[self.current].known;
+        (self.clocks.len()..).zip(&self.counters).any(|(agent, counter)| {
+            counter.phase_of_last_copy.is_some_and(|phase| !known.has(agent, phase + 1))
+        })
+    }
+
+    /// With no thread left to run, any that still waits does so for ever. One wait is often only the
+    /// result of another, so all are named.
     pub fn check_no_counter_waits(&mut self) -> Checked {
-        let Some(counter) = self.counters.iter().find(|counter| !counter.waiting.is_empty()) else {
-            return Ok(());
-        };
-        let Counter { phase, arrived, arrivals, missing_bytes, .. } = counter;
+        let mut stuck = self.counters.iter().filter(|counter| !counter.waiting.is_empty());
+        let Some(first) = stuck.next() else { return Ok(()) };
+        let mut detail = first.lack();
+        for other in stuck {
+            let (thread, site) = other.waiting[0];
+            detail += &format!("; and for thread {thread} at {}, {}", Line(site), other.lack());
+        }
         let site;
-        (self.current, site) = counter.waiting[0];
-        let detail = format_args!(
-            "phase {phase} never ends: it has {arrived} of {arrivals} arrivals, and lacks {missing_bytes} bytes"
-        );
-        mistake(FaultKind::Divergence, site, detail)
+        (self.current, site) = first.waiting[0];
+        mistake(FaultKind::Divergence, site, format_args!("{detail}"))
     }
 }

@@ -59,12 +59,19 @@ impl Request {
         let (verb, bytes, width) = (verb(self.kind), self.bytes, self.width);
         if address < start || address.saturating_add(bytes as u64) > end {
             let what = if self.shared { "a shared array" } else { "a buffer" };
+            let is_dynamic = self.shared && (start, size) == (0, 0);
+            let advice = if is_dynamic { "; the launch must ask for shared_bytes" } else { "" };
             let detail = format_args!(
-                "it {verb} {bytes} bytes at offset {offset} of {what} of {size} bytes"
+                "it {verb} {bytes} bytes at offset {offset} of {what} of {size} bytes{advice}"
             );
             return mistake(FaultKind::OutOfBounds, self.site, detail);
         }
         let excess = (address | bytes as u64) & (width as u64 - 1);
+        if excess != 0 && bytes == 0 {
+            let detail =
+                format_args!("it starts at byte {offset}, but must at a multiple of {width}");
+            return mistake(FaultKind::Misaligned, self.site, detail);
+        }
         if excess != 0 {
             let detail = format_args!(
                 "it {verb} {bytes} bytes at offset {offset}, but address and size must be multiples of {width}"
@@ -234,8 +241,9 @@ impl Block<'_> {
             let history = &mut self.shared.histories[(granule / GRANULE) as usize];
             if matches!(kind, Kind::Read | Kind::Atomic) && !history.is_written(bytes) {
                 let offset = request.pointer.address - request.pointer.start;
-                let detail =
-                    format_args!("nothing has written offset {offset} yet; is a barrier missing?");
+                let detail = format_args!(
+                    "nothing has written byte {offset} of this array yet; is a barrier missing, or an index wrong?"
+                );
                 return mistake(FaultKind::Unwritten, site, detail);
             }
             history.record(access, happened_before)
@@ -259,8 +267,23 @@ impl Block<'_> {
         let (block, thread) =
             (self.launch.config.grid.place(earlier.block), self.thread_place(earlier.agent.into()));
         let memory = if request.shared { "shared" } else { "global" };
+        let is_uncommitted = || {
+            let mut destinations = self.copies[usize::from(earlier.agent)].uncommitted.iter();
+            destinations.any(|&address| request.granules().any(|(granule, _)| granule == address))
+        };
         let (kind, why) = match earlier.kind {
-            Kind::PendingCopy => (FaultKind::PendingCopy, "and has not waited for"),
+            Kind::PendingCopy if is_uncommitted() => {
+                (FaultKind::PendingCopy, "and has not committed, so no wait covers it")
+            }
+            Kind::PendingCopy => (
+                FaultKind::PendingCopy,
+                "and has not waited for; its wait must leave only newer groups, and come before the barrier",
+            ),
+            Kind::Read if earlier.block == self.number => (
+                FaultKind::Race,
+                "with no barrier between; in a loop, one turn's reads need a barrier or a release \
+                 before the next turn's writes",
+            ),
             _ if earlier.block == self.number => (FaultKind::Race, "with no barrier between"),
             _ => (FaultKind::Race, "and blocks run in no order"),
         };
@@ -311,16 +334,22 @@ impl Block<'_> {
         Ok(shared.arrays[index].pointer)
     }
 
+    /// For the profile: the current thread has tensor cores multiply.
+    pub fn note_product(&mut self, call: Call) {
+        self.note_call(call);
+        let Copies { uncommitted, groups } = &self.copies[self.current];
+        let is_copying = || !uncommitted.is_empty() || groups.iter().any(|group| !group.is_empty());
+        if self.recorder.is_some() && (is_copying() || self.has_a_bulk_copy_ahead()) {
+            self.note_call(Call::ProductWithCopiesAhead);
+        }
+    }
+
     pub fn commit_copies(&mut self) {
         let copies = &mut self.copies[self.current];
         copies.groups.push_back(std::mem::take(&mut copies.uncommitted));
     }
 
     pub fn wait_for_copies(&mut self, pending: usize) {
-        let newest = self.copies[self.current].groups.iter().rev().take(pending);
-        if newest.flatten().next().is_some() {
-            self.note_call(Call::WaitWithCopiesAhead);
-        }
         let groups = &mut self.copies[self.current].groups;
         for address in groups.drain(..groups.len().saturating_sub(pending)).flatten() {
             self.shared.histories[(address / GRANULE) as usize]

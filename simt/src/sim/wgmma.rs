@@ -41,7 +41,7 @@ impl Block<'_> {
             Request { pointer, shared: true, bytes: lane_bytes, width: 16, kind: Kind::Read, site };
         self.check_fenced(&read)?;
         self.access(&read)?;
-        self.note_call(Call::Wgmma);
+        self.note_product(Call::Wgmma);
         let (tile, epoch) =
             (b.address()..b.address() + bytes as u64, self.clocks[self.current].epoch);
         let wgmmas = &mut self.wgmmas[self.current];

@@ -7,15 +7,18 @@ use simt::{
     thread, warp,
 };
 
-/// Each thread writes its place, its block's, both extents and its lane, in the order of the threads.
+/// Each thread writes its place, its block's, both extents, its lane and its warp, in the order of the threads.
 #[kernel]
-pub fn coordinates(output: GlobalMut<[u32; 13]>) {
+pub fn coordinates(output: GlobalMut<[u32; 14]>) {
     let [tx, ty, tz] = [thread::thread_idx_x(), thread::thread_idx_y(), thread::thread_idx_z()];
     let [bx, by, bz] = [thread::block_idx_x(), thread::block_idx_y(), thread::block_idx_z()];
     let [nx, ny, nz] = [thread::block_dim_x(), thread::block_dim_y(), thread::block_dim_z()];
     let [gx, gy, gz] = [thread::grid_dim_x(), thread::grid_dim_y(), thread::grid_dim_z()];
     let index = ((((bz * gy + by) * gx + bx) * nz + tz) * ny + ty) * nx + tx;
-    output.store(index, [tx, ty, tz, bx, by, bz, nx, ny, nz, gx, gy, gz, warp::lane_id()]);
+    output.store(
+        index,
+        [tx, ty, tz, bx, by, bz, nx, ny, nz, gx, gy, gz, warp::lane_id(), warp::warp_id()],
+    );
 }
 
 /// Each thread puts its own index through every exchange.

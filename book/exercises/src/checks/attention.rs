@@ -13,8 +13,9 @@ pub fn rope(trial: &mut Trial, kernel: Kernel<(In, In, Out)>) -> Outcome {
         None,
         |trial, [positions, pairs]| {
             let x = random(positions * 2 * pairs, 1);
-            let frequencies =
-                Vec::from_iter((0..pairs).map(|i| 1e4_f32.powf(-(i as f32) / pairs as f32)));
+            // Few positions reach the angles that many would.
+            let frequency = |pair: u32| 33_333.3 * 1e6_f32.powf(-(pair as f32) / pairs as f32);
+            let frequencies = Vec::from_iter((0..pairs).map(frequency));
             let y = trial.output("y", [positions, 2 * pairs])?;
             let arguments = (trial.input(&x)?, trial.input(&frequencies)?, y);
             trial.launch(kernel, LaunchConfig::new(positions, pairs), arguments)?;
@@ -38,10 +39,20 @@ pub fn causal(
 ) -> Outcome {
     /// Tensor cores take their weights as f16s.
     const TOLERANCE: f64 = 3e-3;
-    trial.for_each_size(["tokens"], &[[16], [1], [37], [80]], Some([1024]), |trial, [tokens]| {
-        // Around 4, the scores are around 128, and overflow unless something is taken from them.
+    let sizes = [[16], [1], [37], [70], [80]];
+    trial.for_each_size(["tokens"], &sizes, Some([1024]), |trial, [tokens]| {
+        // With queries around 4, a key's score is about 32 times the mean of its channels.
+        let (mean_of_key, scores): (fn(f32) -> f32, _) = match tokens {
+            16 => (|_| 0.0, "near 0"),
+            37 => (|_| -4.0, "near −128"),
+            70 => (|key| key / 10.0 - 3.5, "that rise from −112 to 112"),
+            _ => (|_| 4.0, "near 128"),
+        };
+        trial.case += &format!(" and scores {scores}");
+        let keys = random_around(0.0, 0.25, 64 * tokens, 2).into_iter().zip(0..);
+        let (k_halves, k) = rounded(keys.map(|(x, i)| x + mean_of_key((i / 64) as f32)).collect());
         let new = |mean, seed| rounded(random_around(mean, 0.5, 64 * tokens, seed));
-        let [(q_halves, q), (k_halves, k), (v_halves, v)] = [new(4.0, 1), new(4.0, 2), new(0.0, 3)];
+        let [(q_halves, q), (v_halves, v)] = [new(4.0, 1), new(0.0, 3)];
         let inputs = (trial.input(&q_halves)?, trial.input(&k_halves)?, trial.input(&v_halves)?);
         let out = trial.output("out", [tokens, 64])?;
         trial.launch(kernel, launch(tokens), (inputs.0, inputs.1, inputs.2, out, tokens))?;

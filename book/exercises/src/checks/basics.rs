@@ -71,7 +71,8 @@ pub fn column_sums(
 }
 
 pub fn double_buffer(trial: &mut Trial, kernel: Kernel<(In, Out, u32)>) -> Outcome {
-    trial.for_each_size(["rows"], &[[1], [2], [5]], None, |trial, [rows]| {
+    // Shared memory has no room for all of 400 rows.
+    trial.for_each_size(["rows"], &[[1], [2], [400], [5]], None, |trial, [rows]| {
         let x = random(rows * 32, 1);
         let arguments = (trial.input(&x)?, trial.output("sums", [1, 32])?, rows);
         trial.launch(kernel, LaunchConfig::new(1, 64), arguments)?;

@@ -11,7 +11,7 @@ pub fn gemm(
     kernel: Kernel<(In, In, Out, u32, u32, u32)>,
     launch: LaunchForShape,
 ) -> Outcome {
-    let sizes = [[16, 32, 32], [19, 37, 50], [70, 1, 3], [3, 130, 9], [64; 3]];
+    let sizes = [[16, 32, 32], [19, 37, 50], [70, 1, 3], [3, 130, 9], [128, 128, 32]];
     trial.for_each_size(["m", "n", "k"], &sizes, Some([1024; 3]), |trial, [m, n, k]| {
         let (x, w) = (random(m * k, 1), random(k * n, 2));
         let arguments = (trial.input(&x)?, trial.input(&w)?, trial.output("y", [m, n])?, m, n, k);
@@ -51,7 +51,8 @@ pub fn split_k(
         let counters = trial.in_and_output("counters", &vec![0; rows as usize])?;
         let y = trial.output("y", [1, rows])?;
         let arguments = (trial.input(&x)?, trial.input(&w)?, partials, counters, y, k);
-        trial.launch(kernel, LaunchConfig::new((parts, rows), 32), arguments)?;
+        // With the rows along x, their blocks take turns, and one counter for all of them can't pass.
+        trial.launch(kernel, LaunchConfig::new((rows, parts), 32), arguments)?;
         let part = |i: usize| dot(row(&x, k / parts, i % parts as usize), row(&w, k / parts, i));
         trial.expect::<f32>("partials", part, ROUNDING)?;
         trial.expect::<f32>("y", |i| dot(&x, row(&w, k, i)), ROUNDING)

@@ -59,13 +59,15 @@ fn sum<'a>(values: impl IntoIterator<Item = &'a f32>) -> f64 {
     values.into_iter().copied().map(f64::from).sum()
 }
 
+// ANCHOR: dot
 fn dot(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
+// ANCHOR_END: dot
 
-/// In f64, none of the exercises' values overflows.
-fn softmax(scores: impl Iterator<Item = f64>) -> Vec<f64> {
-    let weights = Vec::from_iter(scores.map(f64::exp));
+fn softmax(scores: impl Iterator<Item = f64> + Clone) -> Vec<f64> {
+    let largest = scores.clone().fold(f64::MIN, f64::max);
+    let weights = Vec::from_iter(scores.map(|score| (score - largest).exp()));
     let total: f64 = weights.iter().sum();
     weights.into_iter().map(|weight| weight / total).collect()
 }

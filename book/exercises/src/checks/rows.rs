@@ -81,7 +81,14 @@ pub fn softmax(
         &[[6, 50], [1, 7], [2, 10_000]],
         Some([4096; 2]),
         |trial, [rows, columns]| {
-            let x = random_around(100.0, 1.0, rows * columns, 1);
+            // No constant can stand in for every row's largest value, and in one row nor can the first value.
+            let mut x = random(rows * columns, 1);
+            for (row, mean) in
+                x.chunks_mut(columns as usize).zip([100.0, -200.0, 1000.0].iter().cycle())
+            {
+                row.iter_mut().for_each(|x| *x += mean);
+            }
+            x[0] -= 300.0;
             let arguments = (trial.input(&x)?, trial.output("y", [rows, columns])?, rows, columns);
             trial.launch(kernel, launch(rows), arguments)?;
             let tolerance = ROUNDING / f64::from(columns);
@@ -111,7 +118,9 @@ pub fn rms_norm(trial: &mut Trial, kernel: Kernel<(In, In, Out, u32, f32)>) -> O
 
 pub fn layer_norm(trial: &mut Trial, kernel: Kernel<(In, Out, u32, f32)>) -> Outcome {
     trial.for_each_size(SHAPE, &NORM_SIZES, Some([16384, 1024]), |trial, [rows, columns]| {
-        let x = random_around(1000.0, 0.25, rows * columns, 1);
+        let mut x = random_around(1000.0, 0.25, rows * columns, 1);
+        // Only the epsilon keeps this row from being NaN.
+        x[(rows - 1) as usize * columns as usize..].fill(0.0);
         let arguments = (trial.input(&x)?, trial.output("y", [rows, columns])?, columns, EPSILON);
         trial.launch(kernel, LaunchConfig::new(rows, 256), arguments)?;
         // An f32 mean near 1000 is off by up to 0.0002, which the scale of 4 magnifies.

@@ -1,7 +1,7 @@
 //! Asking the simulator's CPU threads where they are, by a signal that each answers with its backtrace.
 //!
-//! A signal handler shouldn't allocate, and these do. At worst that leaves a thread stuck without an answer,
-//! just before the program ends anyway.
+//! A signal handler shouldn't allocate, and these do. At worst that leaves a thread stuck with a lock that the
+//! asking one needs. The program is about to end anyway, so an alarm then ends it without an answer.
 
 use std::backtrace::Backtrace;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -62,6 +62,9 @@ pub fn has_overflowed() -> bool {
 
 /// The innermost line under `folder` at which any of the threads is.
 pub fn line_in(folder: &str) -> Option<String> {
+    const SECONDS_TO_ANSWER: u32 = 5;
+    // SAFETY: it only sets a timer, whose signal ends the program.
+    unsafe { libc::alarm(SECONDS_TO_ANSWER) };
     for &worker in WORKERS.get()? {
         // SAFETY: the simulator's threads live as long as the program.
         unsafe { libc::pthread_kill(worker as libc::pthread_t, libc::SIGUSR1) };

@@ -12,7 +12,7 @@ const BANDWIDTH: f64 = 3.35;
 const ROOFS: [(&str, f64); 2] = [("f32 arithmetic", 67.0), ("tensor cores", 989.0)];
 
 fn x(intensity: f64) -> f64 {
-    60.0 + 130.0 * (intensity.log10() + 1.0)
+    60.0 + 127.0 * (intensity.log10() + 1.0)
 }
 
 fn y(rate: f64) -> f64 {

@@ -33,15 +33,17 @@ pub fn chunk_in(tile: Shared<f16>, line: u32, chunk: u32) -> Shared<f16> {
 pub const STAGES: u32 = 3;
 
 impl Stage {
+    // ANCHOR: at
     /// The stage that begins at `start`.
     pub fn at(start: Shared<u8>) -> Self {
         Self { x: start.cast(), w: start.cast().offset(TILE * STEP) }
     }
+    // ANCHOR_END: at
 
     // ANCHOR: of_step
     /// The one of the [`STAGES`] that holds this step.
     pub fn of_step(step: u32) -> Self {
-        Self::at(dynamic_shared().offset(step % STAGES * STAGE_BYTES))
+        Self::at(dynamic_shared::<u8>().offset(step % STAGES * STAGE_BYTES))
     }
 
     /// Has the block start to copy a step, unless that is past the end, and makes a group of the copies.

@@ -38,7 +38,6 @@ const WARP_COLUMNS: u32 = STAGE / WARPS;
 /// The weights of a stage, if their groups are of the smallest size.
 const BUFFER_BYTES: u32 = group_bytes::<Interleaved<32>>(STAGE);
 
-// ANCHOR: kernel
 /// Launch a block for each [`ROWS`] rows along x, and each token along y.
 #[kernel(max_threads = THREADS, D in crate::marlin_formats!)]
 pub fn step6<D: Decoder<Operand = f16>>(x: Matrix<f16>, w: Weights<D, Tiled>, y: Epilogue) {
@@ -90,6 +89,7 @@ pub fn step6<D: Decoder<Operand = f16>>(x: Matrix<f16>, w: Weights<D, Tiled>, y:
     }
 }
 
+// ANCHOR: multiply
 /// Adds this lane's part of a chunk to the sums of its two rows.
 fn multiply<D: Decoder<Operand = f16>>(
     weights: Shared<u8>,
@@ -114,4 +114,4 @@ fn multiply<D: Decoder<Operand = f16>>(
         }
     }
 }
-// ANCHOR_END: kernel
+// ANCHOR_END: multiply

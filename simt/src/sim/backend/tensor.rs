@@ -121,7 +121,7 @@ fn accumulate(scope: Scope, c: &mut [Accumulator]) {
 #[track_caller]
 pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
     let tier = if T::IS_BF16 { Tier::Sm80 } else { Tier::Sm75 };
-    note_call(Call::Mma);
+    with_block(|block| block.note_product(Call::Mma));
     exchange(Scope::Warp, tier, &[a[0], a[1], a[2], a[3], b[0], b[1]], |words, _| {
         let a: [_; 16] = from_fn(|row| row_of_a::<T>(words, 6, 0, row));
         let b: [_; 8] = from_fn(|row| row_of::<T>(|half, t| words[(4 * row + t) * 6 + 4 + half]));

@@ -124,8 +124,8 @@ pub enum Call {
     SyncThreads,
     /// [`async_copy::start`](crate::async_copy::start).
     AsyncCopy,
-    /// An [`async_copy::wait`](crate::async_copy::wait) that leaves later copies under way.
-    WaitWithCopiesAhead,
+    /// An `mma` or a `wgmma` while a copy is under way that the thread has yet to wait for.
+    ProductWithCopiesAhead,
     /// [`warp::load_matrices`], transposed or not.
     LoadMatrices,
     /// [`warp::mma`].

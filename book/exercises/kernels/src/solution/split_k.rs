@@ -6,8 +6,8 @@
 
 use simt::{Global, GlobalMut, fma, grid, kernel, thread, warp};
 
-/// `y[row] = Σ x[column] · w[row, column]`. It is launched as a block of one warp for each part along x, and each
-/// row along y. The parts are equally long, and each row's counter starts at zero.
+/// `y[row] = Σ x[column] · w[row, column]`. It is launched as a block of one warp for each row along x, and each
+/// part along y, which the grid's extents tell. The parts are equally long, and each row's counter starts at zero.
 #[kernel]
 pub fn split_k(
     x: Global<f32>,
@@ -17,7 +17,7 @@ pub fn split_k(
     y: GlobalMut<f32>,
     k: u32,
 ) {
-    let (part, parts, row) = (thread::block_idx_x(), thread::grid_dim_x(), thread::block_idx_y());
+    let (part, parts, row) = (thread::block_idx_y(), thread::grid_dim_y(), thread::block_idx_x());
     let (length, lane) = (k / parts, warp::lane_id());
     let mut share = 0.0;
     for column in (part * length + lane..(part + 1) * length).step_by(warp::SIZE as usize) {

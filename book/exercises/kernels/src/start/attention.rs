@@ -1,5 +1,5 @@
 //! Compute *causal* attention for one head of 64 channels: query `i` sees the keys 0 to `i`. Give each
-//! query a warp, and go through its keys at most twice. Some scores are too large for `exp`.
+//! query a warp, and go through its keys at most twice. Scores can be far too large or too small for `exp`.
 
 use compat::f16;
 use simt::approx::exp;

@@ -1,6 +1,7 @@
-//! Write the fastest product of one token with Q4_0 weights that you can, in any way that you like. Passing
-//! takes a right result, with activations of more than 8 bits, and fewer sectors than `gemv-vectors` would
-//! read here. Then `--score` compares your kernel with the one that qgemm ships.
+//! Write the fastest product of one token with Q4_0 weights that you can, in any way that you like. The
+//! result must be right, and rounding the activations to bytes is too coarse for that. On 64 rows of 2048,
+//! it must also have 512 threads or more, and read at most 12,000 sectors. Then `--score` compares your
+//! kernel with the one that qgemm ships.
 //!
 //! The blocks have been split into their two fields. Block `b` of a row is number `row · k / 32 + b`: its
 //! scale is that element of `scales`, and its 16 bytes of codes are the four words from `4 ·` that number

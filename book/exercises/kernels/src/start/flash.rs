@@ -1,4 +1,5 @@
-//! Compute the same causal attention with both products on tensor cores. This is flash attention.
+//! Compute the same causal attention with both products on tensor cores, from swizzled tiles that have no
+//! bank conflicts. This is flash attention.
 
 use compat::f16;
 use simt::approx::exp;

@@ -1,9 +1,11 @@
 //! Compute the same causal attention, with a block's queries sharing tiles of keys and values in shared
 //! memory. Each thread stops at a different key, but all must come to the same barriers.
 
+use core::array::from_fn;
+
 use compat::f16;
 use simt::approx::exp;
-use simt::{Global, GlobalMut, f16_to_f32, fma, kernel, shared_array, thread};
+use simt::{Global, GlobalMut, Shared, f16_to_f32, fma, kernel, shared_array, thread};
 
 /// `out = softmax(q · kᵀ / 8) · v`, where all four have a row of 64 for each of the `tokens`.
 #[kernel]

@@ -1,6 +1,6 @@
 //! Multiply one token with 4-bit weights, with a thread for each row. Nibble `i` of word `j` of a row is
-//! the code of column `8j + i`. Each 128 columns of a row have a scale, and a weight is `scale · (code −
-//! 8)`.
+//! the code of column `8j + i`. Each 128 columns of a row have a scale in `scales[n, k / 128]`, and a
+//! weight is that times its code less 8.
 
 use compat::f16;
 use simt::{Global, GlobalMut, f16_to_f32, fma, kernel, thread};

@@ -1,5 +1,6 @@
 //! Apply RoPE to one head for each position, with the pairs as NeoX has them: channel `i` of the first half
-//! goes with channel `i` of the second. Pair `i` turns by the position times `frequencies[i]`.
+//! goes with channel `i` of the second. Pair `i` turns by the position times `frequencies[i]`. Some angles
+//! are as large as they would be late in a long text.
 
 use simt::approx::sin_cos;
 use simt::{Global, GlobalMut, kernel, thread};

@@ -1,5 +1,5 @@
-//! Compute the softmax of each row, with a *warp* for each row and four rows in a block. The values are
-//! around 100, so their exponentials overflow. Read a row at most three times.
+//! Compute the softmax of each row, with a *warp* for each row and four rows in a block. Some rows are far
+//! above zero and some far below, so their exponentials overflow or vanish. Read a row at most three times.
 
 use simt::approx::exp;
 use simt::{Global, GlobalMut, kernel, thread, warp};

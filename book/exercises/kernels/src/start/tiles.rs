@@ -1,5 +1,6 @@
 //! Compute the product of `gemm` again, through tiles in shared memory of at least 16 by 16. No extent need
-//! be a multiple of the tile's, and there must be no bank conflicts.
+//! be a multiple of the tile's, and there must be no bank conflicts. Work out whether you need padding
+//! before you add any.
 
 use simt::{Global, GlobalMut, fma, kernel, shared_array, thread};
 

@@ -1,4 +1,5 @@
-//! Start from your `wgmma`, and have TMA make all the copies. The operands are now tensor maps.
+//! Start from your `wgmma`, and have TMA make all the copies. The operands are now tensor maps, whose tiles
+//! are 64 by 64. As before, a later step must be on its way while one is multiplied.
 
 use core::array::from_fn;
 

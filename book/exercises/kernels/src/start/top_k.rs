@@ -1,5 +1,5 @@
 //! Route each token: choose the four largest of its 32 scores, the largest first and the earliest on a tie.
-//! Their shares are the softmax of those four scores alone. Read each score once.
+//! Their shares are the softmax of those four scores alone. Give each score a lane, which reads it once.
 
 use simt::approx::exp;
 use simt::{Global, GlobalMut, kernel, thread, warp};

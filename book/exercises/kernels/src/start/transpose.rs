@@ -1,5 +1,5 @@
-//! Transpose a matrix of any shape, with blocks of at most 256 threads. Both the reads and the writes must
-//! be coalesced, and shared memory must have no bank conflicts.
+//! Transpose a matrix of any shape. Keep the tile of 32 by 32, but give it a block of at most 256 threads.
+//! Both the reads and the writes must be coalesced, and shared memory must have no bank conflicts.
 
 use simt::{Global, GlobalMut, kernel, shared_array, thread};
 

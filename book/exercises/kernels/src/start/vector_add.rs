@@ -1,5 +1,5 @@
-//! Add two arrays, with a thread for each value. Write the launch too: `count` can be anything from 1 to
-//! many times what one block holds.
+//! Add two arrays, with a thread for each value. Write the launch too, with blocks of whole warps: `count`
+//! can be anything from 1 to many times what one block holds.
 
 use simt::{Global, GlobalMut, kernel, thread};
 

@@ -1,5 +1,5 @@
-//! Add two arrays once more, with a quarter of the requests: load 16 bytes at a time. `count` need not be a
-//! multiple of four, and reading past its end is a fault.
+//! Add two arrays once more, with a quarter of the requests: load and store 16 bytes at a time. `count`
+//! need not be a multiple of four, and reading past its end is a fault.
 
 use core::array::from_fn;
 

@@ -13,7 +13,7 @@ pub const THREADS: u32 = 256;
 #[kernel(max_threads = THREADS)]
 pub fn saxpy(a: f32, x: Global<f32>, y: GlobalMut<f32>, count: u32) {
     let i = thread::index_1d();
-    // The last block may have threads to spare. Take this test out, and see what `cargo test` says.
+    // The last block may have threads to spare. Without this test, the simulator would stop them.
     if i < count as usize {
         y.store(i, simt::fma(a, x.load(i), y.load(i)));
     }
