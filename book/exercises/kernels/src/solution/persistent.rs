@@ -19,7 +19,7 @@ const STAGES: u32 = 3;
 const STAGE_BYTES: u32 = 2 * TILE * TILE * size_of::<f16>() as u32;
 
 /// `y[m, n] = x[m, k] · w[n, k]ᵀ`. Both maps cut tiles of 64 lines by 64 columns.
-#[kernel(tier = Sm90a)]
+#[kernel(tier = Sm90a, max_threads = THREADS + warp::SIZE)]
 pub fn persistent(x: TensorMap, w: TensorMap, y: GlobalMut<f32>, m: u32, n: u32, k: u32) {
     let barriers = shared_array::<u64, { 2 * STAGES as usize }>();
     let mut ring = Ring::new(barriers, dynamic_shared(), STAGES, STAGE_BYTES, Release::ByLane);
