@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod attention;
+mod basket;
 mod case;
 mod chart;
 mod cublas;
@@ -9,6 +10,7 @@ mod ffi;
 mod ladder;
 mod libllama;
 mod limit;
+mod llama_bench;
 mod llama_cpp;
 mod marlin;
 mod matmul;
@@ -38,7 +40,7 @@ use crate::torch::Torch;
 #[derive(Parser)]
 #[command(name = "cargo bench --")]
 struct Options {
-    /// What to measure [default: everything]
+    /// What to measure [default: everything but the basket]
     suites: Vec<Suite>,
 
     /// Also save the results to this file, once all are measured
@@ -67,6 +69,9 @@ struct Options {
     #[command(flatten, next_help_heading = "Options of the model suite")]
     model: model::Options,
 
+    #[command(flatten, next_help_heading = "Options of the basket suite")]
+    basket: basket::Options,
+
     #[command(flatten, next_help_heading = "Options of the accuracy suite")]
     accuracy: accuracy::Options,
 
@@ -89,6 +94,8 @@ enum Suite {
     Sweep,
     /// A whole model, on a prompt of 512 tokens and generating 128
     Model,
+    /// llama.cpp on eleven kinds of model, with long contexts and as a server. It writes up to 21 GB at a time
+    Basket,
     /// The elementwise ops, norms, softmax and RoPE, on a large batch and on one token
     Ops,
     /// Causal prefill, and decoding with a long cache
@@ -99,7 +106,7 @@ enum Suite {
 
 impl Options {
     fn wants(&self, suite: Suite) -> bool {
-        self.suites.is_empty() || self.suites.contains(&suite)
+        self.suites.is_empty() && suite != Suite::Basket || self.suites.contains(&suite)
     }
 
     /// Whether any suite is wanted that measures time.
@@ -142,6 +149,9 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(path) = &options.model.save_model {
         return model::save_random(&options.model, path);
+    }
+    if let Some(folder) = &options.basket.save_basket {
+        return basket::save(&options.basket, options.llama_cpp.as_deref(), folder);
     }
     options.check()?;
     let (model, accuracy) = (&options.model, &options.accuracy);
@@ -221,6 +231,10 @@ fn measure_times(device: &Device, options: &Options) -> Result<Report> {
     }
     if wanted(Suite::Model) {
         model::run(device, &options.model, options.llama_cpp.as_deref(), &mut report)?;
+    }
+    if wanted(Suite::Basket) {
+        let programs = [&options.llama_cpp, &options.model.backend].map(Option::as_deref);
+        basket::run(device, &options.basket, programs, &mut report)?;
     }
     let wants_torch = wanted(Suite::Ops) || wanted(Suite::Attention);
     let mut torch = if wants_torch { Torch::start(device)? } else { None };

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +12,9 @@ use qgemm::launch::median_time;
 use qgemm::reference::Accuracy;
 use qgemm::{DType, Device};
 
+use crate::llama_bench::{GENERATED, LlamaBench, PROMPT, Task};
 use crate::llama_cpp;
-use crate::report::{LLAMA_CPP, Measurement, Report};
+use crate::report::{Measurement, Report};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -38,16 +38,14 @@ pub struct Options {
 
 /// So many `tokens` into an empty cache, `at_once` at a time. After each call the host has one row of logits.
 struct Case {
-    name: &'static str,
+    task: Task,
     tokens: usize,
     at_once: usize,
-    /// The same, for `llama-bench`.
-    flags: [&'static str; 4],
 }
 
 const CASES: [Case; 2] = [
-    Case { name: "pp512", tokens: 512, at_once: 512, flags: ["-p", "512", "-n", "0"] },
-    Case { name: "tg128", tokens: 128, at_once: 1, flags: ["-p", "0", "-n", "128"] },
+    Case { task: Task::PP512, tokens: PROMPT, at_once: PROMPT },
+    Case { task: Task::TG128, tokens: GENERATED, at_once: 1 },
 ];
 
 /// Llama-3-8B's shapes, in the types that `llama-quantize` gives them for Q4_0.
@@ -80,10 +78,9 @@ pub fn run(
     }
     let (file, peer) = (Gguf::open(&path)?, llama_cpp::folder(peer));
     for case in &CASES {
-        let (bytes, flops) = case.work_per_token(&file);
+        let (bytes, flops) = case.task.work_per_token(&file);
         let mut add = |implementation, time: Duration| {
-            let (series, time) = (String::from(case.name), time / case.tokens as u32);
-            let case = series.clone();
+            let (series, case) = (case.task.name(), case.task.name());
             report.add(Measurement {
                 suite: "model",
                 series,
@@ -96,12 +93,11 @@ pub fn run(
         };
         // Loaded for each case, so that the peer has the card's memory to itself.
         let model = Model::load(device, &file).with_context(|| path.display().to_string())?;
-        add("qgemm", case.time(model)?)?;
+        add("qgemm", case.time(model)? / case.tokens as u32)?;
         if let Some(folder) = peer {
-            let (program, backend) = (folder.join("llama-bench"), options.backend.as_deref());
-            let times = case.time_peer(device, &program, backend, &path)?;
-            for (implementation, time) in [LLAMA_CPP, "qgemm-ggml"].into_iter().zip(times) {
-                add(implementation, time)?;
+            let programs = LlamaBench::new(device, folder, options.backend.as_deref())?;
+            for &implementation in programs.implementations() {
+                add(implementation, programs.time(implementation, &path, case.task)?)?;
             }
         }
     }
@@ -133,59 +129,8 @@ impl Case {
         ensure!(
             nmse < MOST_NMSE,
             "{}: prefill and decoding differ, with an NMSE of {nmse:.2e}",
-            self.name
+            self.task.name()
         );
         Ok(time)
-    }
-
-    /// On llama.cpp's own CUDA, and then in the same run on our `backend`.
-    fn time_peer(
-        &self,
-        device: &Device,
-        program: &Path,
-        backend: Option<&Path>,
-        model: &Path,
-    ) -> Result<Vec<Duration>> {
-        // Naming the card makes it an error, rather than a slow result, if llama.cpp can't use it.
-        let number = device.info().gpu.as_ref().context("no GPU")?.number;
-        let (mut command, mut devices) = (Command::new(program), format!("CUDA{number}"));
-        if let Some(backend) = backend {
-            command.env("GGML_BACKEND_PATH", backend);
-            devices += &format!(",QGEMM{number}");
-        }
-        let output = command
-            .args(["-fa", "1", "-r", "9", "-o", "json", "-dev", &devices])
-            .args(self.flags)
-            .arg("-m")
-            .arg(model)
-            .output()
-            .with_context(|| {
-                format!("can't run {}; benches/peers/llama-cpp builds it", program.display())
-            })?;
-        let log = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{} failed:\n{log}", program.display());
-
-        let median = |result: &serde_json::Value| {
-            let mut times: Vec<u64> = serde_json::from_value(result["samples_ns"].clone())?;
-            times.sort_unstable();
-            let median = times.get(times.len() / 2).context("llama-bench gave no times")?;
-            Ok(Duration::from_nanos(*median))
-        };
-        serde_json::from_slice::<Vec<_>>(&output.stdout)?.iter().map(median).collect()
-    }
-
-    /// The bytes of weights and the operations of the matmuls. Only one token of a call needs the output's.
-    fn work_per_token(&self, file: &Gguf) -> (usize, usize) {
-        let output = file.tensor("output.weight").or_else(|_| file.tensor("token_embd.weight"));
-        let layers = file.tensors().filter(|tensor| tensor.name().starts_with("blk."));
-        let uses =
-            layers.map(|tensor| (tensor, self.at_once)).chain(output.map(|tensor| (tensor, 1)));
-        let (bytes, flops) = uses.fold((0, 0), |(bytes, flops), (tensor, tokens)| {
-            (
-                bytes + tensor.data().len(),
-                flops + 2 * tokens * tensor.shape().iter().product::<usize>(),
-            )
-        });
-        (bytes / self.at_once, flops / self.at_once)
     }
 }

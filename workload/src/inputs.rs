@@ -27,9 +27,13 @@ pub fn gaussian(count: usize, seed: u64) -> Result<Vec<f32>> {
 
 /// A matrix of any size, whose blocks are drawn at random from the [sample](gguf::sample)'s.
 pub fn real_weights(dtype: DType, shape: [usize; 2], seed: u64) -> Result<Vec<u8>> {
+    drawn_from(&sample_bytes(dtype)?, dtype, &shape, seed)
+}
+
+/// A tensor of any shape, whose blocks are drawn at random from those of `sample`.
+pub fn drawn_from(sample: &[u8], dtype: DType, shape: &[usize], seed: u64) -> Result<Vec<u8>> {
     let no_matrix = || Error::Shape(format!("no {dtype} matrix has shape {shape:?}"));
-    let bytes = dtype.bytes_for_shape(&shape).ok_or_else(no_matrix)?;
-    let (sample, size) = (sample_bytes(dtype)?, dtype.block_bytes());
+    let (bytes, size) = (dtype.bytes_for_shape(shape).ok_or_else(no_matrix)?, dtype.block_bytes());
     let mut weights = host_buffer(bytes)?;
     weights.par_chunks_mut(CHUNK * size).enumerate().for_each(|(chunk, blocks)| {
         let mut rng = generator(seed, chunk);

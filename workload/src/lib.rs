@@ -13,7 +13,7 @@ mod source;
 mod timing;
 
 pub use agreement::Agreement;
-pub use inputs::{gaussian, real_weights};
+pub use inputs::{drawn_from, gaussian, real_weights};
 pub use judge::{Judge, Precision, Stray, Verdict};
 pub use listing::kernel_source;
 pub use source::{Marlin128, Source, download, poisoned_output, upload_as};
