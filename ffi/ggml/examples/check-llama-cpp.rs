@@ -11,12 +11,17 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use ggml_qgemm::abi::layout::Api;
 use ggml_qgemm::abi::{self, layout};
 use qgemm::DType;
 use qgemm::blocks::{
     Block, BlockIQ2S, BlockIQ4NL, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0,
     BlockQ5_1, BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1,
 };
+
+const API_VERSION: &str = "GGML_BACKEND_API_VERSION";
+/// What an older release may lack, since its graphs then never have it.
+const MAY_BE_ABSENT: [&str; 3] = ["GGML_TYPE_", "GGML_PREC_", "mmap_support"];
 
 /// An expression in C, and its value here. Without a value it only has to exist.
 struct Fact {
@@ -34,13 +39,13 @@ fn main() -> Result<ExitCode> {
     let ggml = tree.join("ggml");
     ensure!(ggml.join("include/ggml.h").exists(), "{} has no ggml/include/ggml.h", tree.display());
 
-    let (facts, version) = (facts(), version(&ggml)?);
-    let mut differences = Vec::new();
-    if version != abi::VERSION {
-        differences.push(format!("the version is {version} there, and {} here", abi::VERSION));
-    }
+    let version = version(&ggml)?;
+    let theirs = evaluate(&[fact(API_VERSION, 0)], &ggml)?[0];
+    let api = Api::ALL.into_iter().find(|&api| Some(api as i64) == theirs).unwrap_or(Api::ALL[0]);
+    let (facts, mut differences) = (facts(api), Vec::new());
     for (Fact { expression, ours }, theirs) in facts.iter().zip(evaluate(&facts, &ggml)?) {
         match (theirs, ours) {
+            (None, _) if MAY_BE_ABSENT.iter().any(|name| expression.contains(name)) => {}
             (None, _) => differences.push(format!("{expression} doesn't exist there")),
             (Some(theirs), &Some(ours)) if theirs != ours => {
                 differences.push(format!("{expression} is {theirs} there, and {ours} here"));
@@ -49,11 +54,11 @@ fn main() -> Result<ExitCode> {
         }
     }
     differences.iter().for_each(|difference| println!("{difference}"));
-    println!("ggml {version}: {} of {} facts differ", differences.len(), facts.len() + 1);
+    println!("ggml {version}: {} of {} facts differ", differences.len(), facts.len());
     Ok(if differences.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn facts() -> Vec<Fact> {
+fn facts(api: Api) -> Vec<Fact> {
     let mut facts = Vec::from_iter(
         DType::ALL.iter().map(|dtype| fact(format_args!("GGML_TYPE_{dtype}"), dtype.id())),
     );
@@ -79,9 +84,12 @@ fn facts() -> Vec<Fact> {
         BlockIQ4NL = block_iq4_nl of QK4_NL: d qs;
         BlockMXFP4 = block_mxfp4 of QK_MXFP4: e qs;
     }
+    facts.push(fact(API_VERSION, api as i64));
     facts.extend(
-        layout::STRUCTS.iter().flat_map(|found| of_struct(found.name, found.bytes, found.fields)),
+        api.structs().iter().flat_map(|found| of_struct(found.name, found.bytes, &found.fields)),
     );
+    // This struct ends in padding, so only the size of the one that it is in matters.
+    facts.retain(|fact| fact.expression != "sizeof(struct ggml_backend_dev_caps)");
     facts.extend(layout::CONSTANTS.iter().map(|&(name, value)| fact(name, value)));
     facts.extend(abi::op_names().map(|expression| Fact { expression, ours: None }));
     facts

@@ -95,7 +95,7 @@ impl Executor {
             // Captured graphs would keep the old arena alive. Without them, it is freed before the new one is made.
             self.graphs.clear();
             self.arena = self.memory.device().zeros(DType::I8, &[0])?;
-            // A cache grows a little at a time, and so do the copies that attention needs of it.
+            // A server's batches grow a little at a time, and each new arena costs all the graphs.
             self.arena = self.memory.device().zeros(DType::I8, &[bytes + bytes / 4])?;
         }
         Ok(())

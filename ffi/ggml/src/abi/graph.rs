@@ -7,8 +7,9 @@ use std::{ptr, slice};
 use qgemm::op_graph::OpGraph;
 use qgemm::{DType, Error, Result, WEIGHT_TYPES};
 
+use super::buffers::BufferFields;
+use super::layout::{Api, Graph, TENSOR_FLAG_COMPUTE, TENSOR_FLAG_OUTPUT, Tensor};
 use super::layout::{BACKEND_BUFFER_USAGE_COMPUTE, BACKEND_BUFFER_USAGE_WEIGHTS};
-use super::layout::{Buffer, Graph, TENSOR_FLAG_COMPUTE, TENSOR_FLAG_OUTPUT, Tensor};
 use super::library::Ggml;
 use super::ops::{LEAVE_THEIR_WEIGHTS, VIEWS};
 use super::placement::Home;
@@ -32,22 +33,15 @@ impl Tensor {
             .filter_map(|(index, source)| Some((index, unsafe { source.as_ref() }?)))
     }
 
-    pub(super) fn buffer(&self) -> Option<&Buffer> {
+    pub(super) fn buffer(&self, api: Api) -> Option<BufferFields> {
         // SAFETY: a buffer outlives its tensors.
-        unsafe { self.buffer.as_ref() }
+        (!self.buffer.is_null()).then(|| unsafe { api.fields_of(self.buffer) })
     }
 
     /// The tensor whose memory it is in. ggml never makes that one a view.
     pub(super) fn owner(&self) -> &Self {
         // SAFETY: a tensor lives as long as its views.
         unsafe { self.view_src.as_ref() }.unwrap_or(self)
-    }
-
-    fn view_at(&self, address: usize, origin: Origin) -> Option<View> {
-        let [mut shape, mut strides] = [self.ne.map(|extent| extent as usize), self.nb];
-        shape.reverse();
-        strides.reverse();
-        Some(View { dtype: DType::from_id(self.r#type)?, shape, strides, address, value: origin })
     }
 }
 
@@ -81,12 +75,19 @@ pub fn uses(graph: &Graph, node: *const Tensor) -> Option<i32> {
 
 impl Ggml {
     /// Whether the device at `home` can run a node, whose tensors may have no memory yet.
-    pub fn supports(&self, node: &Tensor, home: Home<'_>) -> bool {
+    pub fn supports(&self, node: &Tensor, home: Home) -> bool {
         let computes = |node: &Tensor| {
             self.is_idle(node) || self.unplaced(node).is_some_and(OpGraph::is_possible)
         };
         let keeps_with_weights = |node: &Tensor| !LEAVE_THEIR_WEIGHTS.contains(&self.op_of(node));
         self.is_idle(node) || computes(node) && home.suits(node, computes, keeps_with_weights)
+    }
+
+    fn view_at(&self, tensor: &Tensor, address: usize, origin: Origin) -> Option<View> {
+        let [mut shape, mut strides] = [tensor.ne.map(|extent| extent as usize), tensor.nb];
+        shape.reverse();
+        strides.reverse();
+        Some(View { dtype: self.dtype_of(tensor)?, shape, strides, address, value: origin })
     }
 
     /// Whether a node has nothing to compute.
@@ -96,11 +97,11 @@ impl Ggml {
 
     /// All of `tensor`, if it is a matrix that may be kept repacked.
     pub fn weight(&self, tensor: &Tensor, repack: Repack) -> Option<View> {
-        let usage = tensor.buffer()?.usage;
+        let usage = tensor.buffer(self.api)?.usage;
         let is_wanted = usage == BACKEND_BUFFER_USAGE_WEIGHTS
             || repack == Repack::Always && usage != BACKEND_BUFFER_USAGE_COMPUTE;
         let is_given = is_wanted && tensor.view_src.is_null() && self.op_of(tensor) == "NONE";
-        tensor.view_at(tensor.data.addr(), Origin::Weight).filter(|view| {
+        self.view_at(tensor, tensor.data.addr(), Origin::Weight).filter(|view| {
             let can_gain = view.dtype != DType::F32 && WEIGHT_TYPES.contains(&view.dtype);
             is_given && can_gain && view.is_packed() && !view.is_empty()
         })
@@ -109,7 +110,11 @@ impl Ggml {
     /// The graph of one node, with placeholders for the memory that its tensors may not have yet.
     fn unplaced(&self, node: &Tensor) -> Option<OpGraph> {
         let step = self.step(node, |tensor| {
-            tensor.view_at(tensor.view_offs, Origin::Private(ptr::from_ref(tensor.owner()).addr()))
+            self.view_at(
+                tensor,
+                tensor.view_offs,
+                Origin::Private(ptr::from_ref(tensor.owner()).addr()),
+            )
         })?;
         let (mut graph, mut values) = (OpGraph::default(), HashMap::new());
         let node = step
@@ -119,12 +124,12 @@ impl Ggml {
     }
 
     /// The nodes that have something to compute, in order.
-    pub fn steps(&self, graph: &Graph, home: Home<'_>, repack: Repack) -> Result<Vec<Step>> {
+    pub fn steps(&self, graph: &Graph, home: Home, repack: Repack) -> Result<Vec<Step>> {
         let private = private_nodes(graph);
         let view = |tensor: &Tensor| {
             let number = private.get(&ptr::from_ref(tensor.owner()));
             let origin = number.map_or(Origin::Other, |&number| Origin::Private(number));
-            self.weight(tensor, repack).or_else(|| tensor.view_at(tensor.data.addr(), origin))
+            self.weight(tensor, repack).or_else(|| self.view_at(tensor, tensor.data.addr(), origin))
         };
         let busy = graph
             .nodes()
@@ -133,7 +138,7 @@ impl Ggml {
             let refusal = |reason| {
                 Error::Unsupported(format!("can't compute this {}{reason}", self.variant_of(node)))
             };
-            if node.buffer().is_some_and(|buffer| home.is_foreign(buffer)) {
+            if node.buffer(self.api).is_some_and(|buffer| home.is_foreign(buffer)) {
                 return Err(refusal(", since ggml has put its output in another backend's buffer"));
             }
             self.step(node, view).ok_or_else(|| refusal(""))

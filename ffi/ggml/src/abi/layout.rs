@@ -2,6 +2,48 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+/// A version of ggml's backend API. The third added some slots to the tables of buffers and of their types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// That of ggml before 1.0.
+    V2 = 2,
+    /// That of ggml 1.0.
+    V3 = 3,
+}
+
+/// Runs `code` with `New` as the type that the slots which version 3 added have in `api`.
+macro_rules! with_api {
+    ($api:expr, $new:ident => $code:expr) => {
+        match $api {
+            $crate::abi::layout::Api::V2 => {
+                type $new = ();
+                $code
+            }
+            $crate::abi::layout::Api::V3 => {
+                type $new = $crate::abi::layout::Unused;
+                $code
+            }
+        }
+    };
+}
+
+pub(crate) use with_api;
+
+impl Api {
+    /// Both, the newer first.
+    pub const ALL: [Self; 2] = [Self::V3, Self::V2];
+
+    /// Every struct that the backend reads or writes. Names that are Rust's keywords start with `r#`.
+    pub fn structs(self) -> Vec<Struct> {
+        with_api!(self, New => structs::<New>())
+    }
+}
+
+/// What a pointer to a [`Buffer`] of either version points to.
+pub(crate) enum AnyBuffer {}
+/// The same for a [`BufferType`].
+pub(crate) enum AnyBufferType {}
+
 /// One of ggml's structs, as it is declared here.
 #[derive(Debug)]
 pub struct Struct {
@@ -10,24 +52,30 @@ pub struct Struct {
     /// Its size.
     pub bytes: usize,
     /// The name and the offset of each field.
-    pub fields: &'static [(&'static str, usize)],
+    pub fields: Vec<(&'static str, usize)>,
 }
 
 macro_rules! structs {
-    ($($(#[$attribute:meta])* $name:ident = $tag:ident { $($field:ident: $type:ty,)* })*) => {
+    ($($(#[$attribute:meta])* $name:ident $(<$new:ident>)? = $tag:ident { $($field:ident: $type:ty,)* })*) => {
         $(
             $(#[$attribute])*
             #[repr(C)]
-            pub(crate) struct $name { $(pub $field: $type,)* }
+            pub(crate) struct $name $(<$new>)? { $(pub $field: $type,)* }
         )*
 
-        /// Every struct that the backend reads or writes. Names that are Rust's keywords start with `r#`.
-        pub const STRUCTS: &[Struct] = &[$(Struct {
-            name: concat!("struct ", stringify!($tag)),
-            bytes: size_of::<$name>(),
-            fields: &[$((stringify!($field), std::mem::offset_of!($name, $field))),*],
-        }),*];
+        fn structs<New>() -> Vec<Struct> {
+            vec![$(describe!($name $(<$new>)?, $tag, $($field: $type),*)),*]
+        }
     };
+}
+
+/// A field of no size is one that this version lacks.
+macro_rules! describe {
+    ($struct:ty, $tag:ident, $($field:ident: $type:ty),*) => {{
+        let fields = [$((size_of::<$type>() > 0).then_some((stringify!($field), std::mem::offset_of!($struct, $field)))),*];
+        let fields = fields.into_iter().flatten().collect();
+        Struct { name: concat!("struct ", stringify!($tag)), bytes: size_of::<$struct>(), fields }
+    }};
 }
 
 macro_rules! constants {
@@ -40,7 +88,6 @@ macro_rules! constants {
 }
 
 constants! {
-    BACKEND_API_VERSION = 3;
     STATUS_SUCCESS = 0;
     STATUS_FAILED = -1;
     STATUS_ALLOC_FAILED = -2;
@@ -54,12 +101,13 @@ constants! {
     ROPE_TYPE_NORMAL = 0;
     ROPE_TYPE_NEOX = 2;
     PREC_UNDEFINED = 0;
+    PREC_F32 = 10;
     PREC_Q8 = 30;
     PREC_Q4 = 40;
 }
 
 /// A slot that ggml does without.
-type Unused = Option<extern "C" fn()>;
+pub(crate) type Unused = Option<extern "C" fn()>;
 
 macro_rules! slot {
     ($($parameter:ty),* $(=> $returned:ty)?) => {
@@ -70,7 +118,7 @@ macro_rules! slot {
 structs! {
     Tensor = ggml_tensor {
         r#type: u32,
-        buffer: *const Buffer,
+        buffer: *const AnyBuffer,
         ne: [i64; 4],
         nb: [usize; 4],
         op: c_int,
@@ -129,11 +177,11 @@ structs! {
         get_type: slot!(*const Device => c_int),
         get_props: slot!(*const Device, *mut Properties),
         init_backend: slot!(*const Device, *const c_char => *mut Backend),
-        get_buffer_type: slot!(*const Device => *const BufferType),
-        get_host_buffer_type: slot!(*const Device => *const BufferType),
+        get_buffer_type: slot!(*const Device => *const AnyBufferType),
+        get_host_buffer_type: slot!(*const Device => *const AnyBufferType),
         buffer_from_host_ptr: Unused,
         supports_op: slot!(*const Device, *const Tensor => bool),
-        supports_buft: slot!(*const Device, *const BufferType => bool),
+        supports_buft: slot!(*const Device, *const AnyBufferType => bool),
         offload_op: Unused,
         event_new: Unused,
         event_free: Unused,
@@ -150,6 +198,7 @@ structs! {
         host_buffer: bool,
         buffer_from_host_ptr: bool,
         events: bool,
+        // Where a release lacks this, it is padding.
         mmap_support: bool,
     }
     Properties = ggml_backend_dev_props {
@@ -162,43 +211,44 @@ structs! {
         caps: Capabilities,
     }
 
+    // `derive` takes no `slot!` in a generic struct.
     #[derive(Default)]
-    BufferTypeTable = ggml_backend_buffer_type_i {
-        get_name: slot!(*const BufferType => *const c_char),
-        alloc_buffer: slot!(*const BufferType, usize => *mut Buffer),
-        alloc_buffer_n: Unused,
-        get_alignment: slot!(*const BufferType => usize),
+    BufferTypeTable<New> = ggml_backend_buffer_type_i {
+        get_name: Option<unsafe extern "C" fn(*const AnyBufferType) -> *const c_char>,
+        alloc_buffer: Option<unsafe extern "C" fn(*const AnyBufferType, usize) -> *mut AnyBuffer>,
+        alloc_buffer_n: New,
+        get_alignment: Option<unsafe extern "C" fn(*const AnyBufferType) -> usize>,
         get_max_size: Unused,
         get_alloc_size: Unused,
-        get_alloc_size_n: Unused,
-        is_host: slot!(*const BufferType => bool),
+        get_alloc_size_n: New,
+        is_host: Option<unsafe extern "C" fn(*const AnyBufferType) -> bool>,
     }
-    BufferType = ggml_backend_buffer_type {
-        iface: BufferTypeTable,
+    BufferType<New> = ggml_backend_buffer_type {
+        iface: BufferTypeTable<New>,
         device: *const Device,
         context: *const c_void,
     }
 
     #[derive(Default)]
-    BufferTable = ggml_backend_buffer_i {
-        free_buffer: slot!(*const Buffer),
-        get_base: slot!(*const Buffer => *mut c_void),
+    BufferTable<New> = ggml_backend_buffer_i {
+        free_buffer: Option<unsafe extern "C" fn(*const AnyBuffer)>,
+        get_base: Option<unsafe extern "C" fn(*const AnyBuffer) -> *mut c_void>,
         init_tensor: Unused,
         memset_tensor: Unused,
-        set_tensor: slot!(*const Buffer, *const Tensor, *const u8, usize, usize),
-        get_tensor: slot!(*const Buffer, *const Tensor, *mut u8, usize, usize),
+        set_tensor: Option<unsafe extern "C" fn(*const AnyBuffer, *const Tensor, *const u8, usize, usize)>,
+        get_tensor: Option<unsafe extern "C" fn(*const AnyBuffer, *const Tensor, *mut u8, usize, usize)>,
         set_tensor_2d: Unused,
         get_tensor_2d: Unused,
         cpy_tensor: Unused,
-        clear: slot!(*const Buffer, u8),
+        clear: Option<unsafe extern "C" fn(*const AnyBuffer, u8)>,
         reset: Unused,
-        set_tensor_n: Unused,
-        get_tensor_n: Unused,
-        cpy_tensor_n: Unused,
+        set_tensor_n: New,
+        get_tensor_n: New,
+        cpy_tensor_n: New,
     }
-    Buffer = ggml_backend_buffer {
-        iface: BufferTable,
-        buft: *const BufferType,
+    Buffer<New> = ggml_backend_buffer {
+        iface: BufferTable<New>,
+        buft: *const AnyBufferType,
         context: *mut c_void,
         size: usize,
         usage: c_int,

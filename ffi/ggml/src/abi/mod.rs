@@ -1,6 +1,9 @@
-//! All that is known here of ggml's memory layout. It holds for one release, and for no other: ggml has
-//! renumbered its ops and grown its tables without changing the version of its backend API.
+//! All that is known here of ggml's memory layout. ggml has renumbered its ops, grown its tables and moved
+//! parameters without changing the version of its backend API. So no version is trusted: the ggml that has
+//! loaded the backend is asked where everything is.
 
+pub(crate) mod buffers;
+mod examples;
 pub(crate) mod graph;
 pub mod layout;
 pub(crate) mod library;
@@ -8,8 +11,8 @@ mod ops;
 pub(crate) mod placement;
 mod probe;
 
-/// The release of ggml that this backend is for.
-pub const VERSION: &str = "1.0.0";
+/// The releases of ggml that this backend has been tried in.
+const TRIED: &str = "0.12.0 to 1.0.0";
 
 /// The ops that are looked up by name, each as ggml's header spells it.
 pub fn op_names() -> impl Iterator<Item = String> {

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char};
 use qgemm::op_graph::{Op, RopeSettings};
 use qgemm::{Activation, DType, Rope};
 
+use super::examples::Examples;
 use super::layout::{PREC_Q4, PREC_Q8, PREC_UNDEFINED, ROPE_TYPE_NEOX, ROPE_TYPE_NORMAL, Tensor};
 use super::library::Ggml;
 use crate::step::{Step, View};
@@ -23,51 +24,39 @@ pub const ACTIVATIONS: &[(&str, &str, Activation)] = &[
     ("GELU_ERF", "GEGLU_ERF", Activation::Gelu),
 ];
 
-/// An op that the library has. A node with more sources or parameters than these asks for something
-/// that is not known here, and is declined.
+/// An op that the library has. A node with a source or a parameter that its examples lack asks for
+/// something that is not known here, and is declined.
 pub struct Known {
     pub name: &'static str,
-    sources: usize,
-    parameters: usize,
+    pub examples: fn(&mut Examples<'_>) -> Option<()>,
     read: fn(&mut Node<'_>) -> Option<Op>,
 }
 
-const fn known(
-    name: &'static str,
-    sources: usize,
-    parameters: usize,
-    read: fn(&mut Node<'_>) -> Option<Op>,
-) -> Known {
-    Known { name, sources, parameters, read }
+macro_rules! ops {
+    ($($name:literal, $examples:ident, $read:expr;)*) => {
+        &[$(Known { name: $name, examples: |examples| examples.$examples(), read: $read }),*]
+    };
 }
 
-pub const OPS: &[Known] = &[
-    known("MUL_MAT", 2, 4, matmul),
-    known("ADD", 2, 0, |_| Some(Op::Add)),
-    known("MUL", 2, 0, |_| Some(Op::Mul)),
-    known("SCALE", 1, 2, |node| Some(Op::Scale { factor: node.float(0), shift: node.float(1) })),
-    known("UNARY", 1, 1, |node| node.activation().map(Op::Activate)),
-    known("GLU", 2, 2, gated),
-    known("DUP", 1, 0, |_| Some(Op::Copy)),
-    known("CONT", 1, 0, |_| Some(Op::Copy)),
-    known("CPY", 2, 0, |node| node.without_destination(1, Op::Copy)),
-    known("GET_ROWS", 2, 0, |_| Some(Op::GetRows)),
-    known("SET_ROWS", 3, 0, |node| node.without_destination(2, Op::SetRows)),
-    known("NORM", 1, 1, |node| Some(Op::Norm { centres: true, epsilon: node.float(0) })),
-    known("RMS_NORM", 1, 1, |node| Some(Op::Norm { centres: false, epsilon: node.float(0) })),
-    known("SOFT_MAX", 3, 2, |node| {
-        Some(Op::Softmax { scale: node.float(0), max_bias: node.float(1) })
-    }),
-    known("ROPE", 3, 16, rope),
-    // Its last two parameters ask for f32 sums, and hint at a sparse mask.
-    known("FLASH_ATTN_EXT", 6, 5, |node| {
-        Some(Op::Attention {
-            scale: Some(node.float(0)),
-            max_bias: node.float(1),
-            soft_cap: node.float(2),
-        })
-    }),
-];
+pub const OPS: &[Known] = ops! {
+    "MUL_MAT", matmul, matmul;
+    "ADD", add, |_| Some(Op::Add);
+    "MUL", mul, |_| Some(Op::Mul);
+    "SCALE", scale, |node| Some(Op::Scale { factor: node.float(0), shift: node.float(1) });
+    "UNARY", unary, |node| node.activation().map(Op::Activate);
+    "GLU", gated, gated;
+    "DUP", dup, |_| Some(Op::Copy);
+    "CONT", cont, |_| Some(Op::Copy);
+    "CPY", copy, |node| node.without_destination(1, Op::Copy);
+    "GET_ROWS", get_rows, |_| Some(Op::GetRows);
+    "SET_ROWS", set_rows, |node| node.without_destination(2, Op::SetRows);
+    "NORM", layer_norm, |node| Some(Op::Norm { centres: true, epsilon: node.float(0) });
+    "RMS_NORM", rms_norm, |node| Some(Op::Norm { centres: false, epsilon: node.float(0) });
+    "SOFT_MAX", softmax, |node| Some(Op::Softmax { scale: node.float(0), max_bias: node.float(1) });
+    "ROPE", rope, rope;
+    "FLASH_ATTN_EXT", attention,
+        |node| Some(Op::Attention { scale: Some(node.float(0)), max_bias: node.float(1), soft_cap: node.float(2) });
+};
 
 struct Node<'a> {
     /// For `UNARY` and `GLU`, the function's name.
@@ -161,9 +150,7 @@ impl Ggml {
     ) -> Option<Step> {
         let name = self.op_of(node);
         let known = OPS.iter().find(|known| known.name == name)?;
-        let asks_for_more = node.src[known.sources..].iter().any(|source| !source.is_null())
-            || node.op_params[known.parameters..].iter().any(|&parameter| parameter != 0);
-        if asks_for_more {
+        if !self.understood.get(name)?.covers(node) {
             return None;
         }
         let mut read =

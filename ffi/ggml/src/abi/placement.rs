@@ -7,17 +7,19 @@
 
 use std::ptr;
 
+use super::buffers::BufferFields;
+use super::layout::{AnyBufferType, Api, Tensor};
 use super::layout::{BACKEND_BUFFER_USAGE_WEIGHTS, BACKEND_DEVICE_TYPE_META, TENSOR_FLAG_INPUT};
-use super::layout::{Buffer, BufferType, Tensor};
 
-/// The two types of buffer that a device has.
+/// The two types of buffer that a device has, and their layout.
 #[derive(Clone, Copy)]
-pub struct Home<'a> {
-    pub memory: &'a BufferType,
-    pub pinned: &'a BufferType,
+pub struct Home {
+    pub api: Api,
+    pub memory: *const AnyBufferType,
+    pub pinned: *const AnyBufferType,
 }
 
-impl Home<'_> {
+impl Home {
     /// Whether `node` has its tensors where the device can run it. The device `computes` some nodes,
     /// wherever they are, and their ops say whether ggml `keeps_with_weights` them.
     pub fn suits(
@@ -27,7 +29,7 @@ impl Home<'_> {
         keeps_with_weights: impl Fn(&Tensor) -> bool,
     ) -> bool {
         let target = node.owner();
-        let gets_target = || match target.buffer() {
+        let gets_target = || match target.buffer(self.api) {
             Some(buffer) => !self.is_foreign(buffer),
             // Inputs go to the CPU, and other tensors that nothing computes to their first user.
             None if target.sources().next().is_none() => target.flags & TENSOR_FLAG_INPUT == 0,
@@ -40,18 +42,18 @@ impl Home<'_> {
     }
 
     /// Whether the device can't write to `buffer`.
-    pub fn is_foreign(self, buffer: &Buffer) -> bool {
+    pub fn is_foreign(self, buffer: BufferFields) -> bool {
         // SAFETY: a buffer's type, and any device of that, outlive it. Each device tells its kind.
         let kind = || unsafe {
-            let device = (*buffer.buft).device.as_ref()?;
+            let device = self.api.device_of(buffer.buffer_type).as_ref()?;
             Some(device.iface.get_type?(device))
         };
         // A meta device splits its tensors among real ones, and asks them about the whole.
-        !ptr::eq(buffer.buft, self.memory) && kind() != Some(BACKEND_DEVICE_TYPE_META)
+        !ptr::eq(buffer.buffer_type, self.memory) && kind() != Some(BACKEND_DEVICE_TYPE_META)
     }
 
     fn has_foreign_weight(self, node: &Tensor) -> bool {
-        let mut buffers = node.sources().filter_map(|(_, source)| source.buffer());
+        let mut buffers = node.sources().filter_map(|(_, source)| source.buffer(self.api));
         let weights = buffers.find(|buffer| buffer.usage == BACKEND_BUFFER_USAGE_WEIGHTS);
         weights.is_some_and(|buffer| self.is_foreign(buffer))
     }
@@ -61,7 +63,9 @@ impl Home<'_> {
     fn asks_to_pin_a_weight(self, node: &Tensor) -> bool {
         node.sources().any(|(_, source)| {
             source.data.is_null()
-                && source.buffer().is_some_and(|buffer| ptr::eq(buffer.buft, self.pinned))
+                && source
+                    .buffer(self.api)
+                    .is_some_and(|buffer| ptr::eq(buffer.buffer_type, self.pinned))
         })
     }
 }
@@ -72,7 +76,10 @@ mod tests {
     use std::mem::zeroed;
 
     use super::*;
-    use crate::abi::layout::Device;
+    use crate::abi::layout::{self, AnyBuffer, Device};
+
+    type Buffer = layout::Buffer<()>;
+    type BufferType = layout::BufferType<()>;
 
     const DECLINED: c_int = 1;
 
@@ -84,31 +91,36 @@ mod tests {
         node
     }
 
-    fn weights(buft: &BufferType) -> Buffer {
+    fn any(buffer: &Buffer) -> *const AnyBuffer {
+        ptr::from_ref(buffer).cast()
+    }
+
+    fn weights(buft: *const AnyBufferType) -> Buffer {
         // SAFETY: zeros are valid in each field.
         Buffer { buft, usage: BACKEND_BUFFER_USAGE_WEIGHTS, ..unsafe { zeroed() } }
     }
 
-    fn with_home(test: impl FnOnce(Home<'_>, &mut BufferType)) {
+    fn with_home(test: impl FnOnce(Home, &mut BufferType)) {
         // SAFETY: zeros are valid in each field.
         let [memory, pinned, other] = &mut unsafe { zeroed::<[BufferType; 3]>() };
-        test(Home { memory, pinned }, other);
+        let [memory, pinned] = [memory, pinned].map(|ours| ptr::from_mut(ours).cast_const().cast());
+        test(Home { api: Api::V2, memory, pinned }, other);
     }
 
-    fn suits(home: Home<'_>, node: &Tensor) -> bool {
+    fn suits(home: Home, node: &Tensor) -> bool {
         home.suits(node, |node| node.op != DECLINED, |_| true)
     }
 
-    fn works_in(home: Home<'_>, target: &Tensor) -> bool {
+    fn works_in(home: Home, target: &Tensor) -> bool {
         suits(home, &Tensor { view_src: target, ..node(&[target]) })
     }
 
     #[test]
     fn a_target_is_taken_if_it_or_its_weight_is_in_our_memory() {
         with_home(|home, other| {
-            for (buft, is_ours) in [(home.memory, true), (other, false)] {
+            for (buft, is_ours) in [(home.memory, true), (ptr::from_ref(other).cast(), false)] {
                 let buffer = weights(buft);
-                let placed = Tensor { buffer: &buffer, ..node(&[]) };
+                let placed = Tensor { buffer: any(&buffer), ..node(&[]) };
                 assert_eq!(works_in(home, &placed), is_ours);
                 assert_eq!(works_in(home, &node(&[&placed])), is_ours);
                 assert!(suits(home, &node(&[&placed])), "a mere source is copied");
@@ -136,7 +148,10 @@ mod tests {
             let mut device: Device = unsafe { zeroed() };
             device.iface.get_type = Some(meta);
             other.device = &device;
-            assert!(works_in(home, &Tensor { buffer: &weights(other), ..node(&[]) }));
+            assert!(works_in(
+                home,
+                &Tensor { buffer: any(&weights(ptr::from_ref(other).cast())), ..node(&[]) }
+            ));
         });
     }
 
@@ -144,7 +159,7 @@ mod tests {
     fn a_weight_is_not_pinned_but_an_input_may_be() {
         with_home(|home, _| {
             let buffer = weights(home.pinned);
-            let weight = Tensor { buffer: &buffer, ..node(&[]) };
+            let weight = Tensor { buffer: any(&buffer), ..node(&[]) };
             assert!(!suits(home, &node(&[&weight])));
             assert!(suits(home, &node(&[&Tensor { data: ptr::dangling_mut(), ..weight }])));
         });

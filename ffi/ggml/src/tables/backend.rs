@@ -51,7 +51,7 @@ unsafe extern "C" fn compute(backend: *const Backend, graph: *const Graph) -> c_
     let (context, graph) = unsafe { (device_context((*backend).context), &*graph) };
     let (Loaded { ggml, repack, .. }, uid) = (loaded(), Some(graph.uid).filter(|&uid| uid != 0));
     match reported("compute a graph", || {
-        let read = || ggml.steps(graph, context.home(), *repack);
+        let read = || ggml.steps(graph, context.home, *repack);
         context.ours.with_executor(|executor| executor.compute(uid, read))
     }) {
         Ok(()) => STATUS_SUCCESS,

@@ -6,32 +6,40 @@ use std::{ptr, slice};
 
 use qgemm::Result;
 
-use super::{device_context, loaded, reported, required};
-use crate::abi::layout::{Buffer, BufferTable, BufferType, BufferTypeTable, Tensor};
+use super::{device_of, loaded, reported, required};
+use crate::abi::buffers::OurBufferType;
+use crate::abi::layout::{AnyBuffer, AnyBufferType, BufferTable, BufferTypeTable, Tensor};
 use crate::executor::Executor;
 use crate::memory::ALIGNMENT;
 
-pub fn type_table() -> BufferTypeTable {
-    BufferTypeTable {
-        get_name: Some(name),
-        alloc_buffer: Some(allocate),
-        get_alignment: Some(alignment),
-        ..BufferTypeTable::default()
+pub struct DeviceMemory;
+
+impl OurBufferType for DeviceMemory {
+    fn table<New: Default>() -> BufferTypeTable<New> {
+        BufferTypeTable {
+            get_name: Some(name),
+            alloc_buffer: Some(allocate::<New>),
+            get_alignment: Some(alignment),
+            ..BufferTypeTable::default()
+        }
     }
 }
 
-unsafe extern "C" fn name(buffer_type: *const BufferType) -> *const c_char {
+unsafe extern "C" fn name(buffer_type: *const AnyBufferType) -> *const c_char {
     // SAFETY: ggml passes our type.
-    unsafe { device_context((*buffer_type).context) }.ours.name.as_ptr()
+    unsafe { device_of(buffer_type) }.name.as_ptr()
 }
 
-pub extern "C" fn alignment(_: *const BufferType) -> usize {
+pub extern "C" fn alignment(_: *const AnyBufferType) -> usize {
     ALIGNMENT
 }
 
 /// Null tells ggml that there is no room.
-unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *mut Buffer {
-    let table = BufferTable {
+unsafe extern "C" fn allocate<New: Default>(
+    buffer_type: *const AnyBufferType,
+    bytes: usize,
+) -> *mut AnyBuffer {
+    let table = BufferTable::<New> {
         free_buffer: Some(free),
         get_base: Some(base),
         set_tensor: Some(write),
@@ -40,14 +48,14 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
         ..BufferTable::default()
     };
     // SAFETY: ggml passes our type.
-    let ours = &unsafe { device_context((*buffer_type).context) }.ours;
+    let ours = unsafe { device_of(buffer_type) };
     let address = reported("allocate a buffer", || {
         ours.with_executor(|executor| executor.memory.allocate(bytes))
     });
     address.map_or(ptr::null_mut(), |address| {
-        // SAFETY: the probe has checked the table's size.
+        // SAFETY: this function is in the table of that version.
         unsafe {
-            (loaded().ggml.backend_buffer_init)(
+            loaded().ggml.new_buffer(
                 buffer_type,
                 table,
                 ptr::without_provenance_mut(address),
@@ -59,24 +67,24 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
 
 /// Lends the buffer's executor and addresses to `work`, which must succeed.
 unsafe fn on_buffer(
-    buffer: *const Buffer,
+    buffer: *const AnyBuffer,
     action: &str,
     work: impl FnOnce(&mut Executor, Range<usize>) -> Result<()>,
 ) {
     // SAFETY: ggml passes one of our buffers.
-    let (buffer, context) = unsafe { (&*buffer, device_context((*(*buffer).buft).context)) };
+    let buffer = unsafe { loaded().ggml.api.fields_of(buffer) };
+    // SAFETY: its type is ours too.
+    let ours = unsafe { device_of(buffer.buffer_type) };
     let start = buffer.context.addr();
-    required(action, || {
-        context.ours.with_executor(|executor| work(executor, start..start + buffer.size))
-    });
+    required(action, || ours.with_executor(|executor| work(executor, start..start + buffer.size)));
 }
 
-unsafe extern "C" fn base(buffer: *const Buffer) -> *mut c_void {
+unsafe extern "C" fn base(buffer: *const AnyBuffer) -> *mut c_void {
     // SAFETY: ggml passes one of our buffers.
-    unsafe { (*buffer).context }
+    unsafe { loaded().ggml.api.fields_of(buffer) }.context
 }
 
-unsafe extern "C" fn free(buffer: *const Buffer) {
+unsafe extern "C" fn free(buffer: *const AnyBuffer) {
     let free = |executor: &mut Executor, range| {
         executor.free(range);
         Ok(())
@@ -85,7 +93,7 @@ unsafe extern "C" fn free(buffer: *const Buffer) {
     unsafe { on_buffer(buffer, "free a buffer", free) };
 }
 
-unsafe extern "C" fn clear(buffer: *const Buffer, value: u8) {
+unsafe extern "C" fn clear(buffer: *const AnyBuffer, value: u8) {
     // SAFETY: ggml passes one of our buffers.
     unsafe {
         on_buffer(buffer, "clear a buffer", |executor, range| executor.memory.clear(range, value))
@@ -93,7 +101,7 @@ unsafe extern "C" fn clear(buffer: *const Buffer, value: u8) {
 }
 
 unsafe extern "C" fn write(
-    buffer: *const Buffer,
+    buffer: *const AnyBuffer,
     tensor: *const Tensor,
     data: *const u8,
     offset: usize,
@@ -112,7 +120,7 @@ unsafe extern "C" fn write(
 }
 
 unsafe extern "C" fn read(
-    buffer: *const Buffer,
+    buffer: *const AnyBuffer,
     tensor: *const Tensor,
     data: *mut u8,
     offset: usize,

@@ -5,7 +5,7 @@ use std::ptr::{self, null};
 
 use super::{backend, caught, device_context, loaded, reported};
 use crate::abi::layout::{
-    BACKEND_DEVICE_TYPE_GPU, BufferType, Capabilities, Device, DeviceTable, Properties, Tensor,
+    AnyBufferType, BACKEND_DEVICE_TYPE_GPU, Capabilities, Device, DeviceTable, Properties, Tensor,
 };
 
 // ANCHOR: table
@@ -71,17 +71,20 @@ unsafe extern "C" fn properties(device: *const Device, properties: *mut Properti
     }
 }
 
-unsafe extern "C" fn buffer_type(device: *const Device) -> *const BufferType {
+unsafe extern "C" fn buffer_type(device: *const Device) -> *const AnyBufferType {
     // SAFETY: ggml passes our device.
-    &unsafe { device_context((*device).context) }.buffer_type
+    unsafe { device_context((*device).context) }.home.memory
 }
 
-unsafe extern "C" fn pinned_type(device: *const Device) -> *const BufferType {
+unsafe extern "C" fn pinned_type(device: *const Device) -> *const AnyBufferType {
     // SAFETY: ggml passes our device.
-    &unsafe { device_context((*device).context) }.pinned_type
+    unsafe { device_context((*device).context) }.home.pinned
 }
 
-unsafe extern "C" fn supports_buffer_type(device: *const Device, other: *const BufferType) -> bool {
+unsafe extern "C" fn supports_buffer_type(
+    device: *const Device,
+    other: *const AnyBufferType,
+) -> bool {
     // SAFETY: ggml passes our device.
     ptr::eq(unsafe { buffer_type(device) }, other)
 }
@@ -89,5 +92,5 @@ unsafe extern "C" fn supports_buffer_type(device: *const Device, other: *const B
 unsafe extern "C" fn supports_op(device: *const Device, node: *const Tensor) -> bool {
     // SAFETY: ggml passes our device, and one of its tensors.
     let (context, node) = unsafe { (device_context((*device).context), &*node) };
-    caught(|| Ok(loaded().ggml.supports(node, context.home()))).unwrap_or(false)
+    caught(|| Ok(loaded().ggml.supports(node, context.home))).unwrap_or(false)
 }

@@ -7,7 +7,7 @@ mod buffer;
 mod device;
 mod pinned;
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::{self, null};
 use std::sync::OnceLock;
@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 use qgemm::{Error, Result};
 
 use crate::abi::graph::Repack;
-use crate::abi::layout::{BACKEND_API_VERSION, BufferType, Device, Registry, RegistryTable};
+use crate::abi::layout::{AnyBufferType, Device, Registry, RegistryTable};
 use crate::abi::library::Ggml;
 use crate::abi::placement::Home;
 use crate::device::{BackendDevice, c_string, repack_from_env};
@@ -33,18 +33,11 @@ unsafe impl Send for Loaded {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Loaded {}
 
-/// A device, its types of buffer and its backends all have this as their context.
+/// A device and its backends have this as their context.
 struct DeviceContext {
     device: Device,
-    buffer_type: BufferType,
-    pinned_type: BufferType,
+    home: Home,
     ours: BackendDevice,
-}
-
-impl DeviceContext {
-    fn home(&self) -> Home<'_> {
-        Home { memory: &self.buffer_type, pinned: &self.pinned_type }
-    }
 }
 
 static LOADED: OnceLock<Option<Loaded>> = OnceLock::new();
@@ -64,11 +57,9 @@ fn load() -> Result<Loaded> {
         get_device: Some(device_at),
         ..RegistryTable::default()
     };
-    let registry = &*Box::leak(Box::new(Registry {
-        api_version: BACKEND_API_VERSION,
-        iface,
-        context: null(),
-    }));
+    let registry =
+        &*Box::leak(Box::new(Registry { api_version: ggml.api as c_int, iface, context: null() }));
+    let api = ggml.api;
     let register = |ours| {
         let place = Box::leak(Box::<DeviceContext>::new_uninit()).as_mut_ptr();
         // SAFETY: the place is for one of these, and is never freed. Its parts point to it and to each other.
@@ -76,8 +67,11 @@ fn load() -> Result<Loaded> {
             let (device, context) = (&raw const (*place).device, place.cast_const().cast());
             place.write(DeviceContext {
                 device: Device { iface: device::table(), reg: registry, context },
-                buffer_type: BufferType { iface: buffer::type_table(), device, context },
-                pinned_type: BufferType { iface: pinned::type_table(), device, context },
+                home: Home {
+                    api,
+                    memory: api.buffer_type::<buffer::DeviceMemory>(device),
+                    pinned: api.buffer_type::<pinned::PinnedMemory>(device),
+                },
                 ours,
             });
             &*place
@@ -101,6 +95,14 @@ fn loaded() -> &'static Loaded {
 unsafe fn device_context(context: *const std::ffi::c_void) -> &'static DeviceContext {
     // SAFETY: the caller vouches for it.
     unsafe { &*context.cast() }
+}
+
+/// # Safety
+///
+/// `buffer_type` must be one that was made here.
+unsafe fn device_of(buffer_type: *const AnyBufferType) -> &'static BackendDevice {
+    // SAFETY: the caller vouches for it.
+    unsafe { &device_context((*loaded().ggml.api.device_of(buffer_type)).context).ours }
 }
 
 extern "C" fn name(_: *const Registry) -> *const c_char {

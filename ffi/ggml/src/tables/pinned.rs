@@ -5,27 +5,32 @@ use std::alloc::{self, Layout};
 use std::ffi::c_char;
 use std::ptr::null_mut;
 
-use super::{caught, device_context, loaded};
-use crate::abi::layout::{Buffer, BufferType, BufferTypeTable};
+use super::{caught, device_of, loaded};
+use crate::abi::buffers::{BufferFields, OurBufferType};
+use crate::abi::layout::{AnyBuffer, AnyBufferType, BufferTypeTable};
 
 /// Memory is pinned by the page, and no two buffers may share one.
 const PAGE: usize = 1 << 16;
 
-pub fn type_table() -> BufferTypeTable {
-    BufferTypeTable {
-        get_name: Some(name),
-        alloc_buffer: Some(allocate),
-        get_alignment: Some(super::buffer::alignment),
-        is_host: Some(is_host),
-        ..BufferTypeTable::default()
+pub struct PinnedMemory;
+
+impl OurBufferType for PinnedMemory {
+    fn table<New: Default>() -> BufferTypeTable<New> {
+        BufferTypeTable {
+            get_name: Some(name),
+            alloc_buffer: Some(allocate),
+            get_alignment: Some(super::buffer::alignment),
+            is_host: Some(is_host),
+            ..BufferTypeTable::default()
+        }
     }
 }
 
-extern "C" fn name(_: *const BufferType) -> *const c_char {
+extern "C" fn name(_: *const AnyBufferType) -> *const c_char {
     c"QGEMM_Host".as_ptr()
 }
 
-extern "C" fn is_host(_: *const BufferType) -> bool {
+extern "C" fn is_host(_: *const AnyBufferType) -> bool {
     true
 }
 
@@ -34,7 +39,7 @@ fn whole_pages(bytes: usize) -> Option<Layout> {
 }
 
 /// One of ggml's own CPU buffers, around our memory. Null tells ggml that there is no room.
-unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *mut Buffer {
+unsafe extern "C" fn allocate(buffer_type: *const AnyBufferType, bytes: usize) -> *mut AnyBuffer {
     // SAFETY: the layout isn't empty.
     let allocated = whole_pages(bytes).map(|layout| (unsafe { alloc::alloc(layout) }, layout));
     let Some((start, layout)) = allocated.filter(|(start, _)| !start.is_null()) else {
@@ -42,7 +47,7 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
     };
     // SAFETY: ggml passes our type, and `free` unpins the memory before it goes.
     unsafe {
-        let ours = &device_context((*buffer_type).context).ours;
+        let ours = device_of(buffer_type);
         // Memory that can't be pinned is only slower.
         _ = caught(|| {
             ours.with_executor(|executor| {
@@ -50,17 +55,16 @@ unsafe extern "C" fn allocate(buffer_type: *const BufferType, bytes: usize) -> *
             })
         });
         let buffer = (loaded().ggml.backend_cpu_buffer_from_ptr)(start.cast(), bytes);
-        (*buffer).buft = buffer_type;
-        (*buffer).iface.free_buffer = Some(free);
+        loaded().ggml.api.adopt(buffer, buffer_type, free);
         buffer
     }
 }
 
-unsafe extern "C" fn free(buffer: *const Buffer) {
+unsafe extern "C" fn free(buffer: *const AnyBuffer) {
     // SAFETY: ggml passes a buffer from `allocate`, and is done with it.
     unsafe {
-        let Buffer { buft, context, size, .. } = *buffer;
-        let (ours, start) = (&device_context((*buft).context).ours, context.cast());
+        let BufferFields { buffer_type, context, size, .. } = loaded().ggml.api.fields_of(buffer);
+        let (ours, start) = (device_of(buffer_type), context.cast());
         _ = caught(|| {
             ours.with_executor(|executor| {
                 executor.memory.device().as_ref().unpin(start).map_err(Into::into)
