@@ -18,8 +18,8 @@ static int splits;
 static void count_splits(enum ggml_log_level level, const char *text, void *unused) {
     (void)unused;
     if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
-    const char *count = strstr(text, "graph splits = ");
-    if (count) sscanf(count, "graph splits = %d", &splits);
+    const char *count = strstr(text, "splits = ");
+    if (count) sscanf(count, "splits = %d", &splits);
 }
 
 int main(int argc, char **argv) {
