@@ -20,8 +20,8 @@ const WINDOW_BYTES: u32 = 4 << 20;
 
 /// `module`, as programs and packages hold it.
 pub fn compress(module: &str) -> io::Result<Vec<u8>> {
-    // The presets above 3 take five times as long, to save a quarter.
-    let mut options = Lzma2Options::with_preset(3);
+    // Preset 3 takes nearly four times as long, to save a twentieth.
+    let mut options = Lzma2Options::with_preset(1);
     options.lzma_options.dict_size = WINDOW_BYTES;
     let mut writer = Lzma2Writer::new(Vec::new(), options);
     writer.write_all(module.as_bytes())?;
