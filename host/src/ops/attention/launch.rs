@@ -14,7 +14,7 @@ use kernels::formats::kind::Kind;
 use simt::{Global, LaunchConfig, Parameter};
 
 use super::{AttentionKernel, Operands, choice};
-use crate::device::Plan;
+use crate::device::{Plan, Region};
 use crate::tensor::Strided;
 use crate::{DType, Device, Result};
 
@@ -40,7 +40,9 @@ pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> 
         launch(&mut plan, kernel, problem, caches.map(|cache| F16Cache(input_rows(cache))))?;
         return plan.submit();
     }
-    let index = row_index(device, operands)?;
+    let status = device.status()?;
+    plan.keep(&status);
+    let index = row_index(operands, &status);
     let [k, v] = caches.map(|cache| AnyCache {
         bytes: input_rows(cache),
         index,
@@ -114,16 +116,16 @@ fn plain_config(problem: &Problem) -> LaunchConfig {
     )
 }
 
-fn row_index(device: &Device, operands: &Operands) -> Result<RowIndex<Operand<Global<i32>>>> {
+fn row_index(operands: &Operands, status: &Region) -> RowIndex<Operand<Global<i32>>> {
     let numbers = operands.rows.as_ref().map(|rows| {
         let [_, _, batch_bytes] = strides(rows);
         input(rows, [batch_bytes, 0, 0])
     });
-    Ok(RowIndex {
+    RowIndex {
         numbers: numbers.unwrap_or_default(),
-        status: device.status()?.global_mut(),
+        status: status.global_mut(),
         cache_rows: operands.k.shape[2] as u32,
-    })
+    }
 }
 
 /// The bytes between rows in each dimension. Where there is only one, that is 0, which repeats it.
