@@ -36,6 +36,7 @@ pub mod op_graph;
 mod ops;
 pub mod reference;
 mod tensor;
+mod tune;
 mod weight;
 
 /// The blocks that quantized tensors are made of, and the traits that describe them.

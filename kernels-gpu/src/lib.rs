@@ -19,6 +19,7 @@ pub mod activation;
 pub mod bad_index;
 pub mod divisor;
 pub mod formats;
+pub mod rotation;
 
 // Each feature is a family of kernels, which is compiled to a PTX module of its own.
 #[cfg(feature = "attention")]

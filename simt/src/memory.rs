@@ -62,6 +62,20 @@ pub struct View<T, S> {
     element: PhantomData<(T, S)>,
 }
 
+macro_rules! absent_views {
+    ($($space:ty),*) => {$(
+        /// A view of no memory, for an operand that is absent.
+        impl<T: Pod> Default for View<T, $space> {
+            #[inline]
+            fn default() -> Self {
+                Self::new(Pointer::NULL)
+            }
+        }
+    )*};
+}
+
+absent_views!(space::Input, space::Output);
+
 /// What a view can be indexed with. 32-bit arithmetic is twice as fast, and 64-bit reaches further.
 pub trait Index: Copy {
     /// The index, widened.
@@ -163,6 +177,14 @@ impl<T: Pod> Global<T> {
     #[track_caller]
     pub fn prefetch(self, index: impl Index) {
         backend::prefetch(self.offset(index).pointer);
+    }
+
+    /// The same for the first `bytes`, which like the address are a multiple of 16. One thread asks for them all, and
+    /// TMA does the rest (`cp.async.bulk.prefetch`). Before `sm_90a` it does nothing.
+    #[inline]
+    #[track_caller]
+    pub fn prefetch_bytes(self, bytes: u32) {
+        backend::prefetch_bytes(self.pointer, bytes);
     }
 }
 

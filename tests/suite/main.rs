@@ -9,6 +9,7 @@ mod atomics;
 mod attention;
 mod batched;
 mod chain;
+mod decoding;
 mod fused;
 mod gptq;
 mod huge;
@@ -135,6 +136,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         attention::CASES,
         attention::caches::CASES,
         op_graph::CASES,
+        decoding::CASES,
         api::CASES,
         own_stream::CASES,
         views::CASES,

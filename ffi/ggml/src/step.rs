@@ -11,7 +11,7 @@ use crate::memory::Memory;
 pub type View = op_graph::View<Origin>;
 
 /// One of ggml's nodes.
-pub type Step = Node<Origin>;
+pub type Step = Node<Origin, 6>;
 
 /// Whose memory a view is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -33,6 +33,13 @@ impl Device {
     }
 }
 
+/// The launches behind the ops.
+impl AsRef<launch::Graph> for Graph {
+    fn as_ref(&self) -> &launch::Graph {
+        &self.0
+    }
+}
+
 impl Graph {
     /// Runs the recorded ops after all work so far, on what their tensors hold by then.
     pub fn launch(&self) -> Result<()> {

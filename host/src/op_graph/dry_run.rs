@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::node::Memory;
 use super::program::not_a_tensor;
+use super::run::Memory;
 use super::{Node, OpGraph, Storage, View};
 use crate::{Device, DeviceSpec, Result, Tensor, Tier, Weight};
 

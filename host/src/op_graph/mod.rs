@@ -5,9 +5,9 @@
 //!
 //! | Pass | Does |
 //! |---|---|
-//! | `caches` | Converts the KV caches that attention can't read as they are. |
 //! | `fuse` | Joins a node with the one that takes its result, by one of the `patterns`. |
 //! | `merge` | Joins nodes that work side by side, such as the projections of Q, K and V. |
+//! | `absorb` | For a few tokens, has attention and the matmuls take in the small ops before them. |
 //! | `arena` | Gives the values in between their memory, of which each is used over and over. |
 //!
 //! A [`Value`] is *pinned*, at an address that its owner chose, or *movable*. Nodes read and write [`View`]s of
@@ -37,6 +37,7 @@
 //!
 //! This module is what qgemm's own crates share, and it changes with them.
 
+mod absorb;
 mod arena;
 mod build;
 mod dry_run;
@@ -47,9 +48,10 @@ mod merge;
 mod node;
 mod patterns;
 mod program;
+mod run;
 mod view;
 
-pub use node::{Node, Op, RopeSettings};
+pub use node::{Node, Op, Prologue, RopeSettings};
 pub use program::Program;
 pub use view::View;
 
@@ -128,7 +130,9 @@ impl OpGraph {
     /// The fewest launches that give the pinned values what the nodes would.
     pub fn optimize(mut self) -> Program {
         self.fuse();
+        if crate::tune::knob("HEADS", 1) == 1 {self.absorb(absorb::INTO_ATTENTION);}
         self.merge();
+        if crate::tune::knob("ABSORB", 1) == 1 {self.absorb(absorb::INTO_MATMULS);}
         self.work_in_place();
         self.allocate()
     }
@@ -166,14 +170,18 @@ impl OpGraph {
         a.value == b.value || self.has_real_address(a) && self.has_real_address(b)
     }
 
+    fn overlap(&self, a: &View, b: &View) -> bool {
+        self.share_addresses(a, b) && a.footprint().may_overlap(&b.footprint())
+    }
+
+    /// Whether `node` may write a byte of `view`.
+    fn writes(&self, node: &Node, view: &View) -> bool {
+        node.outputs().any(|output| self.overlap(output, view))
+    }
+
     /// Whether the order of two nodes matters: whether either writes a byte that the other touches.
     fn conflict(&self, a: &Node, b: &Node) -> bool {
-        let overlap = |a: &View, b: &View| {
-            self.share_addresses(a, b) && a.footprint().may_overlap(&b.footprint())
-        };
-        let writes_into = |writer: &Node, other: &Node| {
-            writer.outputs().any(|output| other.views().any(|view| overlap(output, view)))
-        };
+        let writes_into = |writer, other: &Node| other.views().any(|view| self.writes(writer, view));
         writes_into(a, b) || writes_into(b, a)
     }
 }

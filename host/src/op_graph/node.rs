@@ -1,9 +1,8 @@
-//! What a node computes, and the library's calls that do it.
+//! What a node computes.
 
 use super::{Value, View};
 use crate::reference::rowwise::Rotation;
-use crate::{Activation, AttentionOptions, Device, Error, MatmulOptions, Result};
-use crate::{Norm, Rope, Softmax, Tensor, Weight};
+use crate::{Activation, Error, Result, Rope, Tensor};
 
 /// What a node computes. Each lists its inputs in order, with the optional ones in brackets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,23 +35,25 @@ pub enum Op {
     },
     /// x, (mask), (sinks).
     Softmax {
-        /// As in [`Softmax::scale`].
+        /// As in [`Softmax::scale`](crate::Softmax::scale).
         scale: f32,
-        /// As in [`Softmax::alibi`].
+        /// As in [`Softmax::alibi`](crate::Softmax::alibi).
         max_bias: f32,
     },
     /// x, positions, (frequency factors).
     Rope(RopeSettings),
-    /// q, k, v, (mask), (sinks), (for each batch, the rows of k and v that it has), (positions).
+    /// q, k, v, (mask), (sinks), (for each batch, the rows of k and v that it has), (positions). A pass may add the
+    /// operands of the ops that it has taken in.
     Attention {
-        /// As in [`AttentionOptions::scale`].
+        /// As in [`AttentionOptions::scale`](crate::AttentionOptions::scale).
         scale: Option<f32>,
-        /// As in [`AttentionOptions::alibi`].
+        /// As in [`AttentionOptions::alibi`](crate::AttentionOptions::alibi).
         max_bias: f32,
-        /// As in [`AttentionOptions::soft_cap`].
+        /// As in [`AttentionOptions::soft_cap`](crate::AttentionOptions::soft_cap).
         soft_cap: f32,
     },
-    /// w, x, (bias), (gate), (residual), as in [`MatmulOptions`].
+    /// w, x, (bias), (gate), (residual), as in [`MatmulOptions`](crate::MatmulOptions). A pass may add the gain of a norm of x, and a second
+    /// matrix whose product is the gate.
     Matmul(Option<Activation>),
 }
 
@@ -66,6 +67,18 @@ pub(super) mod slot {
     pub const BIAS: usize = 2;
     pub const GATE: usize = 3;
     pub const RESIDUAL: usize = 4;
+    pub const UP: usize = 5;
+    pub const INPUT_GAIN: usize = 6;
+    /// Of an attention's new tokens: for the keys and then for the values.
+    pub const NEW_ROWS: [usize; 2] = [7, 8];
+    pub const NEW_INDICES: [usize; 2] = [9, 10];
+    /// These are written too.
+    pub const TABLES: [usize; 2] = [11, 12];
+    /// For the queries and then for the keys.
+    pub const HEAD_GAINS: [usize; 2] = [13, 14];
+    pub const ROPE_POSITIONS: usize = 15;
+    pub const ROPE_FACTORS: usize = 16;
+    pub const COUNT: usize = 17;
 }
 
 /// A [`Rope`] without its tensor of frequency factors.
@@ -73,7 +86,7 @@ pub(super) mod slot {
 pub struct RopeSettings {
     rotation: Rotation,
     channels: Option<usize>,
-    offset: usize,
+    pub(super) offset: usize,
 }
 
 impl RopeSettings {
@@ -81,31 +94,46 @@ impl RopeSettings {
     pub fn new(rope: &Rope, offset: usize) -> Self {
         Self { rotation: rope.rotation, channels: rope.channels, offset }
     }
+
+    pub(super) fn with_factors(self, factors: Option<Tensor>) -> Rope {
+        Rope { rotation: self.rotation, channels: self.channels, factors }
+    }
 }
 
-/// One op, with the places of what it reads and writes.
+/// The numbers of the ops that a matmul or an attention has taken in from before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Prologue {
+    /// That of an RMSNorm.
+    pub epsilon: Option<f32>,
+    /// What follows that.
+    pub rope: Option<RopeSettings>,
+}
+
+/// One op, with the places of what it reads and writes. A front end that keeps many may give them fewer `INPUTS`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Node<V = Value> {
+pub struct Node<V = Value, const INPUTS: usize = { slot::COUNT }> {
     /// What it computes.
     pub op: Op,
+    /// What it does first.
+    pub prologue: Prologue,
     /// In the order that its op lists them.
-    pub inputs: [Option<View<V>>; 7],
+    pub inputs: [Option<View<V>>; INPUTS],
     /// Its result.
     pub output: View<V>,
     /// A result on the way to that one, which is wanted too.
     pub second_output: Option<View<V>>,
 }
 
-impl<V: Copy> Node<V> {
+impl<V: Copy, const INPUTS: usize> Node<V, INPUTS> {
     /// One with the first few `inputs`.
     pub fn new(op: Op, inputs: &[Option<View<V>>], output: View<V>) -> Self {
         let inputs = std::array::from_fn(|slot| inputs.get(slot).copied().flatten());
-        Self { op, inputs, output, second_output: None }
+        Self { op, prologue: Prologue::default(), inputs, output, second_output: None }
     }
 
     /// Its inputs, and then its outputs.
     pub fn views(&self) -> impl Iterator<Item = &View<V>> {
-        self.inputs.iter().flatten().chain(self.outputs())
+        self.inputs.iter().flatten().chain([&self.output]).chain(&self.second_output)
     }
 
     /// The same node, with what `rename` gives for the value of each view.
@@ -114,11 +142,12 @@ impl<V: Copy> Node<V> {
         mut rename: impl FnMut(&View<V>) -> Result<W>,
     ) -> Result<Node<W>> {
         let mut renamed = |view: View<V>| Ok::<_, Error>(view.of_value(rename(&view)?));
-        let mut node = Node::new(self.op, &[], renamed(self.output)?);
+        let mut node: Node<W> = Node::new(self.op, &[], renamed(self.output)?);
         for (new, old) in node.inputs.iter_mut().zip(self.inputs) {
             *new = old.map(&mut renamed).transpose()?;
         }
-        Ok(Node { second_output: self.second_output.map(renamed).transpose()?, ..node })
+        let second_output = self.second_output.map(renamed).transpose()?;
+        Ok(Node { second_output, prologue: self.prologue, ..node })
     }
 
     pub(super) fn views_mut(&mut self) -> impl Iterator<Item = &mut View<V>> {
@@ -126,83 +155,8 @@ impl<V: Copy> Node<V> {
     }
 
     pub(super) fn outputs(&self) -> impl Iterator<Item = &View<V>> {
-        [&self.output].into_iter().chain(&self.second_output)
+        let tables = slot::TABLES.into_iter().filter_map(|slot| self.inputs.get(slot)?.as_ref());
+        [&self.output].into_iter().chain(&self.second_output).chain(tables)
     }
 }
 
-/// What turns views into the handles that ops take.
-pub(super) trait Memory {
-    fn tensor(&self, view: &View) -> Result<Tensor>;
-    /// If its value is a weight.
-    fn weight(&self, view: &View) -> Option<Result<Weight>>;
-}
-
-impl Node {
-    pub(super) fn run(&self, device: &Device, memory: &impl Memory) -> Result<()> {
-        let missing = || Error::Invalid(format!("{:?} lacks an operand", self.op));
-        let tensor = |view: Option<View>| view.map(|view| memory.tensor(&view)).transpose();
-        let optional = |slot: usize| tensor(self.inputs[slot]);
-        let input = |slot| optional(slot)?.ok_or_else(missing);
-        let weight = || self.inputs[0].and_then(|view| memory.weight(&view)).transpose();
-        let y = &mut memory.tensor(&self.output)?;
-
-        match self.op {
-            Op::Add => device.add(&input(0)?, &input(1)?, y),
-            Op::Mul => device.mul(&input(0)?, &input(1)?, y),
-            Op::Scale { factor, shift } => device.scale(&input(0)?, factor, shift, y),
-            Op::Activate(activation) => match optional(1)? {
-                Some(up) => device.activate_gated(activation, &input(0)?, &up, y),
-                None => device.activate(activation, &input(0)?, y),
-            },
-            Op::Copy => device.copy(&input(0)?, y),
-            Op::GetRows => match (weight()?, optional(slot::ROWS_ADDEND)?) {
-                (Some(table), None) => device.get_weight_rows(&table, &input(1)?, y),
-                (None, None) => device.get_rows(&input(0)?, &input(1)?, y),
-                (_, Some(x)) => device.add_positions(&x, &input(0)?, &input(1)?, y),
-            },
-            Op::SetRows => device.set_rows(&input(0)?, &input(1)?, y),
-            Op::Norm { centres, epsilon } => {
-                let (gain, bias) = (optional(slot::NORM_GAIN)?, optional(slot::NORM_BIAS)?);
-                let norm = Norm { centres, epsilon, gain, bias };
-                let Some(addend) = optional(slot::NORM_ADDEND)? else {
-                    return device.norm(&input(0)?, &norm, y);
-                };
-                let mut sum = tensor(self.second_output)?.ok_or_else(missing)?;
-                device.add_norm(&input(0)?, &addend, &norm, &mut sum, y)
-            }
-            Op::Softmax { scale, max_bias } => {
-                let options = Softmax::default().scale(scale).alibi(max_bias);
-                let options = optional(1)?.iter().fold(options, Softmax::mask);
-                device.softmax(&input(0)?, &optional(2)?.iter().fold(options, Softmax::sinks), y)
-            }
-            Op::Rope(RopeSettings { rotation, channels, offset }) => {
-                let (x, rope) = (input(0)?, Rope { rotation, channels, factors: optional(2)? });
-                let [still, turned] = [0..offset, offset..x.shape()[3]];
-                device.copy(&x.narrow(3, still.clone())?, &mut y.narrow(3, still)?)?;
-                let (x, mut y) = (x.narrow(3, turned.clone())?, y.narrow(3, turned)?);
-                device.rope(&x, &input(1)?, &rope, &mut y)
-            }
-            Op::Attention { scale, max_bias, soft_cap } => {
-                let options = AttentionOptions::default().alibi(max_bias).soft_cap(soft_cap);
-                let options = scale.into_iter().fold(options, AttentionOptions::scale);
-                let options = optional(3)?.iter().fold(options, AttentionOptions::mask);
-                let options = optional(4)?.iter().fold(options, AttentionOptions::sinks);
-                let options = optional(5)?.iter().fold(options, AttentionOptions::rows);
-                let options =
-                    optional(slot::POSITIONS)?.iter().fold(options, AttentionOptions::positions);
-                device.attention_with(&input(0)?, &input(1)?, &input(2)?, y, &options)
-            }
-            Op::Matmul(activation) => {
-                let w = weight()?.map_or_else(|| Weight::raw(input(0)?), Ok)?;
-                let bias = optional(slot::BIAS)?.map(|bias| bias.reshape(&y.shape()[3..]));
-                let options = MatmulOptions::default();
-                let options = bias.transpose()?.iter().fold(options, MatmulOptions::bias);
-                let options = activation.into_iter().fold(options, MatmulOptions::activation);
-                let options = optional(slot::GATE)?.iter().fold(options, MatmulOptions::gate);
-                let options =
-                    optional(slot::RESIDUAL)?.iter().fold(options, MatmulOptions::residual);
-                device.matmul_with(&input(1)?, &w, y, &options)
-            }
-        }
-    }
-}

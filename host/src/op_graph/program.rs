@@ -1,6 +1,6 @@
 //! A graph that is ready to run.
 
-use super::node::Memory;
+use super::run::Memory;
 use super::{Node, OpGraph, Storage, View};
 use crate::error::ensure;
 use crate::{Device, Error, Result, Tensor, Weight};

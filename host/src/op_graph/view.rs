@@ -89,6 +89,15 @@ impl<V: Copy> View<V> {
         (0..4).all(|d| self.shape[d] == 1 || self.strides[d] == other.strides[d])
     }
 
+    /// Whether `other` has each number in the same place.
+    pub(super) fn is_same(&self, other: &Self) -> bool
+    where
+        V: PartialEq,
+    {
+        let place = |view: &Self| (view.value, view.dtype, view.address, view.shape);
+        place(self) == place(other) && self.steps_like(other)
+    }
+
     pub(super) fn footprint(&self) -> Footprint {
         let Self { address, dtype, shape, strides, .. } = *self;
         Footprint { address, dtype, shape, strides }

@@ -20,7 +20,7 @@ use compat::f16;
 use simt::tensor::{AccumulatorTile, OperandTile};
 use simt::{Tier, grid, kernel, tier, warp};
 
-use super::pipeline::{self, Consumer, Pipeline, Schedule};
+use super::pipeline::{self, Consumer, Pipeline};
 use super::queries::SharedQueries;
 use super::rows::{BlockRows, M_TILE, WarpRows};
 use super::softmax::Softmax;
@@ -113,11 +113,11 @@ fn attend<
         }
         let weights: [OperandTile<f16, KEY_STEPS>; M_TILES] =
             from_fn(|m_tile| softmax[m_tile].weigh(&scores[m_tile], &mut outputs[m_tile]));
-        mma::add_values(&weights, tile.v(), 0, &mut outputs);
+        mma::add_values(&weights, tile.v(), &mut outputs);
     }
 
     for m_tile in 0..M_TILES {
-        rows.store::<D, _>(problem, m_tile, softmax[m_tile].finish(), 0, &outputs[m_tile]);
+        rows.store::<D, _>(problem, m_tile, softmax[m_tile].finish(), &outputs[m_tile]);
     }
     // ANCHOR_END: kernel
 }
@@ -134,10 +134,10 @@ pub(super) fn prologue<'a, S: KvSource, const D: u32, const M_TILES: usize, cons
     let block = BlockRows::new(problem, height(D));
     grid::wait_for_previous();
     let first_row = warp::broadcast_warp_id() * WarpRows::<M_TILES>::COUNT;
-    let schedule = Schedule { tile_keys, first_tile: 0, tile_stride: 1, ends: block.ends(problem) };
+    let ends = block.ends(problem);
     let mut rows = WarpRows::new(problem, block, first_row);
     let heads = problem.cache_heads(k, v, block.batch, block.kv_head);
-    let pipeline = Pipeline::start(problem, heads, rows, schedule);
+    let pipeline = Pipeline::start(problem, heads, rows, ends, tile_keys);
     let queries = rows.load_queries(problem);
     let after_stages = pipeline::shared_bytes(D, tile_keys, tier());
     (rows, pipeline, SharedQueries::store(&queries, after_stages))

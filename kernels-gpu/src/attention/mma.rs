@@ -35,8 +35,7 @@ pub fn scores<const D: u32, const M_TILES: usize, const FRAGMENTS: usize>(
     scores
 }
 
-/// `outputs += weights · V`, for the columns from `first_column` on. Those past the head's size get sums
-/// that mean nothing.
+/// `outputs += weights · V`.
 pub fn add_values<
     const D: u32,
     const M_TILES: usize,
@@ -45,7 +44,6 @@ pub fn add_values<
 >(
     weights: &[OperandTile<f16, STEPS>; M_TILES],
     v: SharedTile<D>,
-    first_column: u32,
     outputs: &mut [AccumulatorTile<FRAGMENTS>; M_TILES],
 ) {
     const { assert!(FRAGMENTS.is_multiple_of(2), "values are loaded 16 columns at a time") };
@@ -59,7 +57,7 @@ pub fn add_values<
             if pair % LOADS_PER_BARRIER == 0 {
                 warp::sync_warp();
             }
-            let column = (first_column + 16 * pair as u32).min(D - 16);
+            let column = 16 * pair as u32;
             let of_first_keys = v.chunk(lane_key, lane_chunk, column / CHUNK_COLUMNS);
             // Here the sum runs over keys, which are the rows.
             let values = warp::load_matrices_transposed(below(of_first_keys, 16 * step as u32));

@@ -51,7 +51,7 @@ pub mod tile;
 
 pub use problem::{F32OrF16, Operand, Problem, Query};
 
-/// The warps of a block, in every kernel.
+/// The warps of a block, in every kernel but [`split_kv`].
 pub const WARPS: u32 = 4;
 /// The threads of a block.
 pub const THREADS: u32 = WARPS * simt::warp::SIZE;

@@ -4,7 +4,7 @@
 use simt::barrier::fence_async;
 use simt::{Tier, async_copy, thread, tier, warp};
 
-use super::Problem;
+use super::{Problem, THREADS};
 use super::rows::{Ends, WarpRows};
 use super::source::KvHead;
 use super::tile::{KvTile, tile_bytes};
@@ -32,19 +32,6 @@ pub(super) const fn fits(size: u32, keys: u32, other_bytes: u32, lowest: Tier) -
     true
 }
 
-/// Which tiles a block takes.
-#[derive(Clone, Copy)]
-pub struct Schedule {
-    /// The keys in each.
-    pub tile_keys: u32,
-    /// The number of the first.
-    pub first_tile: u32,
-    /// The distance to the next, in tiles.
-    pub tile_stride: u32,
-    /// Where the keys end for the block's rows.
-    pub ends: Ends,
-}
-
 /// The instruction that multiplies the tiles.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Consumer {
@@ -60,7 +47,7 @@ pub struct Pipeline<'a, H, const D: u32, const M_TILES: usize> {
     k: H,
     v: H,
     rows: WarpRows<M_TILES>,
-    schedule: Schedule,
+    ends: Ends,
     next: KvTile<D>,
 }
 
@@ -70,10 +57,11 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
         problem: &'a Problem,
         [k, v]: [H; 2],
         rows: WarpRows<M_TILES>,
-        schedule: Schedule,
+        ends: Ends,
+        tile_keys: u32,
     ) -> Self {
-        let next = KvTile::new(schedule.first_tile, schedule.tile_keys);
-        let mut pipeline = Self { problem, k, v, rows, schedule, next };
+        let next = KvTile::new(0, tile_keys);
+        let mut pipeline = Self { problem, k, v, rows, ends, next };
         pipeline.skip_hidden_tiles();
         pipeline.load_ahead();
         pipeline
@@ -81,7 +69,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
 
     /// Whether there is another tile.
     pub fn has_more(&self) -> bool {
-        self.next.first_key < self.schedule.ends.greatest
+        self.next.first_key < self.ends.greatest
     }
 
     /// Waits for that tile, and starts to load the one after it. The previous tile must be done with.
@@ -91,7 +79,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
             thread::sync_threads();
             self.start_loading(&tile);
         }
-        H::finish_tile([self.k, self.v], tile.first_key..self.schedule.ends.greatest, &tile);
+        H::finish_tile([self.k, self.v], tile.first_key..self.ends.greatest, &tile);
         let stage_end = tile.stage_start + tile_bytes(D, tile.keys);
         self.next.stage_start = stage_end % shared_bytes(D, tile.keys, tier());
         self.advance();
@@ -103,7 +91,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
                 // Other threads may have written this one's chunks.
                 thread::sync_threads();
             }
-            tile.move_non_finite_values_to_keys();
+            tile.move_non_finite_values_to_keys(thread::thread_idx_x(), THREADS);
         }
         if consumer == Consumer::Wgmma {
             fence_async();
@@ -115,7 +103,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
     }
 
     fn advance(&mut self) {
-        self.next.first_key += self.schedule.tile_stride * self.schedule.tile_keys;
+        self.next.first_key += self.next.keys;
     }
 
     fn load_ahead(&self) {
@@ -125,7 +113,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
     }
 
     fn start_loading(&self, tile: &KvTile<D>) {
-        let keys = tile.first_key..self.schedule.ends.greatest;
+        let keys = tile.first_key..self.ends.greatest;
         self.k.start_tile(keys.clone(), tile.k());
         self.v.start_tile(keys, tile.v());
         async_copy::commit();
@@ -142,7 +130,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
             }
             self.advance();
         }
-        let crosses_an_end = self.next.first_key + self.next.keys > self.schedule.ends.least;
+        let crosses_an_end = self.next.first_key + self.next.keys > self.ends.least;
         self.next.is_masked = has_biases || crosses_an_end;
     }
 }

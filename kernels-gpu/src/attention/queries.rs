@@ -47,7 +47,7 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
                 }
             }
         }
-        self.has_scaled_queries = warp::any(self.query_divisor != 1.0);
+        self.set_query_divisor(self.query_divisor);
     }
 }
 
@@ -77,7 +77,8 @@ fn load_row<T: Float, const STEPS: usize>(
 
 /// What to divide a query by, given its `largest` number: 1 if that suits an f16, or else a power of
 /// two with which it neither overflows nor loses precision for being small.
-fn divisor_for(largest: f32) -> f32 {
+#[inline]
+pub(super) fn divisor_for(largest: f32) -> f32 {
     const SUITS_F16: Range<f32> = 1.0 / 128.0..32768.0;
     /// The largest number comes to lie between this and twice as much.
     const TARGET: f32 = 16384.0;

@@ -118,6 +118,11 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         Self { own, end, query_divisor: 1.0, has_scaled_queries: false }
     }
 
+    /// Notes what this lane's own query was divided by.
+    pub(super) fn set_query_divisor(&mut self, divisor: f32) {
+        (self.query_divisor, self.has_scaled_queries) = (divisor, warp::any(divisor != 1.0));
+    }
+
     /// The query that lane `owner` owns.
     pub(super) fn query_of(&self, owner: u32) -> Query {
         let head = warp::shuffle(self.own.head, owner);
@@ -125,13 +130,12 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         Query { head, token, ..self.own }
     }
 
-    /// Normalizes an M tile's `outputs`, which start at `first_column`, and writes those inside the head.
+    /// Normalizes an M tile's `outputs`, and writes them.
     pub fn store<const D: u32, const FRAGMENTS: usize>(
         &self,
         problem: &Problem,
         m_tile: usize,
         statistics: [Statistics; 2],
-        first_column: u32,
         outputs: &AccumulatorTile<FRAGMENTS>,
     ) {
         for half in 0..2 {
@@ -142,7 +146,7 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
                 let normalizer = statistics[half].normalizer(problem.sink(query.head));
                 problem.out.store_pairs::<D>(query, FRAGMENTS, |fragment| {
                     let at = Position::of_pair(fragment, half);
-                    (first_column + at.column(), outputs.pair(at).map(|sum| sum * normalizer))
+                    (at.column(), outputs.pair(at).map(|sum| sum * normalizer))
                 });
             }
         }

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use compat::DType;
 
 /// A [`DType`] as a kernel's parameter, or the lack of an operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Kind(u32);
 

@@ -70,21 +70,13 @@ macro_rules! marlin_formats {
     };
 }
 
-/// The formats that are decoded for tensor cores, and any others that follow the callback.
-#[macro_export]
-macro_rules! decoded_formats {
-    ($callback:ident!$rest:tt $($others:tt)*) => {
-        $crate::weight_formats! {
-            $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128 $($others)*
-        }
-    };
-}
-
 /// The formats that tensor cores multiply.
 #[macro_export]
 macro_rules! tensor_formats {
     ($callback:ident!$rest:tt) => {
-        $crate::decoded_formats! { $callback!$rest, f16: f16, bf16: bf16 }
+        $crate::weight_formats! {
+            $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128, f16: f16, bf16: bf16
+        }
     };
 }
 

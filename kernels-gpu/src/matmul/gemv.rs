@@ -10,14 +10,18 @@
 //! [integer dot products](super::dp4a::gemv), or [tensor cores](super::mma::gemv_direct).
 
 use core::array::from_fn;
+use core::marker::PhantomData;
 
 use simt::{Shared, dynamic_shared, grid, thread, warp};
 
 use super::epilogue::Epilogue;
+use super::fusion::Fusion;
 use super::prologue::Activations;
+use super::prologue::norm::Normalizers;
 use super::schedule::gemv::{GemvSchedule, MAX_WARPS, WarpTile};
+use crate::formats::fragments::group_bytes;
 use crate::formats::layout::{GROUP_ROWS, Layout, Weights};
-use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pairs_in_block};
+use crate::formats::{Format, PAIR, SUPER_BLOCK, SUPER_BLOCK_PAIRS, pairs_in_block};
 
 /// The lanes that have the same pair.
 pub const ROW_LANES: u32 = warp::SIZE / SUPER_BLOCK_PAIRS;
@@ -26,6 +30,17 @@ pub const LANE_ROWS: usize = (GROUP_ROWS / ROW_LANES) as usize;
 
 /// A lane's pair of each of its rows, as it comes from memory.
 pub type Fetched<F> = [<F as Format>::Packed<4>; LANE_ROWS];
+
+/// The tokens of a thread block.
+#[derive(Clone, Copy)]
+pub struct Tokens {
+    /// Those of all blocks.
+    pub all: Activations,
+    /// The number of its first.
+    pub first: u32,
+    /// What is done to their values as they are loaded.
+    pub norms: Normalizers,
+}
 
 /// A warp's activations for one super-block, in the form that an instruction takes.
 pub trait Multiplier<F: Format> {
@@ -41,7 +56,7 @@ pub trait Multiplier<F: Format> {
     /// The first of its rows in a row group.
     fn own_first_row() -> u32;
     /// Loads super-block `super_block` of its tokens, through the warp's own `memory`.
-    fn load(x: Activations, first_token: u32, super_block: u32, memory: Shared<u8>) -> Self;
+    fn load(x: Tokens, super_block: u32, memory: Shared<u8>) -> Self;
     /// Multiplies them with a tile.
     fn multiply(&self, weights: Fetched<F>) -> Self::Sums;
     /// Has the warp add its sums to `partials`, which are `[token][row]`, or on its first pass store them there.
@@ -54,7 +69,7 @@ pub const fn shared_bytes_per_group(warps: u32, tokens: u32) -> u32 {
 }
 
 // ANCHOR: mainloop
-/// The whole kernel. Each sum goes through `check(token, row, sum)` on its way to the epilogue.
+/// The whole kernel. Each sum goes through `check(tokens, w, token, row, sum)` on its way to the epilogue.
 ///
 /// Tokens of floats must be aligned to 16 bytes. Launch at most a thread block for each row group along x,
 /// and one for each `M::TOKENS` tokens along y. A block has at most a warp for each super-block,
@@ -63,82 +78,111 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
     x: Activations,
     w: Weights<F, L>,
     y: Epilogue,
-    check: impl Fn(u32, u32, f32) -> f32,
+    fusion: Fusion,
+    check: impl Fn(Tokens, Weights<F, L>, u32, u32, f32) -> f32,
 ) {
     grid::allow_next();
-    let schedule = GemvSchedule::new(w.row_groups(), w.columns);
-    let first_token = thread::block_idx_y() * M::TOKENS;
+    let fusion = fusion.for_layout::<L>();
+    let schedule = GemvSchedule::new(fusion.matrices(), w.row_groups(), w.columns);
+    let tiles = Tiles::<F, L, M> { w, fusion, schedule, multiplier: PhantomData };
     let mut tile = schedule.first();
     let warp = tile.super_block;
     let own_memory = dynamic_shared::<u8>().offset(warp * M::SHARED_BYTES);
     let partials = Partials::new(schedule, M::TOKENS, schedule.warps * M::SHARED_BYTES);
 
-    let mut fetched = fetch_ahead::<F, L, M>(w, tile);
-    prefetch_ahead::<F, L, M>(w, schedule, tile);
+    let mut fetched = tiles.fetch_ahead(tile);
+    tiles.prefetch_ahead(tile);
+    tiles.prefetch_after(tile, fusion.knobs[2]);
+    fusion.norm.prefetch(w.columns);
     grid::wait_for_previous();
+    let first = thread::block_idx_y() * M::TOKENS;
+    let x = Tokens { all: x, first, norms: fusion.norm.measure(x, first, M::TOKENS as usize) };
     while schedule.has(tile) {
         let is_first_pass = tile.super_block == warp;
-        let activations = M::load(x, first_token, tile.super_block, own_memory);
-        for own_group in 0..schedule.own_groups {
-            let weights = fetched.unwrap_or_else(|| fetch::<F, L, M>(w, tile));
-            prefetch_ahead::<F, L, M>(w, schedule, schedule.after(tile));
+        let activations = M::load(x, tile.super_block, own_memory);
+        for own_group in 0..schedule.groups.count {
+            let weights = fetched.unwrap_or_else(|| tiles.fetch(tile));
+            tiles.prefetch_ahead(schedule.after(tile));
             let sums = activations.multiply(weights);
             tile = schedule.after(tile);
             if schedule.has(tile) {
-                fetched = fetch_ahead::<F, L, M>(w, tile);
+                fetched = tiles.fetch_ahead(tile);
             }
             M::accumulate(sums, partials.of(warp, own_group), is_first_pass);
         }
     }
 
     thread::sync_threads();
-    partials.for_each_total(|token, row, sum| {
-        y.store(first_token + token, row, check(first_token + token, row, sum));
+    partials.store_totals(y, x.first, |matrix, token, row, sum| {
+        check(x, fusion.matrix(w, matrix), token, row, sum)
     });
 }
 // ANCHOR_END: mainloop
 
-/// The pair of each row that this lane takes from `tile`. Past the end of the rows any will do, since it
-/// meets zeros.
-fn pair_in_row<F: Format, L: Layout, M: Multiplier<F>>(w: Weights<F, L>, tile: WarpTile) -> u32 {
-    let pair = tile.super_block * SUPER_BLOCK_PAIRS + M::own_pair();
-    let has_whole_super_blocks = pairs_in_block::<F>() == SUPER_BLOCK_PAIRS;
-    if has_whole_super_blocks { pair } else { pair.min(w.columns / PAIR - 1) }
-}
-
-/// This lane's `i`th row of `tile`. Past the last of `rows` any will do, since its result is dropped.
-fn row_in_matrix<F: Format, M: Multiplier<F>>(rows: u32, tile: WarpTile, i: usize) -> u32 {
-    (tile.row_group * GROUP_ROWS + i as u32 * ROW_LANES + M::own_first_row()).min(rows - 1)
-}
-
-/// Starts the loads of this lane's part of `tile`.
-fn fetch<F: Format, L: Layout, M: Multiplier<F>>(w: Weights<F, L>, tile: WarpTile) -> Fetched<F> {
-    let first_row = tile.row_group * GROUP_ROWS + M::own_first_row();
-    let pair = pair_in_row::<F, L, M>(w, tile);
-    from_fn(|i| match L::ROWS {
-        GROUP_ROWS => w.fetch_below(first_row, i as u32 * ROW_LANES, pair),
-        _ => w.fetch(row_in_matrix::<F, M>(w.rows, tile, i), pair),
-    })
-}
-
-/// Repacked weights come to registers ahead of their turn, even before the previous kernel has ended.
-fn fetch_ahead<F: Format, L: Layout, M: Multiplier<F>>(
+/// The weights, as one lane loads them.
+struct Tiles<F, L, M> {
     w: Weights<F, L>,
-    tile: WarpTile,
-) -> Option<Fetched<F>> {
-    L::MAY_BE_READ_EARLY.then(|| fetch::<F, L, M>(w, tile))
-}
-
-/// Raw weights come only as far as the L2 cache. The previous kernel may be writing them, and they take so
-/// many loads that the activations would queue behind those.
-fn prefetch_ahead<F: Format, L: Layout, M: Multiplier<F>>(
-    w: Weights<F, L>,
+    fusion: Fusion,
     schedule: GemvSchedule,
-    tile: WarpTile,
-) {
-    if !L::MAY_BE_READ_EARLY && schedule.has(tile) {
-        for i in 0..LANE_ROWS {
-            w.prefetch(row_in_matrix::<F, M>(w.rows, tile, i), pair_in_row::<F, L, M>(w, tile));
+    multiplier: PhantomData<M>,
+}
+
+impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
+    /// The matrix that `tile` is of, and this lane's first row of it.
+    fn find(&self, tile: WarpTile) -> (Weights<F, L>, u32) {
+        let (matrix, row_group) = self.schedule.groups.find(tile.own_group);
+        (self.fusion.matrix(self.w, matrix), row_group * GROUP_ROWS + M::own_first_row())
+    }
+
+    /// The pair of each row that this lane takes from `tile`. Past the end of the rows any will do, since it
+    /// meets zeros.
+    fn pair_in_row(&self, tile: WarpTile) -> u32 {
+        let pair = tile.super_block * SUPER_BLOCK_PAIRS + M::own_pair();
+        let has_whole_super_blocks = pairs_in_block::<F>() == SUPER_BLOCK_PAIRS;
+        if has_whole_super_blocks { pair } else { pair.min(self.w.columns / PAIR - 1) }
+    }
+
+    /// This lane's `i`th row, given its first. Past the last any will do, since its result is dropped.
+    fn row(&self, first_row: u32, i: usize) -> u32 {
+        (first_row + i as u32 * ROW_LANES).min(self.w.rows - 1)
+    }
+
+    /// Starts the loads of this lane's part of `tile`.
+    fn fetch(&self, tile: WarpTile) -> Fetched<F> {
+        let ((w, first_row), pair) = (self.find(tile), self.pair_in_row(tile));
+        from_fn(|i| match L::ROWS {
+            GROUP_ROWS => w.fetch_below(first_row, i as u32 * ROW_LANES, pair),
+            _ => w.fetch(self.row(first_row, i), pair),
+        })
+    }
+
+    /// Repacked weights come to registers ahead of their turn, even before the previous kernel has ended.
+    fn fetch_ahead(&self, tile: WarpTile) -> Option<Fetched<F>> {
+        L::MAY_BE_READ_EARLY.then(|| self.fetch(tile))
+    }
+
+    /// Raw weights come only as far as the L2 cache. The previous kernel may be writing them, and they take so
+    /// many loads that the activations would queue behind those.
+    fn prefetch_ahead(&self, tile: WarpTile) {
+        if !L::MAY_BE_READ_EARLY && self.schedule.has(tile) {
+            let (w, first_row) = self.find(tile);
+            for i in 0..LANE_ROWS {
+                w.prefetch(self.row(first_row, i), self.pair_in_row(tile));
+            }
+        }
+    }
+
+    /// Asks for the `count` repacked tiles after this one to be brought into L2.
+    fn prefetch_after(&self, mut tile: WarpTile, count: u32) {
+        for _ in 0..count {
+            tile = self.schedule.after(tile);
+            if self.schedule.has(tile) && warp::lane_id() == 0 {
+                let (matrix, row_group) = self.schedule.groups.find(tile.own_group);
+                let columns = SUPER_BLOCK.min(self.w.columns - tile.super_block * SUPER_BLOCK);
+                let before = tile.super_block as usize * group_bytes::<F>(SUPER_BLOCK) as usize;
+                let start = self.fusion.matrix(self.w, matrix).row_group(row_group).offset(before);
+                start.prefetch_bytes(group_bytes::<F>(columns));
+            }
         }
     }
 }
@@ -149,7 +193,7 @@ struct Partials {
     sums: Shared<f32>,
     group_outputs: u32,
     block_outputs: u32,
-    warps: u32,
+    schedule: GemvSchedule,
 }
 
 impl Partials {
@@ -157,8 +201,8 @@ impl Partials {
     fn new(schedule: GemvSchedule, tokens: u32, bytes_before: u32) -> Self {
         let sums = dynamic_shared::<u8>().offset(bytes_before).cast();
         let group_outputs = tokens * GROUP_ROWS;
-        let block_outputs = schedule.own_groups * group_outputs;
-        Self { sums, group_outputs, block_outputs, warps: schedule.warps }
+        let block_outputs = schedule.groups.count * group_outputs;
+        Self { sums, group_outputs, block_outputs, schedule }
     }
 
     /// Those of `warp` for the block's row group number `own_group`.
@@ -167,16 +211,27 @@ impl Partials {
         self.sums.offset(warp * self.block_outputs + own_group * self.group_outputs)
     }
 
-    /// The block adds up the warps' sums, always in the same order, and calls `finish(token, row, sum)`.
-    fn for_each_total(self, finish: impl Fn(u32, u32, f32)) {
-        let mut output = thread::thread_idx_x();
-        while output < self.block_outputs {
+    /// The block adds up the warps' sums, always in the same order, and stores what `check(matrix, token, row, sum)`
+    /// makes of each. If there are two matrices, neighbouring threads take the same output of both.
+    fn store_totals(self, y: Epilogue, first_token: u32, check: impl Fn(u32, u32, u32, f32) -> f32) {
+        let GemvSchedule { groups, warps, .. } = self.schedule;
+        let last_matrix = groups.matrices - 1;
+        // Whole warps go round, for the shuffle's sake.
+        let mut first_of_warp = warp::broadcast_warp_id() * warp::SIZE;
+        while first_of_warp < self.block_outputs {
+            let index = first_of_warp + warp::lane_id();
+            let (output, matrix) = (index.min(self.block_outputs - 1) >> last_matrix, index & last_matrix);
+            let own_group = output / self.group_outputs * groups.matrices + matrix;
+            let in_group = output % self.group_outputs;
             let of_warp =
-                |warp: u32| if warp < self.warps { self.of(warp, 0).load(output) } else { 0.0 };
-            let first_row = GemvSchedule::row_group(output / self.group_outputs) * GROUP_ROWS;
-            let token = output % self.group_outputs / GROUP_ROWS;
-            finish(token, first_row + output % GROUP_ROWS, (0..MAX_WARPS).map(of_warp).sum());
-            output += thread::block_dim_x();
+                |warp: u32| if warp < warps { self.of(warp, own_group).load(in_group) } else { 0.0 };
+            let (token, row) = (in_group / GROUP_ROWS, groups.find(own_group).1 * GROUP_ROWS + in_group % GROUP_ROWS);
+            let sum = check(matrix, token, row, (0..MAX_WARPS).map(of_warp).sum());
+            let up = if groups.matrices == 2 { warp::shuffle_xor(sum, 1) } else { 1.0 };
+            if index < self.block_outputs && matrix == 0 {
+                y.store_gated([sum], [up], |_| (first_token + token, row as usize));
+            }
+            first_of_warp += thread::block_dim_x();
         }
     }
 }

@@ -12,6 +12,7 @@
 pub mod dp4a;
 pub mod epilogue;
 pub mod float;
+pub mod fusion;
 #[cfg(any(feature = "dp4a", feature = "mma"))]
 pub mod gemv;
 #[cfg(feature = "mma")]

@@ -1,7 +1,7 @@
 //! How large a [GEMV](super::gemv)'s thread block can be. The more threads it has, the fewer registers each
 //! may use, and an instance that needs more would spill them to memory.
 
-use simt::{Tier, warp};
+use simt::warp;
 
 use super::gemv::Fetched;
 use super::schedule::gemv::MAX_WARPS;
@@ -15,29 +15,12 @@ const FOR_THE_REST: usize = 22;
 /// And what lets the compiler work on several rows at once.
 const TO_SPARE: usize = 28;
 
-/// The launch bounds of an instance.
-pub struct Budget {
-    /// The most threads in a block.
-    pub threads: u32,
-    /// Whether a second such block fits on a multiprocessor.
-    fits_twice: bool,
-}
-
-impl Budget {
-    /// For one whose lanes keep their activations in this many registers.
-    pub const fn of<F: Format, L: Layout>(for_activations: usize) -> Self {
-        let for_weights = size_of::<Fetched<F>>() / 4;
-        // Words that are put together from several loads need registers for all of those.
-        let is_aligned = L::ROWS > 1 || F::BYTES.is_multiple_of(4);
-        let for_seams = if is_aligned { 0 } else { for_weights / 2 };
-        let needed = for_activations + for_weights + for_seams + FOR_THE_REST;
-
-        let warps = if needed + TO_SPARE <= REGISTERS { MAX_WARPS } else { MAX_WARPS / 2 };
-        Self { threads: warps * warp::SIZE, fits_twice: is_aligned && 2 * needed <= REGISTERS }
-    }
-
-    /// The blocks to leave registers for. The second is the next kernel's, which only Hopper can start early.
-    pub const fn blocks_on(self, tier: Tier) -> u32 {
-        if self.fits_twice && matches!(tier, Tier::Sm90a) { 2 } else { 1 }
-    }
+/// The most threads in a block of an instance whose lanes keep their activations in this many registers.
+pub const fn max_threads<F: Format, L: Layout>(for_activations: usize) -> u32 {
+    let for_weights = size_of::<Fetched<F>>() / 4;
+    // Words that are put together from several loads need registers for all of those.
+    let is_aligned = L::ROWS > 1 || F::BYTES.is_multiple_of(4);
+    let for_seams = if is_aligned { 0 } else { for_weights / 2 };
+    let needed = for_activations + for_weights + for_seams + FOR_THE_REST;
+    warp::SIZE * if needed + TO_SPARE <= REGISTERS { MAX_WARPS } else { MAX_WARPS / 2 }
 }

@@ -1,6 +1,6 @@
 //! Rotary position embedding: each pair of a head's channels turns by `position · frequency`.
 //!
-//! The angles are f64s, since an f32 would be off by 0.004 at position 100,000. That costs little,
+//! The [angles](crate::rotation) are f64s. That costs little,
 //! because all heads of a token turn alike: a block takes heads of one token, works out each angle
 //! once while its loads are under way, and shares the sines and cosines.
 //!
@@ -16,46 +16,18 @@
 
 use core::iter::successors;
 
-use simt::approx::sin_cos;
 use simt::space::Output;
 use simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
-use simt::{Parameter, dynamic_shared, fma, grid, kernel};
+use simt::{Parameter, dynamic_shared, grid, kernel};
 
 use super::access::Access;
 use super::operand::{Array, Broadcast, Numbers};
 use super::partition::{Coordinates, ITEMS_PER_THREAD, Items, Partition, Values};
 use crate::divisor::Divisor;
+use crate::rotation::{Frequencies, rotation, turn};
 
 /// The most threads in a block.
 pub const MAX_THREADS: u32 = 256;
-
-/// How fast each pair turns.
-#[derive(Clone, Copy, Parameter)]
-#[repr(C)]
-pub struct Frequencies {
-    /// From one pair's frequency to the next one's. The first is 1.
-    pub ratio: f64,
-    /// YaRN multiplies the frequencies by the first up to some pair, and by the second from a later one.
-    pub scales: [f64; 2],
-    /// The pair at which the scale starts to change.
-    pub ramp_start: f64,
-    /// The part of the change that each pair from there on makes.
-    pub ramp_step: f64,
-}
-
-impl Frequencies {
-    /// `scale · ratio^pair`, with the power found by squaring.
-    fn of(self, pair: u32) -> f64 {
-        let ramp = ((f64::from(pair) - self.ramp_start) * self.ramp_step).clamp(0.0, 1.0);
-        let mut frequency = self.scales[0] + ramp * (self.scales[1] - self.scales[0]);
-        let (mut power, mut exponent) = (self.ratio, pair);
-        while exponent != 0 {
-            frequency *= if exponent % 2 == 1 { power } else { 1.0 };
-            (power, exponent) = (power * power, exponent / 2);
-        }
-        frequency
-    }
-}
 
 /// An i32 for each batch and token.
 #[derive(Clone, Copy, Parameter)]
@@ -153,8 +125,7 @@ pub fn rope<A: Access>(
         if settings.factors.is_present() {
             frequency /= f64::from(settings.factors.float(settings.pair::<A>(slot)));
         }
-        let (sin, cos) = sin_cos(f64::from(position) * frequency);
-        rotations.store_vector(2 * slot, [cos * settings.magnitude, sin * settings.magnitude]);
+        rotations.store_vector(2 * slot, rotation(frequency, position, settings.magnitude));
     }
     sync_threads();
 
@@ -174,9 +145,8 @@ fn rotate<A: Access>(
     places: impl Fn(usize) -> [usize; 2],
 ) -> Values {
     for k in 0..A::WIDTH {
-        let ([cos, sin], [i, j]) = (rotation(k), places(k));
-        let (a, b) = (values[i], values[j]);
-        (values[i], values[j]) = (fma(a, cos, -b * sin), fma(a, sin, b * cos));
+        let [i, j] = places(k);
+        [values[i], values[j]] = turn([values[i], values[j]], rotation(k));
     }
     values
 }

@@ -68,13 +68,6 @@ macro_rules! global_view {
             }
         }
 
-        /// A view of no memory, for an operand that is absent.
-        impl<T: Pod> Default for View<T, $space> {
-            fn default() -> Self {
-                Self::from_raw_parts(0, 0)
-            }
-        }
-
         impl<T: Pod> View<T, $space> {
             /// A view of `bytes` bytes at `address`: in a GPU's memory for a launch there, and in the
             /// host's for the simulator. It borrows nothing; a launch vouches that the memory exists.

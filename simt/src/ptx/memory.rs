@@ -17,6 +17,8 @@ pub struct Pointer {
 }
 
 impl Pointer {
+    pub const NULL: Self = Self { start: core::ptr::null() };
+
     #[inline]
     pub fn add(self, bytes: usize) -> Self {
         // As pointer arithmetic, a constant offset stays apart and ends up inside the instruction.
@@ -105,6 +107,21 @@ pub fn prefetch(pointer: Pointer) {
     // SAFETY: a prefetch changes no memory.
     unsafe {
         asm!("prefetch.global.L2 [{}];", in(reg64) pointer.address(), options(nomem, nostack))
+    }
+}
+
+#[inline]
+pub fn prefetch_bytes(start: Pointer, bytes: u32) {
+    // SAFETY: a prefetch changes no memory.
+    unsafe {
+        asm!(
+            "#if sm_90a",
+            "cp.async.bulk.prefetch.L2.global [{}], {};",
+            "#endif",
+            in(reg64) start.address(),
+            in(reg32) bytes,
+            options(nomem, nostack),
+        );
     }
 }
 

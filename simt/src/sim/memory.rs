@@ -22,6 +22,8 @@ pub struct Pointer {
 }
 
 impl Pointer {
+    pub const NULL: Self = Self { address: 0, start: 0, end: 0 };
+
     pub fn new(address: u64, bytes: usize) -> Self {
         Self { address, start: address, end: address.saturating_add(bytes as u64) }
     }

@@ -1,7 +1,7 @@
-//! Which kernel runs an attention, and how its keys are spread over the card.
+//! Which kernel runs an attention.
 
-use kernels::attention::rows::{BlockRows, M_TILE};
-use kernels::attention::{Problem, flash, split_kv};
+use kernels::attention::rows::M_TILE;
+use kernels::attention::flash;
 
 use super::{AttentionKernel, Operands};
 
@@ -21,16 +21,4 @@ pub fn kernel(
         rows <= M_TILE as usize || flash_blocks <= multiprocessors as usize / SPLIT_COST;
     let preferred = if has_few_queries { &[SplitKv][..] } else { &[FlashWgmma, FlashMma] };
     preferred.iter().copied().find(|&kernel| can_run(kernel)).unwrap_or(Plain)
-}
-
-/// How many blocks of `split-kv` divide the keys of an M tile, if all of them are in use.
-pub fn splits(problem: &Problem, multiprocessors: u32) -> u32 {
-    /// Each has one tile under way, and it takes two to keep memory busy.
-    const BLOCKS_PER_MULTIPROCESSOR: u32 = 2;
-    /// One block merges them all, while the card waits.
-    const MOST: u32 = 128;
-    // Whole sixteens of blocks tend to give whole rounds of the merge.
-    let at_once = BLOCKS_PER_MULTIPROCESSOR * multiprocessors / 16 * 16;
-    let tiles = problem.keys.div_ceil(split_kv::tile_keys(problem.key_size));
-    (at_once / BlockRows::blocks(problem, M_TILE)).min(tiles).clamp(1, MOST)
 }

@@ -6,14 +6,14 @@ use bytemuck::Pod;
 use kernels::attention::flash::{self, flash_mma};
 use kernels::attention::flash_wgmma::{self, flash_wgmma};
 use kernels::attention::plain::{self, plain_attention, plain_repair};
-use kernels::attention::rows::{BlockRows, M_TILE};
+use kernels::attention::rows::BlockRows;
 use kernels::attention::source::{AnyCache, F16Cache, KvSource, RowIndex};
-use kernels::attention::split_kv::{partial_floats, split_kv, tile_keys};
-use kernels::attention::{F32OrF16, Operand, Problem, THREADS, WARPS, pipeline};
+use kernels::attention::{F32OrF16, Operand, Problem, THREADS, WARPS};
 use kernels::formats::kind::Kind;
 use simt::{Global, LaunchConfig, Parameter};
 
-use super::{AttentionKernel, Operands, choice};
+use super::new_tokens::NewTokens;
+use super::{AttentionKernel, Operands, split};
 use crate::device::{Plan, Region};
 use crate::tensor::Strided;
 use crate::{DType, Device, Result};
@@ -29,15 +29,16 @@ macro_rules! instance {
 }
 
 /// For an output that isn't empty, and a kernel that can take the operands.
-pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> Result<()> {
+pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands, new: Option<&NewTokens<Strided>>) -> Result<()> {
     let mut plan = Plan::new(device);
     let inputs = operands.inputs().into_iter().filter_map(|(input, _)| input);
     inputs.chain([&operands.out]).for_each(|operand| plan.keep(&operand.region));
+    new.iter().flat_map(|new| new.regions()).for_each(|region| plan.keep(region));
 
     let (problem, caches) = (problem(operands), [&operands.k, &operands.v]);
     let is_f16 = caches.iter().all(|cache| cache.dtype == DType::F16);
-    if is_f16 && operands.rows.is_none() {
-        launch(&mut plan, kernel, problem, caches.map(|cache| F16Cache(input_rows(cache))))?;
+    if is_f16 && operands.rows.is_none() && kernel != AttentionKernel::SplitKv {
+        launch(&mut plan, kernel, problem, caches.map(|cache| F16Cache(input_rows(cache))));
         return plan.submit();
     }
     let status = device.status()?;
@@ -49,7 +50,12 @@ pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands) -> 
         kind: Kind::of(cache.dtype),
         row_bytes: cache.row_bytes() as u32,
     });
-    launch(&mut plan, kernel, problem, [k, v])?;
+    if kernel == AttentionKernel::SplitKv {
+        let new = new.map(|new| new.for_kernel(operands, &status)).unwrap_or_default();
+        split::launch(&mut plan, problem, [k, v], new)?;
+    } else {
+        launch(&mut plan, kernel, problem, [k, v]);
+    }
     if !is_f16 && kernel != AttentionKernel::Plain {
         let config = plain_config(&problem).overlapping();
         // SAFETY: as for the kernel before, whose output it reads.
@@ -63,7 +69,7 @@ fn launch<S: KvSource + Parameter>(
     kernel: AttentionKernel,
     problem: Problem,
     [k, v]: [S; 2],
-) -> Result<()> {
+) {
     let size = problem.key_size;
     let flash_config = |shared_bytes| {
         let config = LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
@@ -79,33 +85,11 @@ fn launch<S: KvSource + Parameter>(
             instance!(flash_wgmma::<S>, size, [64, 128]),
             flash_config(flash_wgmma::shared_bytes(size)),
         ),
-        AttentionKernel::SplitKv => return launch_split(plan, problem, k, v),
+        AttentionKernel::SplitKv => unreachable!("it takes one source, and has a launch of its own"),
     };
     // SAFETY: the arguments describe operands whose shapes and alignment have been checked, `problem` bounds
     // every position, and the kernel checks every index. The launch is as the kernel documents it.
     unsafe { plan.launch(kernel, config, (problem, k, v)) };
-    Ok(())
-}
-
-fn launch_split<S: KvSource + Parameter>(
-    plan: &mut Plan<'_>,
-    problem: Problem,
-    k: S,
-    v: S,
-) -> Result<()> {
-    let (size, m_tiles) = (problem.key_size, BlockRows::blocks(&problem, M_TILE));
-    let splits = choice::splits(&problem, plan.device.multiprocessors());
-    let merges = if splits > 1 { m_tiles as usize } else { 0 };
-    let floats = merges * (splits * partial_floats(size)) as usize;
-    let (partials, counters) = (plan.scratch(floats * size_of::<f32>())?, plan.counters(merges)?);
-    let kernel = instance!(split_kv::<S>, size, [64, 80, 96, 128, 256]);
-    let config = LaunchConfig::new((m_tiles, splits), THREADS)
-        .shared_bytes(pipeline::shared_bytes(size, tile_keys(size), plan.tier()))
-        .overlapping();
-    let arguments = (problem, k, v, partials.global_mut(), counters.global_mut());
-    // SAFETY: as for the other kernels. The scratch memory is as this one documents it.
-    unsafe { plan.launch(kernel, config, arguments) };
-    Ok(())
 }
 
 fn plain_config(problem: &Problem) -> LaunchConfig {

@@ -3,10 +3,13 @@
 mod choice;
 mod kernel;
 mod launch;
+pub(crate) mod new_tokens;
 mod operands;
 mod options;
+mod split;
 
 pub use kernel::AttentionKernel;
+use new_tokens::NewTokens;
 pub use options::AttentionOptions;
 use simt::sim;
 
@@ -66,7 +69,23 @@ impl Device {
             let status = self.status()?;
             return self.submit(move |queue| attend_on_cpu(queue, &operands, &status));
         };
-        launch::submit(self, kernel, &operands)
+        launch::submit(self, kernel, &operands, None)
+    }
+
+    /// [`attention_with`](Self::attention_with), after all that is done to the `new` tokens. The `cpu` device only
+    /// checks the arguments: with no launches to save, it does the steps one by one.
+    pub(crate) fn attention_after(
+        &self,
+        new: &NewTokens,
+        [q, k, v, out]: [&Tensor; 4],
+        options: &AttentionOptions,
+    ) -> Result<()> {
+        let operands = Operands::new(self, [q, k, v, out], options)?;
+        let new = new.check(self, &operands)?;
+        if self.is_reference() {
+            return self.submit(|_| Err(Error::Unsupported("the cpu device runs no kernels".into())));
+        }
+        launch::submit(self, AttentionKernel::SplitKv, &operands, Some(&new))
     }
 
     /// The kernel that [`attention_with`](Self::attention_with) runs for these arguments, or the error

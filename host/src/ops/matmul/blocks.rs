@@ -6,7 +6,7 @@ use kernels::formats::Format;
 use kernels::formats::layout::{Layout, Raw, Tiled, Weights};
 use kernels::matmul::dp4a::gemv::{gemv_dp2a, gemv_dp4a};
 use kernels::matmul::epilogue::Epilogue;
-use kernels::matmul::gemv::shared_bytes_per_group;
+use kernels::matmul::fusion::Fusion;
 use kernels::matmul::mma::gemv_direct::{self, gemv_direct};
 use kernels::matmul::prologue::Activations;
 use kernels::{course_formats, weight_formats};
@@ -55,7 +55,7 @@ fn plan_one_byte<F: BlockDot, L: Layout>(
     kernel: MatmulKernel,
     operands: &Operands,
 ) -> Result<()> {
-    let Operands { x, w, y } = operands;
+    let Operands { x, w, y, .. } = operands;
     match kernel {
         MatmulKernel::Plain => {
             let config =
@@ -84,22 +84,16 @@ fn plan_one_byte<F: BlockDot, L: Layout>(
 /// For an instance that takes this many `tokens` at a time.
 fn plan_gemv<F: Format, L: Layout>(
     plan: &mut Plan<'_>,
-    kernel: Kernel<(Activations, Weights<F, L>, Epilogue)>,
+    kernel: Kernel<(Activations, Weights<F, L>, Epilogue, Fusion)>,
     tokens: u32,
     bytes_per_warp: u32,
     operands: &Operands,
 ) {
-    let max_warps = kernel.max_threads() / warp::SIZE;
-    let needs = gemv_grid::Needs {
-        tokens,
-        max_warps,
-        bytes_per_warp,
-        bytes_per_group: &|warps| shared_bytes_per_group(warps, tokens),
-        most_group_bytes: (plan.tier().max_shared_bytes() - max_warps * bytes_per_warp)
-            .min(56 << 10),
-    };
-    needs.for_each_launch(plan, operands, &|plan, config, x, y| {
+    let needs = gemv_grid::Needs { tokens, max_warps: kernel.max_threads() / warp::SIZE, bytes_per_warp };
+    for part in operands.within_grid(tokens) {
+        let config = part.w.overlapping_if_safe(needs.config(plan, &part));
+        let arguments = (part.activations(), part.w.weights(), part.y.epilogue(), part.fused.for_kernel());
         // SAFETY: as for the other kernels.
-        unsafe { plan.launch(kernel, config, (x, operands.w.weights(), y)) };
-    });
+        unsafe { plan.launch(kernel, config, arguments) };
+    }
 }

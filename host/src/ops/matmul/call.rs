@@ -4,6 +4,7 @@ use compat::DType;
 use kernels::matmul::float::warp_per_row::Batch;
 
 use super::MatmulOptions;
+use super::fused::Fused;
 use super::operands::Destination;
 use crate::device::{Plan, Region};
 use crate::error::ensure;
@@ -24,6 +25,7 @@ pub struct Call {
     w: Strided,
     /// Along each of the two dimensions, how many neighbouring products share their weights.
     sharers: [usize; 2],
+    pub fused: Fused,
 }
 
 impl Call {
@@ -71,10 +73,14 @@ impl Call {
             activation: options.activation,
             y: output,
             sharers,
+            fused: Fused::default(),
         };
         if !w.is_batch() {
             call.join_batches();
         }
+        call.fused = Fused::new(device, &options.fused, &call.x, w, &call.y)?;
+        let can_fuse = || device.can_fuse(x.dtype(), call.tokens(), w);
+        ensure!(call.fused.is_empty() || can_fuse(), Unsupported, "this matmul can't be fused");
         [call.tokens(), w.rows(), w.columns()].into_iter().try_for_each(check_extent)?;
         Ok(call)
     }
@@ -96,6 +102,7 @@ impl Call {
         tensors
             .map(|tensor| &tensor.region)
             .chain(self.bias.iter().map(|bias| &bias.region))
+            .chain(self.fused.regions())
             .for_each(|region| plan.keep(region));
     }
 

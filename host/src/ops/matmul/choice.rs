@@ -2,7 +2,6 @@
 
 use compat::DType;
 use kernels::formats::layout::GROUP_ROWS;
-use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::mma::gemv_direct;
 use simt::Tier;
 
@@ -60,7 +59,7 @@ impl Problem {
         if !self.can_run(MatmulKernel::GemmMma) {
             false
         } else if self.layout.suits_tensor_cores(self.columns) {
-            self.has_float_weights() || self.tokens > gemv_direct::TOKENS as usize
+            self.has_float_weights() || self.tokens > crate::tune::knob("DIRECT", gemv_direct::TOKENS) as usize
         } else {
             self.repacking_pays()
         }
@@ -87,21 +86,12 @@ impl Problem {
         use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step7};
         let preferred = match self.tokens {
             17.. => GemmWgmma,
-            // With nothing to decode, all that counts is that TMA keeps memory busier.
-            _ if self.has_float_weights() => GemmWgmma,
             // It is `gemm-mma` in one launch, for activations that need no packing.
             _ if self.x == DType::F16 && self.can_run(Step7) => Step7,
-            _ if self.suits_gemv_mma() => GemvMma,
-            // With so little to multiply, `wgmma` spends more on its waits than it saves.
-            _ => GemmMma,
+            _ if self.x == DType::Q8_1 => GemmMma,
+            _ if crate::tune::knob("OLD", 0) == 1 => GemmMma,
+            _ => GemvMma,
         };
         if self.can_run(preferred) { preferred } else { GemmMma }
-    }
-
-    /// Each of its blocks reads all the activations, which soon costs more than a GEMM's two extra launches.
-    /// A second fragment of tokens pays only beside many rows of the widest codes.
-    fn suits_gemv_mma(self) -> bool {
-        let is_heavy = self.format == DType::Q8_0.into() && self.rows >= 2 * self.columns;
-        self.columns <= 8192 && (self.tokens <= FRAGMENT_TOKENS as usize || is_heavy)
     }
 }

@@ -15,10 +15,8 @@ enum Weights {
     CourseBlocks,
     /// All of ggml's quantized types.
     Blocks,
-    /// Those and Marlin's format, repacked beforehand or on the way.
+    /// Those, Marlin's format, F16 and BF16, repacked beforehand or on the way.
     Decoded,
-    /// Those, F16 and BF16.
-    DecodedOrHalves,
     Floats,
     F32,
     PlainMarlin,
@@ -86,9 +84,9 @@ kernels! {
     GemmDp4a: "gemm-dp4a", Sm75, CourseBlocks, AlignedF32OrQ8_1, "dp4a on tiles in shared memory, for many tokens";
     GemvDp2a: "gemv-dp2a", Sm75, Blocks, AlignedFloats, "the dp4a GEMV with two bytes for each activation";
     GemvDirect: "gemv-direct", Sm75, Blocks, AlignedFloats, "the same GEMV on tensor cores, for 4 tokens at a time";
-    GemvMma: "gemv-mma", Sm75, Decoded, AlignedFloats, "tensor cores in one launch, with up to 16 tokens in registers";
-    GemmMma: "gemm-mma", Sm75, DecodedOrHalves, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
-    GemmWgmma: "gemm-wgmma", Sm90a, DecodedOrHalves, AlignedFloatsOrQ8_1, "producer and consumer warps, with Hopper's TMA and wgmma";
+    GemvMma: "gemv-mma", Sm75, Decoded, AlignedFloats, "tensor cores in one launch, with up to 16 tokens in shared memory";
+    GemmMma: "gemm-mma", Sm75, Decoded, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
+    GemmWgmma: "gemm-wgmma", Sm90a, Decoded, AlignedFloatsOrQ8_1, "producer and consumer warps, with Hopper's TMA and wgmma";
     Float: "float", Sm75, Floats, F32, "a warp per row of unquantized weights";
     SgemmNaive: "sgemm-naive", Sm75, F32, F32, "f32 ladder: a thread per output";
     SgemmCoalesced: "sgemm-coalesced", Sm75, F32, F32, "f32 ladder: neighbouring lanes read neighbouring addresses";
@@ -111,18 +109,18 @@ impl MatmulKernel {
     /// Whether it takes weights in this format, or of this [`DType`].
     pub fn supports(self, format: impl Into<WeightFormat>) -> bool {
         use Weights::{
-            Blocks, CourseBlocks, Decoded, DecodedOrHalves, F32, Floats, InterleavedMarlin,
+            Blocks, CourseBlocks, Decoded, F32, Floats, InterleavedMarlin,
             PlainMarlin,
         };
         let takers: &[Weights] = match format.into() {
-            WeightFormat::Marlin => &[Decoded, DecodedOrHalves, PlainMarlin, InterleavedMarlin],
+            WeightFormat::Marlin => &[Decoded, PlainMarlin, InterleavedMarlin],
             WeightFormat::Ggml(DType::F32) => &[Floats, F32],
-            WeightFormat::Ggml(DType::F16 | DType::BF16) => &[Floats, DecodedOrHalves],
+            WeightFormat::Ggml(DType::F16 | DType::BF16) => &[Floats, Decoded],
             WeightFormat::Ggml(dtype) if COURSE_TYPES.contains(&dtype) => {
-                &[CourseBlocks, Blocks, Decoded, DecodedOrHalves]
+                &[CourseBlocks, Blocks, Decoded]
             }
             WeightFormat::Ggml(dtype) if WEIGHT_TYPES.contains(&dtype) => {
-                &[Blocks, Decoded, DecodedOrHalves]
+                &[Blocks, Decoded]
             }
             WeightFormat::Ggml(_) => &[],
         };
@@ -147,7 +145,7 @@ impl MatmulKernel {
 
     /// Whether it is one of the kernels for every format that has a decoder.
     pub(super) fn decodes_for_tensor_cores(self) -> bool {
-        matches!(self.weights(), Weights::Decoded | Weights::DecodedOrHalves)
+        self.weights() == Weights::Decoded
     }
 
     /// Whether it writes only bare f32 sums, and so leaves the rest to a kernel after it.

@@ -5,6 +5,7 @@ mod call;
 mod choice;
 mod cpu;
 mod float;
+mod fused;
 mod gemv_grid;
 mod kernel;
 mod ladder;
@@ -12,6 +13,7 @@ mod operands;
 mod options;
 mod product;
 mod sgemm;
+mod split_k;
 mod staging;
 mod tensor_cores;
 mod tile_choice;
@@ -72,7 +74,7 @@ impl Device {
                 let y = y.map(|rows| rows.some_columns(first_row, w.rows));
                 // The rows after a weight's last whole row group have a layout, and so a kernel, of their own.
                 let part = whole.map(|whole| Problem { layout: w.layout, rows: w.rows, ..whole });
-                let operands = Operands { x: x.clone(), w, y };
+                let operands = Operands { x: x.clone(), w, y, fused: call.fused.clone() };
                 if let Some(batch) = &whole_batch {
                     float::plan_batch(&mut plan, &operands, batch)?;
                     return plan.submit();

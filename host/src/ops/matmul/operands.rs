@@ -6,6 +6,7 @@ use kernels::matmul::epilogue::{Epilogue, Floats};
 use kernels::matmul::prologue::Activations;
 use simt::Global;
 
+use super::fused::Fused;
 use crate::Activation;
 use crate::device::Region;
 use crate::tensor::Rows;
@@ -17,6 +18,7 @@ pub struct Operands {
     pub x: Rows,
     pub w: Resident,
     pub y: Destination,
+    pub fused: Fused,
 }
 
 /// `y`, and all that is combined with it.
@@ -51,7 +53,7 @@ impl Operands {
                 bias: self.y.bias.clone(),
                 ..Destination { bias: None, ..self.y.clone() }.map(part)
             };
-            Self { x: part(&self.x), w: self.w.clone(), y }
+            Self { x: part(&self.x), y, ..self.clone() }
         })
     }
 }
@@ -120,7 +122,8 @@ mod tests {
             residual: Some(rows(tokens)),
             ..Destination::bare(rows(tokens))
         };
-        let whole = Operands { x: rows(tokens), w: Resident::ggml(rows(1), Layout::Raw), y };
+        let w = Resident::ggml(rows(1), Layout::Raw);
+let whole = Operands { x: rows(tokens), w, y, fused: Fused::default() };
         let places = |Operands { x, y, .. }: &Operands| {
             [Some(x), Some(&y.rows), y.residual.as_ref(), y.bias.as_ref()]
                 .map(|rows| rows.map(|rows| (rows.region.address(), rows.count)).unwrap())

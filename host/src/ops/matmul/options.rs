@@ -1,6 +1,7 @@
 //! What a matmul can do besides multiplying.
 
 use super::MatmulKernel;
+use super::fused::FusedOptions;
 use crate::{Activation, Tensor};
 
 /// How [`Device::matmul_with`](crate::Device::matmul_with) departs from
@@ -17,6 +18,7 @@ pub struct MatmulOptions {
     pub(super) activation: Option<Activation>,
     pub(super) gate: Option<Tensor>,
     pub(super) residual: Option<Tensor>,
+    pub(crate) fused: FusedOptions,
 }
 
 impl MatmulOptions {

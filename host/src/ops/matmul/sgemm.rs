@@ -13,7 +13,7 @@ use crate::ops::blocks_for;
 
 /// F32 weights are never tiled, so there is one layout.
 pub fn plan(plan: &mut Plan<'_>, rung: MatmulKernel, operands: &Operands) -> Result<()> {
-    let (Operands { x, w, y }, [m, n, k]) = (operands, operands.shape());
+    let (Operands { x, w, y, .. }, [m, n, k]) = (operands, operands.shape());
     let w = Matrix { start: w.region.global(), stride: w.stride as u64, rows: n, columns: k };
     let tiles = |side| m.div_ceil(side) as usize * n.div_ceil(side) as usize;
     let (kernel, tasks, tasks_per_block) = match rung {

@@ -33,7 +33,7 @@ pub fn for_each_panel(
     operands: &Operands,
     multiply: &dyn Fn(&mut Plan<'_>, &Operands) -> Result<()>,
 ) -> Result<()> {
-    let Operands { x, w, y } = operands;
+    let Operands { w, y, .. } = operands;
     if w.layout.suits_tensor_cores(w.columns) {
         return multiply(plan, operands);
     }
@@ -55,7 +55,7 @@ pub fn for_each_panel(
             exceeds_f16: dtype.is_quantized().then(|| flags.clone()),
             ..y.map(|outputs| outputs.some_columns(first, rows))
         };
-        let (panel, flags) = (Operands { x: x.clone(), w: target.clone(), y }, flags.global_mut());
+        let (panel, flags) = (Operands { w: target.clone(), y, ..operands.clone() }, flags.global_mut());
         // SAFETY: the scratch memory is aligned and kept, and was sized for whole row groups and chunks.
         plan.push(move |queue| unsafe { repack::launch(queue, &source, &target, flags) });
         plan.scope(|plan| multiply(plan, &panel))?;

@@ -7,13 +7,11 @@ use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::epilogue::reduce;
 use kernels::matmul::epilogue::tile::GemmEpilogue;
 use kernels::matmul::mma::gemm::{self as mma, gemm_mma};
-use kernels::matmul::mma::gemv::{gemv_mma, shared_bytes_per_group, shared_bytes_per_warp};
 use kernels::matmul::prologue::pack::{self, Order, pack};
 use kernels::matmul::prologue::packed::{Packed, tile_bytes};
-use kernels::matmul::schedule::gemv::MAX_WARPS;
 use kernels::matmul::schedule::stream_k::StreamK;
 use kernels::matmul::wgmma::gemm::{self as wgmma, PackedOrMapped, gemm_wgmma};
-use kernels::{decoded_formats, tensor_formats};
+use kernels::tensor_formats;
 use simt::space::Output;
 use simt::tensor::Element;
 use simt::{Global, Kernel, LaunchConfig, TensorMap, warp};
@@ -21,7 +19,7 @@ use simt::{Global, Kernel, LaunchConfig, TensorMap, warp};
 use super::operands::Operands;
 use super::staging::for_each_panel;
 use super::tile_choice::{self, Tile, Tiling};
-use super::{MatmulKernel, gemv_grid};
+use super::{MatmulKernel, split_k};
 use crate::Result;
 use crate::device::{Plan, Region};
 use crate::formats::dispatch_decoder;
@@ -31,7 +29,7 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
     let encoding = operands.w.encoding;
     let planner = match kernel {
         MatmulKernel::GemvMma => {
-            decoded_formats!(dispatch_decoder!(encoding, D => plan_gemv::<D> as Planner))
+            tensor_formats!(dispatch_decoder!(encoding, D => split_k::plan::<D> as Planner))
         }
         MatmulKernel::GemmMma => {
             tensor_formats!(dispatch_decoder!(encoding, D => plan_mma::<D> as Planner))
@@ -39,29 +37,6 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
         _ => tensor_formats!(dispatch_decoder!(encoding, D => plan_wgmma::<D> as Planner)),
     };
     planner.expect("the op has checked the format")(plan, operands)
-}
-
-fn plan_gemv<D: Decoder<Operand = f16>>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    const MOST_GROUP_BYTES: u32 = 16 << 10;
-    let fragments = tile_choice::fragments(operands.x.count as u32, &[1, 2]);
-    let kernel = if fragments == 1 { gemv_mma::<D, 1>() } else { gemv_mma::<D, 2>() };
-    let bytes_per_warp = shared_bytes_per_warp::<D>(fragments, plan.tier());
-    let warps_that_fit = (plan.tier().max_shared_bytes() - MOST_GROUP_BYTES) / bytes_per_warp;
-    let needs = gemv_grid::Needs {
-        tokens: fragments * FRAGMENT_TOKENS,
-        max_warps: warps_that_fit.min(MAX_WARPS),
-        bytes_per_warp,
-        bytes_per_group: &|_| shared_bytes_per_group(fragments),
-        most_group_bytes: MOST_GROUP_BYTES,
-    };
-    for_each_panel(plan, operands, &|plan, panel| {
-        needs.for_each_launch(plan, panel, &|plan, config, x, y| {
-            // SAFETY: the operands are of the kernel's types and aligned as it needs, and the launch has the
-            // shape that it documents.
-            unsafe { plan.launch(kernel, config, (x, panel.w.weights(), y)) };
-        });
-        Ok(())
-    })
 }
 
 fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {

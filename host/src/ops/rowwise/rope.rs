@@ -2,8 +2,9 @@
 
 use compat::DType;
 use kernels::accesses;
+use kernels::rotation::Frequencies;
 use kernels::rowwise::access::Access;
-use kernels::rowwise::rope::{Frequencies, MAX_THREADS, Positions, Settings, rope};
+use kernels::rowwise::rope::{MAX_THREADS, Positions, Settings, rope};
 use simt::{LaunchConfig, warp};
 
 use super::arguments::{Operand, divisor, fastest, partition};
@@ -100,7 +101,7 @@ impl Rope {
         self
     }
 
-    fn check_numbers(&self) -> Result<()> {
+    pub(crate) fn check_numbers(&self) -> Result<()> {
         let positive = |what: &str, value: f64| {
             let is_valid = value.is_finite() && value > 0.0;
             ensure!(is_valid, Invalid, "{what} must be finite and above zero, not {value}");
@@ -116,6 +117,15 @@ impl Rope {
         ensure!(slows_down, Invalid, "YaRN needs a base above 1, not {base}");
         positive("YaRN's original context", original_context)?;
         betas.into_iter().try_for_each(|beta| positive("each of YaRN's betas", beta))
+    }
+}
+
+impl Rotation {
+    /// As kernels take them, for a head in which so many `pairs` turn.
+    pub(crate) fn frequencies(self, pairs: usize) -> Frequencies {
+        let [ramp_start, ramp_length] = self.ramp(2 * pairs);
+        let ratio = self.base.powf(-1.0 / pairs as f64);
+        Frequencies { ratio, scales: self.scales(), ramp_start, ramp_step: ramp_length.recip() }
     }
 }
 
@@ -185,16 +195,9 @@ impl Device {
             .shared_bytes((channels * size_of::<f32>()) as u32)
             .overlapping();
         let partition = partition([1, batches, tokens, channels], blocks_per_row);
-        let [ramp_start, ramp_length] = rotation.ramp(channels);
-        let ratio = rotation.base.powf(-1.0 / pairs as f64);
         self.submit(move |queue| {
             let settings = Settings {
-                frequencies: Frequencies {
-                    ratio,
-                    scales: rotation.scales(),
-                    ramp_start,
-                    ramp_step: ramp_length.recip(),
-                },
+                frequencies: rotation.frequencies(pairs),
                 factors: factors.input().first,
                 magnitude: rotation.gain() as f32,
                 is_neox: rotation.is_neox.into(),

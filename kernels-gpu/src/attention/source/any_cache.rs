@@ -57,11 +57,12 @@ pub struct AnyHead {
 
 /// Where the rows of an [`AnyHead`] are.
 #[derive(Clone, Copy)]
-struct HeadRows {
+pub struct HeadRows {
     first_row: Global<u8>,
     row_stride: u64,
     index: RowIndex<Global<i32>>,
-    kind: Kind,
+    /// The type of their numbers.
+    pub kind: Kind,
     row_bytes: u32,
 }
 
@@ -89,9 +90,11 @@ impl KvHead for AnyHead {
         }
         let (rows, thread) = (self.rows_afresh(), thread_afresh());
         if rows.kind != Kind::F16 {
-            return rows.prefetch(thread, keys, tile.rows());
+            let threads_per_row = THREADS / tile.rows();
+            let key = key_in(&keys, thread / threads_per_row);
+            return rows.prefetch_row(key, thread % threads_per_row, threads_per_row);
         }
-        tile.for_chunks_of(thread, |chunk| {
+        tile.for_chunks_of(thread, THREADS, |chunk| {
             let in_first_panel =
                 rows.row(key_in(&keys, chunk.row)).cast().offset(chunk.column_in_panel);
             async_copy::start(chunk.place, in_first_panel.offset(chunk.panel_column));
@@ -104,24 +107,25 @@ impl KvHead for AnyHead {
         let (rows, tile) = if thread < DECODERS { (k, tile.k()) } else { (v, tile.v()) };
         rows.check_index(key_in(&keys, thread % tile.rows()));
         if rows.kind != Kind::F16 || tier() == Tier::Sm75 {
-            rows.decode_tile(thread % DECODERS, keys, tile);
+            rows.decode_tile(thread % DECODERS, DECODERS, keys, tile);
         }
     }
+}
 
-    fn prefetch_tile<const D: u32>(self, keys: Range<u32>, tile: SharedTile<D>) {
-        if !self.rows().has_index() {
-            self.rows().prefetch(thread_afresh(), keys, tile.rows());
-        }
+impl AnyCache {
+    /// Those of one head. This reads nothing.
+    #[inline]
+    pub(in crate::attention) fn rows(self, batch: u32, head: u32) -> HeadRows {
+        let Self { bytes, index: RowIndex { numbers, status, cache_rows }, kind, row_bytes } = self;
+        let index = RowIndex { numbers: numbers.row(batch, 0, 0), status, cache_rows };
+        let (first_row, [_, _, row_stride]) = (bytes.row(batch, head, 0), bytes.strides);
+        HeadRows { first_row, row_stride, index, kind, row_bytes }
     }
 }
 
 impl AnyHead {
     fn rows(self) -> HeadRows {
-        let AnyCache { bytes, index, kind, row_bytes } = self.cache;
-        let RowIndex { numbers, status, cache_rows } = index;
-        let index = RowIndex { numbers: numbers.row(self.batch, 0, 0), status, cache_rows };
-        let (first_row, [_, _, row_stride]) = (bytes.row(self.batch, self.head, 0), bytes.strides);
-        HeadRows { first_row, row_stride, index, kind, row_bytes }
+        self.cache.rows(self.batch, self.head)
     }
 
     /// The same, worked out anew for each tile. Otherwise the compiler would work out every address before the
@@ -133,20 +137,32 @@ impl AnyHead {
 }
 
 impl HeadRows {
-    fn has_index(self) -> bool {
+    /// Whether they have to be looked up.
+    pub fn has_index(self) -> bool {
         self.index.numbers.address() != 0
     }
 
-    /// Where the row of `key` starts. An index that names no row gets the nearest.
+    /// Which row `key` is in. An index that names no row gets the nearest.
     #[track_caller]
-    fn row(self, key: u32) -> Global<u8> {
+    pub fn row_number(self, key: u32) -> u32 {
         let RowIndex { numbers, cache_rows, .. } = self.index;
         let row = if self.has_index() { numbers.load(key).max(0) as u32 } else { key };
-        self.first_row.offset(row.min(cache_rows - 1) as usize * self.row_stride as usize)
+        row.min(cache_rows - 1)
+    }
+
+    /// Where the row with this `number` starts.
+    pub fn row_at(self, number: u32) -> Global<u8> {
+        self.first_row.offset(number as usize * self.row_stride as usize)
     }
 
     #[track_caller]
-    fn check_index(self, key: u32) {
+    fn row(self, key: u32) -> Global<u8> {
+        self.row_at(self.row_number(key))
+    }
+
+    /// Reports the index of `key` if it is past the cache.
+    #[track_caller]
+    pub fn check_index(self, key: u32) {
         let RowIndex { numbers, status, cache_rows: rows } = self.index;
         if self.has_index() && numbers.load(key) >= rows as i32 {
             BadIndex { purpose: BadIndex::READ, index: numbers.load(key).into(), rows }
@@ -154,21 +170,19 @@ impl HeadRows {
         }
     }
 
-    /// Asks for `count` rows to be brought into L2. The threads that share a row take its sectors in turn.
-    fn prefetch(self, thread: u32, keys: Range<u32>, count: u32) {
+    /// Asks for the row of `key` to be brought into L2, as one `thread` of some that take its sectors in turn.
+    pub fn prefetch_row(self, key: u32, thread: u32, threads: u32) {
         const SECTOR: u32 = 32;
-        let threads_per_row = THREADS / count;
-        let row = self.row(key_in(&keys, thread / threads_per_row));
-        let mut byte = thread % threads_per_row * SECTOR;
+        let (row, mut byte) = (self.row(key), thread * SECTOR);
         // A row that starts inside a sector reaches into one more.
         while byte < self.row_bytes + SECTOR {
             row.prefetch(byte.min(self.row_bytes - 1));
-            byte += threads_per_row * SECTOR;
+            byte += threads * SECTOR;
         }
     }
 
     /// Neighbouring threads take neighbouring blocks of a row, so that they share their sectors.
-    fn decode_tile<const D: u32>(self, thread: u32, keys: Range<u32>, tile: SharedTile<D>) {
+    pub fn decode_tile<const D: u32>(self, thread: u32, threads: u32, keys: Range<u32>, tile: SharedTile<D>) {
         let (mut block_in_tile, blocks_per_row) = (thread, D.div_ceil(BLOCK));
         while block_in_tile < tile.rows() * blocks_per_row {
             let (row, block) = (block_in_tile / blocks_per_row, block_in_tile % blocks_per_row);
@@ -180,7 +194,7 @@ impl HeadRows {
                     place.store_vector(0_u32, chunks[chunk].map(nan_unless_finite));
                 }
             }
-            block_in_tile += DECODERS;
+            block_in_tile += threads;
         }
     }
 }
@@ -191,7 +205,8 @@ fn thread_afresh() -> u32 {
 }
 
 /// The key in a `row` of the tile of `keys`. Rows past the last repeat it.
-fn key_in(keys: &Range<u32>, row: u32) -> u32 {
+#[inline]
+pub fn key_in(keys: &Range<u32>, row: u32) -> u32 {
     (keys.start + row).min(keys.end - 1)
 }
 

@@ -47,10 +47,6 @@ impl KvHead for F16Head {
     fn start_tile<const D: u32>(self, rows: Range<u32>, tile: SharedTile<D>) {
         tile.for_own_chunks(|chunk| async_copy::start(chunk.place, self.source_of(chunk, &rows)));
     }
-
-    fn prefetch_tile<const D: u32>(self, rows: Range<u32>, tile: SharedTile<D>) {
-        tile.for_own_chunks(|chunk| self.source_of(chunk, &rows).prefetch(0_u32));
-    }
 }
 
 impl F16Head {

@@ -13,6 +13,7 @@ mod f16_cache;
 use core::ops::Range;
 
 pub use any_cache::{AnyCache, AnyHead, RowIndex};
+pub(super) use any_cache::{HeadRows, key_in};
 pub use f16_cache::{F16Cache, F16Head};
 
 use super::tile::{KvTile, SharedTile};
@@ -45,10 +46,6 @@ pub trait KvHead: Copy {
     /// Writes what [`start_tile`](Self::start_tile) has left of the keys and of the values, with any
     /// thread. The caller has the barrier.
     fn finish_tile<const D: u32>(_heads: [Self; 2], _rows: Range<u32>, _tile: &KvTile<D>) {}
-
-    /// Asks for the tile to be brought into L2. Like [`head`](KvSource::head) it mustn't read memory, so
-    /// a source that has to look its rows up does nothing.
-    fn prefetch_tile<const D: u32>(self, rows: Range<u32>, tile: SharedTile<D>);
 }
 
 /// The sources that the attention kernels are compiled for.

@@ -21,15 +21,15 @@ use super::dot::{ActivationBlock, Scales, add_dot, sum_of};
 use crate::formats::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
 use crate::formats::{Format, PAIR, SUPER_BLOCK, SUPER_BLOCK_PAIRS, pairs_in_block, unpack};
 use crate::matmul::epilogue::Epilogue;
-use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, add_to, gemv, trade};
+use crate::matmul::fusion::Fusion;
+use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, Tokens, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::quantize::{self, LANE_VALUES};
-use crate::matmul::register_budget::Budget;
+use crate::matmul::register_budget;
 
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
 #[kernel(
-    max_threads = budget::<F, L>(TOKENS, 2).threads,
-    min_blocks = budget::<F, L>(TOKENS, 2).blocks_on(simt::tier()),
+    max_threads = max_threads::<F, L>(TOKENS, 2),
     F in crate::weight_formats!,
     L in [Raw, Tiled],
     TOKENS in [1, 2],
@@ -38,14 +38,14 @@ pub fn gemv_dp2a<F: Format, L: Layout, const TOKENS: usize>(
     x: Activations,
     w: Weights<F, L>,
     y: Epilogue,
+    fusion: Fusion,
 ) {
-    gemv::<F, L, Integers<TOKENS, 2>>(x, w, y, |_, _, sum| sum);
+    gemv::<F, L, Integers<TOKENS, 2>>(x, w, y, fusion, |_, _, _, _, sum| sum);
 }
 
-/// As [`gemv_dp2a`], but `x` may also be Q8_1.
+/// As [`gemv_dp2a`], but `x` may also be Q8_1, and it fuses nothing.
 #[kernel(
-    max_threads = budget::<F, L>(TOKENS, 1).threads,
-    min_blocks = budget::<F, L>(TOKENS, 1).blocks_on(simt::tier()),
+    max_threads = max_threads::<F, L>(TOKENS, 1),
     F in crate::course_formats!,
     L in [Raw, Tiled],
     TOKENS in [1, 4],
@@ -54,8 +54,9 @@ pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(
     x: Activations,
     w: Weights<F, L>,
     y: Epilogue,
+    _fusion: Fusion,
 ) {
-    gemv::<F, L, Integers<TOKENS, 1>>(x, w, y, |_, _, sum| sum);
+    gemv::<F, L, Integers<TOKENS, 1>>(x, w, y, Fusion::default(), |_, _, _, _, sum| sum);
 }
 
 /// What a lane's pair meets of each token, with `BYTES` for each activation.
@@ -75,10 +76,10 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
 
     // ANCHOR: multiply
     /// The warp quantizes a super-block of each token, and each lane collects what its pair meets.
-    fn load(x: Activations, first_token: u32, super_block: u32, _: Shared<u8>) -> Self {
-        let tokens = from_fn(|token| first_token + token as u32);
+    fn load(x: Tokens, super_block: u32, _: Shared<u8>) -> Self {
+        let tokens = from_fn(|token| x.first + token as u32);
         let column = super_block * SUPER_BLOCK + thread::thread_idx_x() % warp::SIZE * LANE_VALUES;
-        Self(quantize::load::<BYTES, TOKENS>(x, tokens, column).map(|quantized| {
+        Self(quantize::load::<BYTES, TOKENS>(x.all, x.norms, tokens, column).map(|quantized| {
             F::sub_blocks(own_pair()).map(|sub_block| {
                 // Two neighbouring lanes have a sub-block, eight values each.
                 let first_lane = 2 * sub_block;
@@ -129,10 +130,10 @@ fn sum_over_pairs([a, b, c, d]: [f32; LANE_ROWS]) -> f32 {
     sum + warp::shuffle_xor(sum, ROW_LANES)
 }
 
-/// What an instance may take of a multiprocessor.
-const fn budget<F: Format, L: Layout>(tokens: usize, code_bytes: usize) -> Budget {
+/// Of an instance's block.
+const fn max_threads<F: Format, L: Layout>(tokens: usize, code_bytes: usize) -> u32 {
     let scales = if pairs_in_block::<F>() == 1 { 1 } else { 2 };
     let sums = if F::HAS_MIN { scales } else { 0 };
     let registers_for_a_token = PAIR as usize * code_bytes / 4 + scales + sums;
-    Budget::of::<F, L>(tokens * registers_for_a_token)
+    register_budget::max_threads::<F, L>(tokens * registers_for_a_token)
 }

@@ -9,6 +9,8 @@
 pub mod finish;
 #[cfg(feature = "matmul")]
 pub mod reduce;
+#[cfg(feature = "mma")]
+pub mod split_k;
 pub mod tile;
 
 use core::array::from_fn;
@@ -104,13 +106,24 @@ impl Epilogue {
     }
 
     /// The same for several, where `place` gives the token and the row of each.
-    pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
+    pub fn store_all<const N: usize>(self, sums: [f32; N], place: impl Fn(usize) -> Place) {
+        self.store_gated(sums, [1.0; N], place);
+    }
+
+    /// The same, with the sums of a [second matrix](super::fusion::Fusion::up) to multiply by after the activation.
+    pub fn store_gated<const N: usize>(
+        self,
+        mut sums: [f32; N],
+        ups: [f32; N],
+        place: impl Fn(usize) -> Place,
+    ) {
         let has_row = |&(_, row): &Place| row < self.rows as usize;
         let inside = |i| Some(place(i)).filter(|place| place.0 < self.tokens && has_row(place));
         if !self.is_bare() {
             let in_bias = |i| Some((0, place(i).1)).filter(has_row);
             sums = self.bias.combine(sums, in_bias, |sum, bias| sum + bias);
             sums = self.activation.apply(sums);
+            sums = from_fn(|i| sums[i] * ups[i]);
             sums = self.gate.combine(sums, inside, |sum, gate| sum * gate);
             sums = self.residual.combine(sums, inside, |sum, residual| sum + residual);
         }

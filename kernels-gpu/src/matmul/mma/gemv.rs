@@ -1,164 +1,130 @@
-//! Quantized weights times up to 16 tokens, on tensor cores and in one launch.
+//! Weights times up to 16 tokens, on tensor cores and in one launch.
 //!
-//! The other GEMVs stop at four tokens, and a GEMM spends microseconds on packing its
-//! activations and adding up its partial sums. This kernel has a GEMV's shape and a GEMM's copies.
-//! A warp [meets the same 256 activations](crate::matmul::schedule::gemv) in tile after tile, so the idea is
-//! to *keep the B operands in registers*: it narrows them itself, and only weights go through shared memory.
+//! The other GEMVs keep their tokens in registers, which hold four. A GEMM spends microseconds on packing its
+//! activations and on adding up its partial sums, each in a launch of its own. Here the idea is to *split K until a
+//! block's activations fit in its shared memory*. It brings them there once, and from then on its warps have nothing to do
+//! with one another: each streams its own [stripe](crate::matmul::schedule::split_k) of weights.
 //!
 //! ```text
-//! warp 0: ring of tiles ── decode ── mma ──> its partial sums of 16 rows × 16 tokens ─┐
-//! warp 1: ring of tiles ── decode ── mma ──> its partial sums ────────────────────────┼─ barrier ─> totals
-//!   ..                                                                                ┘
+//!           a slice of each token ── norm ── narrow ──> shared memory
+//!                                                         │
+//! warp 0: ring of tiles ── decode ─────────────────────> mma ──> sums ─┐
+//! warp 1: ring of tiles ── decode ─────────────────────> mma ──> sums ─┼─ barrier ─> the last slice's block adds up
+//!   ..                                                                 ┘
 //! ```
 
-use core::array::from_fn;
-
-use compat::f16;
-use simt::tensor::{AccumulatorTile, Element, Fragment, FragmentB, Position};
-use simt::{Shared, Tier, async_copy, dynamic_shared, grid, kernel, thread, tier, warp};
+use simt::tensor::AccumulatorTile;
+use simt::{Global, Shared, async_copy, dynamic_shared, grid, kernel, thread, warp};
 
 use super::copy::{self, Copiers};
-use crate::formats::fragments::{CHUNK, Decoder, Step, group_bytes};
-use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
-use crate::formats::{SUB_BLOCK, SUPER_BLOCK};
-use crate::matmul::FRAGMENT_TOKENS;
+use crate::formats::SUPER_BLOCK;
+use crate::formats::fragments::{CHUNK, Decoder, Step, group_bytes, has_whole_steps};
+use crate::formats::layout::{Tiled, Weights};
 use crate::matmul::epilogue::Epilogue;
+use crate::matmul::epilogue::split_k::{self, BlockSums, Context, Partials};
+use crate::matmul::fusion::Fusion;
 use crate::matmul::prologue::Activations;
-use crate::matmul::prologue::scaling::{Scaling, largest};
-use crate::matmul::schedule::gemv::{GemvSchedule, MAX_WARPS, WarpTile};
+use crate::matmul::prologue::staged::{self, Staged};
+use crate::matmul::schedule::gemv::MAX_WARPS;
+use crate::matmul::schedule::split_k::{BlockWork, Cursor, SplitK};
 
-/// The `mma`s along K of a warp's tile.
-const SUB_BLOCKS: usize = (SUPER_BLOCK / SUB_BLOCK) as usize;
-const MOST_STAGES: u32 = 3;
-
-/// The tiles in a warp's ring. A third keeps memory busy for longer while the activations load.
-const fn stages<D: Decoder>(tier: Tier) -> u32 {
-    /// With larger tiles, three for each of the most warps wouldn't leave room for the sums.
-    const SMALL_TILE_BYTES: u32 = 3 << 10;
-    let has_room = matches!(tier, Tier::Sm90a) && group_bytes::<D>(SUPER_BLOCK) <= SMALL_TILE_BYTES;
-    if has_room { MOST_STAGES } else { 2 }
+/// The columns of a warp's tile: a super-block, unless the weights are so wide that fewer are as many bytes.
+pub const fn tile_columns<D: Decoder>() -> u32 {
+    const MOST_BYTES: u32 = 4 << 10;
+    let halves_do = group_bytes::<D>(SUPER_BLOCK) > MOST_BYTES && D::STEP < SUPER_BLOCK;
+    if halves_do { SUPER_BLOCK / 2 } else { SUPER_BLOCK }
 }
 
-/// The dynamic shared memory that a thread block needs for each of its row groups.
-pub const fn shared_bytes_per_group(fragments: u32) -> u32 {
-    fragments * FRAGMENT_TOKENS * GROUP_ROWS * size_of::<f32>() as u32
+/// The bytes of such a tile.
+pub const fn tile_bytes<D: Decoder>() -> u32 {
+    group_bytes::<D>(tile_columns::<D>())
 }
 
-/// And for each of its warps.
-pub const fn shared_bytes_per_warp<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
-    stages::<D>(tier) * group_bytes::<D>(SUPER_BLOCK) + 2 * shared_bytes_per_group(fragments)
+/// The dynamic shared memory of a block: its warps' rings, its activations, and its sums.
+pub const fn shared_bytes(tile_bytes: u32, warps: u32, fragments: u32, schedule: SplitK) -> [u32; 3] {
+    [
+        warps * schedule.stages * tile_bytes,
+        schedule.tokens * staged::pitch(schedule.slice_columns),
+        schedule.most_groups * split_k::group_bytes(fragments),
+    ]
 }
 
-/// `x` must be floats, with tokens aligned to 16 bytes, and K whole chunks. Launch at most a thread block for
-/// each row group along x, and one for each `FRAGMENTS` fragments of tokens along y. It may overlap the
-/// kernel before.
-#[kernel(max_threads = MAX_WARPS * warp::SIZE, D in crate::decoded_formats!, FRAGMENTS in [1, 2])]
-pub fn gemv_mma<D: Decoder<Operand = f16>, const FRAGMENTS: usize>(
+/// `x` must be floats, with tokens aligned to 16 bytes, and K whole chunks. Launch the blocks of `schedule` along x, and
+/// one for each of its `tokens` along y. Each has 8 or 16 warps, and all its [`shared_bytes`]. A block's activations must
+/// be at most [`THREAD_VALUES`](staged::THREAD_VALUES) for each thread. It may overlap the kernel before.
+#[kernel(max_threads = MAX_WARPS * warp::SIZE, D in crate::tensor_formats!, FRAGMENTS in [1, 2])]
+pub fn gemv_mma<D: Decoder, const FRAGMENTS: usize>(
     x: Activations,
     w: Weights<D, Tiled>,
     y: Epilogue,
+    fusion: Fusion,
+    schedule: SplitK,
+    partials: Partials,
 ) {
+    const {
+        let fits = split_k::group_bytes(FRAGMENTS as u32) <= tile_bytes::<D>();
+        assert!(fits, "a warp leaves its last sums where its tiles were");
+    }
     grid::allow_next();
-    let schedule = GemvSchedule::new(w.row_groups(), w.columns);
-    let first_tile = schedule.first();
-    let warp = first_tile.super_block;
-    let mut ring = Ring::start(w, schedule, first_tile);
-    let after_the_rings = Ring::<D>::memory(schedule.warps).cast();
-    let mut totals = Totals::<FRAGMENTS>::new(after_the_rings, schedule);
-    let first_token = thread::block_idx_y() * AccumulatorTile::<FRAGMENTS>::COLUMNS;
+    let (warp, warps) = (warp::broadcast_warp_id(), thread::block_dim_x() / warp::SIZE);
+    let work = schedule.own_work(fusion.matrices(), [w.row_groups(), w.columns], tile_columns::<D>());
+    let [ring_bytes, staged_bytes, _] = shared_bytes(tile_bytes::<D>(), warps, FRAGMENTS as u32, schedule);
+    let (memory, warp_stride) = (dynamic_shared::<u8>(), schedule.stages * tile_bytes::<D>());
+    let of_groups = memory.offset(ring_bytes + staged_bytes);
+    let block_sums = BlockSums::<FRAGMENTS> { of_groups, of_warps: memory, warp_stride };
 
+    let (mut tile, stages) = (work.start(warp), schedule.stages);
+    let mut ring = Ring { w, fusion, work, memory: memory.offset(warp * warp_stride), stages, stage: 0, next: tile };
+    let early = fusion.knobs[0].min(stages);
+    (0..early).for_each(|_| ring.refill());
+    ring.prefetch(fusion.knobs[1]);
+    fusion.norm.prefetch(w.columns);
+    let staged = Staged::new(memory.offset(ring_bytes), schedule.tokens, schedule.slice_columns, fusion.norm);
     grid::wait_for_previous();
-    // In the last pass a warp may have no super-block, but it still comes to the barriers.
-    let mut super_block = warp;
-    while (super_block - warp) * SUPER_BLOCK < w.columns {
-        let activations: [EightTokens; FRAGMENTS] = from_fn(|fragment| {
-            EightTokens::load(x, w, first_token + fragment as u32 * FRAGMENT_TOKENS, super_block)
-        });
-        let (columns, is_first_pass) =
-            (columns_inside(w.columns, super_block), super_block == warp);
-        for own_group in 0..schedule.own_groups {
-            let sums = multiply::<D, FRAGMENTS>(ring.wait(), &activations, columns);
-            ring.refill();
-            totals.add(own_group, warp, &sums, is_first_pass);
+    let first_token = thread::block_idx_y() * schedule.tokens;
+    staged.fill::<D>(x, fusion.norm, first_token, work.columns(), || {
+        (early..stages).for_each(|_| ring.refill());
+    });
+
+    let mut sums = AccumulatorTile::<FRAGMENTS>::ZERO;
+    while tile.tiles_left > 0 {
+        multiply::<D, FRAGMENTS>(ring.wait(), staged, tile.column, work.tile_columns(tile), &mut sums);
+        ring.refill();
+        let own_group = tile.own_group;
+        tile = work.after(tile);
+        if tile.own_group != own_group {
+            block_sums.finish_group(own_group, &sums);
+            sums = AccumulatorTile::ZERO;
         }
-        super_block += schedule.warps;
     }
-    totals.store(warp, y, first_token);
+    block_sums.finish_stripe(warp, &sums);
+
+    let (norm, weights_factor) = (fusion.norm, w.scale * D::FACTOR);
+    let context = Context { schedule, work, staged, norm, columns: w.columns, weights_factor };
+    block_sums.store_all(y, partials, context);
 }
 
-/// How much of `super_block` lies inside a row of `columns`.
-#[inline]
-fn columns_inside(columns: u32, super_block: u32) -> u32 {
-    columns.saturating_sub(super_block * SUPER_BLOCK).min(SUPER_BLOCK)
-}
-
-fn multiply<D: Decoder<Operand = f16>, const FRAGMENTS: usize>(
+/// Adds the product of a tile, which has `columns` from `first_column` of the slice on, to `sums`.
+fn multiply<D: Decoder, const FRAGMENTS: usize>(
     tile: Shared<u8>,
-    activations: &[EightTokens; FRAGMENTS],
+    activations: Staged,
+    first_column: u32,
     columns: u32,
-) -> AccumulatorTile<FRAGMENTS> {
-    const IN_A_CHUNK: usize = (CHUNK / SUB_BLOCK) as usize;
-    let (tile, mut sums) = (Step::<D>::new(tile), AccumulatorTile::ZERO);
-    for chunk in 0..SUPER_BLOCK / CHUNK {
-        if chunk * CHUNK < columns {
-            let weights = tile.decode(chunk);
-            for i in 0..IN_A_CHUNK {
-                for fragment in 0..FRAGMENTS {
-                    let tokens = activations[fragment].sub_blocks[chunk as usize * IN_A_CHUNK + i];
-                    warp::mma(weights[i], tokens, &mut sums[fragment]);
-                }
-            }
+    sums: &mut AccumulatorTile<FRAGMENTS>,
+) {
+    let tile = Step::<D>::new(tile);
+    for chunk in 0..tile_columns::<D>() / CHUNK {
+        if !has_whole_steps::<D>(tile_columns::<D>()) && chunk * CHUNK >= columns {
+            continue;
         }
-    }
-    for position in AccumulatorTile::<FRAGMENTS>::positions() {
-        sums[position] *= activations[position.fragment].factors[position.element];
-    }
-    sums
-}
-
-/// A super-block of eight tokens, as B operands in the order in which the weights are decoded.
-struct EightTokens {
-    sub_blocks: [FragmentB<f16>; SUB_BLOCKS],
-    /// What undoes the scaling of the two tokens that this lane has sums for.
-    factors: [f32; 2],
-}
-
-impl EightTokens {
-    /// Four lanes share a token. Past the last token or column any values will do: their products are dropped.
-    fn load<D: Decoder>(
-        x: Activations,
-        w: Weights<D, Tiled>,
-        first_token: u32,
-        super_block: u32,
-    ) -> Self {
-        let (own_token, quarter) = (warp::lane_id() / 4, warp::lane_id() % 4);
-        let columns = columns_inside(w.columns, super_block);
-        // All lanes of a warp without a super-block read one token, which is cheapest. It also keeps the compiler
-        // from working out the tokens' addresses before the first pass, for which there are no registers.
-        let token = if columns > 0 { first_token + own_token } else { 0 };
-        // Value `within` of the sub-block that is decoded `place`th. Its constant part is added last.
-        let column_of = |place: usize, within: u32| {
-            let column = D::order(place as u32 / 2)[place % 2] * SUB_BLOCK;
-            let chunk = column - column % CHUNK;
-            let chunk = if chunk < columns { super_block * SUPER_BLOCK + chunk } else { 0 };
-            (chunk + within) as usize + (column % CHUNK) as usize
-        };
-        let values: [[f32; 4]; SUB_BLOCKS] = if D::EVENS_FIRST {
-            let fours = x.load_floats(token, |place| column_of(place, 4 * quarter));
-            fours.map(|[a, b, c, d]| [a, c, b, d])
-        } else {
-            let left_then_right = |i: usize| column_of(i / 2, 2 * quarter) + 8 * (i % 2);
-            bytemuck::cast(x.load_floats::<2, { 2 * SUB_BLOCKS }>(token, left_then_right))
-        };
-
-        let of_the_token = warp::reduce::<4, _>(largest(values.as_flattened()), u32::max);
-        let scaling = Scaling::for_largest(of_the_token);
-        let pack = |low: f32, high: f32| f16::pack(scaling.apply(low), scaling.apply(high));
-        let factor = scaling.factor() * w.scale * D::FACTOR;
-        let factor_of = |token: u32| warp::shuffle(factor, 4 * token);
-        Self {
-            sub_blocks: values.map(|[a, b, c, d]| Fragment::new([pack(a, b), pack(c, d)])),
-            factors: [0, 1].map(|i| factor_of(Position::first_column() + i)),
+        let weights = tile.decode(chunk);
+        for half in 0..2 {
+            for fragment in 0..FRAGMENTS {
+                let pair = 2 * chunk + half as u32;
+                let [first, second] = activations.load_pair::<D>(fragment as u32, first_column, pair);
+                warp::mma(weights[2 * half], first, &mut sums[fragment]);
+                warp::mma(weights[2 * half + 1], second, &mut sums[fragment]);
+            }
         }
     }
 }
@@ -166,132 +132,55 @@ impl EightTokens {
 /// A warp's next few tiles, on their way into shared memory.
 struct Ring<D> {
     w: Weights<D, Tiled>,
-    schedule: GemvSchedule,
+    fusion: Fusion,
+    work: BlockWork,
     memory: Shared<u8>,
+    stages: u32,
     /// The stage of the oldest tile.
     stage: u32,
     /// The first tile that has not been started.
-    next: WarpTile,
+    next: Cursor,
 }
 
 impl<D: Decoder> Ring<D> {
-    const TILE_BYTES: u32 = group_bytes::<D>(SUPER_BLOCK);
-
-    /// Where the ring of `warp` starts.
-    fn memory(warp: u32) -> Shared<u8> {
-        dynamic_shared().offset(warp * stages::<D>(tier()) * Self::TILE_BYTES)
-    }
-
-    fn start(w: Weights<D, Tiled>, schedule: GemvSchedule, first: WarpTile) -> Self {
-        let memory = Self::memory(first.super_block);
-        let mut ring = Self { w, schedule, memory, stage: 0, next: first };
-        // Only a loop of constant length is unrolled, and the tier is no constant yet.
-        for stage in 0..MOST_STAGES {
-            if stage < stages::<D>(tier()) {
-                ring.refill();
-            }
-        }
-        ring
-    }
-
     /// The oldest tile.
     fn wait(&self) -> Shared<u8> {
-        copy::wait_for_oldest(stages::<D>(tier()));
+        copy::wait_for_oldest(self.stages);
         warp::sync_warp();
         self.oldest()
     }
 
     /// Starts the next tile in place of the oldest.
     fn refill(&mut self) {
-        let WarpTile { row_group, super_block } = self.next;
-        let rows_before = (row_group * GROUP_ROWS) as usize * self.w.row_bytes as usize;
-        let tiles_before = super_block as usize * Self::TILE_BYTES as usize;
-        let source = self.w.start.offset(rows_before).offset(tiles_before);
-        let bytes = group_bytes::<D>(columns_inside(self.w.columns, super_block));
+        let (source, bytes) = self.bytes_of(self.next);
         warp::sync_warp();
-        Copiers::warp(Self::TILE_BYTES).start(self.oldest(), source, bytes);
+        Copiers::warp(tile_bytes::<D>()).start(self.oldest(), source, bytes);
         async_copy::commit();
-        self.next = self.schedule.after(self.next);
-        self.stage = if self.stage + 1 < stages::<D>(tier()) { self.stage + 1 } else { 0 };
+        self.next = self.work.after(self.next);
+        self.stage = if self.stage + 1 < self.stages { self.stage + 1 } else { 0 };
+    }
+
+    /// Asks for so many of the next `tiles` to be brought into L2.
+    fn prefetch(&self, tiles: u32) {
+        let mut tile = self.next;
+        for _ in 0..tiles.min(tile.tiles_left) {
+            let (source, bytes) = self.bytes_of(tile);
+            if warp::lane_id() == 0 {
+                source.prefetch_bytes(bytes);
+            }
+            tile = self.work.after(tile);
+        }
+    }
+
+    fn bytes_of(&self, tile: Cursor) -> (Global<u8>, u32) {
+        let (matrix, row_group) = self.work.groups.find(tile.own_group);
+        let tiles_before = (self.work.columns().start + tile.column) / tile_columns::<D>();
+        let row_group = self.fusion.matrix(self.w, matrix).row_group(row_group);
+        let source = row_group.offset(tiles_before as usize * tile_bytes::<D>() as usize);
+        (source, group_bytes::<D>(self.work.tile_columns(tile)))
     }
 
     fn oldest(&self) -> Shared<u8> {
-        self.memory.offset(self.stage * Self::TILE_BYTES)
-    }
-}
-
-/// The sums of the block's row groups, each as its registers are: `[fragment][lane][4]`.
-struct Totals<const FRAGMENTS: usize> {
-    /// The warps' partial sums of one row group, twice: so a warp can write the next while others add up the last.
-    partials: Shared<f32>,
-    totals: Shared<f32>,
-    turn: u32,
-    schedule: GemvSchedule,
-}
-
-impl<const FRAGMENTS: usize> Totals<FRAGMENTS> {
-    const FRAGMENT_OUTPUTS: u32 = FRAGMENT_TOKENS * GROUP_ROWS;
-    const OUTPUTS: u32 = FRAGMENTS as u32 * Self::FRAGMENT_OUTPUTS;
-
-    fn new(partials: Shared<f32>, schedule: GemvSchedule) -> Self {
-        let totals = partials.offset(2 * schedule.warps * Self::OUTPUTS);
-        Self { partials, totals, turn: 0, schedule }
-    }
-
-    /// Adds every warp's `sums` to the block's row group number `own_group`, always in the same order.
-    fn add(
-        &mut self,
-        own_group: u32,
-        warp: u32,
-        sums: &AccumulatorTile<FRAGMENTS>,
-        is_first: bool,
-    ) {
-        let warps = self.schedule.warps;
-        let partials = self.partials.offset(self.turn * warps * Self::OUTPUTS);
-        let ours = partials.offset(warp * Self::OUTPUTS + 4 * warp::lane_id());
-        for fragment in 0..FRAGMENTS {
-            ours.store_vector(fragment as u32 * Self::FRAGMENT_OUTPUTS, sums[fragment]);
-        }
-        thread::sync_threads();
-        for_each_own(warp, Self::OUTPUTS, |output| {
-            let of_warp = |warp: u32| {
-                if warp < warps { partials.offset(output).load(warp * Self::OUTPUTS) } else { 0.0 }
-            };
-            let total = self.totals.offset(own_group * Self::OUTPUTS + output);
-            let before = if is_first { 0.0 } else { total.load(0_u32) };
-            total.store(0_u32, (0..MAX_WARPS).map(of_warp).sum::<f32>() + before);
-        });
-        self.turn ^= 1;
-    }
-
-    /// Neighbouring threads write neighbouring rows.
-    fn store(self, warp: u32, y: Epilogue, first_token: u32) {
-        thread::sync_threads();
-        for_each_own(warp, self.schedule.own_groups * Self::OUTPUTS, |output| {
-            let row_group = GemvSchedule::row_group(output / Self::OUTPUTS);
-            let (token, row) = (output % Self::OUTPUTS / GROUP_ROWS, output % GROUP_ROWS);
-            let fragment = self.totals.offset(output - output % Self::FRAGMENT_OUTPUTS);
-            let total = fragment.load(place_in_fragment(row, token % FRAGMENT_TOKENS));
-            if y.is_for_tensor_cores(row_group) {
-                y.store(first_token + token, row_group * GROUP_ROWS + row, total);
-            }
-        });
-    }
-}
-
-/// Where a sum lies among a fragment's registers, lane after lane.
-#[inline]
-fn place_in_fragment(row: u32, column: u32) -> u32 {
-    let lane = 4 * (row % 8) + column / 2;
-    let register = 2 * (row / 8) + column % 2;
-    4 * lane + register
-}
-
-/// The block's threads take `0..count` in turn. That is a multiple of 32, so a warp's lanes stay together.
-fn for_each_own(warp: u32, count: u32, mut work: impl FnMut(u32)) {
-    let mut first = warp * warp::SIZE;
-    while first < count {
-        work(first + warp::lane_id());
-        first += thread::block_dim_x();
+        self.memory.offset(self.stage * tile_bytes::<D>())
     }
 }

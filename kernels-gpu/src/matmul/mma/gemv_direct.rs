@@ -28,10 +28,11 @@ use crate::formats::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
 use crate::formats::{Format, PAIR, SUB_BLOCK, SUPER_BLOCK, SubBlock, pairs_in_block, vanishes};
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::float::exact::add_pair;
-use crate::matmul::gemv::{Fetched, Multiplier, ROW_LANES, add_to, gemv, trade};
+use crate::matmul::fusion::Fusion;
+use crate::matmul::gemv::{Fetched, Multiplier, ROW_LANES, Tokens, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::scaling::{Scaling, largest};
-use crate::matmul::register_budget::Budget;
+use crate::matmul::register_budget;
 
 /// The tokens of a thread block.
 pub const TOKENS: u32 = 4;
@@ -44,19 +45,21 @@ pub const SHARED_BYTES_PER_WARP: u32 = TOKENS * TOKEN_PITCH * size_of::<f16>() a
 
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
 #[kernel(
-    max_threads = Budget::of::<F, L>(size_of::<Halves>() / 4).threads,
+    max_threads = register_budget::max_threads::<F, L>(size_of::<Halves>() / 4),
     F in crate::weight_formats!,
     L in [Raw, Tiled],
 )]
-pub fn gemv_direct<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Epilogue) {
+pub fn gemv_direct<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Epilogue, fusion: Fusion) {
     const { assert!(TOKENS == ROW_LANES, "the lanes that share a pair must have a token each") };
-    gemv::<F, L, Halves>(x, w, y, |token, row, sum| {
-        if sum.is_finite() || token >= x.tokens() || row >= w.rows {
+    gemv::<F, L, Halves>(x, w, y, fusion, |x, w, token, row, sum| {
+        if sum.is_finite() || x.first + token >= x.all.tokens() || row >= w.rows {
             return sum;
         }
-        (0..w.columns / PAIR).fold(0.0, |sum, pair| {
-            add_pair(sum, w, row, pair, |first| x.load_floats::<_, 1>(token, |_| first as usize)[0])
-        })
+        let load = |first: u32| {
+            let [values] = x.all.load_floats(x.first + token, |_| first as usize);
+            x.norms.apply_to_any(token, first, values)
+        };
+        (0..w.columns / PAIR).fold(0.0, |sum, pair| add_pair(sum, w, row, pair, load))
     });
 }
 
@@ -94,10 +97,10 @@ impl<F: Format> Multiplier<F> for Halves {
         lane_parts().1
     }
 
-    fn load(x: Activations, first_token: u32, super_block: u32, memory: Shared<u8>) -> Self {
+    fn load(x: Tokens, super_block: u32, memory: Shared<u8>) -> Self {
         let (tokens, (_, own_token, in_quad)) = (memory.cast::<f16>(), lane_parts());
         let [a, b, c, d] =
-            narrow(x, first_token, super_block, tokens).map(|factor| factor * F::UNIT);
+            narrow(x, super_block, tokens).map(|factor| factor * F::UNIT);
         let words = F::sub_blocks(own_pair()).map(|sub_block| {
             let ours = tokens.offset(own_token * TOKEN_PITCH + sub_block * SUB_BLOCK);
             let words: [u32; 8] = ours.cast().load_vector(0_u32);
@@ -159,16 +162,16 @@ fn decode_scales<F: Format>(packed: F::Packed<4>) -> [SubBlock<4, Half2>; 2] {
 /// Of each four values, the even ones come first, as the weights are decoded.
 #[inline]
 fn narrow(
-    x: Activations,
-    first_token: u32,
+    x: Tokens,
     super_block: u32,
     narrowed: Shared<f16>,
 ) -> [f32; TOKENS as usize] {
     let own_first = thread::thread_idx_x() % warp::SIZE * VECTOR;
     let column = super_block * SUPER_BLOCK + own_first;
-    let is_inside = column < x.columns();
-    let values: [[f32; VECTOR as usize]; TOKENS as usize] =
-        x.load_tokens(first_token, if is_inside { column } else { 0 });
+    let is_inside = column < x.all.columns();
+    let column = if is_inside { column } else { 0 };
+    let loaded: [[f32; VECTOR as usize]; TOKENS as usize] = x.all.load_tokens(x.first, column);
+    let values: [_; TOKENS as usize] = from_fn(|token| x.norms.apply(token, column, loaded[token]));
 
     // Other lanes may still be reading the super-block before.
     warp::sync_warp();

@@ -11,6 +11,7 @@ use core::array::from_fn;
 use simt::{approx, byte_perm, fma, warp};
 
 use super::Activations;
+use super::norm::Normalizers;
 use crate::formats::kind::{Kind, with_float};
 use crate::formats::{Float, PAIR};
 
@@ -37,6 +38,7 @@ pub struct Quantized<const BYTES: usize> {
 /// token they are zeros.
 pub fn load<const BYTES: usize, const TOKENS: usize>(
     x: Activations,
+    norms: Normalizers,
     tokens: [u32; TOKENS],
     column: u32,
 ) -> [Quantized<BYTES>; TOKENS] {
@@ -52,7 +54,7 @@ pub fn load<const BYTES: usize, const TOKENS: usize>(
         // Quantized inside each type's branch, the floats don't all need registers at once.
         with_float!(x.kind, T => {
             let loaded = tokens.map(|token| x.token::<T>(token).load_vector(column));
-            loaded.map(|values| quantize(values.map(T::widen)))
+            from_fn(|token| quantize(norms.apply(token, column, loaded[token].map(T::widen))))
         })
     };
     quantized.map(|eight| Quantized { scale: if is_inside { eight.scale } else { 0.0 }, ..eight })

@@ -3,7 +3,8 @@
 /// A power of two that some activations are divided by, so that the largest ends just under 32768.
 #[derive(Clone, Copy)]
 pub struct Scaling {
-    exponent: i32,
+    /// Its logarithm.
+    pub exponent: i32,
 }
 
 impl Scaling {
@@ -34,6 +35,12 @@ impl Scaling {
 #[inline]
 pub fn largest(values: &[f32]) -> u32 {
     values.iter().fold(0.0, |largest: f32, value| largest.max(value.abs())).to_bits()
+}
+
+/// Two to a power of at most 127. What would be subnormal is zero.
+#[inline]
+pub fn power_of_two_or_zero(exponent: i32) -> f32 {
+    power_of_two(exponent.max(-127))
 }
 
 fn power_of_two(exponent: i32) -> f32 {

@@ -19,11 +19,37 @@ use crate::formats::SUPER_BLOCK;
 /// The most warps in a thread block.
 pub const MAX_WARPS: u32 = 16;
 
+/// The row groups of one thread block. If there are two matrices, it has the same ones of both, by turns.
+#[derive(Clone, Copy)]
+pub struct BlockGroups {
+    /// How many it has, of all matrices together.
+    pub count: u32,
+    /// One or two.
+    pub matrices: u32,
+    block: u32,
+    blocks: u32,
+}
+
+impl BlockGroups {
+    /// Those of `block`, among `blocks` that are no more than the `row_groups` of a matrix.
+    #[inline]
+    pub fn new(row_groups: u32, matrices: u32, block: u32, blocks: u32) -> Self {
+        Self { count: matrices * (row_groups - block).div_ceil(blocks), matrices, block, blocks }
+    }
+
+    /// Which matrix the block's row group number `own_group` is in, and which of that one's row groups it is.
+    #[inline]
+    pub fn find(self, own_group: u32) -> (u32, u32) {
+        let last_matrix = self.matrices - 1;
+        (own_group & last_matrix, self.block + (own_group >> last_matrix) * self.blocks)
+    }
+}
+
 /// A part of the weights that one warp multiplies at a time.
 #[derive(Clone, Copy)]
 pub struct WarpTile {
-    /// Its rows.
-    pub row_group: u32,
+    /// Its rows, as a number among the block's row groups.
+    pub own_group: u32,
     /// Its columns.
     pub super_block: u32,
 }
@@ -31,9 +57,8 @@ pub struct WarpTile {
 /// The order of a warp's tiles: a *pass* down all its block's row groups, then on to its next super-block.
 #[derive(Clone, Copy)]
 pub struct GemvSchedule {
-    row_groups: u32,
     /// The row groups of this thread block.
-    pub own_groups: u32,
+    pub groups: BlockGroups,
     /// The super-blocks of a row.
     super_blocks: u32,
     /// The warps of a thread block.
@@ -43,10 +68,9 @@ pub struct GemvSchedule {
 impl GemvSchedule {
     /// For a grid with at most a thread block for each row group along x.
     #[inline]
-    pub fn new(row_groups: u32, columns: u32) -> Self {
+    pub fn new(matrices: u32, row_groups: u32, columns: u32) -> Self {
         Self {
-            row_groups,
-            own_groups: (row_groups - thread::block_idx_x()).div_ceil(thread::grid_dim_x()),
+            groups: BlockGroups::new(row_groups, matrices, thread::block_idx_x(), thread::grid_dim_x()),
             super_blocks: columns.div_ceil(SUPER_BLOCK),
             warps: thread::block_dim_x() / warp::SIZE,
         }
@@ -55,17 +79,16 @@ impl GemvSchedule {
     /// Where the calling warp starts.
     #[inline]
     pub fn first(self) -> WarpTile {
-        WarpTile { row_group: thread::block_idx_x(), super_block: warp::broadcast_warp_id() }
+        WarpTile { own_group: 0, super_block: warp::broadcast_warp_id() }
     }
 
     /// The next tile, whose super-block may be past the end.
     #[inline]
-    pub fn after(self, WarpTile { row_group, super_block }: WarpTile) -> WarpTile {
-        let row_group = row_group + thread::grid_dim_x();
-        if row_group < self.row_groups {
-            WarpTile { row_group, super_block }
+    pub fn after(self, WarpTile { own_group, super_block }: WarpTile) -> WarpTile {
+        if own_group + 1 < self.groups.count {
+            WarpTile { own_group: own_group + 1, super_block }
         } else {
-            WarpTile { row_group: thread::block_idx_x(), super_block: super_block + self.warps }
+            WarpTile { own_group: 0, super_block: super_block + self.warps }
         }
     }
 
@@ -73,11 +96,5 @@ impl GemvSchedule {
     #[inline]
     pub fn has(self, tile: WarpTile) -> bool {
         tile.super_block < self.super_blocks
-    }
-
-    /// Which of the matrix's row groups is this block's number `own_group`.
-    #[inline]
-    pub fn row_group(own_group: u32) -> u32 {
-        thread::block_idx_x() + own_group * thread::grid_dim_x()
     }
 }

@@ -190,14 +190,19 @@ pub fn store<T: Pod, S: Space>(pointer: Pointer, width: usize, value: T) {
 
 #[track_caller]
 pub fn prefetch(pointer: Pointer) {
-    let request = Request {
-        pointer,
-        shared: false,
-        bytes: 1,
-        width: 1,
-        kind: Kind::Read,
-        site: Location::caller(),
-    };
+    check_prefetch(pointer, 1, 1);
+}
+
+#[track_caller]
+pub fn prefetch_bytes(start: Pointer, bytes: u32) {
+    assert!(bytes.is_multiple_of(16), "a bulk prefetch must be a multiple of 16 bytes, not {bytes}");
+    check_prefetch(start, bytes as usize, 16);
+}
+
+#[track_caller]
+fn check_prefetch(pointer: Pointer, bytes: usize, width: usize) {
+    let site = Location::caller();
+    let request = Request { pointer, shared: false, bytes, width, kind: Kind::Read, site };
     checked(|_| request.check_bounds());
 }
 

@@ -1,0 +1,102 @@
+//! The library's calls that do what a node says.
+
+use super::node::slot;
+use super::{Node, Op, View};
+use crate::ops::attention::new_tokens::{NewRows, NewTokens};
+use crate::{AttentionOptions, Device, Error, MatmulOptions, Norm, Result, Softmax, Tensor, Weight};
+
+/// What turns views into the handles that ops take.
+pub(super) trait Memory {
+    fn tensor(&self, view: &View) -> Result<Tensor>;
+    /// If its value is a weight.
+    fn weight(&self, view: &View) -> Option<Result<Weight>>;
+}
+
+impl Node {
+    pub(super) fn run(&self, device: &Device, memory: &impl Memory) -> Result<()> {
+        let missing = || Error::Invalid(format!("{:?} lacks an operand", self.op));
+        let tensor = |view: Option<View>| view.map(|view| memory.tensor(&view)).transpose();
+        let optional = |slot: usize| tensor(self.inputs[slot]);
+        let input = |slot| optional(slot)?.ok_or_else(missing);
+        let weight = |slot: usize| self.inputs[slot].and_then(|view| memory.weight(&view)).transpose();
+        let y = &mut memory.tensor(&self.output)?;
+
+        match self.op {
+            Op::Add => device.add(&input(0)?, &input(1)?, y),
+            Op::Mul => device.mul(&input(0)?, &input(1)?, y),
+            Op::Scale { factor, shift } => device.scale(&input(0)?, factor, shift, y),
+            Op::Activate(activation) => match optional(1)? {
+                Some(up) => device.activate_gated(activation, &input(0)?, &up, y),
+                None => device.activate(activation, &input(0)?, y),
+            },
+            Op::Copy => device.copy(&input(0)?, y),
+            Op::GetRows => match (weight(0)?, optional(slot::ROWS_ADDEND)?) {
+                (Some(table), None) => device.get_weight_rows(&table, &input(1)?, y),
+                (None, None) => device.get_rows(&input(0)?, &input(1)?, y),
+                (_, Some(x)) => device.add_positions(&x, &input(0)?, &input(1)?, y),
+            },
+            Op::SetRows => device.set_rows(&input(0)?, &input(1)?, y),
+            Op::Norm { centres, epsilon } => {
+                let (gain, bias) = (optional(slot::NORM_GAIN)?, optional(slot::NORM_BIAS)?);
+                let norm = Norm { centres, epsilon, gain, bias };
+                let Some(addend) = optional(slot::NORM_ADDEND)? else {
+                    return device.norm(&input(0)?, &norm, y);
+                };
+                let mut sum = tensor(self.second_output)?.ok_or_else(missing)?;
+                device.add_norm(&input(0)?, &addend, &norm, &mut sum, y)
+            }
+            Op::Softmax { scale, max_bias } => {
+                let options = Softmax::default().scale(scale).alibi(max_bias);
+                let options = optional(1)?.iter().fold(options, Softmax::mask);
+                device.softmax(&input(0)?, &optional(2)?.iter().fold(options, Softmax::sinks), y)
+            }
+            Op::Rope(settings) => {
+                let (x, rope, offset) = (input(0)?, settings.with_factors(optional(2)?), settings.offset);
+                let [still, turned] = [0..offset, offset..x.shape()[3]];
+                device.copy(&x.narrow(3, still.clone())?, &mut y.narrow(3, still)?)?;
+                let (x, mut y) = (x.narrow(3, turned.clone())?, y.narrow(3, turned)?);
+                device.rope(&x, &input(1)?, &rope, &mut y)
+            }
+            Op::Attention { scale, max_bias, soft_cap } => {
+                let options = AttentionOptions::default().alibi(max_bias).soft_cap(soft_cap);
+                let options = scale.into_iter().fold(options, AttentionOptions::scale);
+                let options = optional(3)?.iter().fold(options, AttentionOptions::mask);
+                let options = optional(4)?.iter().fold(options, AttentionOptions::sinks);
+                let options = optional(5)?.iter().fold(options, AttentionOptions::rows);
+                let options =
+                    optional(slot::POSITIONS)?.iter().fold(options, AttentionOptions::positions);
+                let [q, k, v] = [input(0)?, input(1)?, input(2)?];
+                if self.inputs[slot::NEW_ROWS[0]].is_none() {
+                    return device.attention_with(&q, &k, &v, y, &options);
+                }
+                let part = |i: usize| -> Result<_> {
+                    let [rows, indices, table] = [slot::NEW_ROWS, slot::NEW_INDICES, slot::TABLES].map(|slots| input(slots[i]));
+                    Ok(NewRows { rows: rows?, indices: indices?, table: table? })
+                };
+                let mut new = NewTokens { parts: [part(0)?, part(1)?], norm: None, rope: None };
+                if let Some(epsilon) = self.prologue.epsilon {
+                    let [queries, keys] = slot::HEAD_GAINS.map(input);
+                    new.norm = Some(([queries?, keys?], epsilon));
+                }
+                if let Some(settings) = self.prologue.rope {
+                    let (positions, factors) = (input(slot::ROPE_POSITIONS)?, optional(slot::ROPE_FACTORS)?);
+                    new.rope = Some((settings.with_factors(None), positions, factors));
+                }
+                device.attention_after(&new, [&q, &k, &v, y], &options)
+            }
+            Op::Matmul(activation) => {
+                let w = weight(0)?.map_or_else(|| Weight::raw(input(0)?), Ok)?;
+                let bias = optional(slot::BIAS)?.map(|bias| bias.reshape(&y.shape()[3..]));
+                let options = MatmulOptions::default();
+                let options = bias.transpose()?.iter().fold(options, MatmulOptions::bias);
+                let options = activation.into_iter().fold(options, MatmulOptions::activation);
+                let options = optional(slot::GATE)?.iter().fold(options, MatmulOptions::gate);
+                let mut options =
+                    optional(slot::RESIDUAL)?.iter().fold(options, MatmulOptions::residual);
+                options.fused.norm = optional(slot::INPUT_GAIN)?.zip(self.prologue.epsilon);
+                options.fused.up = weight(slot::UP)?;
+                device.matmul_with(&input(1)?, &w, y, &options)
+            }
+        }
+    }
+}

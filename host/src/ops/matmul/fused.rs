@@ -1,0 +1,95 @@
+//! What the graph of ops can have a GEMV take in: the norm before it, and a second matrix.
+
+use compat::DType;
+use kernels::matmul::fusion::Fusion;
+use kernels::matmul::prologue::norm::RmsNorm;
+use simt::Global;
+
+use crate::device::Region;
+use crate::error::ensure;
+use crate::tensor::{Rows, Strided};
+use crate::weight::{Layout, Resident};
+use crate::{Device, MatmulKernel, Result, Tensor, Weight};
+
+/// The parts, as the caller has them.
+#[derive(Clone, Debug, Default)]
+pub struct FusedOptions {
+    /// The gains and the epsilon of an RMSNorm of `x`.
+    pub norm: Option<(Tensor, f32)>,
+    /// Weights whose product with `x` multiplies the outputs after their activation.
+    pub up: Option<Weight>,
+}
+
+/// The same, checked.
+#[derive(Clone, Default)]
+pub struct Fused {
+    pub norm: Option<(Rows, f32)>,
+    pub up: Option<Resident>,
+}
+
+impl Fused {
+    pub fn new(device: &Device, options: &FusedOptions, x: &Strided, w: &Weight, y: &Strided) -> Result<Self> {
+        let mut fused = Self::default();
+        if let Some((gain, epsilon)) = &options.norm {
+            let gain = gain.strided(device, "the gain")?;
+            let fits = gain.shape == [1, 1, 1, w.columns()] && gain.dtype == DType::F32;
+            let is_usable = fits && is_aligned(&gain) && *epsilon >= 0.0;
+            ensure!(is_usable, Invalid, "a fused norm needs an aligned F32 gain for each column");
+            fused.norm = Some((gain.matrix([0, 0]), *epsilon));
+        }
+        if let Some(up) = &options.up {
+            ensure!(up.is_like(w), Invalid, "two matrices are multiplied together only if they are alike");
+            up.tensor().strided(device, "the second weight")?;
+            fused.up = up.residents([0, 0]).into_iter().map(|(_, part)| part).find(|part| part.rows > 0);
+        }
+        let overlaps = fused.regions().any(|region| region.overlaps(&y.region));
+        ensure!(!overlaps, Invalid, "the output overlaps what is fused into the matmul");
+        let is_plain = is_aligned(x) && !x.dtype.is_quantized() && x.shape[..2] == [1, 1];
+        ensure!(is_plain || fused.is_empty(), Invalid, "fusing needs one aligned matrix of floats");
+        Ok(fused)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.regions().next().is_none()
+    }
+
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        let gains = self.norm.iter().map(|(gain, _)| &gain.region);
+        gains.chain(self.up.iter().map(|up| &up.region))
+    }
+
+    pub fn matrices(&self) -> u32 {
+        1 + u32::from(self.up.is_some())
+    }
+
+    pub fn for_kernel(&self) -> Fusion {
+        let norm = self.norm.as_ref().map(|(gain, epsilon)| RmsNorm {
+            gain: gain.region.global(),
+            epsilon: *epsilon,
+        });
+        let up = self.up.as_ref().map_or_else(Global::default, |up| up.region.global());
+        use crate::tune::knob;
+        Fusion { norm: norm.unwrap_or_default(), up, knobs: [knob("EARLY", 1), knob("L2", 2), knob("L2R", 1), 0] }
+    }
+}
+
+fn is_aligned(floats: &Strided) -> bool {
+    let is_one_row = floats.shape[2] == 1;
+    floats.region.address().is_multiple_of(16) && (is_one_row || floats.strides[2].is_multiple_of(16))
+}
+
+impl Device {
+    /// Whether the matmul of these `tokens` with `w` is a single launch that can take the parts in.
+    pub(crate) fn can_fuse(&self, x: DType, tokens: usize, w: &Weight) -> bool {
+        use MatmulKernel::{GemvDirect, GemvDp2a, GemvMma};
+        /// The `cpu` device has no launches to save, but lets the passes be tested on what a GPU would fuse.
+        const MOST_TOKENS: usize = 16;
+        let is_one_matrix = !w.is_batch() && w.ggml_type().is_ok() && w.rows() > 0 && w.columns() > 0;
+        let is_all_tiled = matches!(w.layout(), Layout::Tiled { .. }) && w.rows().is_multiple_of(16);
+        is_one_matrix
+            && match self.matmul_kernel(x, tokens, w) {
+                None => tokens <= MOST_TOKENS,
+                Some(kernel) => is_all_tiled && [GemvDp2a, GemvDirect, GemvMma].contains(&kernel),
+            }
+    }
+}
