@@ -129,9 +129,9 @@ impl Session {
         take: &mut impl FnMut(Vec<f32>) -> Result<()>,
     ) -> Result<()> {
         let positions = (position..position + tokens.len()).map(|position| position as i32);
-        let numbers: Vec<_> = tokens.iter().map(|&token| token as i32).chain(positions).collect();
-        let mut inputs = self.inputs.narrow(0, 0..numbers.len())?;
-        inputs.write(&numbers)?;
+        let numbers: Vec<_> = tokens.iter().map(|&token| token as i32).chain(positions).flat_map(i32::to_ne_bytes).collect();
+        let mut inputs = self.inputs.narrow(0, 0..2 * tokens.len())?;
+        inputs.send_bytes(numbers)?;
 
         if tokens.len() == 1 {
             self.step.launch()?;

@@ -28,6 +28,14 @@ pub fn fma(a: f32, b: f32, c: f32) -> f32 {
     backend::fma(a, b, c)
 }
 
+/// The greater of `largest` and the magnitude of `value`, in one instruction. A NaN is passed over.
+///
+/// Of a value that has just been loaded, the compiler would take the magnitude with an instruction of its own.
+#[inline]
+pub fn max_magnitude(largest: f32, value: f32) -> f32 {
+    backend::max_magnitude(largest, value)
+}
+
 /// Four of the eight bytes of `low` (0 to 3) and `high` (4 to 7): nibble `i` of `selector` picks byte
 /// `i` of the result. A nibble with 8 added gives that byte's sign, as 0 or 0xFF.
 #[inline]

@@ -19,13 +19,15 @@ pub mod space {
         const SHARED: bool;
         /// Whether a kernel may store to it.
         const WRITABLE: bool;
+        /// Whether caches are to give up what is read from it before anything else.
+        const STREAMED: bool;
     }
 
     /// A kind of memory that a kernel may store to.
     pub trait Writable: Space {}
 
     macro_rules! space {
-        ($doc:literal, $name:ident, shared: $shared:literal, writable: $writable:literal) => {
+        ($doc:literal, $name:ident, shared: $shared:literal, writable: $writable:literal, streamed: $streamed:literal) => {
             #[doc = $doc]
             #[derive(Clone, Copy, Debug)]
             pub enum $name {}
@@ -33,13 +35,15 @@ pub mod space {
             impl Space for $name {
                 const SHARED: bool = $shared;
                 const WRITABLE: bool = $writable;
+                const STREAMED: bool = $streamed;
             }
         };
     }
 
-    space!("Global memory that the kernel only reads.", Input, shared: false, writable: false);
-    space!("Global memory that the kernel writes.", Output, shared: false, writable: true);
-    space!("A block's shared memory.", Block, shared: true, writable: true);
+    space!("Global memory that the kernel only reads.", Input, shared: false, writable: false, streamed: false);
+    space!("Global memory that the kernel reads only once.", Streamed, shared: false, writable: false, streamed: true);
+    space!("Global memory that the kernel writes.", Output, shared: false, writable: true, streamed: false);
+    space!("A block's shared memory.", Block, shared: true, writable: true, streamed: false);
     impl Writable for Output {}
     impl Writable for Block {}
 }
@@ -170,6 +174,13 @@ impl<T: Pod, S: Writable> View<T, S> {
 }
 
 impl<T: Pod> Global<T> {
+    /// The same memory, for data that passes through once, such as a large matrix. Caches give that up first, and so keep
+    /// what is going to be read again (`ld.global.cs`).
+    #[inline]
+    pub fn streamed(self) -> View<T, space::Streamed> {
+        View::new(self.pointer)
+    }
+
     /// Asks for the memory around one element to be brought into the L2 cache, and doesn't wait.
     ///
     /// It reads nothing, so it may come before [`wait_for_previous`](crate::grid::wait_for_previous).
@@ -177,14 +188,6 @@ impl<T: Pod> Global<T> {
     #[track_caller]
     pub fn prefetch(self, index: impl Index) {
         backend::prefetch(self.offset(index).pointer);
-    }
-
-    /// The same for the first `bytes`, which like the address are a multiple of 16. One thread asks for them all, and
-    /// TMA does the rest (`cp.async.bulk.prefetch`). Before `sm_90a` it does nothing.
-    #[inline]
-    #[track_caller]
-    pub fn prefetch_bytes(self, bytes: u32) {
-        backend::prefetch_bytes(self.pointer, bytes);
     }
 }
 

@@ -48,6 +48,7 @@ impl Executor {
         uid: Option<u64>,
         read: impl FnOnce() -> Result<Vec<Step>>,
     ) -> Result<()> {
+        self.memory.send_writes()?;
         self.forget_stale_graphs();
         let index = match self.graphs.iter().position(|cached| uid.is_some() && cached.uid == uid) {
             Some(index) => index,
@@ -73,13 +74,16 @@ impl Executor {
 
     /// What is run for the steps of a graph.
     pub fn plan(&mut self, steps: &[Step]) -> Result<Program> {
+        self.memory.send_writes()?;
         self.memory.settle(steps)?;
         self.forget_stale_graphs();
         Ok(translate(steps, &self.memory)?.optimize())
     }
 
     fn compute_new(&mut self, uid: Option<u64>, steps: Vec<Step>) -> Result<()> {
+        let t0 = std::time::Instant::now(); // TUNE
         let program = self.plan(&steps)?;
+        if std::env::var("QX_TIME").is_ok() { eprintln!("PLAN {} steps {} nodes {:?}", steps.len(), program.nodes().len(), t0.elapsed()); } // TUNE
         self.make_room(program.arena_bytes())?;
         program.run(self.memory.device(), &self.arena)?;
         while self.graphs.iter().map(|cached| cached.steps.len().max(1)).sum::<usize>() > MOST_STEPS

@@ -21,6 +21,9 @@ pub struct Memory {
     matrices: BTreeMap<usize, Matrix>,
     /// How often something has happened that makes a planned graph wrong.
     changes: u64,
+    /// Small writes that have yet to be [sent](Self::send_writes), in order. ggml waits for the device after each input of
+    /// a graph, and it would then be waiting for each of these in turn.
+    writes: Vec<(Tensor, Vec<u8>)>,
 }
 
 struct Matrix {
@@ -32,7 +35,7 @@ struct Matrix {
 impl Memory {
     pub fn new(device: Device) -> Self {
         let (buffers, matrices) = Default::default();
-        Self { device, buffers, matrices, changes: 0 }
+        Self { device, buffers, matrices, changes: 0, writes: Vec::new() }
     }
 
     pub fn device(&self) -> &Device {
@@ -54,20 +57,36 @@ impl Memory {
         Ok(address)
     }
 
+    /// Starts the writes that were put off. Whatever else touches the memory must call this first.
+    pub fn send_writes(&mut self) -> Result<()> {
+        self.writes.drain(..).try_for_each(|(mut tensor, bytes)| tensor.send_bytes(bytes))
+    }
+
     pub fn free(&mut self, buffer: Range<usize>) {
+        self.writes.retain(|(tensor, _)| !buffer.contains(&tensor.global::<u8>().address()));
         self.buffers.remove(&buffer.start);
         self.forget_matrices(buffer);
         self.changes += 1;
     }
 
     pub fn clear(&mut self, buffer: Range<usize>, value: u8) -> Result<()> {
+        self.send_writes()?;
         self.forget_matrices(buffer.clone());
         self.bytes(buffer)?.fill_bytes(value)
     }
 
     /// Copies ggml's bytes in. They are repacked if they are all of `weight`.
     pub fn write(&mut self, address: usize, bytes: &[u8], weight: Option<View>) -> Result<()> {
+        /// The driver puts this much into the stream itself. For more, the copy counts and the wait doesn't.
+        const SMALL: usize = 64 << 10;
+        const MOST_PUT_OFF: usize = 32;
         let range = address..address + bytes.len();
+        let is_plain = weight.is_none() && self.overlapping(&range).next().is_none();
+        if is_plain && bytes.len() <= SMALL && self.writes.len() < MOST_PUT_OFF {
+            self.writes.push((self.bytes(range)?, bytes.to_vec()));
+            return Ok(());
+        }
+        self.send_writes()?;
         // What is left of a matrix stays as it is, and is repacked when it is next multiplied.
         for start in self.repacked_in(&range) {
             self.restore(start)?;
@@ -82,7 +101,8 @@ impl Memory {
     }
 
     /// Copies ggml's bytes out.
-    pub fn read(&self, address: usize, bytes: &mut [u8]) -> Result<()> {
+    pub fn read(&mut self, address: usize, bytes: &mut [u8]) -> Result<()> {
+        self.send_writes()?;
         let range = address..address + bytes.len();
         self.bytes(range.clone())?.read_bytes(bytes)?;
         for Matrix { view, repacked } in self.overlapping(&range) {

@@ -107,12 +107,12 @@ pub trait Gpu: Send + Sync {
     /// Each range must lie inside an allocation, and they must not overlap.
     unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<()>;
 
-    /// Copies to the GPU after all work so far, and waits for that.
+    /// Copies to the GPU after all work so far.
     ///
     /// # Safety
     ///
-    /// The range must lie inside an allocation.
-    unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
+    /// The range must lie inside an allocation, and the bytes stay as they are until the stream has been waited for.
+    unsafe fn start_write(&self, address: u64, bytes: &[u8]) -> Result<()>;
 
     /// Copies from the GPU after all work so far, and waits for that.
     ///

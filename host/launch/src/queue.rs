@@ -17,6 +17,8 @@ pub struct Queue {
     pub(crate) device_id: u64,
     /// While this is set, launches are only noted here.
     pub(crate) dry_run: Option<Vec<(Kernel<()>, LaunchConfig)>>,
+    /// What has been [sent](Self::send) since the last wait. It is dropped after the executor, which waits.
+    under_way: Vec<Vec<u8>>,
 }
 
 pub(crate) enum Executor {
@@ -38,7 +40,7 @@ impl Executor {
 impl Queue {
     pub(crate) fn new(executor: Executor) -> Self {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        Self { executor, device_id: OPENED.fetch_add(1, Ordering::Relaxed), dry_run: None }
+        Self { executor, device_id: OPENED.fetch_add(1, Ordering::Relaxed), dry_run: None, under_way: Vec::new() }
     }
 
     /// Starts a kernel, after all work so far.
@@ -75,7 +77,7 @@ impl Queue {
     /// Waits for all work so far, and reports an error in any of it.
     pub fn synchronize(&mut self) -> Result<()> {
         match &mut self.executor {
-            Executor::Gpu(gpu) => return gpu.synchronize(),
+            Executor::Gpu(gpu) => gpu.synchronize().map(|()| self.under_way.clear())?,
             Executor::Sim(stream) => stream.synchronize(),
             Executor::Cpu => {}
         }
@@ -86,11 +88,23 @@ impl Queue {
     pub fn write(&mut self, region: &Region, bytes: &[u8]) -> Result<()> {
         self.check_copy(region, bytes)?;
         if let Executor::Gpu(gpu) = &self.executor {
-            // SAFETY: a region lies inside an allocation.
-            return unsafe { gpu.write(region.address(), bytes) };
+            // SAFETY: a region lies inside an allocation, and the bytes outlive the wait.
+            return unsafe { gpu.start_write(region.address(), bytes) }.and(gpu.synchronize());
         }
         self.on_host([], region, |[], target| target.copy_from_slice(bytes));
         self.synchronize()
+    }
+
+    /// [`write`](Self::write) without the wait, which for a few bytes takes longer than the copy.
+    pub fn send(&mut self, region: &Region, bytes: Vec<u8>) -> Result<()> {
+        /// What waits to be freed stays small.
+        const MOST_UNDER_WAY: usize = 32;
+        self.check_copy(region, &bytes)?;
+        let Executor::Gpu(gpu) = &self.executor else { return self.write(region, &bytes) };
+        // SAFETY: a region lies inside an allocation, and the bytes are kept until the stream has been waited for.
+        let started = unsafe { gpu.start_write(region.address(), &bytes) };
+        self.under_way.push(bytes);
+        if self.under_way.len() > MOST_UNDER_WAY { started.and(self.synchronize()) } else { started }
     }
 
     /// Sets each byte of `region`, after all work so far.
@@ -123,7 +137,7 @@ impl Queue {
         self.check_copy(region, bytes)?;
         if let Executor::Gpu(gpu) = &self.executor {
             // SAFETY: a region lies inside an allocation.
-            return unsafe { gpu.read(region.address(), bytes) };
+            return unsafe { gpu.read(region.address(), bytes) }.map(|()| self.under_way.clear());
         }
         self.on_host([], region, |[], source| bytes.copy_from_slice(source));
         self.synchronize()

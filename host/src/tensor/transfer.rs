@@ -60,6 +60,14 @@ impl Tensor {
         Ok(queue.write(&self.region, &with_gaps)?)
     }
 
+    /// [`write_bytes`](Self::write_bytes) without waiting, for the small inputs of a step. Later ops and reads see the
+    /// new bytes. The tensor must have no gaps.
+    pub fn send_bytes(&mut self, bytes: Vec<u8>) -> Result<()> {
+        ensure!(self.is_packed(), Shape, "can't send to a view that has gaps or is transposed");
+        self.check_size(bytes.len())?;
+        Ok(self.device.queue().send(&self.region, bytes)?)
+    }
+
     /// Sets each of its bytes to `value`, after all work so far. The tensor must have no gaps.
     pub fn fill_bytes(&mut self, value: u8) -> Result<()> {
         ensure!(self.is_packed(), Shape, "can't fill a view that has gaps or is transposed");

@@ -4,7 +4,7 @@
 use simt::barrier::fence_async;
 use simt::{Tier, async_copy, thread, tier, warp};
 
-use super::{Problem, THREADS};
+use super::Problem;
 use super::rows::{Ends, WarpRows};
 use super::source::KvHead;
 use super::tile::{KvTile, tile_bytes};
@@ -91,7 +91,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
                 // Other threads may have written this one's chunks.
                 thread::sync_threads();
             }
-            tile.move_non_finite_values_to_keys(thread::thread_idx_x(), THREADS);
+            tile.move_non_finite_values_to_keys();
         }
         if consumer == Consumer::Wgmma {
             fence_async();

@@ -24,7 +24,7 @@ pub fn plain_attention<S: KvSource>(problem: Problem, k: S, v: S) {
 }
 
 fn attend<S: KvSource>(problem: &Problem, query: Query, k: &S, v: &S) {
-    let kv_head = query.head / problem.heads_per_kv_head;
+    let kv_head = problem.heads_per_kv_head.quotient(query.head);
     let [k, v] = problem.cache_heads(k, v, query.batch, kv_head);
     let (mask, slope) = (problem.mask_row(query), problem.slope(query.head));
 
@@ -83,7 +83,7 @@ fn own_query(problem: &Problem) -> Option<Query> {
     let index = thread::block_idx_x() * WARPS + warp::broadcast_warp_id();
     let (token, rest) = (index % problem.tokens, index / problem.tokens);
     let query = Query { batch: rest / problem.heads(), head: rest % problem.heads(), token };
-    (query.batch < problem.batches).then_some(query)
+    (query.batch < problem.batches.get()).then_some(query)
 }
 
 /// The score of `key` before the mask, in every lane.

@@ -9,6 +9,7 @@ use simt::tensor::Element;
 use simt::{Global, Parameter, View, approx, f32_to_f16, fma};
 
 use super::source::KvSource;
+use crate::divisor::Divisor;
 use crate::formats::Float;
 use crate::formats::kind::Kind;
 
@@ -134,9 +135,9 @@ pub struct Problem {
     /// The output.
     pub out: F32OrF16<Output>,
     /// The sequences.
-    pub batches: u32,
+    pub batches: Divisor,
     /// The heads of `k` and `v`.
-    pub kv_heads: u32,
+    pub kv_heads: Divisor,
     /// The queries in a head.
     pub tokens: u32,
     /// The keys in a head, which may be none.
@@ -146,13 +147,13 @@ pub struct Problem {
     /// The numbers in a value, and in an output.
     pub value_size: u32,
     /// How many neighbouring batches of `q` share one of `k` and `v`, or one of their index.
-    pub batches_per_kv_batch: u32,
+    pub batches_per_kv_batch: Divisor,
     /// How many neighbouring heads of `q` share one of `k` and `v`: the group of grouped-query attention.
-    pub heads_per_kv_head: u32,
+    pub heads_per_kv_head: Divisor,
     /// After how many batches the mask repeats.
-    pub mask_batches: u32,
+    pub mask_batches: Divisor,
     /// After how many heads the mask repeats.
-    pub mask_heads: u32,
+    pub mask_heads: Divisor,
     /// Without positions, token `i` sees at most this many keys plus `i`. It may be negative.
     pub first_end: i32,
     /// What `q·k` is multiplied by, in base 2.
@@ -166,17 +167,17 @@ pub struct Problem {
 impl Problem {
     /// The heads of `q`.
     pub fn heads(&self) -> u32 {
-        self.kv_heads * self.heads_per_kv_head
+        self.kv_heads.get() * self.heads_per_kv_head.get()
     }
 
     /// The queries of a sequence that read one head of the cache.
     pub fn rows_per_kv_head(&self) -> u32 {
-        self.tokens * self.heads_per_kv_head
+        self.tokens * self.heads_per_kv_head.get()
     }
 
     /// The keys and the values of a head of the cache, for a batch of `q`.
     pub fn cache_heads<S: KvSource>(&self, k: &S, v: &S, batch: u32, kv_head: u32) -> [S::Head; 2] {
-        let kv_batch = batch / self.batches_per_kv_batch;
+        let kv_batch = self.batches_per_kv_batch.quotient(batch);
         [k.head(kv_batch, kv_head), v.head(kv_batch, kv_head)]
     }
 
@@ -192,7 +193,7 @@ impl Problem {
 
     /// The mask's row for `query`.
     pub fn mask_row(&self, query: Query) -> Global<f16> {
-        self.mask.row(query.batch % self.mask_batches, query.head % self.mask_heads, query.token)
+        self.mask.row(self.mask_batches.remainder(query.batch), self.mask_heads.remainder(query.head), query.token)
     }
 
     /// What a head multiplies the mask by, in base 2.

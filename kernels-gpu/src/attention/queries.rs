@@ -47,7 +47,7 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
                 }
             }
         }
-        self.set_query_divisor(self.query_divisor);
+        self.has_scaled_queries = warp::any(self.query_divisor != 1.0);
     }
 }
 

@@ -16,6 +16,7 @@ use simt::{thread, warp};
 
 use super::softmax::Statistics;
 use super::{Problem, Query};
+use crate::divisor::Divisor;
 
 /// The rows in an M tile.
 pub const M_TILE: u32 = 16;
@@ -32,7 +33,7 @@ pub struct BlockRows {
     /// How many there are. Only the last block of a head can have fewer than its height.
     pub count: u32,
     first: u32,
-    heads_per_kv_head: u32,
+    heads_per_kv_head: Divisor,
 }
 
 /// The range of the [`end`](Problem::end)s of a block's rows.
@@ -47,15 +48,15 @@ pub struct Ends {
 impl BlockRows {
     /// How many blocks of `height` rows it takes along x.
     pub fn blocks(problem: &Problem, height: u32) -> u32 {
-        problem.rows_per_kv_head().div_ceil(height) * problem.kv_heads * problem.batches
+        problem.rows_per_kv_head().div_ceil(height) * problem.kv_heads.get() * problem.batches.get()
     }
 
     /// Those of this block. Late tokens see the most keys, so their blocks start first.
     pub fn new(problem: &Problem, height: u32) -> Self {
         // Along the grid, the head of the cache counts fastest, then the batch, and then the rows.
         let index = thread::block_idx_x();
-        let (kv_head, rest) = (index % problem.kv_heads, index / problem.kv_heads);
-        let (batch, blocks_from_last) = (rest % problem.batches, rest / problem.batches);
+        let (rest, kv_head) = problem.kv_heads.divide(index);
+        let (blocks_from_last, batch) = problem.batches.divide(rest);
         let rows = problem.rows_per_kv_head();
         let first = (rows.div_ceil(height) - 1 - blocks_from_last) * height;
         let count = height.min(rows - first);
@@ -64,8 +65,8 @@ impl BlockRows {
 
     /// The query in `row`. Rows past the last repeat it, which spares all but the store a check.
     pub fn query(&self, row: u32) -> Query {
-        let (row, heads) = (self.first + row.min(self.count - 1), self.heads_per_kv_head);
-        Query { batch: self.batch, head: self.kv_head * heads + row % heads, token: row / heads }
+        let (token, in_group) = self.heads_per_kv_head.divide(self.first + row.min(self.count - 1));
+        Query { batch: self.batch, head: self.kv_head * self.heads_per_kv_head.get() + in_group, token }
     }
 
     /// Where the keys end for its rows. Each warp works that out for itself.
@@ -116,11 +117,6 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         let own = block.query(row);
         let end = if row < block.count { problem.end(own.batch, own.token) as i32 } else { -1 };
         Self { own, end, query_divisor: 1.0, has_scaled_queries: false }
-    }
-
-    /// Notes what this lane's own query was divided by.
-    pub(super) fn set_query_divisor(&mut self, divisor: f32) {
-        (self.query_divisor, self.has_scaled_queries) = (divisor, warp::any(divisor != 1.0));
     }
 
     /// The query that lane `owner` owns.

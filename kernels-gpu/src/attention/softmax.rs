@@ -55,6 +55,26 @@ const HEADROOM: f32 = 7.0;
 /// The reference stays until a weight would be more than 2 to this power, which makes raising it rare.
 const MAX_EXPONENT: f32 = 15.0;
 
+impl Statistics {
+    /// Whether the weight of `score` would be too large for an f16.
+    #[inline]
+    pub(super) fn is_outgrown_by(self, score: f32) -> bool {
+        score - self.reference > MAX_EXPONENT
+    }
+
+    /// [`raise`](Self::raise), for a row whose four lanes have each found their `best` score.
+    #[inline]
+    pub(super) fn raise_with_quad(&mut self, best: f32) -> f32 {
+        self.raise(warp::reduce::<QUAD, f32>(best, f32::max) - HEADROOM)
+    }
+
+    /// Those of a whole row, whose four lanes have each added up their own weights.
+    #[inline]
+    pub(super) fn of_quad(self) -> Self {
+        Self { sum: warp::reduce::<QUAD, f32>(self.sum, |a, b| a + b), ..self }
+    }
+}
+
 /// The softmax of an M tile. A lane has a quarter of one row in each half of it.
 #[derive(Clone, Copy)]
 pub struct Softmax {
@@ -90,23 +110,19 @@ impl Softmax {
         outputs: &mut AccumulatorTile<FRAGMENTS>,
     ) {
         let best = [best_in_lane(scores, 0), best_in_lane(scores, 1)];
-        let outgrows = |half: usize| best[half] - self.rows[half].reference > MAX_EXPONENT;
+        let outgrows = |half: usize| self.rows[half].is_outgrown_by(best[half]);
         if !warp::any(outgrows(0) | outgrows(1)) {
             return;
         }
         for half in 0..2 {
-            let best_in_row = warp::reduce::<QUAD, f32>(best[half], f32::max);
-            let correction = self.rows[half].raise(best_in_row - HEADROOM);
+            let correction = self.rows[half].raise_with_quad(best[half]);
             outputs.update_row(half, |_, sum| sum * correction);
         }
     }
 
     /// The statistics of the whole row in each half.
     pub fn finish(self) -> [Statistics; 2] {
-        self.rows.map(|row| {
-            let sum = warp::reduce::<QUAD, f32>(row.sum, |a, b| a + b);
-            Statistics { sum, ..row }
-        })
+        self.rows.map(Statistics::of_quad)
     }
 }
 

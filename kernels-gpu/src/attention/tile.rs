@@ -14,6 +14,8 @@ const CHUNK_BYTES: u32 = 16;
 /// The values in a chunk.
 pub const CHUNK_COLUMNS: u32 = CHUNK_BYTES / size_of::<f16>() as u32;
 const CHUNKS_PER_PANEL: u32 = TILE_COLUMNS / CHUNK_COLUMNS;
+/// The rows of a panel that the block covers with one chunk for each thread.
+const ROWS_AT_ONCE: u32 = THREADS / CHUNKS_PER_PANEL;
 
 /// The shared memory of a tile of `keys` and their values, for heads of `size`.
 pub const fn tile_bytes(size: u32, keys: u32) -> u32 {
@@ -27,7 +29,7 @@ pub struct KvTile<const D: u32> {
     pub stage_start: u32,
     /// Where it starts in the cache.
     pub first_key: u32,
-    /// 16, 32 or 64. It is a constant once the kernel is compiled, so loops over it are unrolled.
+    /// 32 or 64. It is a constant once the kernel is compiled, so loops over it are unrolled.
     pub keys: u32,
     /// False if every row of the block sees all its keys, with nothing added to their scores.
     pub is_masked: bool,
@@ -54,26 +56,31 @@ impl<const D: u32> KvTile<D> {
         tile_bytes(D, self.keys) / 2
     }
 
-    /// Moves whatever isn't finite from the values of one `thread` among `threads` to their keys.
-    ///
-    /// A tensor core multiplies the values of hidden keys too, and 0 × NaN is NaN. In a key, NaN
-    /// spoils only scores: those of rows that see it, as it should, while the others are replaced.
-    pub fn move_non_finite_values_to_keys(&self, thread: u32, threads: u32) {
-        let zero = Half2::splat(0.0);
-        self.k().for_chunks_of(thread, threads, |chunk| {
-            let of_key = chunk.place.cast::<Half2>();
-            let of_value = chunk.place.cast::<u8>().offset(self.k_bytes()).cast::<Half2>();
-            let pairs: [Half2; 4] = of_value.load_vector(0_u32);
-            let mut zero_or_nan = zero;
-            for pair in &pairs {
-                zero_or_nan = pair.fma(zero, zero_or_nan);
-            }
-            if zero_or_nan != zero {
-                of_value.store_vector(0_u32, [zero; 4]);
-                of_key.store(0_u32, zero_or_nan);
-            }
+    /// Does [`move_non_finite`] for this thread's chunks.
+    pub fn move_non_finite_values_to_keys(&self) {
+        self.k().for_own_chunks(|chunk| {
+            move_non_finite(chunk.place.cast::<u8>().offset(self.k_bytes()).cast(), chunk.place.cast());
         });
     }
+}
+
+/// Moves whatever isn't finite from a chunk of a value to that of its key.
+///
+/// A tensor core multiplies the values of hidden keys too, and 0 × NaN is NaN. In a key, NaN
+/// spoils only scores: those of rows that see it, as it should, while the others are replaced.
+#[inline]
+pub fn move_non_finite(of_value: Shared<Half2>, of_key: Shared<Half2>) {
+    let zero_or_nan = zero_or_nan(of_value.load_vector(0_u32), Half2::splat(0.0));
+    if zero_or_nan != Half2::splat(0.0) {
+        of_value.store_vector(0_u32, [Half2::splat(0.0); 4]);
+        of_key.store(0_u32, zero_or_nan);
+    }
+}
+
+/// NaN where that is in `so_far`, or anything in a `chunk` isn't finite; else zero.
+#[inline]
+pub fn zero_or_nan(chunk: [Half2; 4], so_far: Half2) -> Half2 {
+    chunk.iter().fold(so_far, |so_far, pair| pair.fma(Half2::splat(0.0), so_far))
 }
 
 /// Either the keys or the values of a [`KvTile`]: rows of `D` f16s.
@@ -122,21 +129,20 @@ impl<const D: u32> SharedTile<D> {
 
     /// Calls `visit` with each of the chunks that this thread owns.
     pub fn for_own_chunks(self, visit: impl Fn(Chunk)) {
-        self.for_chunks_of(thread::thread_idx_x(), THREADS, visit);
+        self.for_chunks_of(thread::thread_idx_x(), visit);
     }
 
-    /// The same, for one `thread` of any constant number of `threads`.
-    pub fn for_chunks_of(self, thread: u32, threads: u32, visit: impl Fn(Chunk)) {
+    /// The same, for a thread that brings its own index.
+    pub fn for_chunks_of(self, thread: u32, visit: impl Fn(Chunk)) {
         let (first_row, own_chunk) = (thread / CHUNKS_PER_PANEL, thread % CHUNKS_PER_PANEL);
-        let rows_at_once = threads / CHUNKS_PER_PANEL;
-        for pass in 0..self.rows / rows_at_once {
-            let rows_down = pass * rows_at_once;
+        for pass in 0..self.rows / ROWS_AT_ONCE {
+            let rows_down = pass * ROWS_AT_ONCE;
             for panel in 0..D.div_ceil(TILE_COLUMNS) {
                 let (panel_column, column_in_panel) =
                     (panel * TILE_COLUMNS, own_chunk * CHUNK_COLUMNS);
                 if panel_column + column_in_panel < D {
-                    let in_first_rows = self.chunk(first_row + rows_down % 8, own_chunk, panel * CHUNKS_PER_PANEL);
-                    let place = below(in_first_rows, rows_down / 8 * 8);
+                    let in_first_row = self.chunk(first_row, own_chunk, panel * CHUNKS_PER_PANEL);
+                    let place = below(in_first_row, rows_down);
                     visit(Chunk {
                         row: first_row + rows_down,
                         panel_column,

@@ -19,7 +19,7 @@ use core::marker::PhantomData;
 
 use bytemuck::{bytes_of_mut, cast_slice_mut};
 use compat::f16;
-use simt::space::{Input, Space};
+use simt::space::{Input, Space, Streamed};
 use simt::{Parameter, View};
 
 use super::{Fields, Format, PAIR, SUB_BLOCK, pairs_in_block, unaligned, unpack_words};
@@ -125,7 +125,7 @@ const fn add_up_to(lengths: &[u32], total: usize) -> bool {
     }
 }
 
-impl<F: Format, L: Layout> Weights<F, L> {
+impl<F: Format, L: Layout, S: Space> Weights<F, L, S> {
     /// Loads pair `pair` of `row`.
     pub fn fetch(self, row: u32, pair: u32) -> F::Packed<4> {
         self.fetch_below(row, 0, pair)
@@ -135,6 +135,14 @@ impl<F: Format, L: Layout> Weights<F, L> {
     pub fn fetch_below(self, row: u32, rows: u32, pair: u32) -> F::Packed<4> {
         let block = self.block(row, pair / pairs_in_block::<F>());
         F::fetch(BlockRef { rows_below: rows, ..block }, pair % pairs_in_block::<F>())
+    }
+}
+
+impl<F: Format, L: Layout> Weights<F, L> {
+    /// The same, for a kernel that reads each weight once.
+    pub fn streamed(self) -> Weights<F, L, Streamed> {
+        let Self { start, row_bytes, rows, columns, scale, kind } = self;
+        Weights { start: start.streamed(), row_bytes, rows, columns, scale, kind }
     }
 
     /// Asks the cache for about where pair `pair` of `row` lies. Neighbouring pairs share lines.
@@ -197,7 +205,9 @@ impl<F: Format, L: Layout> BlockRef<F, L> {
         let code = (sub_block.codes[0] >> (8 * (index % 4))) as i8;
         sub_block.scale * f32::from(code) + sub_block.min
     }
+}
 
+impl<F: Format, L: Layout, S: Space> BlockRef<F, L, S> {
     /// Reads words from byte `within` of a field on, as widely as their alignment allows.
     #[track_caller]
     fn load_words<const N: usize>(self, offset: u32, length: u32, within: u32) -> [u32; N] {
@@ -212,7 +222,7 @@ impl<F: Format, L: Layout> BlockRef<F, L> {
     }
 }
 
-impl<F: Format, L: Layout> Fields<4> for BlockRef<F, L> {
+impl<F: Format, L: Layout, S: Space> Fields<4> for BlockRef<F, L, S> {
     fn first_word(self) -> u32 {
         0
     }

@@ -19,9 +19,8 @@ use super::fusion::Fusion;
 use super::prologue::Activations;
 use super::prologue::norm::Normalizers;
 use super::schedule::gemv::{GemvSchedule, MAX_WARPS, WarpTile};
-use crate::formats::fragments::group_bytes;
 use crate::formats::layout::{GROUP_ROWS, Layout, Weights};
-use crate::formats::{Format, PAIR, SUPER_BLOCK, SUPER_BLOCK_PAIRS, pairs_in_block};
+use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pairs_in_block};
 
 /// The lanes that have the same pair.
 pub const ROW_LANES: u32 = warp::SIZE / SUPER_BLOCK_PAIRS;
@@ -92,7 +91,6 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
 
     let mut fetched = tiles.fetch_ahead(tile);
     tiles.prefetch_ahead(tile);
-    tiles.prefetch_after(tile, fusion.knobs[2]);
     fusion.norm.prefetch(w.columns);
     grid::wait_for_previous();
     let first = thread::block_idx_y() * M::TOKENS;
@@ -151,7 +149,7 @@ impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
     fn fetch(&self, tile: WarpTile) -> Fetched<F> {
         let ((w, first_row), pair) = (self.find(tile), self.pair_in_row(tile));
         from_fn(|i| match L::ROWS {
-            GROUP_ROWS => w.fetch_below(first_row, i as u32 * ROW_LANES, pair),
+            GROUP_ROWS => w.streamed().fetch_below(first_row, i as u32 * ROW_LANES, pair),
             _ => w.fetch(self.row(first_row, i), pair),
         })
     }
@@ -168,20 +166,6 @@ impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
             let (w, first_row) = self.find(tile);
             for i in 0..LANE_ROWS {
                 w.prefetch(self.row(first_row, i), self.pair_in_row(tile));
-            }
-        }
-    }
-
-    /// Asks for the `count` repacked tiles after this one to be brought into L2.
-    fn prefetch_after(&self, mut tile: WarpTile, count: u32) {
-        for _ in 0..count {
-            tile = self.schedule.after(tile);
-            if self.schedule.has(tile) && warp::lane_id() == 0 {
-                let (matrix, row_group) = self.schedule.groups.find(tile.own_group);
-                let columns = SUPER_BLOCK.min(self.w.columns - tile.super_block * SUPER_BLOCK);
-                let before = tile.super_block as usize * group_bytes::<F>(SUPER_BLOCK) as usize;
-                let start = self.fusion.matrix(self.w, matrix).row_group(row_group).offset(before);
-                start.prefetch_bytes(group_bytes::<F>(columns));
             }
         }
     }

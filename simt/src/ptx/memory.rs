@@ -36,6 +36,18 @@ impl Pointer {
     }
 }
 
+/// A load from the address space of `$space`.
+macro_rules! load {
+    ($space:ty, $pointer:expr, $rest:expr, $($operands:tt)*) => {
+        if <$space>::STREAMED {
+            // SAFETY: see the module's comment.
+            unsafe { asm!(concat!("ld.global.cs", $rest), at = in(reg64) $pointer.start, $($operands)*) }
+        } else {
+            access!($space, $pointer, "ld", $rest, $($operands)*)
+        }
+    };
+}
+
 /// One instruction on the address space of `$space`, whose address is operand `{at}`.
 macro_rules! access {
     ($space:ty, $pointer:expr, $verb:literal, $rest:expr, $($operands:tt)*) => {
@@ -60,17 +72,17 @@ pub fn load<T: Pod, S: Space>(start: Pointer, width: usize) -> T {
         // `pure` lets the optimizer merge loads of one address, and drop unused ones.
         match width {
             1 => {
-                access!(S, at, "ld", ".u8 {a}, [{at}];", a = out(reg16) half, options(pure, readonly, nostack))
+                load!(S, at, ".u8 {a}, [{at}];", a = out(reg16) half, options(pure, readonly, nostack))
             }
             2 => {
-                access!(S, at, "ld", ".u16 {a}, [{at}];", a = out(reg16) half, options(pure, readonly, nostack))
+                load!(S, at, ".u16 {a}, [{at}];", a = out(reg16) half, options(pure, readonly, nostack))
             }
             4 => {
-                access!(S, at, "ld", ".b32 {a}, [{at}];", a = out(reg32) a, options(pure, readonly, nostack))
+                load!(S, at, ".b32 {a}, [{at}];", a = out(reg32) a, options(pure, readonly, nostack))
             }
-            8 => access!(S, at, "ld", ".v2.b32 {{{a}, {b}}}, [{at}];",
+            8 => load!(S, at, ".v2.b32 {{{a}, {b}}}, [{at}];",
                 a = out(reg32) a, b = out(reg32) b, options(pure, readonly, nostack)),
-            _ => access!(S, at, "ld", ".v4.b32 {{{a}, {b}, {c}, {d}}}, [{at}];",
+            _ => load!(S, at, ".v4.b32 {{{a}, {b}, {c}, {d}}}, [{at}];",
                 a = out(reg32) a, b = out(reg32) b, c = out(reg32) c, d = out(reg32) d,
                 options(pure, readonly, nostack)),
         }
@@ -111,21 +123,6 @@ pub fn prefetch(pointer: Pointer) {
 }
 
 #[inline]
-pub fn prefetch_bytes(start: Pointer, bytes: u32) {
-    // SAFETY: a prefetch changes no memory.
-    unsafe {
-        asm!(
-            "#if sm_90a",
-            "cp.async.bulk.prefetch.L2.global [{}], {};",
-            "#endif",
-            in(reg64) start.address(),
-            in(reg32) bytes,
-            options(nomem, nostack),
-        );
-    }
-}
-
-#[inline]
 pub fn shared_array<T, const N: usize>() -> Pointer {
     let address: u32;
     // SAFETY: it declares memory and touches none. The braces keep the name local to this one use.
@@ -153,7 +150,21 @@ pub fn dynamic_shared() -> Pointer {
 }
 
 #[inline]
-pub fn start_copy(destination: Pointer, source: Pointer) {
+pub fn start_copy<S: Space>(destination: Pointer, source: Pointer) {
+    if S::STREAMED && crate::tier() == crate::Tier::Sm90a {
+        // SAFETY: see the module's comment.
+        return unsafe {
+            asm!(
+                "#if sm_90a",
+                "{{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;",
+                "cp.async.cg.shared.global.L2::cache_hint.L2::256B [{0}], [{1}], 16, policy; }}",
+                "#endif",
+                in(reg32) destination.address() as u32,
+                in(reg64) source.start,
+                options(nostack),
+            )
+        };
+    }
     // SAFETY: see the module's comment.
     unsafe {
         asm!(

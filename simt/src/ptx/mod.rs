@@ -78,6 +78,22 @@ pub fn fma(a: f32, b: f32, c: f32) -> f32 {
 }
 
 #[inline]
+pub fn max_magnitude(largest: f32, value: f32) -> f32 {
+    let result;
+    // SAFETY: it touches only its registers.
+    unsafe {
+        asm!(
+            "{{ .reg .f32 magnitude; abs.f32 magnitude, {2}; max.f32 {0}, {1}, magnitude; }}",
+            out(reg32) result,
+            in(reg32) largest,
+            in(reg32) value,
+            options(pure, nomem, nostack),
+        );
+    }
+    result
+}
+
+#[inline]
 pub fn lop3<const TABLE: u8>(a: u32, b: u32, c: u32) -> u32 {
     let result;
     // SAFETY: it touches only its registers.

@@ -86,6 +86,16 @@ pub fn ballot(predicate: bool) -> u32 {
 }
 
 #[inline]
+pub fn greatest(value: u32) -> u32 {
+    let mut result = value;
+    // SAFETY: it touches only its registers, and the caller has the whole warp.
+    unsafe {
+        core::arch::asm!("#if sm_80", "redux.sync.max.u32 {0}, {0}, -1;", "#endif", inout(reg32) result, options(nostack));
+    }
+    result
+}
+
+#[inline]
 pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
     // The last operand is the furthest lane that may be read, and above that the bits of the source that are the lane's own.
     match mode {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use qgemm::DType::{BF16, F16, F32, I32, IQ4_NL, Q4_0, Q5_1, Q8_0};
-use qgemm::{AttentionOptions, CACHE_TYPES, Device};
+use qgemm::{AttentionKernel, AttentionOptions, CACHE_TYPES, Device};
 
 use super::example::{Example, Layout};
 use super::{check_rows, shown_if};
@@ -19,7 +19,7 @@ crate::cases! {
 fn every_type(device: &Device) -> Result<()> {
     // Each type is tried for keys and for values, beside another.
     for (&k, &v) in CACHE_TYPES.iter().zip(CACHE_TYPES.iter().cycle().skip(1)) {
-        Example::new([1, 2, 1], [1, 1, 67], 64)?.cached_as(k, v).check(device)?;
+        Example::new([1, 2, 1], [1, 1, 68], 64)?.cached_as(k, v).check(device)?;
     }
     Ok(())
 }
@@ -28,7 +28,7 @@ fn every_head_size(device: &Device) -> Result<()> {
     for (size, dtype) in [(80, BF16), (96, Q4_0), (128, Q8_0), (256, Q5_1), (32, IQ4_NL), (7, F32)]
     {
         // With three tiles, a stage is used again.
-        let example = Example::new([1, 2, 3], [1, 1, 130], size)?.cached_as(dtype, dtype);
+        let example = Example::new([1, 2, 3], [1, 1, 136], size)?.cached_as(dtype, dtype);
         example.causal().check_tuned(device)?;
     }
     Ok(())
@@ -36,7 +36,13 @@ fn every_head_size(device: &Device) -> Result<()> {
 
 fn windows_of_larger_caches(device: &Device) -> Result<()> {
     let example = Example::new([2, 4, 2], [2, 2, 9], 64)?.cached_as(Q8_0, BF16);
-    Example { layout: Layout::Window(32), ..example }.check(device)
+    Example { layout: Layout::Window(32), ..example }.check(device)?;
+    // These rows end in the middle of 16 bytes, so `split-kv` has to leave them to another kernel.
+    let odd = Example::new([1, 2, 1], [1, 1, 67], 64)?.cached_as(Q4_0, Q4_0);
+    assert!(device.info().tier.is_none() || !odd.kernels(device).contains(&Some(AttentionKernel::SplitKv)));
+    let mut call = odd.upload(device, None)?;
+    call.run(device)?;
+    call.check(&odd.expected()?)
 }
 
 fn garbage_in_hidden_rows(device: &Device) -> Result<()> {
@@ -49,10 +55,10 @@ fn garbage_in_hidden_rows(device: &Device) -> Result<()> {
 
 fn numbers_past_f16(device: &Device) -> Result<()> {
     for dtype in [F32, BF16, Q8_0] {
-        let example = Example::new([1, 1, 3], [1, 1, 5], 64)?.cached_as(dtype, dtype).causal();
+        let example = Example::new([1, 1, 3], [1, 1, 4], 64)?.cached_as(dtype, dtype).causal();
         // Only the last token sees the large value.
         let mut values = example.clone();
-        values.v.change(|[.., key, i], v| if (key, i) == (4, 9) { 3e5 } else { v });
+        values.v.change(|[.., key, i], v| if (key, i) == (3, 9) { 3e5 } else { v });
         values.check(device)?;
         // As −∞, this would pass for a hidden key.
         let mut keys = example;

@@ -43,6 +43,13 @@ impl Array {
         Ok(encode(self.dtype, &self.values)?)
     }
 
+    /// Whether it is a cache that `split-kv` is sure to take.
+    fn is_whole_chunks(&self, layout: Layout) -> bool {
+        let bytes = self.dtype.bytes_for_shape(&self.shape).unwrap_or_default();
+        let is_whole = matches!(layout, Layout::Packed) && bytes.is_multiple_of(16);
+        self.dtype != DType::F32 && (is_whole || !self.dtype.is_quantized())
+    }
+
     /// Batches and heads repeat.
     fn row(&self, batch: usize, head: usize, row: usize) -> impl Iterator<Item = f64> {
         let [batches, heads, rows, size] = self.shape;
@@ -182,9 +189,10 @@ impl Example {
         if !is_aligned || size != self.v.shape[3] || ![64, 80, 96, 128, 256].contains(&size) {
             return vec![None];
         }
-        let has = |kernel: &AttentionKernel| {
-            *kernel != AttentionKernel::FlashWgmma
-                || tier == Tier::Sm90a && [64, 128].contains(&size)
+        let has = |kernel: &AttentionKernel| match kernel {
+            AttentionKernel::FlashWgmma => tier == Tier::Sm90a && [64, 128].contains(&size),
+            AttentionKernel::SplitKv => [&self.k, &self.v].iter().all(|cache| cache.is_whole_chunks(self.layout)),
+            _ => true,
         };
         AttentionKernel::ALL.iter().copied().filter(has).map(Some).collect()
     }

@@ -119,11 +119,10 @@ impl Gpu for CudaStream {
             .to("copy within the GPU")
     }
 
-    unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range, and `bytes` outlives the wait below.
+    unsafe fn start_write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range, and for the bytes.
         unsafe { slice(address, bytes.len()).async_copy_from(bytes, self.enter()?) }
-            .to("copy to the GPU")?;
-        self.synchronize()
+            .to("copy to the GPU")
     }
 
     unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {

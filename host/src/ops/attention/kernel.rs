@@ -8,7 +8,7 @@ use kernels::attention::source::F16Cache;
 use super::Operands;
 use super::launch::strides;
 use crate::tensor::Strided;
-use crate::{Error, Result, Tier};
+use crate::{DType, Error, Result, Tier};
 
 /// An attention kernel. It parses from, and prints as, its [`name`](Self::name).
 ///
@@ -23,7 +23,8 @@ pub enum AttentionKernel {
     FlashMma,
     /// `flash-wgmma`: the same on `sm_90a`, with heads of 64 or 128.
     FlashWgmma,
-    /// `split-kv`: few queries, with the heads of `flash-mma`.
+    /// `split-kv`: few queries, with the heads of `flash-mma`. Its cache is not F32, and starts and ends at
+    /// multiples of 16 bytes.
     SplitKv,
 }
 
@@ -68,6 +69,10 @@ impl AttentionKernel {
         if [k, v].iter().any(|cache| strides(cache)[2] > F16Cache::MAX_STRIDE) {
             return Some(Limit::Distance);
         }
+        let has_whole_chunks = |cache: &Strided| (cache.region.address() | cache.region.len() as u64).is_multiple_of(16);
+        if self == Self::SplitKv && [k, v].iter().any(|cache| cache.dtype == DType::F32 || cache.dtype.is_quantized() && !has_whole_chunks(cache)) {
+            return Some(Limit::Cache);
+        }
         let pair = |operand: &Strided| 2 * operand.dtype.block_bytes() as u64;
         let vector = |cache: &Strided| if cache.dtype.is_quantized() { 1 } else { 16 };
         let alignments =
@@ -90,6 +95,8 @@ pub(super) enum Limit {
     Size { found: [usize; 2], sizes: &'static [usize] },
     #[error("needs neighbouring keys, and values, at most 64 MiB apart")]
     Distance,
+    #[error("needs a cache that is not F32, and that starts and ends at multiples of 16 bytes")]
+    Cache,
     #[error("needs the rows of {what} aligned to {bytes} bytes")]
     Alignment { what: &'static str, bytes: u64 },
 }

@@ -9,6 +9,7 @@ use kernels::attention::plain::{self, plain_attention, plain_repair};
 use kernels::attention::rows::BlockRows;
 use kernels::attention::source::{AnyCache, F16Cache, KvSource, RowIndex};
 use kernels::attention::{F32OrF16, Operand, Problem, THREADS, WARPS};
+use kernels::divisor::Divisor;
 use kernels::formats::kind::Kind;
 use simt::{Global, LaunchConfig, Parameter};
 
@@ -93,7 +94,7 @@ fn launch<S: KvSource + Parameter>(
 }
 
 fn plain_config(problem: &Problem) -> LaunchConfig {
-    let queries = problem.batches * problem.heads() * problem.tokens;
+    let queries = problem.batches.get() * problem.heads() * problem.tokens;
     LaunchConfig::new(
         (queries.div_ceil(WARPS), problem.value_size.div_ceil(plain::COLUMNS)),
         THREADS,
@@ -145,16 +146,16 @@ fn problem(operands: &Operands) -> Problem {
         positions: positions.unwrap_or_default(),
         sinks: sinks.unwrap_or_default(),
         out: F32OrF16 { bytes: out_rows, kind: Kind::of(out.dtype) },
-        batches,
-        kv_heads,
+        batches: Divisor::new(batches),
+        kv_heads: Divisor::new(kv_heads),
         tokens,
         keys,
         key_size,
         value_size,
-        batches_per_kv_batch: batches / kv_batches,
-        heads_per_kv_head: heads / kv_heads,
-        mask_batches: mask.as_ref().map_or(1, |mask| mask.shape[0] as u32),
-        mask_heads: mask.as_ref().map_or(1, |mask| mask.shape[1] as u32),
+        batches_per_kv_batch: Divisor::new(batches / kv_batches),
+        heads_per_kv_head: Divisor::new(heads / kv_heads),
+        mask_batches: Divisor::new(mask.as_ref().map_or(1, |mask| mask.shape[0] as u32)),
+        mask_heads: Divisor::new(mask.as_ref().map_or(1, |mask| mask.shape[1] as u32)),
         first_end: keys as i32 - if operands.is_causal { tokens as i32 - 1 } else { 0 },
         scale: operands.scale * LOG2_E,
         soft_cap: operands.soft_cap * LOG2_E,

@@ -47,28 +47,27 @@ impl NewTokens {
         let limit = AttentionKernel::SplitKv.limit(operands, Some(simt::Tier::Sm75));
         ensure!(limit.is_none(), Unsupported, "only `split-kv` takes new tokens");
 
-        let take = |tensor: &Tensor, types: &[DType], shape: [usize; 4]| {
+        let take = |tensor: &Tensor, dtype: DType, shape: [usize; 4]| {
             let found = tensor.strided(device, "an operand of the new tokens")?;
-            let fits = types.contains(&found.dtype) && found.shape == shape && found.has_packed_rows();
-            ensure!(fits, Shape, "an operand of the new tokens is not {types:?} {shape:?}");
+            let fits = found.dtype == dtype && found.shape == shape && found.has_packed_rows();
+            ensure!(fits, Shape, "an operand of the new tokens is not {dtype} {shape:?}");
             Ok(found)
         };
-        let floats = |tensor: &Tensor, count| take(tensor, &[DType::F32], [1, 1, 1, count]);
-        let part = |NewRows { rows, indices, table }: &NewRows, cache: &Strided| -> Result<_> {
-            let table_rows = table.layout().shape[2].min(i32::MAX as usize);
-            let part = NewRows {
-                rows: take(rows, &[DType::F32], [1, heads, tokens, size])?,
-                indices: take(indices, &[DType::I32, DType::I64], [1, 1, 1, tokens])?,
-                table: take(table, &[DType::F16], [1, heads, table_rows, size])?,
-            };
-            ensure!(part.window(cache).is_some(), Invalid, "a cache is not some rows of its table");
-            Ok(part)
+        let floats = |tensor: &Tensor, count| take(tensor, DType::F32, [1, 1, 1, count]);
+        let (table_rows, index_type) = (self.parts[0].table.layout().shape[2], self.parts[0].indices.dtype());
+        let is_usable = table_rows <= i32::MAX as usize && [DType::I32, DType::I64].contains(&index_type);
+        ensure!(is_usable, Shape, "the tables are too long, or their indices no integers");
+        let part = |NewRows { rows, indices, table }: &NewRows| -> Result<_> {
+            Ok(NewRows {
+                rows: take(rows, DType::F32, [1, heads, tokens, size])?,
+                indices: take(indices, index_type, [1, 1, 1, tokens])?,
+                table: take(table, DType::F16, [1, heads, table_rows, size])?,
+            })
         };
-        let mut checked = NewTokens {
-            parts: [part(&self.parts[0], &operands.k)?, part(&self.parts[1], &operands.v)?],
-            norm: None,
-            rope: None,
-        };
+        let [k, v] = [part(&self.parts[0])?, part(&self.parts[1])?];
+        let are_alike = k.window(&operands.k).is_some_and(|window| v.window(&operands.v) == Some(window));
+        ensure!(are_alike, Invalid, "the two caches are not the same rows of their tables");
+        let mut checked = NewTokens { parts: [k, v], norm: None, rope: None };
         if let Some(([queries, keys], epsilon)) = &self.norm {
             ensure!(*epsilon >= 0.0, Invalid, "epsilon must be zero or more, not {epsilon}");
             checked.norm = Some(([floats(queries, size)?, floats(keys, size)?], *epsilon));
@@ -79,7 +78,7 @@ impl NewTokens {
             let can_turn = channels.is_multiple_of(2) && (2..=size).contains(&channels);
             ensure!(can_turn, Shape, "can't turn {channels} channels of {size}");
             let factors = factors.as_ref().map(|factors| floats(factors, channels / 2)).transpose()?;
-            checked.rope = Some((rope.clone(), take(positions, &[DType::I32], [1, 1, 1, tokens])?, factors));
+            checked.rope = Some((rope.clone(), take(positions, DType::I32, [1, 1, 1, tokens])?, factors));
         }
         checked.check_apart(operands).map(|()| checked)
     }
@@ -125,14 +124,19 @@ impl NewTokens<Strided> {
                 is_neox: rotation.is_neox.into(),
             }
         });
+        let [k, v] = &self.parts;
+        let [first_row, rows_per_batch] = k.window(&operands.k).expect("the op has checked it");
         kernel::NewTokens {
-            k: self.parts[0].for_kernel(&operands.k),
-            v: self.parts[1].for_kernel(&operands.v),
+            k: k.for_kernel(),
+            v: v.for_kernel(),
             norm: norm.unwrap_or_default(),
             rope: rope.unwrap_or_default(),
             status: status.global_mut(),
             count: (batches * queries) as u32,
-            knob: 0,
+            index_kind: Kind::of(k.indices.dtype),
+            table_rows: k.table.shape[2] as u32,
+            first_row,
+            rows_per_batch,
         }
     }
 }
@@ -154,16 +158,11 @@ impl NewRows<Strided> {
         (cache.dtype == DType::F16 && is_inside && steps_alike).then_some([first as u32, apart as u32])
     }
 
-    fn for_kernel(&self, cache: &Strided) -> kernel::NewRows {
-        let [first_row, rows_per_batch] = self.window(cache).expect("the op has checked it");
+    fn for_kernel(&self) -> kernel::NewRows {
         kernel::NewRows {
             rows: Operand { start: self.rows.region.global(), strides: strides(&self.rows) },
             table: Operand { start: self.table.region.global_mut(), strides: strides(&self.table) },
             indices: self.indices.region.global(),
-            index_kind: Kind::of(self.indices.dtype),
-            table_rows: self.table.shape[2] as u32,
-            first_row,
-            rows_per_batch,
         }
     }
 }

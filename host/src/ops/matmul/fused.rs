@@ -68,8 +68,7 @@ impl Fused {
             epsilon: *epsilon,
         });
         let up = self.up.as_ref().map_or_else(Global::default, |up| up.region.global());
-        use crate::tune::knob;
-        Fusion { norm: norm.unwrap_or_default(), up, knobs: [knob("EARLY", 1), knob("L2", 2), knob("L2R", 1), 0] }
+        Fusion { norm: norm.unwrap_or_default(), up }
     }
 }
 

@@ -7,7 +7,7 @@
 
 use core::ops::Range;
 
-use simt::{Global, GlobalMut, Half2, Parameter, Tier, async_copy, tier, warp};
+use simt::{Global, GlobalMut, Parameter, Tier, async_copy, tier, warp};
 
 use super::encoding::{self, BLOCK};
 use super::{KvHead, KvSource};
@@ -57,12 +57,11 @@ pub struct AnyHead {
 
 /// Where the rows of an [`AnyHead`] are.
 #[derive(Clone, Copy)]
-pub struct HeadRows {
+struct HeadRows {
     first_row: Global<u8>,
     row_stride: u64,
     index: RowIndex<Global<i32>>,
-    /// The type of their numbers.
-    pub kind: Kind,
+    kind: Kind,
     row_bytes: u32,
 }
 
@@ -90,11 +89,9 @@ impl KvHead for AnyHead {
         }
         let (rows, thread) = (self.rows_afresh(), thread_afresh());
         if rows.kind != Kind::F16 {
-            let threads_per_row = THREADS / tile.rows();
-            let key = key_in(&keys, thread / threads_per_row);
-            return rows.prefetch_row(key, thread % threads_per_row, threads_per_row);
+            return rows.prefetch(thread, keys, tile.rows());
         }
-        tile.for_chunks_of(thread, THREADS, |chunk| {
+        tile.for_chunks_of(thread, |chunk| {
             let in_first_panel =
                 rows.row(key_in(&keys, chunk.row)).cast().offset(chunk.column_in_panel);
             async_copy::start(chunk.place, in_first_panel.offset(chunk.panel_column));
@@ -107,25 +104,18 @@ impl KvHead for AnyHead {
         let (rows, tile) = if thread < DECODERS { (k, tile.k()) } else { (v, tile.v()) };
         rows.check_index(key_in(&keys, thread % tile.rows()));
         if rows.kind != Kind::F16 || tier() == Tier::Sm75 {
-            rows.decode_tile(thread % DECODERS, DECODERS, keys, tile);
+            rows.decode_tile(thread % DECODERS, keys, tile);
         }
-    }
-}
-
-impl AnyCache {
-    /// Those of one head. This reads nothing.
-    #[inline]
-    pub(in crate::attention) fn rows(self, batch: u32, head: u32) -> HeadRows {
-        let Self { bytes, index: RowIndex { numbers, status, cache_rows }, kind, row_bytes } = self;
-        let index = RowIndex { numbers: numbers.row(batch, 0, 0), status, cache_rows };
-        let (first_row, [_, _, row_stride]) = (bytes.row(batch, head, 0), bytes.strides);
-        HeadRows { first_row, row_stride, index, kind, row_bytes }
     }
 }
 
 impl AnyHead {
     fn rows(self) -> HeadRows {
-        self.cache.rows(self.batch, self.head)
+        let AnyCache { bytes, index, kind, row_bytes } = self.cache;
+        let RowIndex { numbers, status, cache_rows } = index;
+        let index = RowIndex { numbers: numbers.row(self.batch, 0, 0), status, cache_rows };
+        let (first_row, [_, _, row_stride]) = (bytes.row(self.batch, self.head, 0), bytes.strides);
+        HeadRows { first_row, row_stride, index, kind, row_bytes }
     }
 
     /// The same, worked out anew for each tile. Otherwise the compiler would work out every address before the
@@ -137,32 +127,20 @@ impl AnyHead {
 }
 
 impl HeadRows {
-    /// Whether they have to be looked up.
-    pub fn has_index(self) -> bool {
+    fn has_index(self) -> bool {
         self.index.numbers.address() != 0
     }
 
-    /// Which row `key` is in. An index that names no row gets the nearest.
-    #[track_caller]
-    pub fn row_number(self, key: u32) -> u32 {
-        let RowIndex { numbers, cache_rows, .. } = self.index;
-        let row = if self.has_index() { numbers.load(key).max(0) as u32 } else { key };
-        row.min(cache_rows - 1)
-    }
-
-    /// Where the row with this `number` starts.
-    pub fn row_at(self, number: u32) -> Global<u8> {
-        self.first_row.offset(number as usize * self.row_stride as usize)
-    }
-
+    /// Where the row of `key` starts. An index that names no row gets the nearest.
     #[track_caller]
     fn row(self, key: u32) -> Global<u8> {
-        self.row_at(self.row_number(key))
+        let RowIndex { numbers, cache_rows, .. } = self.index;
+        let row = if self.has_index() { numbers.load(key).max(0) as u32 } else { key };
+        self.first_row.offset(row.min(cache_rows - 1) as usize * self.row_stride as usize)
     }
 
-    /// Reports the index of `key` if it is past the cache.
     #[track_caller]
-    pub fn check_index(self, key: u32) {
+    fn check_index(self, key: u32) {
         let RowIndex { numbers, status, cache_rows: rows } = self.index;
         if self.has_index() && numbers.load(key) >= rows as i32 {
             BadIndex { purpose: BadIndex::READ, index: numbers.load(key).into(), rows }
@@ -170,31 +148,33 @@ impl HeadRows {
         }
     }
 
-    /// Asks for the row of `key` to be brought into L2, as one `thread` of some that take its sectors in turn.
-    pub fn prefetch_row(self, key: u32, thread: u32, threads: u32) {
+    /// Asks for `count` rows to be brought into L2. The threads that share a row take its sectors in turn.
+    fn prefetch(self, thread: u32, keys: Range<u32>, count: u32) {
         const SECTOR: u32 = 32;
-        let (row, mut byte) = (self.row(key), thread * SECTOR);
+        let threads_per_row = THREADS / count;
+        let row = self.row(key_in(&keys, thread / threads_per_row));
+        let mut byte = thread % threads_per_row * SECTOR;
         // A row that starts inside a sector reaches into one more.
         while byte < self.row_bytes + SECTOR {
             row.prefetch(byte.min(self.row_bytes - 1));
-            byte += threads * SECTOR;
+            byte += threads_per_row * SECTOR;
         }
     }
 
     /// Neighbouring threads take neighbouring blocks of a row, so that they share their sectors.
-    pub fn decode_tile<const D: u32>(self, thread: u32, threads: u32, keys: Range<u32>, tile: SharedTile<D>) {
+    fn decode_tile<const D: u32>(self, thread: u32, keys: Range<u32>, tile: SharedTile<D>) {
         let (mut block_in_tile, blocks_per_row) = (thread, D.div_ceil(BLOCK));
         while block_in_tile < tile.rows() * blocks_per_row {
             let (row, block) = (block_in_tile / blocks_per_row, block_in_tile % blocks_per_row);
-            let chunks = encoding::block::<D>(self.kind, self.row(key_in(&keys, row)), block);
+            let chunks = encoding::block::<D, _>(self.kind, self.row(key_in(&keys, row)), block);
             for chunk in 0..chunks.len() {
                 let column = block * BLOCK + chunk as u32 * CHUNK_COLUMNS;
                 if D.is_multiple_of(BLOCK) || column < D {
                     let place = tile.chunk(row, 0, column / CHUNK_COLUMNS).cast();
-                    place.store_vector(0_u32, chunks[chunk].map(nan_unless_finite));
+                    place.store_vector(0_u32, chunks[chunk]);
                 }
             }
-            block_in_tile += threads;
+            block_in_tile += DECODERS;
         }
     }
 }
@@ -205,13 +185,6 @@ fn thread_afresh() -> u32 {
 }
 
 /// The key in a `row` of the tile of `keys`. Rows past the last repeat it.
-#[inline]
-pub fn key_in(keys: &Range<u32>, row: u32) -> u32 {
+fn key_in(keys: &Range<u32>, row: u32) -> u32 {
     (keys.start + row).min(keys.end - 1)
-}
-
-/// A number that is too large for an f16 must spoil the outputs that depend on it, so that they are
-/// [computed again](crate::attention::plain::plain_repair). As ∞ in a key, it could hide that key instead.
-fn nan_unless_finite(pair: Half2) -> Half2 {
-    pair.fma(Half2::splat(0.0), pair)
 }

@@ -5,15 +5,16 @@ use core::array::from_fn;
 
 use bytemuck::cast;
 use compat::{Block, F8E4M3, bf16, f16};
+use simt::space::Space;
 use simt::tensor::Element;
-use simt::{Global, Half2, Tier, tier};
+use simt::{Global, Half2, Tier, View, tier};
 
 use crate::formats::kind::Kind;
 use crate::formats::layout::{Raw, Weights};
 use crate::formats::{ByteBlock, Float, PAIR};
 
 /// The values in a block of any format that a cache can have. Floats are taken as many at a time.
-pub(super) const BLOCK: u32 = PAIR;
+pub const BLOCK: u32 = PAIR;
 
 /// Gives `code`, with `alias` as the format that `kind` names, or else `None`.
 macro_rules! with_format {
@@ -44,25 +45,32 @@ pub(super) fn element(kind: Kind, row: Global<u8>, column: u32) -> f32 {
 
 /// Block `index` of a `row` of `D` values, as four chunks of eight.
 #[track_caller]
-pub(super) fn block<const D: u32>(kind: Kind, row: Global<u8>, index: u32) -> [[Half2; 4]; 4] {
+pub fn block<const D: u32, S: Space>(kind: Kind, row: View<u8, S>, index: u32) -> [[Half2; 4]; 4] {
     let quantized = crate::cache_formats!(with_format!(kind, F => {
-        ByteBlock::new::<F>(Weights::<F, Raw>::at(row, 0).fetch(0, index))
+        ByteBlock::new::<F>(Weights::<F, Raw, S>::at(row, 0).fetch(0, index))
     }));
-    match (quantized, kind) {
+    let chunks = match (quantized, kind) {
         (Some(block), _) => cast(block.to_f16s()),
-        // Later cards copy these as they are.
-        (None, Kind::F16) if tier() == Tier::Sm75 => floats::<f16, D>(row.cast(), index),
         (None, Kind::BF16) => floats::<bf16, D>(row.cast(), index),
-        (None, Kind::F8) => floats::<F8E4M3, D>(row.cast(), index),
-        (None, _) => floats::<f32, D>(row.cast(), index),
-    }
+        // Rows of f32s never come to shared memory, and only Turing doesn't copy f16s as they are.
+        (None, Kind::F32) if !S::SHARED => floats::<f32, D>(row.cast(), index),
+        (None, Kind::F16) if !S::SHARED && tier() == Tier::Sm75 => floats::<f16, D>(row.cast(), index),
+        (None, _) => floats::<F8E4M3, D>(row.cast(), index),
+    };
+    chunks.map(|chunk| chunk.map(nan_unless_finite))
 }
 
 /// If the row ends inside the block, its last chunk is repeated.
 #[track_caller]
-fn floats<T: Float, const D: u32>(row: Global<T>, index: u32) -> [[Half2; 4]; 4] {
+fn floats<T: Float, const D: u32>(row: View<T, impl Space>, index: u32) -> [[Half2; 4]; 4] {
     from_fn(|chunk| {
         let values: [T; 8] = row.load_vector((index * BLOCK + 8 * chunk as u32).min(D - 8));
         from_fn(|pair| Half2(f16::pack(values[2 * pair].widen(), values[2 * pair + 1].widen())))
     })
+}
+
+/// A number that is too large for an f16 must spoil the outputs that depend on it, so that they are
+/// [computed again](crate::attention::plain::plain_repair). As ∞ in a key, it could hide that key instead.
+fn nan_unless_finite(pair: Half2) -> Half2 {
+    pair.fma(Half2::splat(0.0), pair)
 }

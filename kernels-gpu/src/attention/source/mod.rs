@@ -7,13 +7,12 @@
 //! | [`AnyCache`] | Any type of cache, whose rows may be named by an index. It is told which at launch |
 
 mod any_cache;
-mod encoding;
+pub(super) mod encoding;
 mod f16_cache;
 
 use core::ops::Range;
 
 pub use any_cache::{AnyCache, AnyHead, RowIndex};
-pub(super) use any_cache::{HeadRows, key_in};
 pub use f16_cache::{F16Cache, F16Head};
 
 use super::tile::{KvTile, SharedTile};

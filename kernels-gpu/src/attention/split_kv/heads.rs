@@ -1,16 +1,19 @@
 //! The prologue, which brings a block's queries into shared memory as f16s, with the keys and values of any
-//! [new tokens](super::new_tokens). A warp takes one head at a time, and a lane a few of its pairs.
+//! [new tokens](super::new_tokens). A warp takes a query, or a token's key and value. A lane has a few pairs of each.
 
 use core::array::from_fn;
 
 use compat::f16;
+use simt::space::Writable;
 use simt::tensor::{Fragment, FragmentA};
-use simt::{Shared, approx, f32_to_f16, fma, thread, warp};
+use simt::{Global, Shared, View, approx, f32_to_f16, fma, max_magnitude, thread, warp};
 
-use super::new_tokens::{MOST, NO_ROW, NewTokens};
+use super::new_tokens::{MOST, NO_ROW, NewRows, NewTokens};
+use super::pitch;
 use crate::attention::Problem;
 use crate::attention::queries::divisor_for;
 use crate::attention::rows::{BlockRows, M_TILE};
+use crate::formats::Float;
 use crate::rotation::{rotation, turn};
 
 /// The pairs that a lane has of a head of `size`.
@@ -18,184 +21,170 @@ pub const fn lane_pairs(size: u32) -> usize {
     size.div_ceil(2 * warp::SIZE) as usize
 }
 
-/// The f16s from one head to the next. The 8 to spare put neighbours on different banks.
-const fn pitch(size: u32) -> u32 {
-    size + 8
-}
-
-/// The divisors of the queries, a cosine and a sine for each pair of each new token, and the heads.
+/// The divisors of the queries, and the heads.
 pub const fn shared_bytes(size: u32, new_tokens: u32) -> u32 {
-    let (floats, heads) = (M_TILE + new_tokens * size, M_TILE + 2 * new_tokens);
-    floats * size_of::<f32>() as u32 + heads * pitch(size) * size_of::<f16>() as u32
+    M_TILE * size_of::<f32>() as u32 + (M_TILE + 2 * new_tokens) * pitch(size)
 }
 
-/// A block's heads. They are numbered: its queries, then the new keys, and then the new values.
+type Pairs<const LANE_PAIRS: usize> = [[f32; 2]; LANE_PAIRS];
+
+/// A block's heads. Its *jobs* are numbered: first the queries, and then the new tokens.
 #[derive(Clone, Copy)]
 pub struct Heads<'a, const D: u32, const LANE_PAIRS: usize> {
     problem: &'a Problem,
     new: &'a NewTokens,
     block: BlockRows,
     divisors: Shared<f32>,
-    rotations: Shared<f32>,
-    narrowed: Shared<f16>,
-    /// That of the first pair whose rotation this thread works out.
-    own_frequency: f64,
+    /// The queries, and then each new key with its value.
+    narrowed: Shared<u8>,
+    first_job: u32,
+    /// Those of this lane's pairs.
+    frequencies: [f64; LANE_PAIRS],
 }
 
-/// A lane's part of a head, as it comes from memory.
+/// What a lane needs for a job, as it comes from memory.
 #[derive(Clone, Copy)]
 pub struct Loaded<const LANE_PAIRS: usize> {
-    values: [[f32; 2]; LANE_PAIRS],
-    gains: [[f32; 2]; LANE_PAIRS],
+    query_or_key: Pairs<LANE_PAIRS>,
+    value: Pairs<LANE_PAIRS>,
+    gains: Pairs<LANE_PAIRS>,
+    factors: [f32; LANE_PAIRS],
+    position: i32,
 }
 
 impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
     /// In [`shared_bytes`] of `memory`. This reads nothing, so the previous kernel may still be running.
     #[inline(always)]
     pub fn new(problem: &'a Problem, new: &'a NewTokens, block: BlockRows, memory: Shared<u8>) -> Self {
+        // The last warps take the first jobs, since a short context leaves them no tile.
+        let first_job = thread::block_dim_x() / warp::SIZE - 1 - warp::broadcast_warp_id();
+        let mut frequencies = [0.0; LANE_PAIRS];
+        if first_job < block.count + new.count && new.rope.pairs > 0 {
+            frequencies = from_fn(|i| new.rope.frequencies.of(Self::own_pair(i)));
+        }
         let divisors = memory.cast::<f32>();
-        let rotations = divisors.offset(M_TILE);
-        let narrowed = rotations.offset(new.count * D).cast();
-        let (token, pair) = Self::angle(Self::first_angle());
-        let is_needed = token < new.count && pair < new.rope.pairs;
-        if is_needed && new.rope.factors.address() != 0 {
-            new.rope.factors.prefetch(pair);
-        }
-        let own_frequency = if is_needed { new.rope.frequencies.of(pair) } else { 0.0 };
-        Self { problem, new, block, divisors, rotations, narrowed, own_frequency }
+        Self { problem, new, block, divisors, narrowed: divisors.offset(M_TILE).cast(), first_job, frequencies }
     }
 
-    /// The last warps take the first angles, since they are the least likely to have a head.
-    fn first_angle() -> u32 {
-        thread::block_dim_x() - 1 - thread::thread_idx_x()
+    fn jobs(&self) -> u32 {
+        self.block.count + self.new.count
     }
 
-    /// The token and the pair that an angle is for.
-    fn angle(number: u32) -> (u32, u32) {
-        (number / (D / 2), number % (D / 2))
+    fn own_pair(i: usize) -> u32 {
+        i as u32 * warp::SIZE + warp::lane_id()
     }
 
-    fn count(&self) -> u32 {
-        self.block.count + 2 * self.new.count
+    fn has_pair(i: usize) -> bool {
+        D.is_multiple_of(2 * warp::SIZE) || Self::own_pair(i) < D / 2
     }
 
-    /// Whether a head past the queries is a key (0) or a value (1), and its token.
-    fn find_new(&self, head: u32) -> (u32, u32) {
-        let number = head - self.block.count;
-        if number < self.new.count { (0, number) } else { (1, number - self.new.count) }
-    }
-
-    /// Whether this lane has an `i`th pair, and its number.
-    fn own_pair(i: usize) -> Option<u32> {
-        let pair = i as u32 * warp::SIZE + warp::lane_id();
-        (D.is_multiple_of(2 * warp::SIZE) || pair < D / 2).then_some(pair)
-    }
-
-    /// Starts the loads of this lane's part of a `head`, which may be past the last.
     #[inline(always)]
-    pub fn load(&self, head: u32) -> Loaded<LANE_PAIRS> {
-        let own = |load: &dyn Fn(u32) -> f32| -> [[f32; 2]; LANE_PAIRS] {
-            from_fn(|i| Self::own_pair(i).map_or([0.0; 2], |pair| self.new.rope.columns(pair).map(load)))
+    fn load_pairs<T: Float>(&self, head: Global<T>) -> Pairs<LANE_PAIRS> {
+        let load = |i: usize| self.new.rope.columns(Self::own_pair(i)).map(|column| head.load(column).widen());
+        from_fn(|i| if Self::has_pair(i) { load(i) } else { [0.0; 2] })
+    }
+
+    /// Starts the loads for this warp's first job.
+    #[inline(always)]
+    pub fn load_first(&self) -> Option<Loaded<LANE_PAIRS>> {
+        (self.first_job < self.jobs()).then(|| self.load(self.first_job))
+    }
+
+    #[inline(always)]
+    fn load(&self, job: u32) -> Loaded<LANE_PAIRS> {
+        let (Self { problem, new, block, .. }, zeros) = (*self, [[0.0; 2]; LANE_PAIRS]);
+        let (query_or_key, value, gains, token) = if job < block.count {
+            let (q, query) = (problem.q, block.query(job));
+            let values = if q.is_f16() { self.load_pairs(q.row::<f16>(query)) } else { self.load_pairs(q.row::<f32>(query)) };
+            (values, zeros, new.norm.query_gains, query.batch * problem.tokens + query.token)
+        } else {
+            let token = job - block.count;
+            let [key, value] = [new.k, new.v].map(|part| self.load_pairs(part.rows.row(0, block.kv_head, token)));
+            (key, value, new.norm.key_gains, token)
         };
-        let (mut loaded, norm) = (Loaded { values: [[0.0; 2]; _], gains: [[0.0; 2]; _] }, self.new.norm);
-        if head < self.block.count {
-            let query = self.block.query(head);
-            loaded.values = own(&|column| self.problem.q.load(query, column));
-        } else if head < self.count() {
-            let (which, token) = self.find_new(head);
-            let row = self.new.part(which).rows.row(0, self.block.kv_head, token);
-            loaded.values = own(&|column| row.load(column));
+        let has_factor = |i: usize| new.rope.factors.address() != 0 && Self::own_pair(i) < new.rope.pairs;
+        Loaded {
+            query_or_key,
+            value,
+            gains: if gains.address() != 0 { self.load_pairs(gains) } else { zeros },
+            factors: from_fn(|i| if has_factor(i) { new.rope.factors.load(Self::own_pair(i)) } else { 1.0 }),
+            position: if new.rope.pairs > 0 { new.rope.positions.load(token) } else { 0 },
         }
+    }
+
+    /// The warp does its jobs, given the `first` and each lane's [row](NewTokens::row_of). The caller has the barrier.
+    #[inline(always)]
+    pub fn prepare(&self, first: Option<Loaded<LANE_PAIRS>>, new_rows: u32) {
+        let Some(mut loaded) = first else { return };
+        let mut job = self.first_job;
+        loop {
+            let turned = self.normalize_and_turn(loaded);
+            if let Some(token) = job.checked_sub(self.block.count) {
+                self.store_new(0, self.new.k, token, turned, new_rows);
+                self.store_new(1, self.new.v, token, loaded.value, new_rows);
+            } else {
+                self.store_query(job, turned);
+            }
+            job += thread::block_dim_x() / warp::SIZE;
+            if job >= self.jobs() {
+                return;
+            }
+            loaded = self.load(job);
+        }
+    }
+
+    #[inline(always)]
+    fn normalize_and_turn(&self, loaded: Loaded<LANE_PAIRS>) -> Pairs<LANE_PAIRS> {
+        let (NewTokens { norm, rope, .. }, mut pairs) = (self.new, loaded.query_or_key);
         if norm.query_gains.address() != 0 {
-            let gains = if head < self.block.count { norm.query_gains } else { norm.key_gains };
-            loaded.gains = own(&|column| gains.load(column));
+            let [unit, factor] = normalizers::<D, LANE_PAIRS>(pairs, norm.root_of_epsilon);
+            pairs = from_fn(|i| from_fn(|j| pairs[i][j] * unit * factor * loaded.gains[i][j]));
         }
-        loaded
-    }
-
-    /// The block prepares them all, given each warp's `first` and the [rows](NewTokens::own_row) of the new tokens.
-    #[inline(always)]
-    pub fn prepare(&self, first: Loaded<LANE_PAIRS>, new_rows: u32) {
-        if self.new.rope.pairs > 0 {
-            self.work_out_rotations();
-            thread::sync_threads();
+        if rope.pairs > 0 {
+            let turned: Pairs<LANE_PAIRS> = from_fn(|i| {
+                let frequency = divided(self.frequencies[i], loaded.factors[i]);
+                turn(pairs[i], rotation(frequency, loaded.position, rope.magnitude))
+            });
+            pairs = from_fn(|i| if Self::own_pair(i) < rope.pairs { turned[i] } else { pairs[i] });
         }
-        let (mut head, mut next) = (warp::broadcast_warp_id(), first);
-        while head < self.count() {
-            let (loaded, after) = (next, head + thread::block_dim_x() / warp::SIZE);
-            if after < self.count() {
-                next = self.load(after);
-            }
-            self.prepare_one(head, loaded, new_rows);
-            head = after;
-        }
-        thread::sync_threads();
-    }
-
-    fn work_out_rotations(&self) {
-        let (rope, mut number) = (self.new.rope, Self::first_angle());
-        while number < self.new.count * D / 2 {
-            let (token, pair) = Self::angle(number);
-            if pair < rope.pairs {
-                let position = rope.positions.load(token);
-                let is_own = pair == Self::angle(Self::first_angle()).1;
-                let mut frequency = if is_own { self.own_frequency } else { rope.frequencies.of(pair) };
-                if rope.factors.address() != 0 {
-                    frequency /= f64::from(rope.factors.load(pair));
-                }
-                self.rotations.store_vector(2 * number, rotation(frequency, position, rope.magnitude));
-            }
-            number += thread::block_dim_x();
-        }
+        pairs
     }
 
     #[inline(always)]
-    fn prepare_one(&self, head: u32, Loaded { mut values, gains }: Loaded<LANE_PAIRS>, new_rows: u32) {
-        let (is_query, query) = (head < self.block.count, self.block.query(head));
-        let (which, token) =
-            if is_query { (0, query.batch * self.problem.tokens + query.token) } else { self.find_new(head) };
-        let is_value = which == 1;
-        if !is_value && self.new.norm.query_gains.address() != 0 {
-            let [unit, factor] = normalizers::<D, LANE_PAIRS>(values, self.new.norm.root_of_epsilon);
-            values = from_fn(|i| from_fn(|j| values[i][j] * unit * factor * gains[i][j]));
-        }
+    fn store_pairs<S: Writable>(&self, head: View<f16, S>, pairs: Pairs<LANE_PAIRS>) {
         for i in 0..LANE_PAIRS {
-            if let Some(pair) = Self::own_pair(i).filter(|&pair| !is_value && pair < self.new.rope.pairs) {
-                values[i] = turn(values[i], self.rotations.load_vector(token * D + 2 * pair));
-            }
-        }
-
-        let mut factor = 1.0;
-        if is_query {
-            let divisor = divisor_for(largest(values) * self.problem.scale.abs());
-            factor = self.problem.scale * approx::reciprocal(divisor);
-            if warp::lane_id() == 0 {
-                self.divisors.store(head, divisor);
-            }
-        }
-        let row_to_write = if is_query { NO_ROW } else { self.row_to_write(which, token, new_rows) };
-        let in_the_table = self.new.part(which).table.row(0, self.block.kv_head, row_to_write);
-        for i in 0..LANE_PAIRS {
-            let Some(pair) = Self::own_pair(i) else { continue };
-            for j in 0..2 {
-                let (column, value) = (self.new.rope.columns(pair)[j], f32_to_f16(values[i][j] * factor));
-                self.narrowed.store(head * pitch(D) + column, value);
-                if row_to_write != NO_ROW {
-                    in_the_table.store(column, value);
-                }
+            let [first, second] = self.new.rope.columns(Self::own_pair(i));
+            if Self::has_pair(i) {
+                head.store(first, f32_to_f16(pairs[i][0]));
+                head.store(second, f32_to_f16(pairs[i][1]));
             }
         }
     }
 
-    /// The table's row for a key or a value, if this block is the one to write it. Of tokens that name one row, the last
-    /// wins.
-    fn row_to_write(&self, which: u32, token: u32, new_rows: u32) -> u32 {
-        let row = warp::shuffle(new_rows, which * MOST + token);
-        let is_later = warp::lane_id() / MOST == which && warp::lane_id() % MOST > token;
-        let is_named_later = warp::any(is_later && new_rows == row);
+    /// Times the problem's scale, and divided by a power of two if that is what it takes to suit an f16.
+    #[inline(always)]
+    fn store_query(&self, row: u32, pairs: Pairs<LANE_PAIRS>) {
+        let divisor = divisor_for(largest(pairs) * self.problem.scale.abs());
+        let factor = self.problem.scale * approx::reciprocal(divisor);
+        self.store_pairs(self.narrowed.offset(row * pitch(D)).cast(), pairs.map(|pair| pair.map(|value| value * factor)));
+        if warp::lane_id() == 0 {
+            self.divisors.store(row, divisor);
+        }
+    }
+
+    /// The key (0) or the value (1) of a `token`, which one block also writes to the table. Of tokens that name one row, the
+    /// last wins.
+    #[inline(always)]
+    fn store_new(&self, which: u32, part: NewRows, token: u32, pairs: Pairs<LANE_PAIRS>, new_rows: u32) {
+        self.store_pairs(self.new_row(which, token), pairs);
         // The first blocks along x have one head of the cache each.
-        let is_writer = thread::block_idx_y() == 0 && thread::block_idx_x() < self.problem.kv_heads;
-        if is_writer && !is_named_later { row } else { NO_ROW }
+        if thread::block_idx_y() == 0 && thread::block_idx_x() < self.problem.kv_heads.get() {
+            let row = warp::shuffle(new_rows, which * MOST + token);
+            let tokens_that_name_it = warp::ballot(new_rows == row) >> (which * MOST) & ((1 << MOST) - 1);
+            if row != NO_ROW && tokens_that_name_it >> token == 1 {
+                self.store_pairs(part.table.row(0, self.block.kv_head, row), pairs);
+            }
+        }
     }
 
     /// What the query in `row` of the M tile was divided by.
@@ -206,28 +195,31 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
     /// Columns `16·step..16·step + 16` of the M tile.
     pub fn queries(&self, step: usize) -> FragmentA<f16> {
         let (row, half) = ((warp::lane_id() % M_TILE).min(self.block.count - 1), warp::lane_id() / M_TILE);
-        Fragment::new(warp::load_matrices(self.narrowed.offset(row * pitch(D) + 8 * half).offset(16 * step)))
+        Fragment::new(warp::load_matrices(self.narrowed.offset(row * pitch(D) + 16 * half).offset(32 * step)))
     }
 
     /// The key (0) or the value (1) of a new token.
     pub fn new_row(&self, which: u32, token: u32) -> Shared<f16> {
-        self.narrowed.offset((self.block.count + which * self.new.count + token) * pitch(D))
+        self.narrowed.offset((M_TILE + 2 * token + which) * pitch(D)).cast()
     }
 }
 
+/// `frequency / factor`, to 44 bits. That is one step of Newton's method, where a division is dozens of instructions.
+#[inline]
+fn divided(frequency: f64, factor: f32) -> f64 {
+    let reciprocal = f64::from(approx::reciprocal(factor));
+    frequency * reciprocal * (2.0 - f64::from(factor) * reciprocal)
+}
+
 /// The largest magnitude in a head.
-fn largest<const LANE_PAIRS: usize>(values: [[f32; 2]; LANE_PAIRS]) -> f32 {
-    let own = values.as_flattened().iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
-    warp::reduce::<{ warp::SIZE }, _>(own, f32::max)
+fn largest<const LANE_PAIRS: usize>(pairs: Pairs<LANE_PAIRS>) -> f32 {
+    f32::from_bits(warp::greatest(pairs.as_flattened().iter().copied().fold(0.0, max_magnitude).to_bits()))
 }
 
 /// The two factors of a head's RMSNorm. The first brings its squares into the range of an f32.
-fn normalizers<const D: u32, const LANE_PAIRS: usize>(
-    values: [[f32; 2]; LANE_PAIRS],
-    root_of_epsilon: f32,
-) -> [f32; 2] {
-    let unit = approx::reciprocal(largest(values).max(root_of_epsilon).max(1e-30).min(1e30));
+fn normalizers<const D: u32, const LANE_PAIRS: usize>(pairs: Pairs<LANE_PAIRS>, root_of_epsilon: f32) -> [f32; 2] {
+    let unit = approx::reciprocal(largest(pairs).max(root_of_epsilon).clamp(1e-30, 1e30));
     let square = |value: f32| (value * unit) * (value * unit);
-    let squares = warp::sum(values.as_flattened().iter().copied().map(square).sum::<f32>());
+    let squares = warp::sum(pairs.as_flattened().iter().copied().map(square).sum::<f32>());
     [unit, approx::rsqrt(fma(squares, 1.0 / D as f32, square(root_of_epsilon)))]
 }

@@ -6,24 +6,24 @@ use core::array::from_fn;
 
 use bytemuck::cast;
 use simt::space::Writable;
-use simt::tensor::{AccumulatorTile, Position};
-use simt::{View, fma, thread};
+use simt::{View, fma, thread, warp};
 
+use super::HALF;
 use crate::attention::Problem;
-use crate::attention::rows::{BlockRows, M_TILE};
+use crate::attention::rows::BlockRows;
 use crate::attention::softmax::Statistics;
 
 /// The f32s of a row: its sums, its [`Statistics`], and a gap that puts neighbouring rows on different banks.
 const fn row_floats(size: u32) -> u32 {
-    size + 8
+    size + 4
 }
 
 /// The f32s that a warp or a block leaves, for heads of `size`.
-pub const fn partial_floats(size: u32) -> u32 {
-    M_TILE * row_floats(size)
+pub const fn partial_floats(size: u32, halves: usize) -> u32 {
+    halves as u32 * HALF * row_floats(size)
 }
 
-/// What several *parts* have found for one M tile, in shared or in global memory.
+/// What several *parts* have found for a block's queries, in shared or in global memory.
 #[derive(Clone, Copy)]
 pub(super) struct Partials<const D: u32, S> {
     first: View<f32, S>,
@@ -36,89 +36,74 @@ impl<const D: u32, S: Writable> Partials<D, S> {
         Self { first, stride }
     }
 
-    /// A row's `D` sums, which its statistics follow.
-    fn row(self, part: u32, row: u32) -> View<f32, S> {
+    /// A query's `D` sums, which its statistics follow.
+    pub fn row(self, part: u32, row: u32) -> View<f32, S> {
         self.first.offset(row * row_floats(D)).offset(part * self.stride)
     }
 
-    /// Stores a warp's results for the first `rows` rows.
-    pub fn store<const FRAGMENTS: usize>(
-        self,
-        part: u32,
-        rows: u32,
-        statistics: [Statistics; 2],
-        outputs: &AccumulatorTile<FRAGMENTS>,
-    ) {
-        for half in 0..2 {
-            let row = Position::row_in_half(half);
-            if row < rows {
-                for fragment in 0..FRAGMENTS {
-                    let at = Position::of_pair(fragment, half);
-                    self.row(part, row).store_vector(at.column(), outputs.pair(at));
-                }
-                if Position::first_column() == 0 {
-                    self.row(part, row).store_vector::<2>(D, cast(statistics[half]));
-                }
-            }
-        }
+    pub fn store_statistics(self, part: u32, row: u32, statistics: Statistics) {
+        self.row(part, row).store_vector::<2>(D, cast(statistics));
     }
 
     /// The block makes one `part` of `target` of its own `parts`.
+    #[inline(always)]
     pub fn merge_into<T: Writable>(self, target: Partials<D, T>, part: u32, rows: u32, parts: u32) {
-        for_each_own_pair::<D>(rows, |row, column| {
-            let (statistics, sums) = self.add_up(row, column, parts);
+        self.for_each_own_pair(rows, parts, |row, column, statistics, sums| {
             target.row(part, row).store_vector(column, sums);
             if column == 0 {
-                target.row(part, row).store_vector::<2>(D, cast(statistics));
+                target.store_statistics(part, row, statistics);
             }
         });
     }
 
     /// The block writes the outputs, given that these `parts` are all.
+    #[inline(always)]
     pub fn finish(self, problem: &Problem, block: BlockRows, parts: u32) {
-        for_each_own_pair::<D>(block.count, |row, column| {
+        self.for_each_own_pair(block.count, parts, |row, column, statistics, sums| {
             let query = block.query(row);
-            let sink = problem.sink(query.head);
-            let (statistics, sums) = self.add_up(row, column, parts);
-            let outputs = sums.map(|sum| sum * statistics.normalizer(sink));
-            problem.out.store_pairs::<D>(query, 1, |_| (column, outputs));
+            let normalizer = statistics.normalizer(problem.sink(query.head));
+            problem.out.store_pairs::<D>(query, 1, |_| (column, sums.map(|sum| sum * normalizer)));
         });
     }
 
+    /// A warp merges 64 columns of a row at a time, and each lane hands two of them to `take(row, column, …)`.
+    #[inline(always)]
+    fn for_each_own_pair(self, rows: u32, parts: u32, take: impl Fn(u32, u32, Statistics, [f32; 2])) {
+        const WARP_COLUMNS: u32 = 2 * warp::SIZE;
+        let (mut turn, turns_per_row) = (warp::broadcast_warp_id(), D.div_ceil(WARP_COLUMNS));
+        while turn < rows * turns_per_row {
+            let (row, column) = (turn / turns_per_row, turn % turns_per_row * WARP_COLUMNS + 2 * warp::lane_id());
+            let (statistics, sums) = self.add_up(row, column.min(D - 2), parts);
+            if column < D {
+                take(row, column, statistics, sums);
+            }
+            turn += thread::block_dim_x() / warp::SIZE;
+        }
+    }
+
+    /// Each lane works out the weight of one part, and the others ask it.
     #[inline(always)]
     fn add_up(self, row: u32, column: u32, parts: u32) -> (Statistics, [f32; 2]) {
         /// Everything else waits for this, so the loads of this many parts are under way at a time.
-        const AT_ONCE: usize = 16;
-        let (mut merged, mut sums) = (Statistics::NONE, [0.0; 2]);
-        for round in 0..parts.div_ceil(AT_ONCE as u32) {
-            let part = |i: usize| round * AT_ONCE as u32 + i as u32;
-            // Parts past the last repeat it, and get no weight.
-            let place = |i: usize| self.row(part(i).min(parts - 1), row);
-            let statistics: [Statistics; AT_ONCE] = from_fn(|i| cast(place(i).load_vector::<2>(D)));
-            let partial_sums: [[f32; 2]; AT_ONCE] = from_fn(|i| place(i).load_vector(column));
+        const AT_ONCE: u32 = 16;
+        let (mut merged, mut sums, mut first) = (Statistics::NONE, [0.0; 2], 0);
+        while first < parts {
+            let (own_part, left, of_first) = (warp::lane_id() % AT_ONCE, parts - first, self.row(first, row));
+            let of_part = |part: u32| of_first.offset(part * self.stride);
+            let own: Statistics = if own_part < left { cast(of_part(own_part).load_vector::<2>(D)) } else { Statistics::NONE };
+            let partial_sums: [[f32; 2]; AT_ONCE as usize] =
+                from_fn(|part| if (part as u32) < left { of_part(part as u32).load_vector(column) } else { [0.0; 2] });
 
-            let mut reference = merged.reference;
-            for i in 0..AT_ONCE {
-                reference = reference.max(statistics[i].reference);
-            }
-            let correction = merged.raise(reference);
+            let correction = merged.raise(warp::reduce::<AT_ONCE, _>(own.reference, f32::max));
+            let own_weight = merged.weight(own.reference);
+            merged.sum += warp::reduce::<AT_ONCE, _>(own_weight * own.sum, |a, b| a + b);
             sums = sums.map(|sum| sum * correction);
-            for i in 0..AT_ONCE {
-                let is_repeat = part(i) >= parts;
-                let weight = if is_repeat { 0.0 } else { merged.weight(statistics[i].reference) };
-                merged.sum = fma(weight, statistics[i].sum, merged.sum);
-                sums = from_fn(|j| fma(weight, partial_sums[i][j], sums[j]));
+            for part in 0..AT_ONCE {
+                let weight = warp::shuffle(own_weight, part);
+                sums = from_fn(|i| fma(weight, partial_sums[part as usize][i], sums[i]));
             }
+            first += AT_ONCE;
         }
         (merged, sums)
-    }
-}
-
-/// The block's threads take the outputs of some `rows` in turn, two at a time.
-fn for_each_own_pair<const D: u32>(rows: u32, work: impl Fn(u32, u32)) {
-    let mut first = 2 * thread::thread_idx_x();
-    while first < rows * D {
-        work(first / D, first % D);
-        first += 2 * thread::block_dim_x();
     }
 }

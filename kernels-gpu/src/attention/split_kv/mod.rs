@@ -1,6 +1,6 @@
 //! Attention for decoding: a few queries, whose time is that of reading the cache.
 //!
-//! A thread block owns one M tile, which holds every head that shares a head of the cache. That is far too little to fill
+//! A thread block owns 8 or 16 queries, which are the heads that share a head of the cache. That is far too little to fill
 //! a card, so the idea is to *split the keys*: each warp takes [tiles](tiles) of 16 by itself, and never waits for
 //! another. The block [merges](merge) what its warps have found.
 //!
@@ -18,32 +18,36 @@
 mod heads;
 pub mod merge;
 pub mod new_tokens;
+mod sums;
 mod tiles;
 
-use compat::f16;
-use simt::tensor::{AccumulatorTile, OperandTile};
 use simt::{GlobalMut, dynamic_shared, grid, kernel, thread, warp};
 
 use self::heads::Heads;
 use self::merge::{Partials, partial_floats};
 use self::new_tokens::NewTokens;
-pub use self::tiles::TILE_KEYS;
-use self::tiles::Tiles;
-use super::rows::{BlockRows, M_TILE, WarpRows};
-use super::softmax::Softmax;
+use self::sums::Sums;
+use self::tiles::{TILE_KEYS, Tiles};
+use super::rows::BlockRows;
 use super::source::AnyCache;
-use super::tile::tile_bytes;
-use super::{Problem, fragments, mma};
+use super::{Problem, steps};
 
-/// The most warps of a block, for heads of `size`. A lane has a sixteenth of the M tile's outputs in its registers.
-pub const fn max_warps(size: u32) -> u32 {
-    if size <= 128 { 16 } else { 8 }
+/// The queries in each half of an M tile. A block has one half or both.
+pub const HALF: u32 = 8;
+
+/// The most warps of a block, for heads of `size`. More outputs leave registers for fewer.
+pub const fn max_warps(size: u32, halves: usize) -> u32 {
+    if size * halves as u32 <= 128 { 16 } else { 8 }
+}
+
+/// The bytes from one head of `size` to the next in shared memory. The 16 to spare put neighbours on different banks.
+const fn pitch(size: u32) -> u32 {
+    2 * size + 16
 }
 
 /// The shared memory of each warp, for heads of `size`: a tile, and at the end its results.
 pub const fn bytes_per_warp(size: u32) -> u32 {
-    let (tile, results) = (tile_bytes(size, TILE_KEYS), partial_floats(size) * size_of::<f32>() as u32);
-    if tile > results { tile } else { results }
+    2 * TILE_KEYS * pitch(size)
 }
 
 /// The shared memory that a block needs besides.
@@ -51,17 +55,21 @@ pub const fn other_bytes(size: u32, new_tokens: u32) -> u32 {
     heads::shared_bytes(size, new_tokens)
 }
 
-/// How many blocks of `warps` divide these `keys`, if there are no `more` than so many.
+/// How many blocks divide these `keys`, if there are at `most` so many.
 #[inline]
-pub fn splits(keys: u32, warps: u32, most: u32, least_keys: u32) -> u32 {
-    // Merging costs a trip through memory. Once that is paid for, more blocks only load sooner.
-    if keys <= warps * TILE_KEYS { 1 } else { keys.div_ceil(least_keys).min(most) }
+pub fn splits(keys: u32, most: u32) -> u32 {
+    /// Merging costs a trip through memory, in which time one block can read this many.
+    const FOR_ONE_BLOCK: u32 = 256;
+    /// Once that is paid for, more blocks only load sooner.
+    const LEAST: u32 = 64;
+    if keys <= FOR_ONE_BLOCK { 1 } else { keys.div_ceil(LEAST).min(most) }
 }
 
-/// Launch [`BlockRows::blocks`] for an [`M_TILE`] along x, with [`bytes_per_warp`] and the [`other_bytes`]. With more than
-/// one along y, it needs [`partial_floats`] for each block and a counter for each x. It may overlap the kernel before.
-#[kernel(max_threads = max_warps(D) * warp::SIZE, D in [64, 80, 96, 128, 256])]
-pub fn split_kv<const D: u32>(
+/// A cache of any type but F32 will do, if it starts and ends at multiples of 16 bytes. Launch [`BlockRows::blocks`] for so many
+/// `HALVES` along x, with [`bytes_per_warp`] and the [`other_bytes`]. With more than one along y, it needs
+/// [`partial_floats`] for each block and a counter for each x. It may overlap the kernel before.
+#[kernel(max_threads = max_warps(D, HALVES) * warp::SIZE, D in [64, 80, 96, 128, 256], HALVES in [1, 2])]
+pub fn split_kv<const D: u32, const HALVES: usize>(
     problem: Problem,
     k: AnyCache,
     v: AnyCache,
@@ -70,65 +78,60 @@ pub fn split_kv<const D: u32>(
     counters: GlobalMut<u32>,
 ) {
     with_head_size!(D as SIZE => {
-        attend::<SIZE, { fragments(SIZE) }, { heads::lane_pairs(SIZE) }>(&problem, [&k, &v], &new, partials, counters)
+        attend::<SIZE, HALVES, { steps(SIZE) }, { heads::lane_pairs(SIZE) }>(&problem, [&k, &v], &new, partials, counters)
     });
 }
 
 #[inline(always)]
-fn attend<const D: u32, const FRAGMENTS: usize, const LANE_PAIRS: usize>(
+fn attend<const D: u32, const HALVES: usize, const STEPS: usize, const LANE_PAIRS: usize>(
     problem: &Problem,
     caches: [&AnyCache; 2],
     new: &NewTokens,
     partials: GlobalMut<f32>,
     counters: GlobalMut<u32>,
 ) {
+    const {
+        let fits = partial_floats(D, HALVES) * size_of::<f32>() as u32 <= bytes_per_warp(D);
+        assert!(fits, "a warp leaves its results where its tiles were");
+    }
+    // ANCHOR: kernel
     grid::allow_next();
     let (warp, warps) = (warp::broadcast_warp_id(), thread::block_dim_x() / warp::SIZE);
     let (split, launched_splits) = (thread::block_idx_y(), thread::grid_dim_y());
-    let block = BlockRows::new(problem, M_TILE);
-    let memory = dynamic_shared::<u8>();
+    let (block, memory) = (BlockRows::new(problem, HALVES as u32 * HALF), dynamic_shared::<u8>());
     let heads = Heads::<D, LANE_PAIRS>::new(problem, new, block, memory.offset(warps * bytes_per_warp(D)));
-    let mut tiles = Tiles::<D>::new(problem, caches, block, warp * bytes_per_warp(D));
-    // Until the positions can be read, the best guess is that the context is short.
-    let guessed_splits = if problem.positions.is_present() { 1 } else { launched_splits };
-    if split < guessed_splits {
-        tiles.prefetch(split + warp * guessed_splits);
-    }
     grid::wait_for_previous();
 
-    let (first_head, new_rows) = (heads.load(warp), new.own_row());
-    let (mut rows, ends) = (WarpRows::<1>::new(problem, block, 0), block.ends(problem));
-    let splits = splits(ends.greatest, warps, launched_splits, new.knob);
+    let (first_head, new_index) = (heads.load_first(), new.load_index());
+    let mut tiles = Tiles::<D, HALVES>::new(problem, caches, block, memory.offset(warp * bytes_per_warp(D)));
+    let splits = splits(tiles.end(), launched_splits);
     if split >= splits {
         return;
     }
-    tiles.start(&rows, ends, new, new_rows, [split + warp * splits, warps * splits]);
-    heads.prepare(first_head, new_rows);
-    rows.set_query_divisor(heads.divisor(warp::lane_id() % M_TILE));
+    tiles.take(split + warp * splits, warps * splits);
+    let new_row = new.row_of(new_index);
+    let mut next = tiles.start_next(new, new_row);
+    heads.prepare(first_head, new_row);
+    thread::sync_threads();
 
-    let (mut softmax, mut outputs) = (Softmax::NEW, [AccumulatorTile::<FRAGMENTS>::ZERO]);
-    while tiles.has_more() {
-        let tile = tiles.wait(|which, token| heads.new_row(which, token));
-        let [mut scores] = mma::scores::<D, 1, { fragments(TILE_KEYS) }>(|_, step| heads.queries(step), tile.k());
-        if rows.must_adjust(problem, &tile) {
-            rows.adjust(problem, &tile, 0, &mut scores);
-        }
-        let weights: OperandTile<f16, 1> = softmax.weigh(&scores, &mut outputs[0]);
-        mma::add_values(&[weights], tile.v(), &mut outputs);
-        tiles.advance(&rows);
+    let mut sums = Sums::<HALVES, STEPS>::new(problem, block, |row| heads.divisor(row));
+    while let Some(tile) = next {
+        tiles.wait(&tile, |part, token| heads.new_row(part, token));
+        sums.add::<D>(problem, |step| heads.queries(step), tiles.memory(), &tile);
+        next = tiles.start_next(new, new_row);
     }
 
     let of_warps = Partials::<D, _>::new(memory.cast(), bytes_per_warp(D) / size_of::<f32>() as u32);
-    of_warps.store(warp, block.count, softmax.finish(), &outputs[0]);
+    sums.store(of_warps, warp, block.count);
     thread::sync_threads();
     if splits == 1 {
         return of_warps.finish(problem, block, warps);
     }
-    let m_tile = thread::block_idx_x();
-    let of_blocks = partials.offset(m_tile * launched_splits * partial_floats(D));
-    let of_blocks = Partials::<D, _>::new(of_blocks, partial_floats(D));
+    let (m_tile, floats) = (thread::block_idx_x(), partial_floats(D, HALVES));
+    let of_blocks = Partials::<D, _>::new(partials.offset(m_tile * launched_splits * floats), floats);
     of_warps.merge_into(of_blocks, split, block.count, warps);
     if grid::is_last_to_arrive(counters.offset(m_tile), splits) {
         of_blocks.finish(problem, block, splits);
     }
+    // ANCHOR_END: kernel
 }

@@ -34,8 +34,14 @@ pub struct NewTokens {
     pub status: GlobalMut<u32>,
     /// How many there are.
     pub count: u32,
-    /// TUNE
-    pub knob: u32,
+    /// Whether their indices are I32 or I64.
+    pub index_kind: Kind,
+    /// The rows of each table.
+    pub table_rows: u32,
+    /// Which of them is the first that attention reads.
+    pub first_row: u32,
+    /// The rows from one of its batches to the next.
+    pub rows_per_batch: u32,
 }
 
 /// The keys or the values of the new tokens, and where they go.
@@ -47,15 +53,7 @@ pub struct NewRows {
     /// The whole cache, of which attention may read only a part.
     pub table: Operand<GlobalMut<f16>>,
     /// For each token, its row of that.
-    pub indices: Global<u8>,
-    /// I32 or I64.
-    pub index_kind: Kind,
-    /// The rows of the table.
-    pub table_rows: u32,
-    /// Which of them is the first that attention reads.
-    pub first_row: u32,
-    /// The rows from one of its batches to the next.
-    pub rows_per_batch: u32,
+    pub indices: Global<u32>,
 }
 
 /// RMSNorm of each head.
@@ -89,27 +87,32 @@ pub struct Rope {
 }
 
 impl NewTokens {
-    /// The keys (0) or the values (1).
+    /// Lane `t` loads the index for the key of token `t`, and lane `16 + t` that for its value. It gives the low and the high word.
     #[inline]
-    pub(super) fn part(&self, which: u32) -> NewRows {
-        if which == 0 { self.k } else { self.v }
+    pub(super) fn load_index(&self) -> [u32; 2] {
+        let token = warp::lane_id() % MOST;
+        let indices = if warp::lane_id() < MOST { self.k.indices } else { self.v.indices };
+        match (token < self.count, self.index_kind) {
+            (false, _) => [0; 2],
+            (true, Kind::I64) => indices.load_vector(2 * token),
+            (true, _) => [indices.load(token), 0],
+        }
     }
 
-    /// Lane `t` gets the table's row for the key of token `t`, and lane `16 + t` that for its value.
+    /// The table's row that this lane's index names.
     #[inline]
-    pub(super) fn own_row(&self) -> u32 {
-        let (part, token) = (self.part(warp::lane_id() / MOST), warp::lane_id() % MOST);
-        if token >= self.count {
+    pub(super) fn row_of(&self, [low, high]: [u32; 2]) -> u32 {
+        if warp::lane_id() % MOST >= self.count {
             return NO_ROW;
         }
-        let index = match part.index_kind {
-            Kind::I64 => part.indices.cast::<i64>().load(token),
-            _ => part.indices.cast::<i32>().load(token).into(),
-        };
-        if index.cast_unsigned() < part.table_rows.into() {
-            return index as u32;
+        if high == 0 && low < self.table_rows {
+            return low;
         }
-        BadIndex { purpose: BadIndex::WRITE, index, rows: part.table_rows }.report(self.status);
+        let index = match self.index_kind {
+            Kind::I64 => bytemuck::cast([low, high]),
+            _ => low.cast_signed().into(),
+        };
+        BadIndex { purpose: BadIndex::WRITE, index, rows: self.table_rows }.report(self.status);
         NO_ROW
     }
 }

@@ -1,210 +1,274 @@
 //! A warp's tiles of keys and values, one after another through its own shared memory.
 //!
-//! A warp has only one tile at a time. While that is on its way, the block's other warps multiply. Lanes 0 to 15 each
-//! know where one key of it lies, and lanes 16 to 31 where its value does.
+//! A warp has only one tile at a time: while that is on its way, the block's other warps multiply. But it looks at the mask
+//! and the index a tile ahead, so that a load can start the moment there is room for it.
+//!
+//! Rows are copied as they are, whatever their type. Those that aren't f16s are then decoded where they have landed.
 
-use core::ops::Range;
+use core::array::from_fn;
 
 use compat::f16;
-use simt::{Shared, async_copy, warp};
+use simt::tensor::Position;
+use simt::{Global, Half2, Shared, async_copy, warp};
 
-use super::new_tokens::{MOST, NO_ROW, NewTokens};
+use super::new_tokens::{MOST, NewTokens};
+use super::pitch;
 use crate::attention::Problem;
-use crate::attention::rows::{BlockRows, Ends, WarpRows};
-use crate::attention::source::{AnyCache, HeadRows, key_in};
-use crate::attention::tile::{CHUNK_COLUMNS, KvTile, SharedTile};
+use crate::attention::rows::BlockRows;
+use crate::attention::source::AnyCache;
+use crate::attention::source::encoding::{self, BLOCK};
+use crate::attention::tile::{CHUNK_COLUMNS, move_non_finite, zero_or_nan};
+use crate::bad_index::BadIndex;
 use crate::formats::kind::Kind;
 
 /// The keys in a tile: the K of one `mma`.
 pub const TILE_KEYS: u32 = 16;
+/// The keys that a lane has scores for.
+pub const LANE_KEYS: usize = 4;
+/// What a lane copies at a time.
+const CHUNK_BYTES: u32 = 16;
+/// The lanes that copy a row together.
+const ROW_LANES: u32 = 8;
 const NO_TOKEN: u32 = u32::MAX;
 
-/// Yields the tiles of which some row sees a key. The whole warp must make each call together.
-pub struct Tiles<'a, const D: u32> {
-    problem: &'a Problem,
-    caches: [&'a AnyCache; 2],
-    kv_batch: u32,
-    kv_head: u32,
-    tile: KvTile<D>,
-    ends: Ends,
-    /// The keys from one of the warp's tiles to the next.
-    stride: u32,
-    new_tokens: u32,
-    /// The row that this lane's new token is going to, counted as the head's rows are.
-    new_row: u32,
-    /// The new token that stands for this lane's row of the tile, if any does.
+/// What a lane knows of a tile. Lane `i` is for key `i`, and lane `16 + i` for its value.
+#[derive(Clone, Copy)]
+pub struct Tile<const HALVES: usize> {
+    /// What is added to this lane's scores, for each of its queries. −∞ hides a key.
+    pub biases: [[f16; LANE_KEYS]; HALVES],
+    /// The row of the cache that has its key. Until the tile is started, that is as the index says.
+    row: i32,
+    /// The new token that stands for its key or its value, if any does.
     replacement: u32,
 }
 
-/// What a lane has to do with a tile.
-#[derive(Clone, Copy)]
-struct Lane {
-    id: u32,
-    /// Whether it is for the keys (0) or for the values (1).
-    part: u32,
-    /// Its own one of them.
-    key: u32,
-    rows: HeadRows,
+/// Yields the tiles of which some query sees a key. The whole warp must make each call together.
+pub struct Tiles<'a, const D: u32, const HALVES: usize> {
+    problem: &'a Problem,
+    caches: [&'a AnyCache; 2],
+    /// Where the head starts in each.
+    first_rows: [Global<u8>; 2],
+    kv_batch: u32,
+    memory: Shared<u8>,
+    /// The mask's rows for this lane's queries, and where their keys end.
+    masks: [Global<f16>; HALVES],
+    ends: [u32; HALVES],
+    /// Where they end for all queries.
+    end: u32,
+    /// The tile that comes next, unless it turns out to be hidden.
+    ahead: Tile<HALVES>,
+    first_key: u32,
+    /// The keys from one of the warp's tiles to the next.
+    stride: u32,
 }
 
-impl Lane {
-    /// The lane of this one's half that is for `key`.
-    fn beside(self, key: u32) -> u32 {
-        self.part * TILE_KEYS + key
-    }
-}
-
-impl<'a, const D: u32> Tiles<'a, D> {
-    /// With the shared memory from byte `start` on. This reads nothing.
+impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
+    /// For a warp with this `memory`.
     #[inline(always)]
-    pub fn new(problem: &'a Problem, caches: [&'a AnyCache; 2], block: BlockRows, start: u32) -> Self {
+    pub fn new(problem: &'a Problem, caches: [&'a AnyCache; 2], block: BlockRows, memory: Shared<u8>) -> Self {
         const { assert!(TILE_KEYS == MOST, "the same lanes know of rows and of new tokens") };
+        let queries: [_; HALVES] = from_fn(|half| block.query(Position::row_in_half(half)));
+        let ends = queries.map(|query| problem.end(query.batch, query.token));
+        let kv_batch = problem.batches_per_kv_batch.quotient(block.batch);
         Self {
             problem,
             caches,
-            kv_batch: block.batch / problem.batches_per_kv_batch,
-            kv_head: block.kv_head,
-            tile: KvTile { stage_start: start, ..KvTile::new(0, TILE_KEYS) },
-            ends: Ends { least: 0, greatest: 0 },
+            first_rows: caches.map(|cache| cache.bytes.row(kv_batch, block.kv_head, 0)),
+            kv_batch,
+            memory,
+            masks: queries.map(|query| problem.mask_row(query).offset(Position::first_column())),
+            ends,
+            end: warp::greatest(ends[0].max(ends[HALVES - 1])),
+            ahead: Tile { biases: [[f16::ZERO; _]; _], row: 0, replacement: NO_TOKEN },
+            first_key: 0,
             stride: 0,
-            new_tokens: 0,
-            new_row: NO_ROW,
-            replacement: NO_TOKEN,
         }
     }
 
-    /// This is worked out anew for each use. Otherwise the compiler would work out every address before the mainloop, and
-    /// have no registers to keep them in. It can't see through a shuffle.
+    /// No query of the block sees a key from this one on.
+    pub fn end(&self) -> u32 {
+        self.end
+    }
+
+    /// Where a tile's keys are, and then its values.
+    pub fn memory(&self) -> Shared<u8> {
+        self.memory
+    }
+
+    /// Has the warp take the tiles that are `stride` apart from the `first` on.
     #[inline(always)]
-    fn lane(&self) -> Lane {
-        let id = warp::shuffle_xor(warp::lane_id(), 0);
-        let ([k, v], part) = (self.caches, id / TILE_KEYS);
-        let cache = AnyCache { index: k.index, ..if part == 0 { *k } else { *v } };
-        Lane { id, part, key: id % TILE_KEYS, rows: cache.rows(self.kv_batch, self.kv_head) }
+    pub fn take(&mut self, first: u32, stride: u32) {
+        self.stride = stride * TILE_KEYS;
+        self.look_at(first * TILE_KEYS);
     }
 
-    /// How many of the two caches hold f16s, which can be copied as they are.
-    fn caches_of_f16s(&self) -> u32 {
-        self.caches.iter().map(|cache| u32::from(cache.kind == Kind::F16)).sum()
-    }
-
-    /// Asks for a tile to be brought into L2, unless its rows would have to be looked up.
-    pub fn prefetch(&self, tile: u32) {
-        let lane = self.lane();
-        let key = tile * TILE_KEYS + lane.key;
-        if key < self.problem.keys && !lane.rows.has_index() {
-            lane.rows.prefetch_row(key, 0, 1);
+    /// Starts to load the mask and the index of the tile from `first_key` on.
+    #[inline(always)]
+    fn look_at(&mut self, first_key: u32) {
+        self.first_key = first_key;
+        if first_key >= self.end {
+            return;
+        }
+        // Keys past the last repeat it.
+        let (key, index) = ((first_key + warp::lane_id() % TILE_KEYS).min(self.end - 1), self.caches[0].index.numbers);
+        self.ahead.row = if index.is_present() { index.row(self.kv_batch, 0, 0).load(key) } else { key as i32 };
+        for half in 0..HALVES {
+            let keys_left = self.ends[half].saturating_sub(first_key + Position::first_column());
+            self.ahead.biases[half] = from_fn(|i| {
+                let offset = (i / 2 * 8 + i % 2) as u32;
+                let bias = if offset < keys_left { f16::ZERO } else { f16::NEG_INFINITY };
+                let is_masked = offset < keys_left && self.problem.mask.is_present();
+                if is_masked { self.masks[half].offset(first_key).load(offset) } else { bias }
+            });
         }
     }
 
-    /// Starts to load the `first` of the tiles that are `stride` apart, given the [rows](NewTokens::own_row) of the `new` tokens.
+    /// Starts to load the next tile that isn't hidden, given each lane's [row](NewTokens::row_of) of the `new` tokens. The
+    /// one before must be done with.
     #[inline(always)]
-    pub fn start(&mut self, rows: &WarpRows<1>, ends: Ends, new: &NewTokens, new_row: u32, [first, stride]: [u32; 2]) {
-        let part = new.part(warp::lane_id() / TILE_KEYS);
-        let rows_before = part.first_row + self.kv_batch * part.rows_per_batch;
-        self.new_row = new_row.checked_sub(rows_before).filter(|_| new_row != NO_ROW).unwrap_or(NO_ROW);
-        (self.new_tokens, self.ends) = (new.count, ends);
-        (self.tile.first_key, self.stride) = (first * TILE_KEYS, stride * TILE_KEYS);
-        self.start_visible(rows);
-    }
-
-    /// Whether a tile is on its way.
-    pub fn has_more(&self) -> bool {
-        self.tile.first_key < self.ends.greatest
-    }
-
-    /// Waits for it. `new_row(which, token)` has the keys and the values of the new tokens.
-    #[inline(always)]
-    pub fn wait(&self, new_row: impl Fn(u32, u32) -> Shared<f16>) -> KvTile<D> {
-        if self.caches_of_f16s() < 2 {
-            let lane = self.lane();
-            if lane.rows.kind != Kind::F16 {
-                lane.rows.decode_tile(lane.key, TILE_KEYS, self.keys(), self.part(lane.part));
+    pub fn start_next(&mut self, new: &NewTokens, new_row: u32) -> Option<Tile<HALVES>> {
+        warp::sync_warp();
+        while self.first_key < self.end {
+            let mut tile = self.ahead;
+            let is_visible = warp::any(!tile.all(is_hidden));
+            if is_visible {
+                tile.row = self.checked(tile.row);
+                tile.replacement = self.find_replacement(new, new_row, tile.row);
+                self.start_copies(&tile);
+            }
+            self.look_at(self.first_key + self.stride);
+            if is_visible {
+                return Some(tile);
             }
         }
-        let mut replaced = warp::ballot(self.replacement != NO_TOKEN);
+        None
+    }
+
+    /// An index that names no row gets the nearest.
+    #[inline(always)]
+    fn checked(&self, row: i32) -> i32 {
+        let index = self.caches[0].index;
+        if row >= index.cache_rows as i32 {
+            BadIndex { purpose: BadIndex::READ, index: row.into(), rows: index.cache_rows }.report(index.status);
+        }
+        row.max(0).min(index.cache_rows as i32 - 1)
+    }
+
+    #[inline(always)]
+    fn find_replacement(&self, new: &NewTokens, new_row: u32, row: i32) -> u32 {
+        let in_the_table = new.first_row + self.kv_batch * new.rows_per_batch + row as u32;
+        let (mut found, mut token) = (NO_TOKEN, 0);
+        while token < new.count {
+            if warp::shuffle(new_row, warp::lane_id() / MOST * MOST + token) == in_the_table {
+                found = token;
+            }
+            token += 1;
+        }
+        found
+    }
+
+    /// Where a `row` of the keys (0) or of the values (1) starts.
+    #[inline(always)]
+    fn source(&self, which: usize, row: i32) -> Global<u8> {
+        let row_bytes = self.caches[which].bytes.strides[2] as u32;
+        self.first_rows[which].offset(row as u32 as usize * row_bytes as usize)
+    }
+
+    /// A quantized row may start anywhere, so it is copied with what shares its first and last 16 bytes.
+    #[inline(always)]
+    fn start_copies(&self, tile: &Tile<HALVES>) {
+        const ROWS_AT_ONCE: u32 = warp::SIZE / ROW_LANES;
+        let (first_key, own_byte) = (warp::lane_id() / ROW_LANES, warp::lane_id() % ROW_LANES * CHUNK_BYTES);
+        let replaced = warp::ballot(tile.replacement != NO_TOKEN) >> first_key;
+        let ours = self.memory.offset(first_key * pitch(D) + own_byte);
+        for pass in 0..TILE_KEYS / ROWS_AT_ONCE {
+            let row = warp::shuffle(tile.row, first_key + pass * ROWS_AT_ONCE);
+            for which in 0..2 {
+                let (source, rows_before) = (self.source(which, row), which as u32 * TILE_KEYS + pass * ROWS_AT_ONCE);
+                let leading = source.address() as u32 % CHUNK_BYTES;
+                let bytes = if replaced >> rows_before & 1 == 0 { leading + self.caches[which].row_bytes } else { 0 };
+                let source = source.offset((own_byte as usize).wrapping_sub(leading as usize));
+                for round in 0..(2 * D).div_ceil(ROW_LANES * CHUNK_BYTES) {
+                    let offset = round * ROW_LANES * CHUNK_BYTES;
+                    if own_byte + offset < bytes {
+                        async_copy::start(ours.offset(rows_before * pitch(D) + offset), source.offset(offset));
+                    }
+                }
+            }
+        }
+        async_copy::commit();
+    }
+
+    /// Waits until the `tile` is there as f16s. `new_row(which, token)` has the keys and the values of the new tokens.
+    #[inline(always)]
+    pub fn wait(&self, tile: &Tile<HALVES>, new_row: impl Fn(u32, u32) -> Shared<f16>) {
+        let mut replaced = warp::ballot(tile.replacement != NO_TOKEN);
         while replaced != 0 {
             let lane = replaced.trailing_zeros();
-            let (which, token) = (lane / TILE_KEYS, warp::shuffle(self.replacement, lane));
+            let source = new_row(lane / TILE_KEYS, warp::shuffle(tile.replacement, lane));
             if warp::lane_id() < D / CHUNK_COLUMNS {
-                let chunk: [u32; 4] = new_row(which, token).cast().load_vector(4 * warp::lane_id());
-                self.part(which).chunk(lane % TILE_KEYS, 0, warp::lane_id()).cast().store_vector(0_u32, chunk);
+                let chunk: [u32; 4] = source.cast().load_vector(4 * warp::lane_id());
+                self.memory.offset(lane * pitch(D)).cast().store_vector(4 * warp::lane_id(), chunk);
             }
             replaced &= replaced - 1;
         }
-        // As in `lane`, the shuffle keeps addresses from being worked out ahead.
-        let tile = KvTile { stage_start: warp::shuffle(self.tile.stage_start, 0), ..self.tile };
         async_copy::wait::<0>();
         warp::sync_warp();
-        if tile.is_masked {
-            tile.move_non_finite_values_to_keys(self.lane().id, warp::SIZE);
+        if self.caches.iter().any(|cache| cache.kind != Kind::F16) {
+            self.decode(tile);
+        }
+        if warp::any(!tile.all(|bias| !is_hidden(bias))) {
+            self.move_non_finite_values_to_keys();
+        }
+    }
+
+    /// A lane takes a block of 32 values. The warp has whole rows at a time, so that it can write over them.
+    #[inline(always)]
+    fn decode(&self, tile: &Tile<HALVES>) {
+        let rows_at_once = warp::SIZE / D.div_ceil(BLOCK).next_power_of_two();
+        let (block, [k, v]) = (warp::lane_id() / rows_at_once, self.caches);
+        let mut rows_before = if k.kind == Kind::F16 { TILE_KEYS } else { 0 };
+        while rows_before < if v.kind == Kind::F16 { TILE_KEYS } else { 2 * TILE_KEYS } {
+            let number = rows_before + warp::lane_id() % rows_at_once;
+            let row = warp::shuffle(tile.row, number);
+            let (kind, source) = if rows_before < TILE_KEYS { (k.kind, self.source(0, row)) } else { (v.kind, self.source(1, row)) };
+            let ours = self.memory.offset(number * pitch(D));
+            let bytes = ours.offset(source.address() as u32 % CHUNK_BYTES);
+            let chunks = encoding::block::<D, _>(kind, bytes, block.min((D - 1) / BLOCK));
             warp::sync_warp();
-        }
-        tile
-    }
-
-    /// Starts to load the next one in its place.
-    #[inline(always)]
-    pub fn advance(&mut self, rows: &WarpRows<1>) {
-        warp::sync_warp();
-        self.tile.first_key += self.stride;
-        self.start_visible(rows);
-    }
-
-    fn keys(&self) -> Range<u32> {
-        self.tile.first_key..self.ends.greatest
-    }
-
-    /// The tile's keys (0) or its values (1).
-    fn part(&self, which: u32) -> SharedTile<D> {
-        if which == 0 { self.tile.k() } else { self.tile.v() }
-    }
-
-    /// Goes on until some row sees a key of the tile, and starts to load that.
-    #[inline(always)]
-    fn start_visible(&mut self, rows: &WarpRows<1>) {
-        while self.has_more() {
-            // Asked for first, the index arrives together with the mask.
-            let lane = self.lane();
-            let key = key_in(&self.keys(), lane.key);
-            let row = lane.rows.row_number(key);
-            let mask = self.problem.mask.is_present().then(|| rows.scan_mask(self.problem, &self.tile));
-            if warp::any(mask.as_ref().is_none_or(|mask| mask.shows_a_key)) {
-                let has_biases = warp::any(mask.is_some_and(|mask| mask.has_a_bias));
-                self.tile.is_masked = has_biases || self.tile.first_key + TILE_KEYS > self.ends.least;
-                lane.rows.check_index(key);
-                return self.start_loading(lane, key, row);
-            }
-            self.tile.first_key += self.stride;
-        }
-    }
-
-    /// This lane's `key` is in that `row` of the cache.
-    #[inline(always)]
-    fn start_loading(&mut self, lane: Lane, key: u32, row: u32) {
-        self.replacement = NO_TOKEN;
-        for token in 0..self.new_tokens {
-            if warp::shuffle(self.new_row, lane.beside(token)) == row {
-                self.replacement = token;
-            }
-        }
-        let is_f16 = lane.rows.kind == Kind::F16;
-        if !is_f16 {
-            lane.rows.prefetch_row(key, 0, 1);
-        }
-        if self.caches_of_f16s() > 0 {
-            let row_to_copy = if is_f16 && self.replacement == NO_TOKEN { row } else { NO_ROW };
-            let (row_chunks, tile) = (D / CHUNK_COLUMNS, self.part(lane.part));
-            for turn in 0..row_chunks {
-                let number = turn * TILE_KEYS + lane.key;
-                let (key, chunk) = (number / row_chunks, number % row_chunks);
-                let row = warp::shuffle(row_to_copy, lane.beside(key));
-                if row != NO_ROW {
-                    let source = lane.rows.row_at(row).cast().offset(chunk * CHUNK_COLUMNS);
-                    async_copy::start(tile.chunk(key, 0, chunk), source);
+            for chunk in 0..chunks.len() {
+                let column = block * BLOCK + chunk as u32 * CHUNK_COLUMNS;
+                if D.is_power_of_two() || column < D {
+                    ours.cast::<f16>().offset(column).cast().store_vector(0_u32, chunks[chunk]);
                 }
             }
-            async_copy::commit();
+            rows_before += rows_at_once;
         }
+        warp::sync_warp();
+    }
+
+    /// Two lanes look through each value.
+    #[inline(always)]
+    fn move_non_finite_values_to_keys(&self) {
+        let (key, half) = (warp::lane_id() % TILE_KEYS, warp::lane_id() / TILE_KEYS);
+        let of_key = |i: u32| self.memory.offset(key * pitch(D) + half * D).offset(i * CHUNK_BYTES).cast::<Half2>();
+        let of_value = |i: u32| of_key(i).cast::<u8>().offset(TILE_KEYS * pitch(D)).cast::<Half2>();
+        let (chunks, zero) = (0..D / CHUNK_BYTES, Half2::splat(0.0));
+        if chunks.clone().fold(zero, |so_far, i| zero_or_nan(of_value(i).load_vector(0_u32), so_far)) != zero {
+            chunks.for_each(|i| move_non_finite(of_value(i), of_key(i)));
+        }
+        warp::sync_warp();
+    }
+}
+
+fn is_hidden(bias: f16) -> bool {
+    bias.to_bits() == f16::NEG_INFINITY.to_bits()
+}
+
+impl<const HALVES: usize> Tile<HALVES> {
+    /// Whether each of this lane's biases passes the `test`.
+    #[inline(always)]
+    fn all(&self, test: impl Fn(f16) -> bool) -> bool {
+        self.biases.as_flattened().iter().fold(true, |all, &bias| all & test(bias))
     }
 }

@@ -5,16 +5,15 @@
 
 use core::array::from_fn;
 
-use bytemuck::Zeroable;
 use simt::tensor::{Accumulator, AccumulatorTile, Position};
-use simt::{GlobalMut, Parameter, Shared, fma, grid, thread, warp};
+use simt::{GlobalMut, Parameter, Shared, approx, fma, grid, thread, warp};
 
 use super::Epilogue;
 use crate::formats::layout::GROUP_ROWS;
 use crate::matmul::FRAGMENT_TOKENS;
-use crate::matmul::prologue::norm::RmsNorm;
-use crate::matmul::prologue::staged::{MOST_TOKENS, Squares, Staged};
-use crate::matmul::schedule::split_k::{BlockWork, SplitK};
+use crate::matmul::prologue::norm::{RmsNorm, Squares};
+use crate::matmul::prologue::staged::{MOST_PIECES, Staged};
+use crate::matmul::schedule::split_k::BlockWork;
 
 /// The bytes of a row group's sums.
 pub const fn group_bytes(fragments: u32) -> u32 {
@@ -23,7 +22,7 @@ pub const fn group_bytes(fragments: u32) -> u32 {
 
 /// The bytes that a block leaves for the last of its slices: its tokens' squares, and then its sums.
 pub const fn partial_bytes(groups: u32, fragments: u32) -> u32 {
-    MOST_TOKENS * size_of::<Squares>() as u32 + groups * group_bytes(fragments)
+    MOST_PIECES * size_of::<Squares>() as u32 + groups * group_bytes(fragments)
 }
 
 /// Where the blocks of different slices meet. With one slice it isn't used.
@@ -45,23 +44,8 @@ pub struct BlockSums<const FRAGMENTS: usize> {
     pub of_warps: Shared<u8>,
     /// The bytes from one warp's to the next's.
     pub warp_stride: u32,
-}
-
-/// What the epilogue has to know of the rest of the kernel.
-#[derive(Clone, Copy)]
-pub struct Context {
-    /// Of the whole grid.
-    pub schedule: SplitK,
-    /// Of this block.
+    /// What they are the sums of.
     pub work: BlockWork,
-    /// Its activations.
-    pub staged: Staged,
-    /// Their norm, which is over `columns`.
-    pub norm: RmsNorm,
-    /// K.
-    pub columns: u32,
-    /// What the sums have to be multiplied by for the weights' sake.
-    pub weights_factor: f32,
 }
 
 impl<const FRAGMENTS: usize> BlockSums<FRAGMENTS> {
@@ -81,72 +65,67 @@ impl<const FRAGMENTS: usize> BlockSums<FRAGMENTS> {
         }
     }
 
-    fn total(self, work: BlockWork, own_group: u32, fragment: u32) -> Accumulator {
+    fn total(self, own_group: u32, fragment: u32) -> Accumulator {
         let load = |place: Shared<u8>| place.cast().load_vector(own_place(fragment));
         let mut total: Accumulator =
             load(self.of_groups.offset(own_group * group_bytes(FRAGMENTS as u32)));
-        for warp in work.warps_that_end_in(own_group) {
+        for warp in self.work.warps_that_end_in(own_group) {
             let part: Accumulator = load(self.of_warps.offset(warp * self.warp_stride));
             total = from_fn(|i| total[i] + part[i]);
         }
         total
     }
 
-    /// The block finishes and stores its sums, or leaves that to the last of its slices.
+    /// The block finishes and stores its sums, or leaves that to the last of its slices. They have yet to be multiplied by
+    /// `weights_factor`, and by that of any `norm` of tokens of `columns`.
     #[inline(always)]
-    pub fn store_all(self, y: Epilogue, partials: Partials, context: Context) {
-        let Context { schedule, work, staged, norm, columns, weights_factor } = context;
+    pub fn store_all(self, y: Epilogue, partials: Partials, staged: Staged, norm: RmsNorm, columns: u32, weights_factor: f32) {
         let (warp, warps) = (warp::broadcast_warp_id(), thread::block_dim_x() / warp::SIZE);
         let (fragment, first_turn) = (warp % FRAGMENTS as u32, warp / FRAGMENTS as u32);
-        let turns_apart = warps / FRAGMENTS as u32;
+        let (turns_apart, groups) = (warps / FRAGMENTS as u32, self.work.groups);
         let token = fragment * FRAGMENT_TOKENS + Position::first_column();
-        let factors = [token, token + 1].map(|token| staged.factor(token) * weights_factor);
-        let mut squares = [token, token + 1].map(|token| staged.squares(token));
+        let mut squares = norm.is_present().then(|| staged.squares(fragment));
+        let slices = Slices::<FRAGMENTS>::new(partials, self.work, fragment);
         thread::sync_threads();
-        let of_block = |own_group: u32| -> Accumulator {
-            let total = self.total(work, own_group, fragment);
-            from_fn(|i| total[i] * factors[i % 2])
-        };
 
-        let slices = Slices::<FRAGMENTS>::new(partials, schedule, work, fragment);
+        let mut have_other_scales = false;
         if slices.count > 1 {
-            if first_turn == 0 && Position::row_in_half(0) == 0 {
-                slices.squares(work.slice).store_vector(token, squares);
+            if let Some(squares) = squares.filter(|_| first_turn == 0 && Position::row_in_half(0) == 0) {
+                slices.squares(self.work.slice).store_vector(token, squares);
             }
             let mut own_group = first_turn;
-            while own_group < work.groups.count {
-                slices.sums(work.slice, own_group).store_vector(0_u32, of_block(own_group));
+            while own_group < groups.count {
+                slices.sums(self.work.slice, own_group).store_vector(0_u32, self.total(own_group, fragment));
                 own_group += turns_apart;
             }
             if !grid::is_last_to_arrive(slices.counter, slices.count) {
                 return;
             }
-            if norm.is_present() {
-                squares = slices.merge_squares(token);
-            }
+            squares = squares.map(|_| slices.merge_squares(token, &mut have_other_scales));
         }
 
-        let normalizers = squares.map(|squares| squares.normalizer(norm, columns));
+        let normalizer = |squares: Squares| approx::rsqrt(norm.variance(squares, columns));
+        let factors = squares.map_or([1.0; 2], |squares| squares.map(normalizer)).map(|factor| factor * weights_factor);
         let finished = |own_group: u32| -> Accumulator {
             let sums = match slices.count {
-                1 => of_block(own_group),
-                _ => slices.add_up(own_group, token, norm.is_present().then_some(squares)),
+                1 => self.total(own_group, fragment),
+                _ => slices.add_up(own_group, token, squares.filter(|_| have_other_scales)),
             };
-            from_fn(|i| sums[i] * normalizers[i % 2])
+            from_fn(|i| sums[i] * factors[i % 2])
         };
-        let (matrices, first_token) = (work.groups.matrices, thread::block_idx_y() * schedule.tokens);
-        let mut own_group = first_turn * matrices;
-        while own_group < work.groups.count {
+        let tokens = self.work.schedule.tokens;
+        let mut own_group = first_turn * groups.matrices;
+        while own_group < groups.count {
             let sums = finished(own_group);
-            let ups = if matrices == 2 { finished(own_group + 1) } else { [1.0; 4] };
-            let (_, row_group) = work.groups.find(own_group);
-            if token < schedule.tokens && y.is_for_tensor_cores(row_group) {
+            let ups = if groups.matrices == 2 { finished(own_group + 1) } else { [1.0; 4] };
+            let (_, row_group) = groups.find(own_group);
+            if token < tokens && y.is_for_tensor_cores(row_group) {
                 y.store_gated(sums, ups, |i| {
                     let row = row_group * GROUP_ROWS + Position::row_in_half(i / 2);
-                    (first_token + token + i as u32 % 2, row as usize)
+                    (thread::block_idx_y() * tokens + token + i as u32 % 2, row as usize)
                 });
             }
-            own_group += turns_apart * matrices;
+            own_group += turns_apart * groups.matrices;
         }
     }
 }
@@ -168,10 +147,10 @@ struct Slices<const FRAGMENTS: usize> {
 }
 
 impl<const FRAGMENTS: usize> Slices<FRAGMENTS> {
-    fn new(partials: Partials, schedule: SplitK, work: BlockWork, fragment: u32) -> Self {
-        let count = schedule.slices.get();
+    fn new(partials: Partials, work: BlockWork, fragment: u32) -> Self {
+        let (schedule, count) = (work.schedule, work.schedule.slices.get());
         let bytes_each = partial_bytes(schedule.most_groups, FRAGMENTS as u32);
-        let index = thread::block_idx_y() as usize * schedule.row_blocks as usize + work.row_block as usize;
+        let index = thread::block_idx_y() as usize * schedule.row_blocks.get() as usize + work.row_block as usize;
         let first = partials.bytes.offset(index * count as usize * bytes_each as usize);
         Self { first, bytes_each, count, counter: partials.counters.offset(index), fragment }
     }
@@ -185,50 +164,38 @@ impl<const FRAGMENTS: usize> Slices<FRAGMENTS> {
         group.cast().offset(own_place(self.fragment))
     }
 
-    /// Calls `add` with what `load` gives for each slice in turn.
-    #[inline(always)]
-    fn for_each<T: Copy + Zeroable>(self, load: impl Fn(u32) -> T, mut add: impl FnMut(u32, T)) {
-        /// Everything else waits for these loads, so this many are under way at a time.
-        const AT_ONCE: usize = 8;
-        let mut first = 0;
-        while first < self.count {
-            let exists = |i: usize| first + (i as u32) < self.count;
-            let loaded: [T; AT_ONCE] =
-                from_fn(|i| if exists(i) { load(first + i as u32) } else { T::zeroed() });
-            for i in 0..AT_ONCE {
-                if exists(i) {
-                    add(first + i as u32, loaded[i]);
-                }
-            }
-            first += AT_ONCE as u32;
+    /// Those of all of `token`, and of the next. It also finds out whether some slices `have_other_scales` than they.
+    fn merge_squares(self, token: u32, have_other_scales: &mut bool) -> [Squares; 2] {
+        let mut merged = self.squares(0).load_vector::<2>(token);
+        for slice in 1..self.count {
+            let part = self.squares(slice).load_vector::<2>(token);
+            *have_other_scales |= (0..2).any(|i| part[i].prescale != merged[i].prescale);
+            merged = from_fn(|i| merged[i].merge(part[i]));
         }
-    }
-
-    /// Those of all of `token`, and of the next.
-    #[inline(always)]
-    fn merge_squares(self, token: u32) -> [Squares; 2] {
-        let mut merged = [Squares { exponent: -126, sum: 0.0 }; 2];
-        self.for_each(
-            |slice| self.squares(slice).load_vector::<2>(token),
-            |_, part| merged = from_fn(|i| merged[i].merge(part[i])),
-        );
         merged
     }
 
-    /// With a norm, each slice's sums are first brought to the unit of the `merged` squares.
+    /// The slices' sums, each brought to the scale of the `merged` squares if those are given.
     #[inline(always)]
     fn add_up(self, own_group: u32, token: u32, merged: Option<[Squares; 2]>) -> Accumulator {
-        let mut total = [0.0; 4];
-        self.for_each(
-            |slice| self.sums(slice, own_group).load_vector::<4>(0_u32),
-            |slice, part| {
-                let factors = merged.map_or([1.0; 2], |merged| {
-                    let own = self.squares(slice).load_vector::<2>(token);
-                    from_fn(|i| own[i].rescale_to(merged[i]))
-                });
-                total = from_fn(|i| fma(part[i], factors[i % 2], total[i]));
-            },
-        );
+        /// Everything else waits for these loads, so this many are under way at a time.
+        const AT_ONCE: usize = 8;
+        let (mut total, mut first) = ([0.0; 4], 0);
+        let load = |slice: u32| self.sums(slice, own_group).load_vector::<4>(0_u32);
+        while first < self.count {
+            if let Some(merged) = merged {
+                let (part, own) = (load(first), self.squares(first).load_vector::<2>(token));
+                total = from_fn(|i| fma(part[i], own[i % 2].rescale_to(merged[i % 2]), total[i]));
+                first += 1;
+            } else {
+                let or_zeros = |slice: u32| if slice < self.count { load(slice) } else { [0.0; 4] };
+                let parts: [Accumulator; AT_ONCE] = from_fn(|i| or_zeros(first + i as u32));
+                for part in &parts {
+                    total = from_fn(|i| total[i] + part[i]);
+                }
+                first += AT_ONCE as u32;
+            }
+        }
         total
     }
 }

@@ -178,7 +178,7 @@ fn narrow(
     let factors = from_fn(|token| {
         let own_largest = if is_inside { largest(&values[token]) } else { 0 };
         let scaling =
-            Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(own_largest, u32::max));
+            Scaling::for_largest(warp::greatest(own_largest));
         let pack = |i: usize| {
             f16::pack(scaling.apply(values[token][i]), scaling.apply(values[token][i + 2]))
         };

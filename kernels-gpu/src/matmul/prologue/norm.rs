@@ -5,6 +5,7 @@
 
 use core::array::from_fn;
 
+use bytemuck::{Pod, Zeroable};
 use simt::{Global, Parameter, Shared, approx, fma, shared_array, thread, warp};
 
 use super::Activations;
@@ -22,6 +23,32 @@ pub struct RmsNorm {
     pub gain: Global<f32>,
     /// What is added under the root.
     pub epsilon: f32,
+}
+
+/// The sum of the squares of some activations, which were first multiplied by a power of two.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Squares {
+    /// That factor, which is nearly always 1.
+    pub prescale: f32,
+    /// The sum.
+    pub sum: f32,
+}
+
+impl Squares {
+    /// What brings a number from this one's scale to that of `other`.
+    #[inline]
+    pub fn rescale_to(self, other: Self) -> f32 {
+        other.prescale * approx::reciprocal(self.prescale)
+    }
+
+    /// Those of both.
+    #[inline]
+    pub fn merge(self, other: Self) -> Self {
+        let common = Self { prescale: self.prescale.min(other.prescale), sum: 0.0 };
+        let rescaled = |part: Self| part.sum * part.rescale_to(common) * part.rescale_to(common);
+        Self { sum: rescaled(self) + rescaled(other), ..common }
+    }
 }
 
 /// What normalizes each of a block's tokens.
@@ -43,9 +70,18 @@ impl RmsNorm {
     /// The block asks for the gains, which a model's weights have pushed out of the cache since its last token.
     #[inline]
     pub fn prefetch(self, columns: u32) {
-        if self.is_present() && thread::thread_idx_x() == 0 {
-            self.gain.prefetch_bytes(columns.min(1 << 16) * size_of::<f32>() as u32);
+        const SECTOR_VALUES: u32 = 8;
+        let mut column = thread::thread_idx_x() * SECTOR_VALUES;
+        while self.is_present() && column < columns {
+            self.gain.prefetch(column);
+            column += thread::block_dim_x() * SECTOR_VALUES;
         }
+    }
+
+    /// What goes under the root, for a token of `columns` that has these `squares`.
+    #[inline]
+    pub fn variance(self, Squares { prescale, sum }: Squares, columns: u32) -> f32 {
+        fma(self.epsilon * prescale, prescale, sum * approx::reciprocal(columns as f32))
     }
 
     /// The block measures some `tokens`, whose count must be a constant.
@@ -59,8 +95,7 @@ impl RmsNorm {
             let squares = sum_squares(x, first_token, tokens, prescales, of_warps);
             is_done = true;
             for token in 0..tokens {
-                let (prescale, mean) = (prescales[token], squares[token] / x.columns() as f32);
-                let variance = fma(self.epsilon * prescale, prescale, mean);
+                let variance = self.variance(Squares { prescale: prescales[token], sum: squares[token] }, x.columns());
                 factors[token] = approx::rsqrt(variance);
                 if !is_second_try && prescale_for(variance) != 1.0 {
                     (prescales[token], is_done) = (prescale_for(variance), false);
@@ -75,14 +110,14 @@ impl RmsNorm {
     }
 }
 
-/// Squares leave the range of an f32 from about 10¹⁹ up, and from 10⁻¹⁹ down. Such a token is multiplied by this power
+/// Squares leave the range of an f32 from about 10¹⁹ up, and from 10⁻¹⁹ down. A token that comes near that is multiplied by this power
 /// of two, and measured again.
 #[inline]
-fn prescale_for(variance: f32) -> f32 {
+pub fn prescale_for(variance: f32) -> f32 {
     const LARGE: f32 = (1_u128 << 85) as f32;
     match variance {
         ..1e-30 => LARGE,
-        f32::INFINITY => 1.0 / LARGE,
+        1e28.. => 1.0 / LARGE,
         _ => 1.0,
     }
 }

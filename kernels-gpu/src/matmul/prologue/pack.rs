@@ -99,14 +99,14 @@ pub fn pack<T: Element>(
 /// The block finds the largest of the token's values, given that of each thread.
 fn block_scaling(own_largest: u32) -> Scaling {
     let of_warps = shared_array::<u32, { (THREADS / warp::SIZE) as usize }>();
-    let of_own_warp = warp::reduce::<{ warp::SIZE }, _>(own_largest, u32::max);
+    let of_own_warp = warp::greatest(own_largest);
     if warp::lane_id() == 0 {
         of_warps.store(warp::warp_id(), of_own_warp);
     }
     thread::sync_threads();
     let last_warp = thread::block_dim_x() / warp::SIZE - 1;
     let of_one_warp = of_warps.load(warp::lane_id().min(last_warp));
-    Scaling::for_largest(warp::reduce::<{ warp::SIZE }, _>(of_one_warp, u32::max))
+    Scaling::for_largest(warp::greatest(of_one_warp))
 }
 
 /// Narrows the sub-block from `column` on, and writes it as two of the 16-byte vectors that the swizzle moves.

@@ -1,10 +1,11 @@
 //! Fitting activations into f16s, which end at 65504.
 
+use simt::max_magnitude;
+
 /// A power of two that some activations are divided by, so that the largest ends just under 32768.
 #[derive(Clone, Copy)]
 pub struct Scaling {
-    /// Its logarithm.
-    pub exponent: i32,
+    exponent: i32,
 }
 
 impl Scaling {
@@ -34,13 +35,7 @@ impl Scaling {
 /// The bits of the largest magnitude among `values`, which order as the magnitudes do.
 #[inline]
 pub fn largest(values: &[f32]) -> u32 {
-    values.iter().fold(0.0, |largest: f32, value| largest.max(value.abs())).to_bits()
-}
-
-/// Two to a power of at most 127. What would be subnormal is zero.
-#[inline]
-pub fn power_of_two_or_zero(exponent: i32) -> f32 {
-    power_of_two(exponent.max(-127))
+    values.iter().copied().fold(0.0, max_magnitude).to_bits()
 }
 
 fn power_of_two(exponent: i32) -> f32 {

@@ -31,10 +31,10 @@ pub struct BlockGroups {
 }
 
 impl BlockGroups {
-    /// Those of `block`, among `blocks` that are no more than the `row_groups` of a matrix.
+    /// Those of `block` among `blocks`, which has `own_groups` of each matrix.
     #[inline]
-    pub fn new(row_groups: u32, matrices: u32, block: u32, blocks: u32) -> Self {
-        Self { count: matrices * (row_groups - block).div_ceil(blocks), matrices, block, blocks }
+    pub fn new(own_groups: u32, matrices: u32, block: u32, blocks: u32) -> Self {
+        Self { count: matrices * own_groups, matrices, block, blocks }
     }
 
     /// Which matrix the block's row group number `own_group` is in, and which of that one's row groups it is.
@@ -69,8 +69,9 @@ impl GemvSchedule {
     /// For a grid with at most a thread block for each row group along x.
     #[inline]
     pub fn new(matrices: u32, row_groups: u32, columns: u32) -> Self {
+        let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
         Self {
-            groups: BlockGroups::new(row_groups, matrices, thread::block_idx_x(), thread::grid_dim_x()),
+            groups: BlockGroups::new((row_groups - block).div_ceil(blocks), matrices, block, blocks),
             super_blocks: columns.div_ceil(SUPER_BLOCK),
             warps: thread::block_dim_x() / warp::SIZE,
         }

@@ -23,7 +23,7 @@ use super::shadow::Kind;
 use super::{FaultKind, Site};
 use crate::Tier;
 use crate::approx::Special;
-use crate::space::{Input, Space};
+use crate::space::Space;
 use crate::warp::{self, Shuffle};
 
 pub fn tier() -> Tier {
@@ -139,6 +139,13 @@ pub fn ballot(predicate: bool) -> u32 {
     with_block(|block| block.outcome(Scope::Warp).iter().rev().fold(0, |bits, bit| bits << 1 | bit))
 }
 
+#[track_caller]
+pub fn greatest(value: u32) -> u32 {
+    let site = note(Operation::Shuffle);
+    converge(|block| block.arrive_with(Scope::Warp, site, &[value], |_, _| ()));
+    with_block(|block| block.outcome(Scope::Warp).iter().fold(0, |greatest, &value| value.max(greatest)))
+}
+
 pub fn wait_for_previous() {
     with_block(|block| block.clocks[block.current].known.previous_kernel = true);
 }
@@ -190,19 +197,14 @@ pub fn store<T: Pod, S: Space>(pointer: Pointer, width: usize, value: T) {
 
 #[track_caller]
 pub fn prefetch(pointer: Pointer) {
-    check_prefetch(pointer, 1, 1);
-}
-
-#[track_caller]
-pub fn prefetch_bytes(start: Pointer, bytes: u32) {
-    assert!(bytes.is_multiple_of(16), "a bulk prefetch must be a multiple of 16 bytes, not {bytes}");
-    check_prefetch(start, bytes as usize, 16);
-}
-
-#[track_caller]
-fn check_prefetch(pointer: Pointer, bytes: usize, width: usize) {
-    let site = Location::caller();
-    let request = Request { pointer, shared: false, bytes, width, kind: Kind::Read, site };
+    let request = Request {
+        pointer,
+        shared: false,
+        bytes: 1,
+        width: 1,
+        kind: Kind::Read,
+        site: Location::caller(),
+    };
     checked(|_| request.check_bounds());
 }
 
@@ -217,10 +219,10 @@ pub fn dynamic_shared() -> Pointer {
 }
 
 #[track_caller]
-pub fn start_copy(destination: Pointer, source: Pointer) {
+pub fn start_copy<S: Space>(destination: Pointer, source: Pointer) {
     note_call(Call::AsyncCopy);
     // The bytes can land at once, since any look at them before the wait is a fault.
-    let value = load::<[u8; 16], Input>(source, 16);
+    let value = load::<[u8; 16], S>(source, 16);
     let bytes = lane_access(destination, true, 16, 16, Kind::PendingCopy);
     // SAFETY: the bytes lie in the block's shared memory.
     unsafe { bytes.cast::<[u8; 16]>().write(value) }
@@ -253,6 +255,11 @@ pub fn dp2a<const HIGH: bool>(a: u32, b: u32, sum: i32) -> i32 {
 pub fn fma(a: f32, b: f32, c: f32) -> f32 {
     count(|done| done.f32 += 1);
     a.mul_add(b, c)
+}
+
+#[inline]
+pub fn max_magnitude(largest: f32, value: f32) -> f32 {
+    largest.max(value.abs())
 }
 
 #[inline]
