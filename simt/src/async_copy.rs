@@ -5,15 +5,13 @@
 
 use bytemuck::Pod;
 
-use crate::space::Space;
-use crate::{Shared, View, backend};
+use crate::{Global, Shared, backend};
 
 /// Starts copying 16 bytes from `source` to `destination`, both aligned to 16.
 #[inline]
 #[track_caller]
-pub fn start<T: Pod, S: Space>(destination: Shared<T>, source: View<T, S>) {
-    const { assert!(!S::SHARED, "an asynchronous copy is from global memory") };
-    backend::start_copy::<S>(destination.pointer, source.pointer);
+pub fn start<T: Pod>(destination: Shared<T>, source: Global<T>) {
+    backend::start_copy(destination.pointer, source.pointer);
 }
 
 /// Makes a group of the copies that this thread has started since the last one.

@@ -21,7 +21,6 @@ use crate::formats::layout::{Layout, Raw, Tiled, Weights};
 use crate::formats::{Format, MatrixMut, PAIR, SUB_BLOCK, SubBlock, unpack};
 use crate::matmul::dp4a::dot::{ActivationBlock, Scales, add_dot, sum_of};
 use crate::matmul::prologue::Activations;
-use crate::matmul::prologue::norm::Normalizers;
 use crate::matmul::prologue::quantize::{self, LANE_VALUES};
 
 /// The threads of a block.
@@ -149,9 +148,9 @@ fn stage_activations<F: Format>(tile: TokenTile, x: Activations, first_token: u3
     let x = Activations { kind: if x.kind == Kind::Q8_1 { Kind::Q8_1 } else { Kind::F32 }, ..x };
     let loaded = quantize::load::<1, _>(
         x,
-        Normalizers::none(),
         tokens.map(|token| first_token + own_token + token),
         column + own_column,
+        |_, _, values| values,
     );
 
     let (index, half) = (own_column / SUB_BLOCK, own_column / LANE_VALUES % 2);

@@ -2,13 +2,14 @@
 
 use core::array::from_fn;
 
+use bytemuck::Zeroable;
 use compat::{BlockIQ2S, f16};
 use simt::byte_perm;
 
 use super::{Fields, Format, Scale, SubBlock, TwoBytes};
 
 /// What names 32 values: four points of the grid, a sign for each value, and two scales.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 pub struct Points {
     low_bytes: u32,
     signs: u32,

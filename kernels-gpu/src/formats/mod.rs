@@ -29,6 +29,7 @@ mod unaligned;
 
 use core::array::from_fn;
 
+use bytemuck::Zeroable;
 pub use byte_block::ByteBlock;
 use compat::{Block, Quantized, f16};
 pub use float::Float;
@@ -93,7 +94,7 @@ pub trait Format: Block + Quantized {
     const MIDDLE: u32 = 0;
 
     /// A pair as it comes from memory.
-    type Packed<const W: usize>: Copy;
+    type Packed<const W: usize>: Copy + Zeroable;
 
     /// Loads pair `pair` of a block.
     fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W>;

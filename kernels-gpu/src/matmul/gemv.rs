@@ -1,7 +1,7 @@
 //! Quantized weights times up to four tokens, with the weights going from global memory straight to registers.
 //!
 //! Each weight is used only a few times, so the limit is memory, and the idea is to *keep it busy*:
-//! every warp always has a whole tile of weights on its way, from before the previous kernel has
+//! every warp always has a tile or two of weights on its way, from before the previous kernel has
 //! ended until the last one.
 //!
 //! A warp [meets the same 256 activations](super::schedule::gemv) in tile after tile: it converts them itself,
@@ -12,13 +12,16 @@
 use core::array::from_fn;
 use core::marker::PhantomData;
 
+use bytemuck::Zeroable;
 use simt::{Shared, dynamic_shared, grid, thread, warp};
 
 use super::epilogue::Epilogue;
+use super::epilogue::gemv::{Partials, Place};
 use super::fusion::Fusion;
 use super::prologue::Activations;
-use super::prologue::norm::Normalizers;
-use super::schedule::gemv::{GemvSchedule, MAX_WARPS, WarpTile};
+use super::prologue::norm::{BlockNorms, RmsNorm};
+use super::register_budget::has_room_for_two_tiles;
+use super::schedule::gemv::{GemvSchedule, WarpTile};
 use crate::formats::layout::{GROUP_ROWS, Layout, Weights};
 use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pairs_in_block};
 
@@ -38,13 +41,29 @@ pub struct Tokens {
     /// The number of its first.
     pub first: u32,
     /// What is done to their values as they are loaded.
-    pub norms: Normalizers,
+    pub norms: BlockNorms,
+}
+
+/// What it takes to work out one sum again.
+pub struct Output<F, L> {
+    /// Its matrix.
+    pub w: Weights<F, L>,
+    /// That of its token.
+    pub norm: RmsNorm,
+    /// And that one's [prescale](BlockNorms::prescale).
+    pub prescale: f32,
+    /// Its token.
+    pub token: u32,
+    /// Its row.
+    pub row: u32,
 }
 
 /// A warp's activations for one super-block, in the form that an instruction takes.
 pub trait Multiplier<F: Format> {
     /// The tokens that it has.
     const TOKENS: u32;
+    /// The registers that they take.
+    const REGISTERS: usize;
     /// The dynamic shared memory that a warp needs to load them.
     const SHARED_BYTES: u32 = 0;
     /// What a lane has of a tile's sums.
@@ -55,7 +74,7 @@ pub trait Multiplier<F: Format> {
     /// The first of its rows in a row group.
     fn own_first_row() -> u32;
     /// Loads super-block `super_block` of its tokens, through the warp's own `memory`.
-    fn load(x: Tokens, super_block: u32, memory: Shared<u8>) -> Self;
+    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>) -> Self;
     /// Multiplies them with a tile.
     fn multiply(&self, weights: Fetched<F>) -> Self::Sums;
     /// Has the warp add its sums to `partials`, which are `[token][row]`, or on its first pass store them there.
@@ -68,7 +87,7 @@ pub const fn shared_bytes_per_group(warps: u32, tokens: u32) -> u32 {
 }
 
 // ANCHOR: mainloop
-/// The whole kernel. Each sum goes through `check(tokens, w, token, row, sum)` on its way to the epilogue.
+/// The whole kernel. Each sum goes through `check` on its way to the epilogue.
 ///
 /// Tokens of floats must be aligned to 16 bytes. Launch at most a thread block for each row group along x,
 /// and one for each `M::TOKENS` tokens along y. A block has at most a warp for each super-block,
@@ -78,44 +97,49 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
     w: Weights<F, L>,
     y: Epilogue,
     fusion: Fusion,
-    check: impl Fn(Tokens, Weights<F, L>, u32, u32, f32) -> f32,
+    check: impl Fn(f32, Output<F, L>) -> f32,
 ) {
     grid::allow_next();
     let fusion = fusion.for_layout::<L>();
     let schedule = GemvSchedule::new(fusion.matrices(), w.row_groups(), w.columns);
     let tiles = Tiles::<F, L, M> { w, fusion, schedule, multiplier: PhantomData };
-    let mut tile = schedule.first();
-    let warp = tile.super_block;
+    let first_tile = schedule.first();
+    let warp = first_tile.super_block;
     let own_memory = dynamic_shared::<u8>().offset(warp * M::SHARED_BYTES);
     let partials = Partials::new(schedule, M::TOKENS, schedule.warps * M::SHARED_BYTES);
+    let mut x = Tokens { all: x, first: thread::block_idx_y() * M::TOKENS, norms: BlockNorms::new(fusion.norm) };
 
-    let mut fetched = tiles.fetch_ahead(tile);
-    tiles.prefetch_ahead(tile);
+    let mut ahead = tiles.start(first_tile);
     fusion.norm.prefetch(w.columns);
     grid::wait_for_previous();
-    let first = thread::block_idx_y() * M::TOKENS;
-    let x = Tokens { all: x, first, norms: fusion.norm.measure(x, first, M::TOKENS as usize) };
-    while schedule.has(tile) {
-        let is_first_pass = tile.super_block == warp;
-        let activations = M::load(x, tile.super_block, own_memory);
-        for own_group in 0..schedule.groups.count {
-            let weights = fetched.unwrap_or_else(|| tiles.fetch(tile));
-            tiles.prefetch_ahead(schedule.after(tile));
-            let sums = activations.multiply(weights);
-            tile = schedule.after(tile);
-            if schedule.has(tile) {
-                fetched = tiles.fetch_ahead(tile);
+    let first_operands = partials.load_operands(y, x.first, warp * warp::SIZE);
+    loop {
+        let mut tile = first_tile;
+        while schedule.has(tile) {
+            let is_first_pass = tile.super_block == warp;
+            let activations = M::load(&mut x, tile.super_block, own_memory);
+            for own_group in 0..schedule.groups.count {
+                let sums = activations.multiply(tiles.take(&ahead, tile));
+                tile = schedule.after(tile);
+                tiles.advance(&mut ahead, tile);
+                M::accumulate(sums, partials.of(warp, own_group), is_first_pass);
             }
-            M::accumulate(sums, partials.of(warp, own_group), is_first_pass);
         }
+        if x.norms.finish(M::TOKENS, w.columns) {
+            break;
+        }
+        ahead = tiles.start(first_tile);
     }
 
-    thread::sync_threads();
-    partials.store_totals(y, x.first, |matrix, token, row, sum| {
-        check(x, fusion.matrix(w, matrix), token, row, sum)
+    partials.store_totals(y, x.first, first_operands, |sum, Place { matrix, token, row, .. }| {
+        let (w, norm, prescale) = (fusion.matrix(w, matrix), fusion.norm, x.norms.prescale(token));
+        x.norms.factor(token) * check(sum, Output { w, norm, prescale, token: x.first + token, row })
     });
 }
 // ANCHOR_END: mainloop
+
+/// The next tile, and the one after it, as far as they are fetched [ahead](Tiles::DEPTH).
+type Ahead<F> = [Fetched<F>; 2];
 
 /// The weights, as one lane loads them.
 struct Tiles<F, L, M> {
@@ -126,6 +150,13 @@ struct Tiles<F, L, M> {
 }
 
 impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
+    /// How many tiles are on their way to registers ahead of their turn.
+    const DEPTH: usize = match (L::MAY_BE_READ_EARLY, has_room_for_two_tiles::<F, L>(M::REGISTERS)) {
+        (false, _) => 0,
+        (true, false) => 1,
+        (true, true) => 2,
+    };
+
     /// The matrix that `tile` is of, and this lane's first row of it.
     fn find(&self, tile: WarpTile) -> (Weights<F, L>, u32) {
         let (matrix, row_group) = self.schedule.groups.find(tile.own_group);
@@ -154,68 +185,53 @@ impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
         })
     }
 
-    /// Repacked weights come to registers ahead of their turn, even before the previous kernel has ended.
-    fn fetch_ahead(&self, tile: WarpTile) -> Option<Fetched<F>> {
-        L::MAY_BE_READ_EARLY.then(|| self.fetch(tile))
+    /// Asks for the first tiles, which is allowed before the previous kernel has ended.
+    #[inline(always)]
+    fn start(&self, first: WarpTile) -> Ahead<F> {
+        if Self::DEPTH == 0 {
+            self.prefetch(first);
+        }
+        let (mut ahead, second) = ([Fetched::<F>::zeroed(); 2], self.schedule.after(first));
+        if Self::DEPTH > 0 {
+            ahead[0] = self.fetch(first);
+        }
+        if Self::DEPTH == 2 && self.schedule.has(second) {
+            ahead[1] = self.fetch(second);
+        }
+        ahead
     }
 
-    /// Raw weights come only as far as the L2 cache. The previous kernel may be writing them, and they take so
-    /// many loads that the activations would queue behind those.
-    fn prefetch_ahead(&self, tile: WarpTile) {
-        if !L::MAY_BE_READ_EARLY && self.schedule.has(tile) {
+    /// The `tile` whose turn it is.
+    #[inline(always)]
+    fn take(&self, ahead: &Ahead<F>, tile: WarpTile) -> Fetched<F> {
+        if Self::DEPTH > 0 {
+            return ahead[0];
+        }
+        let fetched = self.fetch(tile);
+        self.prefetch(self.schedule.after(tile));
+        fetched
+    }
+
+    /// Moves on to the `next` tile, and asks for one more.
+    #[inline(always)]
+    fn advance(&self, ahead: &mut Ahead<F>, next: WarpTile) {
+        if Self::DEPTH == 2 {
+            ahead[0] = ahead[1];
+        }
+        let tile = if Self::DEPTH == 2 { self.schedule.after(next) } else { next };
+        if Self::DEPTH > 0 && self.schedule.has(tile) {
+            ahead[Self::DEPTH / 2] = self.fetch(tile);
+        }
+    }
+
+    /// Raw weights come only as far as the L2 cache ahead of their turn. The previous kernel may be writing them, and they take
+    /// so many loads that the activations would queue behind those.
+    fn prefetch(&self, tile: WarpTile) {
+        if self.schedule.has(tile) {
             let (w, first_row) = self.find(tile);
             for i in 0..LANE_ROWS {
                 w.prefetch(self.row(first_row, i), self.pair_in_row(tile));
             }
-        }
-    }
-}
-
-/// Each warp's partial sums of the block's outputs, in shared memory as `[warp][row group][token][row]`.
-#[derive(Clone, Copy)]
-struct Partials {
-    sums: Shared<f32>,
-    group_outputs: u32,
-    block_outputs: u32,
-    schedule: GemvSchedule,
-}
-
-impl Partials {
-    #[inline]
-    fn new(schedule: GemvSchedule, tokens: u32, bytes_before: u32) -> Self {
-        let sums = dynamic_shared::<u8>().offset(bytes_before).cast();
-        let group_outputs = tokens * GROUP_ROWS;
-        let block_outputs = schedule.groups.count * group_outputs;
-        Self { sums, group_outputs, block_outputs, schedule }
-    }
-
-    /// Those of `warp` for the block's row group number `own_group`.
-    #[inline]
-    fn of(self, warp: u32, own_group: u32) -> Shared<f32> {
-        self.sums.offset(warp * self.block_outputs + own_group * self.group_outputs)
-    }
-
-    /// The block adds up the warps' sums, always in the same order, and stores what `check(matrix, token, row, sum)`
-    /// makes of each. If there are two matrices, neighbouring threads take the same output of both.
-    fn store_totals(self, y: Epilogue, first_token: u32, check: impl Fn(u32, u32, u32, f32) -> f32) {
-        let GemvSchedule { groups, warps, .. } = self.schedule;
-        let last_matrix = groups.matrices - 1;
-        // Whole warps go round, for the shuffle's sake.
-        let mut first_of_warp = warp::broadcast_warp_id() * warp::SIZE;
-        while first_of_warp < self.block_outputs {
-            let index = first_of_warp + warp::lane_id();
-            let (output, matrix) = (index.min(self.block_outputs - 1) >> last_matrix, index & last_matrix);
-            let own_group = output / self.group_outputs * groups.matrices + matrix;
-            let in_group = output % self.group_outputs;
-            let of_warp =
-                |warp: u32| if warp < warps { self.of(warp, own_group).load(in_group) } else { 0.0 };
-            let (token, row) = (in_group / GROUP_ROWS, groups.find(own_group).1 * GROUP_ROWS + in_group % GROUP_ROWS);
-            let sum = check(matrix, token, row, (0..MAX_WARPS).map(of_warp).sum());
-            let up = if groups.matrices == 2 { warp::shuffle_xor(sum, 1) } else { 1.0 };
-            if index < self.block_outputs && matrix == 0 {
-                y.store_gated([sum], [up], |_| (first_token + token, row as usize));
-            }
-            first_of_warp += thread::block_dim_x();
         }
     }
 }

@@ -150,21 +150,7 @@ pub fn dynamic_shared() -> Pointer {
 }
 
 #[inline]
-pub fn start_copy<S: Space>(destination: Pointer, source: Pointer) {
-    if S::STREAMED && crate::tier() == crate::Tier::Sm90a {
-        // SAFETY: see the module's comment.
-        return unsafe {
-            asm!(
-                "#if sm_90a",
-                "{{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;",
-                "cp.async.cg.shared.global.L2::cache_hint.L2::256B [{0}], [{1}], 16, policy; }}",
-                "#endif",
-                in(reg32) destination.address() as u32,
-                in(reg64) source.start,
-                options(nostack),
-            )
-        };
-    }
+pub fn start_copy(destination: Pointer, source: Pointer) {
     // SAFETY: see the module's comment.
     unsafe {
         asm!(

@@ -102,14 +102,14 @@ fn attend<const D: u32, const HALVES: usize, const STEPS: usize, const LANE_PAIR
     let heads = Heads::<D, LANE_PAIRS>::new(problem, new, block, memory.offset(warps * bytes_per_warp(D)));
     grid::wait_for_previous();
 
-    let (first_head, new_index) = (heads.load_first(), new.load_index());
+    let new_index = new.load_index();
     let mut tiles = Tiles::<D, HALVES>::new(problem, caches, block, memory.offset(warp * bytes_per_warp(D)));
     let splits = splits(tiles.end(), launched_splits);
     if split >= splits {
         return;
     }
     tiles.take(split + warp * splits, warps * splits);
-    let new_row = new.row_of(new_index);
+    let (first_head, new_row) = (heads.load_first(), new.row_of(new_index));
     let mut next = tiles.start_next(new, new_row);
     heads.prepare(first_head, new_row);
     thread::sync_threads();

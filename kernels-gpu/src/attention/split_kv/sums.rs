@@ -12,12 +12,11 @@ use simt::tensor::{Accumulator, Element, Fragment, FragmentA, Position};
 use simt::{Shared, fma, warp};
 
 use super::merge::Partials;
-use super::tiles::{LANE_KEYS, TILE_KEYS, Tile};
+use super::tiles::{Bias, LANE_KEYS, TILE_KEYS, Tile};
 use super::{HALF, pitch};
 use crate::attention::Problem;
 use crate::attention::rows::{BlockRows, QUAD};
 use crate::attention::softmax::Statistics;
-use crate::formats::Float;
 
 /// What a warp has found so far, for each half of its queries.
 pub struct Sums<const HALVES: usize, const STEPS: usize> {
@@ -78,15 +77,15 @@ impl<const HALVES: usize, const STEPS: usize> Sums<HALVES, STEPS> {
     }
 
     #[inline(always)]
-    fn scores(&self, problem: &Problem, half: usize, products: [f32; LANE_KEYS], biases: [f16; LANE_KEYS]) -> [f32; LANE_KEYS] {
+    fn scores(&self, problem: &Problem, half: usize, products: [f32; LANE_KEYS], biases: [Bias; LANE_KEYS]) -> [f32; LANE_KEYS] {
         let mut scores = products.map(|product| product * self.divisors[half]);
         if problem.soft_cap != 0.0 {
             scores = scores.map(|score| problem.capped(score));
         }
         // The product of a hidden key may be NaN.
-        from_fn(|i| match biases[i].widen() {
-            f32::NEG_INFINITY => f32::NEG_INFINITY,
-            bias => fma(self.slopes[half], bias, scores[i]),
+        from_fn(|i| match biases[i] {
+            Bias::HIDDEN => f32::NEG_INFINITY,
+            bias => fma(self.slopes[half], bias.widen(), scores[i]),
         })
     }
 

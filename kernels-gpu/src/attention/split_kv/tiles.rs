@@ -19,6 +19,7 @@ use crate::attention::source::AnyCache;
 use crate::attention::source::encoding::{self, BLOCK};
 use crate::attention::tile::{CHUNK_COLUMNS, move_non_finite, zero_or_nan};
 use crate::bad_index::BadIndex;
+use crate::formats::Float;
 use crate::formats::kind::Kind;
 
 /// The keys in a tile: the K of one `mma`.
@@ -31,11 +32,26 @@ const CHUNK_BYTES: u32 = 16;
 const ROW_LANES: u32 = 8;
 const NO_TOKEN: u32 = u32::MAX;
 
+/// An f16 of the mask, in a register of its own. To pack several into one, a lane would have to wait for their loads.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Bias(u32);
+
+impl Bias {
+    const NONE: Self = Self(0);
+    /// It hides its key.
+    pub const HIDDEN: Self = Self(f16::NEG_INFINITY.to_bits() as u32);
+
+    /// Its number.
+    pub fn widen(self) -> f32 {
+        f16::from_bits(self.0 as u16).widen()
+    }
+}
+
 /// What a lane knows of a tile. Lane `i` is for key `i`, and lane `16 + i` for its value.
 #[derive(Clone, Copy)]
 pub struct Tile<const HALVES: usize> {
-    /// What is added to this lane's scores, for each of its queries. −∞ hides a key.
-    pub biases: [[f16; LANE_KEYS]; HALVES],
+    /// What is added to this lane's scores, for each of its queries.
+    pub biases: [[Bias; LANE_KEYS]; HALVES],
     /// The row of the cache that has its key. Until the tile is started, that is as the index says.
     row: i32,
     /// The new token that stands for its key or its value, if any does.
@@ -79,7 +95,7 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
             masks: queries.map(|query| problem.mask_row(query).offset(Position::first_column())),
             ends,
             end: warp::greatest(ends[0].max(ends[HALVES - 1])),
-            ahead: Tile { biases: [[f16::ZERO; _]; _], row: 0, replacement: NO_TOKEN },
+            ahead: Tile { biases: [[Bias::NONE; _]; _], row: 0, replacement: NO_TOKEN },
             first_key: 0,
             stride: 0,
         }
@@ -116,9 +132,9 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
             let keys_left = self.ends[half].saturating_sub(first_key + Position::first_column());
             self.ahead.biases[half] = from_fn(|i| {
                 let offset = (i / 2 * 8 + i % 2) as u32;
-                let bias = if offset < keys_left { f16::ZERO } else { f16::NEG_INFINITY };
+                let bias = if offset < keys_left { Bias::NONE } else { Bias::HIDDEN };
                 let is_masked = offset < keys_left && self.problem.mask.is_present();
-                if is_masked { self.masks[half].offset(first_key).load(offset) } else { bias }
+                if is_masked { Bias(self.masks[half].offset(first_key).load(offset).to_bits().into()) } else { bias }
             });
         }
     }
@@ -130,7 +146,7 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
         warp::sync_warp();
         while self.first_key < self.end {
             let mut tile = self.ahead;
-            let is_visible = warp::any(!tile.all(is_hidden));
+            let is_visible = warp::any(!tile.all(|bias| bias == Bias::HIDDEN));
             if is_visible {
                 tile.row = self.checked(tile.row);
                 tile.replacement = self.find_replacement(new, new_row, tile.row);
@@ -217,7 +233,7 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
         if self.caches.iter().any(|cache| cache.kind != Kind::F16) {
             self.decode(tile);
         }
-        if warp::any(!tile.all(|bias| !is_hidden(bias))) {
+        if warp::any(!tile.all(|bias| bias != Bias::HIDDEN)) {
             self.move_non_finite_values_to_keys();
         }
     }
@@ -261,14 +277,10 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
     }
 }
 
-fn is_hidden(bias: f16) -> bool {
-    bias.to_bits() == f16::NEG_INFINITY.to_bits()
-}
-
 impl<const HALVES: usize> Tile<HALVES> {
     /// Whether each of this lane's biases passes the `test`.
     #[inline(always)]
-    fn all(&self, test: impl Fn(f16) -> bool) -> bool {
+    fn all(&self, test: impl Fn(Bias) -> bool) -> bool {
         self.biases.as_flattened().iter().fold(true, |all, &bias| all & test(bias))
     }
 }

@@ -25,11 +25,11 @@ use crate::matmul::fusion::Fusion;
 use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, Tokens, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::quantize::{self, LANE_VALUES};
-use crate::matmul::register_budget;
+use crate::matmul::register_budget::max_threads;
 
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
 #[kernel(
-    max_threads = max_threads::<F, L>(TOKENS, 2),
+    max_threads = max_threads::<F, L>(registers::<F>(TOKENS, 2)),
     F in crate::weight_formats!,
     L in [Raw, Tiled],
     TOKENS in [1, 2],
@@ -40,12 +40,12 @@ pub fn gemv_dp2a<F: Format, L: Layout, const TOKENS: usize>(
     y: Epilogue,
     fusion: Fusion,
 ) {
-    gemv::<F, L, Integers<TOKENS, 2>>(x, w, y, fusion, |_, _, _, _, sum| sum);
+    gemv::<F, L, Integers<TOKENS, 2>>(x, w, y, fusion, |sum, _| sum);
 }
 
 /// As [`gemv_dp2a`], but `x` may also be Q8_1, and it fuses nothing.
 #[kernel(
-    max_threads = max_threads::<F, L>(TOKENS, 1),
+    max_threads = max_threads::<F, L>(registers::<F>(TOKENS, 1)),
     F in crate::course_formats!,
     L in [Raw, Tiled],
     TOKENS in [1, 4],
@@ -56,7 +56,7 @@ pub fn gemv_dp4a<F: Format, L: Layout, const TOKENS: usize>(
     y: Epilogue,
     _fusion: Fusion,
 ) {
-    gemv::<F, L, Integers<TOKENS, 1>>(x, w, y, Fusion::default(), |_, _, _, _, sum| sum);
+    gemv::<F, L, Integers<TOKENS, 1>>(x, w, y, Fusion::default(), |sum, _| sum);
 }
 
 /// What a lane's pair meets of each token, with `BYTES` for each activation.
@@ -64,6 +64,7 @@ struct Integers<const TOKENS: usize, const BYTES: usize>([[ActivationBlock<BYTES
 
 impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integers<TOKENS, BYTES> {
     const TOKENS: u32 = TOKENS as u32;
+    const REGISTERS: usize = registers::<F>(TOKENS, BYTES);
     type Sums = [[f32; LANE_ROWS]; TOKENS];
 
     fn own_pair() -> u32 {
@@ -76,10 +77,12 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
 
     // ANCHOR: multiply
     /// The warp quantizes a super-block of each token, and each lane collects what its pair meets.
-    fn load(x: Tokens, super_block: u32, _: Shared<u8>) -> Self {
+    #[inline(always)]
+    fn load(x: &mut Tokens, super_block: u32, _: Shared<u8>) -> Self {
         let tokens = from_fn(|token| x.first + token as u32);
         let column = super_block * SUPER_BLOCK + thread::thread_idx_x() % warp::SIZE * LANE_VALUES;
-        Self(quantize::load::<BYTES, TOKENS>(x.all, x.norms, tokens, column).map(|quantized| {
+        let normalize = |token, column, values| x.norms.take(token, column, values);
+        Self(quantize::load::<BYTES, TOKENS>(x.all, tokens, column, normalize).map(|quantized| {
             F::sub_blocks(own_pair()).map(|sub_block| {
                 // Two neighbouring lanes have a sub-block, eight values each.
                 let first_lane = 2 * sub_block;
@@ -130,10 +133,10 @@ fn sum_over_pairs([a, b, c, d]: [f32; LANE_ROWS]) -> f32 {
     sum + warp::shuffle_xor(sum, ROW_LANES)
 }
 
-/// Of an instance's block.
-const fn max_threads<F: Format, L: Layout>(tokens: usize, code_bytes: usize) -> u32 {
+/// Those in which a lane keeps its activations.
+const fn registers<F: Format>(tokens: usize, code_bytes: usize) -> usize {
     let scales = if pairs_in_block::<F>() == 1 { 1 } else { 2 };
     let sums = if F::HAS_MIN { scales } else { 0 };
     let registers_for_a_token = PAIR as usize * code_bytes / 4 + scales + sums;
-    register_budget::max_threads::<F, L>(tokens * registers_for_a_token)
+    tokens * registers_for_a_token
 }

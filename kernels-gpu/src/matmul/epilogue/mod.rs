@@ -7,6 +7,8 @@
 
 #[cfg(feature = "matmul")]
 pub mod finish;
+#[cfg(any(feature = "dp4a", feature = "mma"))]
+pub mod gemv;
 #[cfg(feature = "matmul")]
 pub mod reduce;
 #[cfg(feature = "mma")]
@@ -44,6 +46,11 @@ impl<S: Space> Floats<S> {
         self.start.cast().offset(token as usize * self.stride as usize + row)
     }
 
+    /// Its value at each place that there is, or else the one that is `absent`.
+    fn load<const N: usize>(self, place: impl Fn(usize) -> Option<Place>, absent: f32) -> [f32; N] {
+        self.combine([absent; N], place, |_, loaded| loaded)
+    }
+
     /// Combines each of `values` with the matrix's value at its place, if it has a place.
     fn combine<const N: usize>(
         self,
@@ -59,6 +66,19 @@ impl<S: Space> Floats<S> {
         }));
         from_fn(|i| combine(values[i], loaded[i]))
     }
+}
+
+/// What is combined with some sums, for a kernel that loads it ahead of them.
+#[derive(Clone, Copy)]
+pub struct Operands<const N: usize> {
+    biases: [f32; N],
+    gates: [f32; N],
+    residuals: [f32; N],
+}
+
+impl<const N: usize> Operands<N> {
+    /// What changes no sum, not even −0.
+    pub const NEUTRAL: Self = Self { biases: [-0.0; N], gates: [1.0; N], residuals: [-0.0; N] };
 }
 
 /// Where a matmul's sums go, and what is done to them on the way.
@@ -106,30 +126,45 @@ impl Epilogue {
     }
 
     /// The same for several, where `place` gives the token and the row of each.
-    pub fn store_all<const N: usize>(self, sums: [f32; N], place: impl Fn(usize) -> Place) {
-        self.store_gated(sums, [1.0; N], place);
-    }
-
-    /// The same, with the sums of a [second matrix](super::fusion::Fusion::up) to multiply by after the activation.
-    pub fn store_gated<const N: usize>(
-        self,
-        mut sums: [f32; N],
-        ups: [f32; N],
-        place: impl Fn(usize) -> Place,
-    ) {
-        let has_row = |&(_, row): &Place| row < self.rows as usize;
-        let inside = |i| Some(place(i)).filter(|place| place.0 < self.tokens && has_row(place));
+    pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
+        let inside = |i| self.inside(place(i));
         if !self.is_bare() {
-            let in_bias = |i| Some((0, place(i).1)).filter(has_row);
-            sums = self.bias.combine(sums, in_bias, |sum, bias| sum + bias);
+            sums = self.bias.combine(sums, |i| self.inside((0, place(i).1)), |sum, bias| sum + bias);
             sums = self.activation.apply(sums);
-            sums = from_fn(|i| sums[i] * ups[i]);
             sums = self.gate.combine(sums, inside, |sum, gate| sum * gate);
             sums = self.residual.combine(sums, inside, |sum, residual| sum + residual);
         }
+        self.write(sums, inside);
+    }
+
+    /// What [`store_with`](Self::store_with) needs for the sums at these places.
+    pub fn load_operands<const N: usize>(self, place: impl Fn(usize) -> Place) -> Operands<N> {
+        let Operands { biases: [bias], gates: [gate], residuals: [residual] } = Operands::NEUTRAL;
+        Operands {
+            biases: self.bias.load(|i| self.inside((0, place(i).1)), bias),
+            gates: self.gate.load(|i| self.inside(place(i)), gate),
+            residuals: self.residual.load(|i| self.inside(place(i)), residual),
+        }
+    }
+
+    /// [`store_all`](Self::store_all) with the `operands` at hand. The activation is also multiplied by `ups`, which are the
+    /// sums of a [second matrix](super::fusion::Fusion::up).
+    pub fn store_with<const N: usize>(self, sums: [f32; N], ups: [f32; N], operands: Operands<N>, place: impl Fn(usize) -> Place) {
+        let Operands { biases, gates, residuals } = operands;
+        let activated: [f32; N] = self.activation.apply(from_fn(|i| sums[i] + biases[i]));
+        let outputs: [f32; N] = from_fn(|i| activated[i] * ups[i] * gates[i] + residuals[i]);
+        self.write(outputs, |i| self.inside(place(i)));
+    }
+
+    #[inline]
+    fn inside(self, place @ (token, row): Place) -> Option<Place> {
+        (token < self.tokens && row < self.rows as usize).then_some(place)
+    }
+
+    fn write<const N: usize>(self, outputs: [f32; N], place: impl Fn(usize) -> Option<Place>) {
         with_float!(self.y.kind, T => for i in 0..N {
-            if let Some(place) = inside(i) {
-                self.y.at::<T>(place).store(0_u32, T::narrow(sums[i]));
+            if let Some(place) = place(i) {
+                self.y.at::<T>(place).store(0_u32, T::narrow(outputs[i]));
             }
         });
     }

@@ -8,7 +8,7 @@ use core::array::from_fn;
 use simt::tensor::{Accumulator, AccumulatorTile, Position};
 use simt::{GlobalMut, Parameter, Shared, approx, fma, grid, thread, warp};
 
-use super::Epilogue;
+use super::{Epilogue, Operands};
 use crate::formats::layout::GROUP_ROWS;
 use crate::matmul::FRAGMENT_TOKENS;
 use crate::matmul::prologue::norm::{RmsNorm, Squares};
@@ -116,14 +116,17 @@ impl<const FRAGMENTS: usize> BlockSums<FRAGMENTS> {
         let tokens = self.work.schedule.tokens;
         let mut own_group = first_turn * groups.matrices;
         while own_group < groups.count {
-            let sums = finished(own_group);
-            let ups = if groups.matrices == 2 { finished(own_group + 1) } else { [1.0; 4] };
             let (_, row_group) = groups.find(own_group);
+            let place = |i: usize| {
+                let row = row_group * GROUP_ROWS + Position::row_in_half(i / 2);
+                (thread::block_idx_y() * tokens + token + i as u32 % 2, row as usize)
+            };
             if token < tokens && y.is_for_tensor_cores(row_group) {
-                y.store_gated(sums, ups, |i| {
-                    let row = row_group * GROUP_ROWS + Position::row_in_half(i / 2);
-                    (thread::block_idx_y() * tokens + token + i as u32 % 2, row as usize)
-                });
+                // Asked for first, they arrive together with the sums.
+                let operands = if y.is_bare() { Operands::NEUTRAL } else { y.load_operands(place) };
+                let sums = finished(own_group);
+                let ups = if groups.matrices == 2 { finished(own_group + 1) } else { [1.0; 4] };
+                y.store_with(sums, ups, operands, place);
             }
             own_group += turns_apart * groups.matrices;
         }

@@ -1,7 +1,6 @@
 //! Asynchronous copies that several threads share.
 
-use simt::space::Space;
-use simt::{Shared, View, async_copy, thread, warp};
+use simt::{Global, Shared, async_copy, thread, warp};
 
 /// What one `cp.async` copies.
 const VECTOR_BYTES: u32 = 16;
@@ -30,7 +29,7 @@ impl Copiers {
 
     /// Starts this thread's part of copying `bytes`.
     #[inline]
-    pub fn start(self, destination: Shared<u8>, source: View<u8, impl Space>, bytes: u32) {
+    pub fn start(self, destination: Shared<u8>, source: Global<u8>, bytes: u32) {
         let (own_offset, round_bytes) = (self.own_index * VECTOR_BYTES, self.count * VECTOR_BYTES);
         let (destination, source) = (destination.offset(own_offset), source.offset(own_offset));
         for round in 0..self.most_bytes.div_ceil(round_bytes) {

@@ -168,7 +168,7 @@ impl<D: Decoder> Ring<D> {
             let tiles_before = self.slice.start / tile_columns::<D>() + at.tile;
             let rows_before = (row_group * GROUP_ROWS) as usize * self.w.row_bytes as usize;
             let start = self.fusion.matrix(self.w, matrix).start.offset(rows_before);
-            let source = start.offset(tiles_before as usize * tile_bytes::<D>() as usize).streamed();
+            let source = start.offset(tiles_before as usize * tile_bytes::<D>() as usize);
             let is_whole = has_whole_steps::<D>(tile_columns::<D>());
             let bytes = if is_whole { tile_bytes::<D>() } else { group_bytes::<D>(columns) };
             Copiers::warp(tile_bytes::<D>()).start(self.oldest(), source, bytes);

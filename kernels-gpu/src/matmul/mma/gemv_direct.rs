@@ -29,7 +29,7 @@ use crate::formats::{Format, PAIR, SUB_BLOCK, SUPER_BLOCK, SubBlock, pairs_in_bl
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::float::exact::add_pair;
 use crate::matmul::fusion::Fusion;
-use crate::matmul::gemv::{Fetched, Multiplier, ROW_LANES, Tokens, add_to, gemv, trade};
+use crate::matmul::gemv::{Fetched, Multiplier, Output, ROW_LANES, Tokens, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::scaling::{Scaling, largest};
 use crate::matmul::register_budget;
@@ -51,13 +51,13 @@ pub const SHARED_BYTES_PER_WARP: u32 = TOKENS * TOKEN_PITCH * size_of::<f16>() a
 )]
 pub fn gemv_direct<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Epilogue, fusion: Fusion) {
     const { assert!(TOKENS == ROW_LANES, "the lanes that share a pair must have a token each") };
-    gemv::<F, L, Halves>(x, w, y, fusion, |x, w, token, row, sum| {
-        if sum.is_finite() || x.first + token >= x.all.tokens() || row >= w.rows {
+    gemv::<F, L, Halves>(x, w, y, fusion, |sum, Output { w, norm, prescale, token, row }| {
+        if sum.is_finite() || token >= x.tokens() || row >= w.rows {
             return sum;
         }
         let load = |first: u32| {
-            let [values] = x.all.load_floats(x.first + token, |_| first as usize);
-            x.norms.apply_to_any(token, first, values)
+            let [values] = x.load_floats(token, |_| first as usize);
+            norm.apply_gains(prescale, first, values)
         };
         (0..w.columns / PAIR).fold(0.0, |sum, pair| add_pair(sum, w, row, pair, load))
     });
@@ -85,6 +85,8 @@ fn own_pair() -> u32 {
 
 impl<F: Format> Multiplier<F> for Halves {
     const TOKENS: u32 = TOKENS;
+    /// And as many again for two rows that are being decoded.
+    const REGISTERS: usize = 2 * size_of::<Self>() / 4;
     const SHARED_BYTES: u32 = SHARED_BYTES_PER_WARP;
     /// In the lanes that have any: two tokens of two rows.
     type Sums = Accumulator;
@@ -97,7 +99,7 @@ impl<F: Format> Multiplier<F> for Halves {
         lane_parts().1
     }
 
-    fn load(x: Tokens, super_block: u32, memory: Shared<u8>) -> Self {
+    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>) -> Self {
         let (tokens, (_, own_token, in_quad)) = (memory.cast::<f16>(), lane_parts());
         let [a, b, c, d] =
             narrow(x, super_block, tokens).map(|factor| factor * F::UNIT);
@@ -162,7 +164,7 @@ fn decode_scales<F: Format>(packed: F::Packed<4>) -> [SubBlock<4, Half2>; 2] {
 /// Of each four values, the even ones come first, as the weights are decoded.
 #[inline]
 fn narrow(
-    x: Tokens,
+    x: &mut Tokens,
     super_block: u32,
     narrowed: Shared<f16>,
 ) -> [f32; TOKENS as usize] {
@@ -171,7 +173,7 @@ fn narrow(
     let is_inside = column < x.all.columns();
     let column = if is_inside { column } else { 0 };
     let loaded: [[f32; VECTOR as usize]; TOKENS as usize] = x.all.load_tokens(x.first, column);
-    let values: [_; TOKENS as usize] = from_fn(|token| x.norms.apply(token, column, loaded[token]));
+    let values: [_; TOKENS as usize] = from_fn(|token| x.norms.take(token, is_inside.then_some(column), loaded[token]));
 
     // Other lanes may still be reading the super-block before.
     warp::sync_warp();

@@ -1,19 +1,14 @@
 //! RMSNorm on the way into a matmul.
 //!
-//! Every thread block reads whole tokens anyway, so each works their norms out for itself. That takes a fraction of a
-//! microsecond, during which its first weights are arriving.
+//! It needs no pass of its own, since `w · (x / rms · gain) = (w · (x · gain)) / rms`. The gains are applied and the squares added
+//! up as the tokens are loaded, and the one factor of each token comes at the very end.
 
 use core::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
 use simt::{Global, Parameter, Shared, approx, fma, shared_array, thread, warp};
 
-use super::Activations;
-use super::quantize::LANE_VALUES;
 use crate::matmul::schedule::gemv::MAX_WARPS;
-
-/// The most tokens that a block [measures](RmsNorm::measure).
-const MOST_TOKENS: usize = 4;
 
 /// `x / √(mean(x²) + epsilon) · gain`.
 #[derive(Clone, Copy, Default, Parameter)]
@@ -23,6 +18,41 @@ pub struct RmsNorm {
     pub gain: Global<f32>,
     /// What is added under the root.
     pub epsilon: f32,
+}
+
+impl RmsNorm {
+    /// Whether there is a norm.
+    #[inline]
+    pub fn is_present(self) -> bool {
+        self.gain.address() != 0
+    }
+
+    /// The block asks for the gains, which a model's weights have pushed out of the cache since its last token.
+    #[inline]
+    pub fn prefetch(self, columns: u32) {
+        const SECTOR_VALUES: u32 = 8;
+        let mut column = thread::thread_idx_x() * SECTOR_VALUES;
+        while self.is_present() && column < columns {
+            self.gain.prefetch(column);
+            column += thread::block_dim_x() * SECTOR_VALUES;
+        }
+    }
+
+    /// What goes under the root, for a token of `columns` that has these `squares`.
+    #[inline]
+    pub fn variance(self, Squares { prescale, sum }: Squares, columns: u32) -> f32 {
+        fma(self.epsilon * prescale, prescale, sum * approx::reciprocal(columns as f32))
+    }
+
+    /// The `values` from `column` on, times their gains and their token's `prescale`, if there is a norm.
+    #[inline]
+    pub fn apply_gains<const N: usize>(self, prescale: f32, column: u32, values: [f32; N]) -> [f32; N] {
+        if !self.is_present() {
+            return values;
+        }
+        let gains: [f32; N] = self.gain.load_vector(column);
+        from_fn(|i| values[i] * prescale * gains[i])
+    }
 }
 
 /// The sum of the squares of some activations, which were first multiplied by a power of two.
@@ -51,65 +81,6 @@ impl Squares {
     }
 }
 
-/// What normalizes each of a block's tokens.
-#[derive(Clone, Copy)]
-pub struct Normalizers {
-    norm: RmsNorm,
-    /// These are kept apart, since their product may be outside the range of an f32.
-    prescales: [f32; MOST_TOKENS],
-    factors: [f32; MOST_TOKENS],
-}
-
-impl RmsNorm {
-    /// Whether there is a norm.
-    #[inline]
-    pub fn is_present(self) -> bool {
-        self.gain.address() != 0
-    }
-
-    /// The block asks for the gains, which a model's weights have pushed out of the cache since its last token.
-    #[inline]
-    pub fn prefetch(self, columns: u32) {
-        const SECTOR_VALUES: u32 = 8;
-        let mut column = thread::thread_idx_x() * SECTOR_VALUES;
-        while self.is_present() && column < columns {
-            self.gain.prefetch(column);
-            column += thread::block_dim_x() * SECTOR_VALUES;
-        }
-    }
-
-    /// What goes under the root, for a token of `columns` that has these `squares`.
-    #[inline]
-    pub fn variance(self, Squares { prescale, sum }: Squares, columns: u32) -> f32 {
-        fma(self.epsilon * prescale, prescale, sum * approx::reciprocal(columns as f32))
-    }
-
-    /// The block measures some `tokens`, whose count must be a constant.
-    #[inline(always)]
-    pub fn measure(self, x: Activations, first_token: u32, tokens: usize) -> Normalizers {
-        const OF_WARPS: usize = MOST_TOKENS * MAX_WARPS as usize;
-        let of_warps = shared_array::<f32, OF_WARPS>();
-        let Normalizers { mut prescales, mut factors, .. } = Normalizers::none();
-        let (mut is_done, mut is_second_try) = (!self.is_present(), false);
-        while !is_done {
-            let squares = sum_squares(x, first_token, tokens, prescales, of_warps);
-            is_done = true;
-            for token in 0..tokens {
-                let variance = self.variance(Squares { prescale: prescales[token], sum: squares[token] }, x.columns());
-                factors[token] = approx::rsqrt(variance);
-                if !is_second_try && prescale_for(variance) != 1.0 {
-                    (prescales[token], is_done) = (prescale_for(variance), false);
-                }
-            }
-            if !is_done {
-                is_second_try = true;
-                thread::sync_threads();
-            }
-        }
-        Normalizers { norm: self, prescales, factors }
-    }
-}
-
 /// Squares leave the range of an f32 from about 10¹⁹ up, and from 10⁻¹⁹ down. A token that comes near that is multiplied by this power
 /// of two, and measured again.
 #[inline]
@@ -122,64 +93,84 @@ pub fn prescale_for(variance: f32) -> f32 {
     }
 }
 
-#[inline(always)]
-fn sum_squares(
-    x: Activations,
-    first_token: u32,
-    tokens: usize,
-    prescales: [f32; MOST_TOKENS],
+/// The most tokens of a [`BlockNorms`], and the lanes that speak for each.
+const MOST_TOKENS: usize = 4;
+const TOKEN_LANES: u32 = warp::SIZE / MOST_TOKENS as u32;
+
+/// The norms of a block that goes through all of a few tokens.
+#[derive(Clone, Copy)]
+pub struct BlockNorms {
+    norm: RmsNorm,
+    /// What this lane has seen of each token.
+    squares: [f32; MOST_TOKENS],
+    /// These two are of the token that this lane speaks for.
+    prescale: f32,
+    factor: f32,
+    is_second_try: bool,
+    /// The sum of each warp's squares: `[token][warp]`.
     of_warps: Shared<f32>,
-) -> [f32; MOST_TOKENS] {
-    let (mut squares, mut column) = ([0.0; MOST_TOKENS], thread::thread_idx_x() * LANE_VALUES);
-    while column < x.columns() {
-        // Tokens past the block's last are never used, and so never loaded.
-        let values: [[f32; LANE_VALUES as usize]; MOST_TOKENS] = x.load_tokens(first_token, column);
-        for token in 0..tokens {
-            for i in 0..LANE_VALUES as usize {
-                let value = values[token][i] * prescales[token];
-                squares[token] = fma(value, value, squares[token]);
-            }
-        }
-        column += thread::block_dim_x() * LANE_VALUES;
-    }
-    let of_token = |token: usize| of_warps.offset(token as u32 * MAX_WARPS);
-    for token in 0..tokens {
-        let of_own_warp = warp::sum(squares[token]);
-        if warp::lane_id() == 0 {
-            of_token(token).store(warp::warp_id(), of_own_warp);
-        }
-    }
-    thread::sync_threads();
-    let (warps, one_warp) = (thread::block_dim_x() / warp::SIZE, warp::lane_id() % MAX_WARPS);
-    for token in 0..tokens {
-        let of_one_warp = if one_warp < warps { of_token(token).load(one_warp) } else { 0.0 };
-        squares[token] = warp::reduce::<MAX_WARPS, _>(of_one_warp, |a, b| a + b);
-    }
-    squares
 }
 
-impl Normalizers {
-    /// For tokens that are multiplied as they are.
+impl BlockNorms {
+    /// Before the first column.
     #[inline]
-    pub fn none() -> Self {
-        Self { norm: RmsNorm::default(), prescales: [1.0; _], factors: [1.0; _] }
+    pub fn new(norm: RmsNorm) -> Self {
+        let of_warps = shared_array::<f32, { MOST_TOKENS * MAX_WARPS as usize }>();
+        Self { norm, squares: [0.0; _], prescale: 1.0, factor: 1.0, is_second_try: false, of_warps }
     }
 
-    /// The `values` from `column` on of the block's token number `token`, after any norm.
-    pub fn apply<const N: usize>(self, token: usize, column: u32, values: [f32; N]) -> [f32; N] {
+    /// Each lane's `values` of a `token` from its `column` on, ready to be multiplied. Without a column they don't count.
+    #[inline(always)]
+    pub fn take<const N: usize>(&mut self, token: usize, column: Option<u32>, values: [f32; N]) -> [f32; N] {
         if !self.norm.is_present() {
             return values;
         }
-        let gains: [f32; N] = self.norm.gain.load_vector(column);
-        from_fn(|i| values[i] * self.prescales[token] * self.factors[token] * gains[i])
+        let prescale = self.prescale(token as u32);
+        let sum = values.iter().fold(self.squares[token], |sum, value| fma(value * prescale, value * prescale, sum));
+        self.squares[token] = if column.is_some() { sum } else { self.squares[token] };
+        self.norm.apply_gains(prescale, column.unwrap_or(0), values)
     }
 
-    /// The same for a token whose number is no constant, and so can't be an index of registers.
-    pub fn apply_to_any<const N: usize>(mut self, token: u32, column: u32, values: [f32; N]) -> [f32; N] {
-        let pick = |all: [f32; MOST_TOKENS]| {
-            (0..MOST_TOKENS).map(|other| if other as u32 == token { all[other] } else { 0.0 }).sum()
-        };
-        (self.prescales[0], self.factors[0]) = (pick(self.prescales), pick(self.factors));
-        self.apply(0, column, values)
+    /// A barrier, across which the block works out the factors of its `tokens` of `columns`. If one of them turns out to need
+    /// a [prescale](prescale_for), it returns false, and all the columns have to be gone through once more.
+    #[inline(always)]
+    pub fn finish(&mut self, tokens: u32, columns: u32) -> bool {
+        let of_warps = self.of_warps;
+        for token in 0..tokens {
+            if self.norm.is_present() {
+                let sum = warp::sum(self.squares[token as usize]);
+                if warp::lane_id() == 0 {
+                    of_warps.store(token * MAX_WARPS + warp::warp_id(), sum);
+                }
+            }
+        }
+        thread::sync_threads();
+        if !self.norm.is_present() {
+            return true;
+        }
+        let (token, warps) = ((warp::lane_id() / TOKEN_LANES).min(tokens - 1), thread::block_dim_x() / warp::SIZE);
+        let of_warp = |warp: u32| if warp < warps { of_warps.load(token * MAX_WARPS + warp) } else { 0.0 };
+        let of_two_warps = of_warp(warp::lane_id() % TOKEN_LANES) + of_warp(warp::lane_id() % TOKEN_LANES + TOKEN_LANES);
+        let sum = warp::reduce::<TOKEN_LANES, _>(of_two_warps, |a, b| a + b);
+        let variance = self.norm.variance(Squares { prescale: self.prescale, sum }, columns);
+        self.factor = approx::rsqrt(variance);
+        if self.is_second_try || warp::all(prescale_for(variance) == 1.0) {
+            return true;
+        }
+        *self = Self { prescale: prescale_for(variance), squares: [0.0; _], is_second_try: true, ..*self };
+        thread::sync_threads();
+        false
+    }
+
+    /// That of a `token`, which each lane of the warp names for itself.
+    #[inline]
+    pub fn prescale(&self, token: u32) -> f32 {
+        if self.norm.is_present() { warp::shuffle(self.prescale, token * TOKEN_LANES) } else { 1.0 }
+    }
+
+    /// In the same way, what its finished sums are multiplied by.
+    #[inline]
+    pub fn factor(&self, token: u32) -> f32 {
+        if self.norm.is_present() { warp::shuffle(self.factor, token * TOKEN_LANES) } else { 1.0 }
     }
 }

@@ -11,7 +11,6 @@ use core::array::from_fn;
 use simt::{approx, byte_perm, fma, warp};
 
 use super::Activations;
-use super::norm::Normalizers;
 use crate::formats::kind::{Kind, with_float};
 use crate::formats::{Float, PAIR};
 
@@ -19,6 +18,9 @@ use crate::formats::{Float, PAIR};
 pub const LANE_VALUES: u32 = 8;
 /// The lanes whose values share a scale.
 const BLOCK_LANES: u32 = PAIR / LANE_VALUES;
+
+/// Those values.
+pub type LaneValues = [f32; LANE_VALUES as usize];
 
 /// Four codes, which meet one word of weights.
 pub type FourCodes<const BYTES: usize> = [u32; BYTES];
@@ -35,12 +37,13 @@ pub struct Quantized<const BYTES: usize> {
 /// Loads the eight activations at `column` of each of `tokens`. The whole warp must call it.
 ///
 /// They must be floats whose tokens are aligned to 16 bytes or, for one byte, Q8_1. Past the end of a
-/// token they are zeros.
+/// token they are zeros. Floats first go through `prepare(index of the token, column, values)`, with no column past the end.
+#[inline(always)]
 pub fn load<const BYTES: usize, const TOKENS: usize>(
     x: Activations,
-    norms: Normalizers,
     tokens: [u32; TOKENS],
     column: u32,
+    mut prepare: impl FnMut(usize, Option<u32>, LaneValues) -> LaneValues,
 ) -> [Quantized<BYTES>; TOKENS] {
     const { assert!(BYTES == 1 || BYTES == 2, "the dot products take bytes or 16-bit integers") };
     let is_inside = column < x.columns();
@@ -54,7 +57,7 @@ pub fn load<const BYTES: usize, const TOKENS: usize>(
         // Quantized inside each type's branch, the floats don't all need registers at once.
         with_float!(x.kind, T => {
             let loaded = tokens.map(|token| x.token::<T>(token).load_vector(column));
-            from_fn(|token| quantize(norms.apply(token, column, loaded[token].map(T::widen))))
+            from_fn(|token| quantize(prepare(token, is_inside.then_some(column), loaded[token].map(T::widen))))
         })
     };
     quantized.map(|eight| Quantized { scale: if is_inside { eight.scale } else { 0.0 }, ..eight })

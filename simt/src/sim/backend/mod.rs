@@ -23,7 +23,7 @@ use super::shadow::Kind;
 use super::{FaultKind, Site};
 use crate::Tier;
 use crate::approx::Special;
-use crate::space::Space;
+use crate::space::{Input, Space};
 use crate::warp::{self, Shuffle};
 
 pub fn tier() -> Tier {
@@ -219,10 +219,10 @@ pub fn dynamic_shared() -> Pointer {
 }
 
 #[track_caller]
-pub fn start_copy<S: Space>(destination: Pointer, source: Pointer) {
+pub fn start_copy(destination: Pointer, source: Pointer) {
     note_call(Call::AsyncCopy);
     // The bytes can land at once, since any look at them before the wait is a fault.
-    let value = load::<[u8; 16], S>(source, 16);
+    let value = load::<[u8; 16], Input>(source, 16);
     let bytes = lane_access(destination, true, 16, 16, Kind::PendingCopy);
     // SAFETY: the bytes lie in the block's shared memory.
     unsafe { bytes.cast::<[u8; 16]>().write(value) }
