@@ -8,8 +8,9 @@ use qgemm::{DType, Device, Graph, Result, Tensor};
 use crate::memory::Memory;
 use crate::step::{Step, translate};
 
-/// Graphs are remembered until they have this many steps together, which is about ten of an 8B model's.
-const MOST_STEPS: usize = 8192;
+/// Graphs are remembered until they have this many steps together, which is about a hundred of an 8B model's. A server has
+/// one for each number of users, and each 256 keys of the longest of their texts.
+const MOST_STEPS: usize = 65536;
 
 pub struct Executor {
     pub memory: Memory,

@@ -15,11 +15,12 @@ use core::marker::PhantomData;
 use bytemuck::Zeroable;
 use simt::{Shared, dynamic_shared, grid, thread, warp};
 
-use super::epilogue::Epilogue;
+use super::epilogue::{Epilogue, Operands};
 use super::epilogue::gemv::{Partials, Place};
 use super::fusion::Fusion;
 use super::prologue::Activations;
 use super::prologue::norm::{BlockNorms, RmsNorm};
+use super::prologue::tokens::Tokens;
 use super::register_budget::has_room_for_two_tiles;
 use super::schedule::gemv::{GemvSchedule, WarpTile};
 use crate::formats::layout::{GROUP_ROWS, Layout, Weights};
@@ -32,17 +33,6 @@ pub const LANE_ROWS: usize = (GROUP_ROWS / ROW_LANES) as usize;
 
 /// A lane's pair of each of its rows, as it comes from memory.
 pub type Fetched<F> = [<F as Format>::Packed<4>; LANE_ROWS];
-
-/// The tokens of a thread block.
-#[derive(Clone, Copy)]
-pub struct Tokens {
-    /// Those of all blocks.
-    pub all: Activations,
-    /// The number of its first.
-    pub first: u32,
-    /// What is done to their values as they are loaded.
-    pub norms: BlockNorms,
-}
 
 /// What it takes to work out one sum again.
 pub struct Output<F, L> {
@@ -73,8 +63,9 @@ pub trait Multiplier<F: Format> {
     fn own_pair() -> u32;
     /// The first of its rows in a row group.
     fn own_first_row() -> u32;
-    /// Loads super-block `super_block` of its tokens, through the warp's own `memory`.
-    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>) -> Self;
+    /// Loads super-block `super_block` of its tokens, through the warp's own `memory`, and calls `meanwhile` while it
+    /// waits for them.
+    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>, meanwhile: impl FnOnce()) -> Self;
     /// Multiplies them with a tile.
     fn multiply(&self, weights: Fetched<F>) -> Self::Sums;
     /// Has the warp add its sums to `partials`, which are `[token][row]`, or on its first pass store them there.
@@ -107,17 +98,24 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
     let warp = first_tile.super_block;
     let own_memory = dynamic_shared::<u8>().offset(warp * M::SHARED_BYTES);
     let partials = Partials::new(schedule, M::TOKENS, schedule.warps * M::SHARED_BYTES);
-    let mut x = Tokens { all: x, first: thread::block_idx_y() * M::TOKENS, norms: BlockNorms::new(fusion.norm) };
+    let first_token = thread::block_idx_y() * M::TOKENS;
+    let mut x = Tokens { all: x, first: first_token, norms: BlockNorms::new(fusion.norm) };
 
     let mut ahead = tiles.start(first_tile);
     fusion.norm.prefetch(w.columns);
-    grid::wait_for_previous();
-    let first_operands = partials.load_operands(y, x.first, warp * warp::SIZE);
+    let mut first_operands = Operands::NEUTRAL;
     loop {
         let mut tile = first_tile;
         while schedule.has(tile) {
             let is_first_pass = tile.super_block == warp;
-            let activations = M::load(&mut x, tile.super_block, own_memory);
+            // Only the first call waits. What the compiler takes out of the loops then comes before that.
+            grid::wait_for_previous();
+            let activations = M::load(&mut x, tile.super_block, own_memory, || {
+                if is_first_pass {
+                    first_operands = partials.load_operands(y, first_token, warp * warp::SIZE);
+                    tiles.start_second(&mut ahead, tile);
+                }
+            });
             for own_group in 0..schedule.groups.count {
                 let sums = activations.multiply(tiles.take(&ahead, tile));
                 tile = schedule.after(tile);
@@ -131,9 +129,9 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
         ahead = tiles.start(first_tile);
     }
 
-    partials.store_totals(y, x.first, first_operands, |sum, Place { matrix, token, row, .. }| {
+    partials.store_totals(y, first_token, first_operands, |sum, Place { matrix, token, row, .. }| {
         let (w, norm, prescale) = (fusion.matrix(w, matrix), fusion.norm, x.norms.prescale(token));
-        x.norms.factor(token) * check(sum, Output { w, norm, prescale, token: x.first + token, row })
+        x.norms.factor(token) * check(sum, Output { w, norm, prescale, token: first_token + token, row })
     });
 }
 // ANCHOR_END: mainloop
@@ -151,7 +149,7 @@ struct Tiles<F, L, M> {
 
 impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
     /// How many tiles are on their way to registers ahead of their turn.
-    const DEPTH: usize = match (L::MAY_BE_READ_EARLY, has_room_for_two_tiles::<F, L>(M::REGISTERS)) {
+    const DEPTH: usize = match (L::MAY_BE_READ_EARLY, has_room_for_two_tiles::<F>(M::REGISTERS)) {
         (false, _) => 0,
         (true, false) => 1,
         (true, true) => 2,
@@ -191,14 +189,31 @@ impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
         if Self::DEPTH == 0 {
             self.prefetch(first);
         }
-        let (mut ahead, second) = ([Fetched::<F>::zeroed(); 2], self.schedule.after(first));
+        let mut ahead = [Fetched::<F>::zeroed(); 2];
         if Self::DEPTH > 0 {
             ahead[0] = self.fetch(first);
         }
-        if Self::DEPTH == 2 && self.schedule.has(second) {
+        if let Some(second) = self.second(first).filter(|&second| self.is_last(second)) {
             ahead[1] = self.fetch(second);
         }
         ahead
+    }
+
+    /// Loads arrive in order, so the second tile follows the activations. Only if it is the last, and all that then remains is
+    /// to multiply, does it come with the first.
+    #[inline(always)]
+    fn start_second(&self, ahead: &mut Ahead<F>, first: WarpTile) {
+        if let Some(second) = self.second(first).filter(|&second| !self.is_last(second)) {
+            ahead[1] = self.fetch(second);
+        }
+    }
+
+    fn second(&self, first: WarpTile) -> Option<WarpTile> {
+        Some(self.schedule.after(first)).filter(|&second| Self::DEPTH == 2 && self.schedule.has(second))
+    }
+
+    fn is_last(&self, tile: WarpTile) -> bool {
+        self.fusion.knob == 2 || self.fusion.knob == 1 && !self.schedule.has(self.schedule.after(tile))
     }
 
     /// The `tile` whose turn it is.

@@ -32,9 +32,11 @@ pub fn encode_rows<Q: Quantize>(
         return;
     }
 
-    let sub_block = |start| x.row(at).fetch(Items::contiguous(start)).widen();
-    let block = Q::quantize(&cast([sub_block(first), sub_block(first + ITEMS_PER_THREAD)]));
-    if let Some(row) = indices.row_to_write(at, items)
+    // All the loads are under way before the long work on the first.
+    let halves = [first, first + ITEMS_PER_THREAD].map(|start| x.row(at).fetch(Items::contiguous(start)));
+    let row = indices.row_to_write(at, items);
+    let block = Q::quantize(&cast(halves.map(|half| half.widen())));
+    if let Some(row) = row
         && claims.is_last(indices, at, row)
     {
         table.row([a, b, row]).bytes.cast::<Q>().store(first / Q::VALUES, block);

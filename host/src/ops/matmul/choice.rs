@@ -59,10 +59,16 @@ impl Problem {
         if !self.can_run(MatmulKernel::GemmMma) {
             false
         } else if self.layout.suits_tensor_cores(self.columns) {
-            self.has_float_weights() || self.tokens > crate::tune::knob("DIRECT", gemv_direct::TOKENS) as usize
+            self.has_float_weights() || self.tokens > self.most_tokens_in_registers()
         } else {
             self.repacking_pays()
         }
+    }
+
+    /// `gemv-direct` narrows its tokens anew for each 4096 columns, and only wide codes leave it the time for many such passes.
+    fn most_tokens_in_registers(self) -> usize {
+        let is_wide = matches!(self.format, WeightFormat::Ggml(dtype) if 8 * dtype.block_bytes() > 6 * dtype.block_values());
+        crate::tune::knob("DIRECT", if is_wide || self.columns <= 8192 { gemv_direct::TOKENS } else { 2 }) as usize
     }
 
     /// Repacking moves the weights twice more and adds four launches, where a GEMV would read them once
@@ -89,7 +95,10 @@ impl Problem {
             // It is `gemm-mma` in one launch, for activations that need no packing.
             _ if self.x == DType::F16 && self.can_run(Step7) => Step7,
             _ if self.x == DType::Q8_1 => GemmMma,
-            _ if crate::tune::knob("OLD", 0) == 1 => GemmMma,
+            // The last block of `gemv-mma` has so much to add up then that two more launches cost less.
+            9.. if self.rows.saturating_mul(self.columns) > 1 << 27 => {
+                if self.has_float_weights() { GemmWgmma } else { GemmMma }
+            }
             _ => GemvMma,
         };
         if self.can_run(preferred) { preferred } else { GemmMma }

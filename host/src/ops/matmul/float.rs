@@ -36,7 +36,7 @@ pub fn plan_zeros(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
 pub fn plan_batch(plan: &mut Plan<'_>, first: &Operands, batch: &WholeBatch) -> Result<()> {
     let warps = first.x.count.div_ceil(TOKENS as usize) * first.w.rows;
     let grid = (blocks_for(warps, THREADS / warp::SIZE)?, batch.counts[0], batch.counts[1]);
-    let config = LaunchConfig::new(grid, THREADS);
+    let config = LaunchConfig::new(grid, THREADS).overlapping();
     let [all_x, all_w, all_y] = &batch.regions;
     let x = Matrix { start: all_x.global(), ..first.x.matrix() };
     let w = Resident { region: all_w.clone(), ..first.w.clone() };

@@ -68,7 +68,7 @@ impl Fused {
             epsilon: *epsilon,
         });
         let up = self.up.as_ref().map_or_else(Global::default, |up| up.region.global());
-        Fusion { norm: norm.unwrap_or_default(), up }
+        Fusion { norm: norm.unwrap_or_default(), up, knob: crate::tune::knob("TWO", 1) }
     }
 }
 

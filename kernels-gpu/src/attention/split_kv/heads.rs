@@ -3,6 +3,7 @@
 
 use core::array::from_fn;
 
+use bytemuck::Zeroable;
 use compat::f16;
 use simt::space::Writable;
 use simt::tensor::{Fragment, FragmentA};
@@ -43,7 +44,7 @@ pub struct Heads<'a, const D: u32, const LANE_PAIRS: usize> {
 }
 
 /// What a lane needs for a job, as it comes from memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 pub struct Loaded<const LANE_PAIRS: usize> {
     query_or_key: Pairs<LANE_PAIRS>,
     value: Pairs<LANE_PAIRS>,
@@ -57,7 +58,7 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
     #[inline(always)]
     pub fn new(problem: &'a Problem, new: &'a NewTokens, block: BlockRows, memory: Shared<u8>) -> Self {
         // The last warps take the first jobs, since a short context leaves them no tile.
-        let first_job = thread::block_dim_x() / warp::SIZE - 1 - warp::broadcast_warp_id();
+        let first_job = warps() - 1 - warp::broadcast_warp_id();
         let mut frequencies = [0.0; LANE_PAIRS];
         if first_job < block.count + new.count && new.rope.pairs > 0 {
             frequencies = from_fn(|i| new.rope.frequencies.of(Self::own_pair(i)));
@@ -84,10 +85,17 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
         from_fn(|i| if Self::has_pair(i) { load(i) } else { [0.0; 2] })
     }
 
-    /// Starts the loads for this warp's first job.
+    /// Starts the loads for this warp's first two jobs, which would otherwise have to queue behind its first tile.
     #[inline(always)]
-    pub fn load_first(&self) -> Option<Loaded<LANE_PAIRS>> {
-        (self.first_job < self.jobs()).then(|| self.load(self.first_job))
+    pub fn load_ahead(&self) -> [Loaded<LANE_PAIRS>; 2] {
+        let mut ahead = [Loaded::zeroed(); 2];
+        if self.first_job < self.jobs() {
+            ahead[0] = self.load(self.first_job);
+            if self.first_job + warps() < self.jobs() {
+                ahead[1] = self.load(self.first_job + warps());
+            }
+        }
+        ahead
     }
 
     #[inline(always)]
@@ -112,12 +120,13 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
         }
     }
 
-    /// The warp does its jobs, given the `first` and each lane's [row](NewTokens::row_of). The caller has the barrier.
+    /// The warp does its jobs, given those that it has loaded `ahead` and each lane's [row](NewTokens::row_of). The caller has
+    /// the barrier.
     #[inline(always)]
-    pub fn prepare(&self, first: Option<Loaded<LANE_PAIRS>>, new_rows: u32) {
-        let Some(mut loaded) = first else { return };
+    pub fn prepare(&self, mut ahead: [Loaded<LANE_PAIRS>; 2], new_rows: u32) {
         let mut job = self.first_job;
-        loop {
+        while job < self.jobs() {
+            let loaded = ahead[0];
             let turned = self.normalize_and_turn(loaded);
             if let Some(token) = job.checked_sub(self.block.count) {
                 self.store_new(0, self.new.k, token, turned, new_rows);
@@ -125,11 +134,10 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
             } else {
                 self.store_query(job, turned);
             }
-            job += thread::block_dim_x() / warp::SIZE;
-            if job >= self.jobs() {
-                return;
+            (job, ahead[0]) = (job + warps(), ahead[1]);
+            if job + warps() < self.jobs() {
+                ahead[1] = self.load(job + warps());
             }
-            loaded = self.load(job);
         }
     }
 
@@ -202,6 +210,10 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
     pub fn new_row(&self, which: u32, token: u32) -> Shared<f16> {
         self.narrowed.offset((M_TILE + 2 * token + which) * pitch(D)).cast()
     }
+}
+
+fn warps() -> u32 {
+    thread::block_dim_x() / warp::SIZE
 }
 
 /// `frequency / factor`, to 44 bits. That is one step of Newton's method, where a division is dozens of instructions.

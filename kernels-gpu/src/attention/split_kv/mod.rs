@@ -109,9 +109,9 @@ fn attend<const D: u32, const HALVES: usize, const STEPS: usize, const LANE_PAIR
         return;
     }
     tiles.take(split + warp * splits, warps * splits);
-    let (first_head, new_row) = (heads.load_first(), new.row_of(new_index));
+    let (loaded, new_row) = (heads.load_ahead(), new.row_of(new_index));
     let mut next = tiles.start_next(new, new_row);
-    heads.prepare(first_head, new_row);
+    heads.prepare(loaded, new_row);
     thread::sync_threads();
 
     let mut sums = Sums::<HALVES, STEPS>::new(problem, block, |row| heads.divisor(row));

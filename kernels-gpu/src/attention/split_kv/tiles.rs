@@ -194,7 +194,8 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
     #[inline(always)]
     fn start_copies(&self, tile: &Tile<HALVES>) {
         const ROWS_AT_ONCE: u32 = warp::SIZE / ROW_LANES;
-        let (first_key, own_byte) = (warp::lane_id() / ROW_LANES, warp::lane_id() % ROW_LANES * CHUNK_BYTES);
+        let lane = lane_afresh();
+        let (first_key, own_byte) = (lane / ROW_LANES, lane % ROW_LANES * CHUNK_BYTES);
         let replaced = warp::ballot(tile.replacement != NO_TOKEN) >> first_key;
         let ours = self.memory.offset(first_key * pitch(D) + own_byte);
         for pass in 0..TILE_KEYS / ROWS_AT_ONCE {
@@ -242,10 +243,11 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
     #[inline(always)]
     fn decode(&self, tile: &Tile<HALVES>) {
         let rows_at_once = warp::SIZE / D.div_ceil(BLOCK).next_power_of_two();
-        let (block, [k, v]) = (warp::lane_id() / rows_at_once, self.caches);
+        let (lane, [k, v]) = (lane_afresh(), self.caches);
+        let block = lane / rows_at_once;
         let mut rows_before = if k.kind == Kind::F16 { TILE_KEYS } else { 0 };
         while rows_before < if v.kind == Kind::F16 { TILE_KEYS } else { 2 * TILE_KEYS } {
-            let number = rows_before + warp::lane_id() % rows_at_once;
+            let number = rows_before + lane % rows_at_once;
             let row = warp::shuffle(tile.row, number);
             let (kind, source) = if rows_before < TILE_KEYS { (k.kind, self.source(0, row)) } else { (v.kind, self.source(1, row)) };
             let ours = self.memory.offset(number * pitch(D));
@@ -266,7 +268,8 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
     /// Two lanes look through each value.
     #[inline(always)]
     fn move_non_finite_values_to_keys(&self) {
-        let (key, half) = (warp::lane_id() % TILE_KEYS, warp::lane_id() / TILE_KEYS);
+        let lane = lane_afresh();
+        let (key, half) = (lane % TILE_KEYS, lane / TILE_KEYS);
         let of_key = |i: u32| self.memory.offset(key * pitch(D) + half * D).offset(i * CHUNK_BYTES).cast::<Half2>();
         let of_value = |i: u32| of_key(i).cast::<u8>().offset(TILE_KEYS * pitch(D)).cast::<Half2>();
         let (chunks, zero) = (0..D / CHUNK_BYTES, Half2::splat(0.0));
@@ -275,6 +278,12 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
         }
         warp::sync_warp();
     }
+}
+
+/// The lane's number, by way of a shuffle, which the compiler can't see through. Otherwise it would work out every address
+/// before the mainloop, and have no registers to keep them in.
+fn lane_afresh() -> u32 {
+    warp::shuffle_xor(warp::lane_id(), 0)
 }
 
 impl<const HALVES: usize> Tile<HALVES> {

@@ -19,12 +19,13 @@ use simt::{Shared, kernel, thread, warp};
 
 use super::dot::{ActivationBlock, Scales, add_dot, sum_of};
 use crate::formats::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
-use crate::formats::{Format, PAIR, SUPER_BLOCK, SUPER_BLOCK_PAIRS, pairs_in_block, unpack};
+use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pairs_in_block, unpack};
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::fusion::Fusion;
-use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, Tokens, add_to, gemv, trade};
+use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
-use crate::matmul::prologue::quantize::{self, LANE_VALUES};
+use crate::matmul::prologue::quantize::{self, Quantized, quantize};
+use crate::matmul::prologue::tokens::Tokens;
 use crate::matmul::register_budget::max_threads;
 
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
@@ -78,11 +79,14 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
     // ANCHOR: multiply
     /// The warp quantizes a super-block of each token, and each lane collects what its pair meets.
     #[inline(always)]
-    fn load(x: &mut Tokens, super_block: u32, _: Shared<u8>) -> Self {
-        let tokens = from_fn(|token| x.first + token as u32);
-        let column = super_block * SUPER_BLOCK + thread::thread_idx_x() % warp::SIZE * LANE_VALUES;
-        let normalize = |token, column, values| x.norms.take(token, column, values);
-        Self(quantize::load::<BYTES, TOKENS>(x.all, tokens, column, normalize).map(|quantized| {
+    fn load(x: &mut Tokens, super_block: u32, _: Shared<u8>, meanwhile: impl FnOnce()) -> Self {
+        let quantized: [Quantized<BYTES>; TOKENS] = if BYTES == 2 {
+            x.load(super_block, meanwhile).map(quantize)
+        } else {
+            meanwhile();
+            load_bytes(x, super_block)
+        };
+        Self(quantized.map(|quantized| {
             F::sub_blocks(own_pair()).map(|sub_block| {
                 // Two neighbouring lanes have a sub-block, eight values each.
                 let first_lane = 2 * sub_block;
@@ -116,6 +120,12 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
             add_to(partials.offset(row), GROUP_ROWS, sums, is_first_pass);
         }
     }
+}
+
+/// With one byte, the tokens may be quantized already.
+fn load_bytes<const BYTES: usize, const TOKENS: usize>(x: &Tokens, super_block: u32) -> [Quantized<BYTES>; TOKENS] {
+    let loaded = quantize::load(x.all, from_fn(|token| x.first + token as u32), Tokens::own_column(super_block));
+    loaded.map(|Quantized { codes, scale }| Quantized { codes: codes.map(|[word]| [word; BYTES]), scale })
 }
 
 #[inline]

@@ -60,7 +60,8 @@ impl Partials {
         if y.is_bare() || first >= self.block_outputs {
             return Operands::NEUTRAL;
         }
-        let Place { token, row, .. } = self.place(first);
+        // Through a shuffle, the compiler can't see that these addresses could be worked out early, and kept in registers.
+        let Place { token, row, .. } = self.place(warp::shuffle(first, 0));
         y.load_operands(|_| (first_token + token, row as usize))
     }
 

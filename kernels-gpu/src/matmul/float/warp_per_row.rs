@@ -6,7 +6,7 @@
 use core::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
-use simt::{Global, fma, kernel, thread, warp};
+use simt::{Global, fma, grid, kernel, thread, warp};
 
 use crate::formats::layout::{Layout, Raw, Tiled, Weights};
 use crate::formats::{Float, Matrix};
@@ -32,7 +32,7 @@ pub struct Batch {
 }
 
 /// K may be zero. Launch a warp for each row and each eight tokens along x. Blocks along y and z take the
-/// matmuls of the two `batches`, which can have no gate or residual.
+/// matmuls of the two `batches`, which can have no gate or residual. It may overlap the kernel before.
 #[kernel(max_threads = THREADS, T in crate::float_formats!, L in [Raw, Tiled])]
 pub fn float<T: Float, L: Layout>(
     mut x: Matrix<f32>,
@@ -40,6 +40,7 @@ pub fn float<T: Float, L: Layout>(
     mut y: Epilogue,
     batches: [Batch; 2],
 ) {
+    grid::allow_next();
     for (batch, &index) in batches.iter().zip(&[thread::block_idx_y(), thread::block_idx_z()]) {
         let matrix_of_weights = index / batch.sharers as u32;
         x.start = x.start.cast::<u8>().offset(index as usize * batch.x_stride as usize).cast();
@@ -48,6 +49,7 @@ pub fn float<T: Float, L: Layout>(
     }
     let (warp, rows) = (thread::index_1d() / warp::SIZE as usize, w.rows as usize);
     let (first_token, row) = ((warp / rows) as u32 * TOKENS, (warp % rows) as u32);
+    grid::wait_for_previous();
     if first_token >= x.rows {
         return;
     }

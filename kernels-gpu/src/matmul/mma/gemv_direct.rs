@@ -29,15 +29,16 @@ use crate::formats::{Format, PAIR, SUB_BLOCK, SUPER_BLOCK, SubBlock, pairs_in_bl
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::float::exact::add_pair;
 use crate::matmul::fusion::Fusion;
-use crate::matmul::gemv::{Fetched, Multiplier, Output, ROW_LANES, Tokens, add_to, gemv, trade};
+use crate::matmul::gemv::{Fetched, Multiplier, Output, ROW_LANES, add_to, gemv, trade};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::scaling::{Scaling, largest};
+use crate::matmul::prologue::tokens::{LANE_VALUES, Tokens};
 use crate::matmul::register_budget;
 
 /// The tokens of a thread block.
 pub const TOKENS: u32 = 4;
 /// The activations of a token that a lane narrows: 16 bytes.
-const VECTOR: u32 = SUPER_BLOCK / warp::SIZE;
+const VECTOR: u32 = LANE_VALUES as u32;
 /// A spare vector puts neighbouring tokens on different banks.
 const TOKEN_PITCH: u32 = SUPER_BLOCK + VECTOR;
 /// The dynamic shared memory that each warp needs.
@@ -99,10 +100,11 @@ impl<F: Format> Multiplier<F> for Halves {
         lane_parts().1
     }
 
-    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>) -> Self {
+    #[inline(always)]
+    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>, meanwhile: impl FnOnce()) -> Self {
         let (tokens, (_, own_token, in_quad)) = (memory.cast::<f16>(), lane_parts());
         let [a, b, c, d] =
-            narrow(x, super_block, tokens).map(|factor| factor * F::UNIT);
+            narrow(x.load(super_block, meanwhile), tokens).map(|factor| factor * F::UNIT);
         let words = F::sub_blocks(own_pair()).map(|sub_block| {
             let ours = tokens.offset(own_token * TOKEN_PITCH + sub_block * SUB_BLOCK);
             let words: [u32; 8] = ours.cast().load_vector(0_u32);
@@ -163,29 +165,14 @@ fn decode_scales<F: Format>(packed: F::Packed<4>) -> [SubBlock<4, Half2>; 2] {
 /// The warp narrows a super-block of each token to `narrowed`, and returns the factors that undo their scaling.
 /// Of each four values, the even ones come first, as the weights are decoded.
 #[inline]
-fn narrow(
-    x: &mut Tokens,
-    super_block: u32,
-    narrowed: Shared<f16>,
-) -> [f32; TOKENS as usize] {
-    let own_first = thread::thread_idx_x() % warp::SIZE * VECTOR;
-    let column = super_block * SUPER_BLOCK + own_first;
-    let is_inside = column < x.all.columns();
-    let column = if is_inside { column } else { 0 };
-    let loaded: [[f32; VECTOR as usize]; TOKENS as usize] = x.all.load_tokens(x.first, column);
-    let values: [_; TOKENS as usize] = from_fn(|token| x.norms.take(token, is_inside.then_some(column), loaded[token]));
-
+fn narrow(values: [[f32; LANE_VALUES]; TOKENS as usize], narrowed: Shared<f16>) -> [f32; TOKENS as usize] {
     // Other lanes may still be reading the super-block before.
     warp::sync_warp();
     let factors = from_fn(|token| {
-        let own_largest = if is_inside { largest(&values[token]) } else { 0 };
-        let scaling =
-            Scaling::for_largest(warp::greatest(own_largest));
-        let pack = |i: usize| {
-            f16::pack(scaling.apply(values[token][i]), scaling.apply(values[token][i + 2]))
-        };
-        let words = [0, 1, 4, 5].map(pack).map(|word| if is_inside { word } else { 0 });
-        narrowed.offset(token as u32 * TOKEN_PITCH + own_first).cast().store_vector(0_u32, words);
+        let scaling = Scaling::for_largest(warp::greatest(largest(&values[token])));
+        let pack = |i: usize| f16::pack(scaling.apply(values[token][i]), scaling.apply(values[token][i + 2]));
+        let ours = narrowed.offset(token as u32 * TOKEN_PITCH + Tokens::own_column(0));
+        ours.cast().store_vector(0_u32, [0, 1, 4, 5].map(pack));
         scaling.factor()
     });
     warp::sync_warp();

@@ -15,5 +15,6 @@ pub mod quantize;
 pub mod scaling;
 #[cfg(feature = "mma")]
 pub mod staged;
+pub mod tokens;
 
 pub use activations::Activations;

@@ -106,7 +106,6 @@ pub struct BlockNorms {
     /// These two are of the token that this lane speaks for.
     prescale: f32,
     factor: f32,
-    is_second_try: bool,
     /// The sum of each warp's squares: `[token][warp]`.
     of_warps: Shared<f32>,
 }
@@ -116,19 +115,22 @@ impl BlockNorms {
     #[inline]
     pub fn new(norm: RmsNorm) -> Self {
         let of_warps = shared_array::<f32, { MOST_TOKENS * MAX_WARPS as usize }>();
-        Self { norm, squares: [0.0; _], prescale: 1.0, factor: 1.0, is_second_try: false, of_warps }
+        Self { norm, squares: [0.0; _], prescale: 1.0, factor: 1.0, of_warps }
     }
 
-    /// Each lane's `values` of a `token` from its `column` on, ready to be multiplied. Without a column they don't count.
+    /// The one that they are of.
+    #[inline]
+    pub fn norm(&self) -> RmsNorm {
+        self.norm
+    }
+
+    /// Counts each lane's `values` of a `token`, and makes them ready to be multiplied.
     #[inline(always)]
-    pub fn take<const N: usize>(&mut self, token: usize, column: Option<u32>, values: [f32; N]) -> [f32; N] {
-        if !self.norm.is_present() {
-            return values;
-        }
+    pub fn take<const N: usize>(&mut self, token: usize, values: [f32; N], gains: [f32; N]) -> [f32; N] {
         let prescale = self.prescale(token as u32);
-        let sum = values.iter().fold(self.squares[token], |sum, value| fma(value * prescale, value * prescale, sum));
-        self.squares[token] = if column.is_some() { sum } else { self.squares[token] };
-        self.norm.apply_gains(prescale, column.unwrap_or(0), values)
+        let values = values.map(|value| value * prescale);
+        self.squares[token] = values.iter().fold(self.squares[token], |sum, &value| fma(value, value, sum));
+        from_fn(|i| values[i] * gains[i])
     }
 
     /// A barrier, across which the block works out the factors of its `tokens` of `columns`. If one of them turns out to need
@@ -154,10 +156,11 @@ impl BlockNorms {
         let sum = warp::reduce::<TOKEN_LANES, _>(of_two_warps, |a, b| a + b);
         let variance = self.norm.variance(Squares { prescale: self.prescale, sum }, columns);
         self.factor = approx::rsqrt(variance);
-        if self.is_second_try || warp::all(prescale_for(variance) == 1.0) {
+        let is_second_try = warp::any(self.prescale != 1.0);
+        if is_second_try || warp::all(prescale_for(variance) == 1.0) {
             return true;
         }
-        *self = Self { prescale: prescale_for(variance), squares: [0.0; _], is_second_try: true, ..*self };
+        *self = Self { prescale: prescale_for(variance), squares: [0.0; _], ..*self };
         thread::sync_threads();
         false
     }

@@ -19,9 +19,6 @@ pub const LANE_VALUES: u32 = 8;
 /// The lanes whose values share a scale.
 const BLOCK_LANES: u32 = PAIR / LANE_VALUES;
 
-/// Those values.
-pub type LaneValues = [f32; LANE_VALUES as usize];
-
 /// Four codes, which meet one word of weights.
 pub type FourCodes<const BYTES: usize> = [u32; BYTES];
 
@@ -34,38 +31,37 @@ pub struct Quantized<const BYTES: usize> {
     pub scale: f32,
 }
 
-/// Loads the eight activations at `column` of each of `tokens`. The whole warp must call it.
+/// Loads the eight activations at `column` of each of `tokens`, as bytes. The whole warp must call it.
 ///
-/// They must be floats whose tokens are aligned to 16 bytes or, for one byte, Q8_1. Past the end of a
-/// token they are zeros. Floats first go through `prepare(index of the token, column, values)`, with no column past the end.
-#[inline(always)]
-pub fn load<const BYTES: usize, const TOKENS: usize>(
+/// They must be floats whose tokens are aligned to 16 bytes, or Q8_1. Past the end of a
+/// token they are zeros.
+pub fn load<const TOKENS: usize>(
     x: Activations,
     tokens: [u32; TOKENS],
     column: u32,
-    mut prepare: impl FnMut(usize, Option<u32>, LaneValues) -> LaneValues,
-) -> [Quantized<BYTES>; TOKENS] {
-    const { assert!(BYTES == 1 || BYTES == 2, "the dot products take bytes or 16-bit integers") };
+) -> [Quantized<1>; TOKENS] {
     let is_inside = column < x.columns();
     let column = if is_inside { column } else { 0 };
-    let quantized = if BYTES == 1 && x.kind == Kind::Q8_1 {
+    let quantized = if x.kind == Kind::Q8_1 {
         tokens.map(|token| {
             let (scale, words) = x.load_q8_1::<2>(token, column);
-            Quantized { codes: words.map(|word| [word; BYTES]), scale }
+            Quantized { codes: words.map(|word| [word]), scale }
         })
     } else {
         // Quantized inside each type's branch, the floats don't all need registers at once.
         with_float!(x.kind, T => {
             let loaded = tokens.map(|token| x.token::<T>(token).load_vector(column));
-            from_fn(|token| quantize(prepare(token, is_inside.then_some(column), loaded[token].map(T::widen))))
+            loaded.map(|values| quantize(values.map(T::widen)))
         })
     };
     quantized.map(|eight| Quantized { scale: if is_inside { eight.scale } else { 0.0 }, ..eight })
 }
 
 // ANCHOR: quantize
+/// A lane's eight `values`. The whole warp must call it.
 #[inline]
-fn quantize<const BYTES: usize>(values: [f32; LANE_VALUES as usize]) -> Quantized<BYTES> {
+pub fn quantize<const BYTES: usize>(values: [f32; LANE_VALUES as usize]) -> Quantized<BYTES> {
+    const { assert!(BYTES == 1 || BYTES == 2, "the dot products take bytes or 16-bit integers") };
     /// Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits of the sum.
     const ROUNDER: f32 = 12_582_912.0;
     let largest_code = if BYTES == 1 { 127.0 } else { 32767.0 };
