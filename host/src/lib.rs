@@ -36,7 +36,6 @@ pub mod op_graph;
 mod ops;
 pub mod reference;
 mod tensor;
-mod tune;
 mod weight;
 
 /// The blocks that quantized tensors are made of, and the traits that describe them.

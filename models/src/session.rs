@@ -129,7 +129,12 @@ impl Session {
         take: &mut impl FnMut(Vec<f32>) -> Result<()>,
     ) -> Result<()> {
         let positions = (position..position + tokens.len()).map(|position| position as i32);
-        let numbers: Vec<_> = tokens.iter().map(|&token| token as i32).chain(positions).flat_map(i32::to_ne_bytes).collect();
+        let numbers: Vec<_> = tokens
+            .iter()
+            .map(|&token| token as i32)
+            .chain(positions)
+            .flat_map(i32::to_ne_bytes)
+            .collect();
         let mut inputs = self.inputs.narrow(0, 0..2 * tokens.len())?;
         inputs.send_bytes(numbers)?;
 

@@ -66,7 +66,10 @@ use sim::backend;
 
 pub use atomic::Integer;
 pub use half2::Half2;
-pub use math::{byte_perm, dp2a_hi, dp2a_lo, dp4a, f16_to_f32, f32_to_bf16, f32_to_f16, fma, lop3, max_magnitude};
+pub use math::{
+    byte_perm, dp2a_hi, dp2a_lo, dp4a, f16_to_f32, f32_to_bf16, f32_to_f16, fma, lop3,
+    max_magnitude,
+};
 pub use memory::{Global, GlobalMut, Index, Shared, View, dynamic_shared, shared_array, space};
 pub use tensor_map::TensorMap;
 pub use tier::{Tier, tier};

@@ -133,7 +133,11 @@ pub fn reduce<const LANES: u32, T: Pod>(mut value: T, combine: impl Fn(T, T) -> 
 #[inline]
 #[track_caller]
 pub fn greatest(value: u32) -> u32 {
-    if crate::tier() == crate::Tier::Sm75 { reduce::<SIZE, _>(value, u32::max) } else { backend::greatest(value) }
+    if crate::tier() == crate::Tier::Sm75 {
+        reduce::<SIZE, _>(value, u32::max)
+    } else {
+        backend::greatest(value)
+    }
 }
 
 /// The sum of `value` over the warp, in every lane.

@@ -82,9 +82,7 @@ impl Executor {
     }
 
     fn compute_new(&mut self, uid: Option<u64>, steps: Vec<Step>) -> Result<()> {
-        let t0 = std::time::Instant::now(); // TUNE
         let program = self.plan(&steps)?;
-        if std::env::var("QX_TIME").is_ok() { eprintln!("PLAN {} steps {} nodes {:?}", steps.len(), program.nodes().len(), t0.elapsed()); } // TUNE
         self.make_room(program.arena_bytes())?;
         program.run(self.memory.device(), &self.arena)?;
         while self.graphs.iter().map(|cached| cached.steps.len().max(1)).sum::<usize>() > MOST_STEPS

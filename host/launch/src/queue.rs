@@ -40,7 +40,12 @@ impl Executor {
 impl Queue {
     pub(crate) fn new(executor: Executor) -> Self {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        Self { executor, device_id: OPENED.fetch_add(1, Ordering::Relaxed), dry_run: None, under_way: Vec::new() }
+        Self {
+            executor,
+            device_id: OPENED.fetch_add(1, Ordering::Relaxed),
+            dry_run: None,
+            under_way: Vec::new(),
+        }
     }
 
     /// Starts a kernel, after all work so far.
@@ -104,7 +109,11 @@ impl Queue {
         // SAFETY: a region lies inside an allocation, and the bytes are kept until the stream has been waited for.
         let started = unsafe { gpu.start_write(region.address(), &bytes) };
         self.under_way.push(bytes);
-        if self.under_way.len() > MOST_UNDER_WAY { started.and(self.synchronize()) } else { started }
+        if self.under_way.len() > MOST_UNDER_WAY {
+            started.and(self.synchronize())
+        } else {
+            started
+        }
     }
 
     /// Sets each byte of `region`, after all work so far.

@@ -130,9 +130,9 @@ impl OpGraph {
     /// The fewest launches that give the pinned values what the nodes would.
     pub fn optimize(mut self) -> Program {
         self.fuse();
-        if crate::tune::knob("HEADS", 1) == 1 {self.absorb(absorb::INTO_ATTENTION);}
+        self.absorb(absorb::INTO_ATTENTION);
         self.merge();
-        if crate::tune::knob("ABSORB", 1) == 1 {self.absorb(absorb::INTO_MATMULS);}
+        self.absorb(absorb::INTO_MATMULS);
         self.work_in_place();
         self.allocate()
     }
@@ -181,7 +181,8 @@ impl OpGraph {
 
     /// Whether the order of two nodes matters: whether either writes a byte that the other touches.
     fn conflict(&self, a: &Node, b: &Node) -> bool {
-        let writes_into = |writer, other: &Node| other.views().any(|view| self.writes(writer, view));
+        let writes_into =
+            |writer, other: &Node| other.views().any(|view| self.writes(writer, view));
         writes_into(a, b) || writes_into(b, a)
     }
 }

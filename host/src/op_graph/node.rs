@@ -159,4 +159,3 @@ impl<V: Copy, const INPUTS: usize> Node<V, INPUTS> {
         [&self.output].into_iter().chain(&self.second_output).chain(tables)
     }
 }
-

@@ -3,7 +3,9 @@
 use super::node::slot;
 use super::{Node, Op, View};
 use crate::ops::attention::new_tokens::{NewRows, NewTokens};
-use crate::{AttentionOptions, Device, Error, MatmulOptions, Norm, Result, Softmax, Tensor, Weight};
+use crate::{
+    AttentionOptions, Device, Error, MatmulOptions, Norm, Result, Softmax, Tensor, Weight,
+};
 
 /// What turns views into the handles that ops take.
 pub(super) trait Memory {
@@ -18,7 +20,8 @@ impl Node {
         let tensor = |view: Option<View>| view.map(|view| memory.tensor(&view)).transpose();
         let optional = |slot: usize| tensor(self.inputs[slot]);
         let input = |slot| optional(slot)?.ok_or_else(missing);
-        let weight = |slot: usize| self.inputs[slot].and_then(|view| memory.weight(&view)).transpose();
+        let weight =
+            |slot: usize| self.inputs[slot].and_then(|view| memory.weight(&view)).transpose();
         let y = &mut memory.tensor(&self.output)?;
 
         match self.op {
@@ -51,7 +54,8 @@ impl Node {
                 device.softmax(&input(0)?, &optional(2)?.iter().fold(options, Softmax::sinks), y)
             }
             Op::Rope(settings) => {
-                let (x, rope, offset) = (input(0)?, settings.with_factors(optional(2)?), settings.offset);
+                let (x, rope, offset) =
+                    (input(0)?, settings.with_factors(optional(2)?), settings.offset);
                 let [still, turned] = [0..offset, offset..x.shape()[3]];
                 device.copy(&x.narrow(3, still.clone())?, &mut y.narrow(3, still)?)?;
                 let (x, mut y) = (x.narrow(3, turned.clone())?, y.narrow(3, turned)?);
@@ -70,7 +74,8 @@ impl Node {
                     return device.attention_with(&q, &k, &v, y, &options);
                 }
                 let part = |i: usize| -> Result<_> {
-                    let [rows, indices, table] = [slot::NEW_ROWS, slot::NEW_INDICES, slot::TABLES].map(|slots| input(slots[i]));
+                    let [rows, indices, table] = [slot::NEW_ROWS, slot::NEW_INDICES, slot::TABLES]
+                        .map(|slots| input(slots[i]));
                     Ok(NewRows { rows: rows?, indices: indices?, table: table? })
                 };
                 let mut new = NewTokens { parts: [part(0)?, part(1)?], norm: None, rope: None };
@@ -79,7 +84,8 @@ impl Node {
                     new.norm = Some(([queries?, keys?], epsilon));
                 }
                 if let Some(settings) = self.prologue.rope {
-                    let (positions, factors) = (input(slot::ROPE_POSITIONS)?, optional(slot::ROPE_FACTORS)?);
+                    let (positions, factors) =
+                        (input(slot::ROPE_POSITIONS)?, optional(slot::ROPE_FACTORS)?);
                     new.rope = Some((settings.with_factors(None), positions, factors));
                 }
                 device.attention_after(&new, [&q, &k, &v, y], &options)

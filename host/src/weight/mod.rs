@@ -206,7 +206,8 @@ impl Weight {
 
     /// Whether one launch can multiply both.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        (self.format(), self.shape(), self.layout()) == (other.format(), other.shape(), other.layout())
+        (self.format(), self.shape(), self.layout())
+            == (other.format(), other.shape(), other.layout())
     }
 
     pub(crate) fn is_tiled(&self) -> bool {

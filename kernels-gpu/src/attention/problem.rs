@@ -193,7 +193,11 @@ impl Problem {
 
     /// The mask's row for `query`.
     pub fn mask_row(&self, query: Query) -> Global<f16> {
-        self.mask.row(self.mask_batches.remainder(query.batch), self.mask_heads.remainder(query.head), query.token)
+        self.mask.row(
+            self.mask_batches.remainder(query.batch),
+            self.mask_heads.remainder(query.head),
+            query.token,
+        )
     }
 
     /// What a head multiplies the mask by, in base 2.

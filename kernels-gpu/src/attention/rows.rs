@@ -66,7 +66,11 @@ impl BlockRows {
     /// The query in `row`. Rows past the last repeat it, which spares all but the store a check.
     pub fn query(&self, row: u32) -> Query {
         let (token, in_group) = self.heads_per_kv_head.divide(self.first + row.min(self.count - 1));
-        Query { batch: self.batch, head: self.kv_head * self.heads_per_kv_head.get() + in_group, token }
+        Query {
+            batch: self.batch,
+            head: self.kv_head * self.heads_per_kv_head.get() + in_group,
+            token,
+        }
     }
 
     /// Where the keys end for its rows. Each warp works that out for itself.

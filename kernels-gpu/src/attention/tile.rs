@@ -59,7 +59,10 @@ impl<const D: u32> KvTile<D> {
     /// Does [`move_non_finite`] for this thread's chunks.
     pub fn move_non_finite_values_to_keys(&self) {
         self.k().for_own_chunks(|chunk| {
-            move_non_finite(chunk.place.cast::<u8>().offset(self.k_bytes()).cast(), chunk.place.cast());
+            move_non_finite(
+                chunk.place.cast::<u8>().offset(self.k_bytes()).cast(),
+                chunk.place.cast(),
+            );
         });
     }
 }

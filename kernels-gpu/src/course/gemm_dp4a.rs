@@ -146,11 +146,8 @@ fn stage_activations<F: Format>(tile: TokenTile, x: Activations, first_token: u3
         from_fn(|turn| turn as u32 * TOKENS_AT_ONCE);
     // Saying that floats are f32s drops the code for the others, and the registers that it would take.
     let x = Activations { kind: if x.kind == Kind::Q8_1 { Kind::Q8_1 } else { Kind::F32 }, ..x };
-    let loaded = quantize::load(
-        x,
-        tokens.map(|token| first_token + own_token + token),
-        column + own_column,
-    );
+    let loaded =
+        quantize::load(x, tokens.map(|token| first_token + own_token + token), column + own_column);
 
     let (index, half) = (own_column / SUB_BLOCK, own_column / LANE_VALUES % 2);
     let tile = tile.skip(own_token);

@@ -29,8 +29,8 @@ mod unaligned;
 
 use core::array::from_fn;
 
-use bytemuck::Zeroable;
 pub use byte_block::ByteBlock;
+use bytemuck::Zeroable;
 use compat::{Block, Quantized, f16};
 pub use float::Float;
 pub use matrix::{Matrix, MatrixMut};

@@ -18,7 +18,11 @@ use simt::{View, byte_perm};
 
 /// The `N` words at byte `offset` of a `block` that is aligned to `alignment` bytes: 1 or 2.
 #[track_caller]
-pub fn load_words<const N: usize>(block: View<u8, impl Space>, offset: u32, alignment: u32) -> [u32; N] {
+pub fn load_words<const N: usize>(
+    block: View<u8, impl Space>,
+    offset: u32,
+    alignment: u32,
+) -> [u32; N] {
     // An offset's lowest bits are constants. With the rest added last, a block's fields share this work.
     let leading_bytes =
         ((block.address() + offset as usize % 4) as u32).wrapping_neg() & (4 - alignment);

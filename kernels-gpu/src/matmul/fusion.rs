@@ -13,8 +13,6 @@ pub struct Fusion {
     pub norm: RmsNorm,
     /// A second matrix of the weights' format, layout and shape. It may be absent.
     pub up: Global<u8>,
-    /// TUNE
-    pub knob: u32,
 }
 
 impl Fusion {

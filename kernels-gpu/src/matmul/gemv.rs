@@ -15,8 +15,8 @@ use core::marker::PhantomData;
 use bytemuck::Zeroable;
 use simt::{Shared, dynamic_shared, grid, thread, warp};
 
-use super::epilogue::{Epilogue, Operands};
 use super::epilogue::gemv::{Partials, Place};
+use super::epilogue::{Epilogue, Operands};
 use super::fusion::Fusion;
 use super::prologue::Activations;
 use super::prologue::norm::{BlockNorms, RmsNorm};
@@ -63,9 +63,8 @@ pub trait Multiplier<F: Format> {
     fn own_pair() -> u32;
     /// The first of its rows in a row group.
     fn own_first_row() -> u32;
-    /// Loads super-block `super_block` of its tokens, through the warp's own `memory`, and calls `meanwhile` while it
-    /// waits for them.
-    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>, meanwhile: impl FnOnce()) -> Self;
+    /// Loads super-block `super_block` of its tokens, through the warp's own `memory`.
+    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>) -> Self;
     /// Multiplies them with a tile.
     fn multiply(&self, weights: Fetched<F>) -> Self::Sums;
     /// Has the warp add its sums to `partials`, which are `[token][row]`, or on its first pass store them there.
@@ -110,12 +109,10 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
             let is_first_pass = tile.super_block == warp;
             // Only the first call waits. What the compiler takes out of the loops then comes before that.
             grid::wait_for_previous();
-            let activations = M::load(&mut x, tile.super_block, own_memory, || {
-                if is_first_pass {
-                    first_operands = partials.load_operands(y, first_token, warp * warp::SIZE);
-                    tiles.start_second(&mut ahead, tile);
-                }
-            });
+            let activations = M::load(&mut x, tile.super_block, own_memory);
+            if is_first_pass {
+                first_operands = partials.load_operands(y, first_token, warp * warp::SIZE);
+            }
             for own_group in 0..schedule.groups.count {
                 let sums = activations.multiply(tiles.take(&ahead, tile));
                 tile = schedule.after(tile);
@@ -129,10 +126,17 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
         ahead = tiles.start(first_tile);
     }
 
-    partials.store_totals(y, first_token, first_operands, |sum, Place { matrix, token, row, .. }| {
-        let (w, norm, prescale) = (fusion.matrix(w, matrix), fusion.norm, x.norms.prescale(token));
-        x.norms.factor(token) * check(sum, Output { w, norm, prescale, token: first_token + token, row })
-    });
+    partials.store_totals(
+        y,
+        first_token,
+        first_operands,
+        |sum, Place { matrix, token, row, .. }| {
+            let (w, norm, prescale) =
+                (fusion.matrix(w, matrix), fusion.norm, x.norms.prescale(token));
+            x.norms.factor(token)
+                * check(sum, Output { w, norm, prescale, token: first_token + token, row })
+        },
+    );
 }
 // ANCHOR_END: mainloop
 
@@ -193,27 +197,11 @@ impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
         if Self::DEPTH > 0 {
             ahead[0] = self.fetch(first);
         }
-        if let Some(second) = self.second(first).filter(|&second| self.is_last(second)) {
+        let second = self.schedule.after(first);
+        if Self::DEPTH == 2 && self.schedule.has(second) {
             ahead[1] = self.fetch(second);
         }
         ahead
-    }
-
-    /// Loads arrive in order, so the second tile follows the activations. Only if it is the last, and all that then remains is
-    /// to multiply, does it come with the first.
-    #[inline(always)]
-    fn start_second(&self, ahead: &mut Ahead<F>, first: WarpTile) {
-        if let Some(second) = self.second(first).filter(|&second| !self.is_last(second)) {
-            ahead[1] = self.fetch(second);
-        }
-    }
-
-    fn second(&self, first: WarpTile) -> Option<WarpTile> {
-        Some(self.schedule.after(first)).filter(|&second| Self::DEPTH == 2 && self.schedule.has(second))
-    }
-
-    fn is_last(&self, tile: WarpTile) -> bool {
-        self.fusion.knob == 2 || self.fusion.knob == 1 && !self.schedule.has(self.schedule.after(tile))
     }
 
     /// The `tile` whose turn it is.

@@ -33,7 +33,8 @@ pub fn encode_rows<Q: Quantize>(
     }
 
     // All the loads are under way before the long work on the first.
-    let halves = [first, first + ITEMS_PER_THREAD].map(|start| x.row(at).fetch(Items::contiguous(start)));
+    let halves =
+        [first, first + ITEMS_PER_THREAD].map(|start| x.row(at).fetch(Items::contiguous(start)));
     let row = indices.row_to_write(at, items);
     let block = Q::quantize(&cast(halves.map(|half| half.widen())));
     if let Some(row) = row

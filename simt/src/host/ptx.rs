@@ -59,8 +59,9 @@ impl Ptx {
         self.require(tier)?;
         let missing = |reason| MissingPtx { tier, reason };
         let of_family = |family| self.modules.iter().find(|module| module.family == family);
-        let module = module_path.rsplit("::").map(Some).chain([None]).find_map(of_family);
-        let alone = (module.and_then(|module| simt_module::keep_entry(module.text(), entry)))
+        // A module may have the name of a family without being it, so the innermost match isn't always right.
+        let mut modules = module_path.rsplit("::").map(Some).chain([None]).filter_map(of_family);
+        let alone = (modules.find_map(|module| simt_module::keep_entry(module.text(), entry)))
             .ok_or(missing("the build script doesn't list this kernel's family"))?;
         Some(simt_module::for_tier(&alone, tier as usize))
             .filter(|ptx| ptx.contains(simt_module::ENTRY))
@@ -89,3 +90,23 @@ impl fmt::Display for MissingPtx {
 }
 
 impl std::error::Error for MissingPtx {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn module(family: &'static str, entry: &str) -> Module {
+        let text = format!("{}{entry}(\n)\n{{\n}}\n", simt_module::ENTRY);
+        Module::new(Some(family), simt_module::compress(&text).unwrap().leak())
+    }
+
+    #[test]
+    fn a_module_may_be_named_as_another_family_is() {
+        let modules = vec![module("course", "rung"), module("mma", "gemm")];
+        let ptx = ptx(modules.leak(), &["sm_80"], "");
+        let extract = |path, entry| ptx.extract(path, Tier::Sm80, entry);
+        assert!(extract("kernels::course::mma", "rung").unwrap().contains("rung("));
+        assert!(extract("kernels::matmul::mma", "gemm").unwrap().contains("gemm("));
+        assert!(extract("kernels::matmul::mma", "rung").is_err());
+    }
+}

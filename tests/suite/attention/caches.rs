@@ -39,7 +39,10 @@ fn windows_of_larger_caches(device: &Device) -> Result<()> {
     Example { layout: Layout::Window(32), ..example }.check(device)?;
     // These rows end in the middle of 16 bytes, so `split-kv` has to leave them to another kernel.
     let odd = Example::new([1, 2, 1], [1, 1, 67], 64)?.cached_as(Q4_0, Q4_0);
-    assert!(device.info().tier.is_none() || !odd.kernels(device).contains(&Some(AttentionKernel::SplitKv)));
+    assert!(
+        device.info().tier.is_none()
+            || !odd.kernels(device).contains(&Some(AttentionKernel::SplitKv))
+    );
     let mut call = odd.upload(device, None)?;
     call.run(device)?;
     call.check(&odd.expected()?)

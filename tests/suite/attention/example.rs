@@ -191,7 +191,9 @@ impl Example {
         }
         let has = |kernel: &AttentionKernel| match kernel {
             AttentionKernel::FlashWgmma => tier == Tier::Sm90a && [64, 128].contains(&size),
-            AttentionKernel::SplitKv => [&self.k, &self.v].iter().all(|cache| cache.is_whole_chunks(self.layout)),
+            AttentionKernel::SplitKv => {
+                [&self.k, &self.v].iter().all(|cache| cache.is_whole_chunks(self.layout))
+            }
             _ => true,
         };
         AttentionKernel::ALL.iter().copied().filter(has).map(Some).collect()

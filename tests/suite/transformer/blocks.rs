@@ -94,7 +94,7 @@ fn check_layer(
 fn a_layer_is_fused(device: &Device) -> Result<()> {
     let shape = Shape { kv_heads: TOY.heads, ..TOY };
     let sources = [Synthetic::gpt2(shape)?, Synthetic::llama(TOY)?];
-    for (formulas, launches) in [(gpt(&sources[0], shape), 8), (llama(&sources[1], TOY), 12)] {
+    for (formulas, launches) in [(gpt(&sources[0], shape), 8), (llama(&sources[1], TOY), 9)] {
         let layer = Parts { device, formulas: &formulas }.layer()?;
         let mut workspace = Workspace::new(device, layer.workspace_bytes(1))?;
         let mut cache = layer.new_cache(device, 1, 4)?;

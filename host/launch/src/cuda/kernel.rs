@@ -52,11 +52,6 @@ impl Kernels {
 impl Loaded {
     fn new(kernel: &Kernel<()>, tier: Tier) -> Result<Self> {
         let (name, ptx) = (kernel.name(), kernel.ptx(tier)?);
-        let mut ptx = ptx.to_string(); // TUNE
-        for rule in std::env::var("QX_PTX").unwrap_or_default().split('@').filter(|r| !r.is_empty()) { // TUNE
-            let r: Vec<_> = rule.split('|').collect(); // TUNE
-            if name.contains(r[0]) { ptx = ptx.replace(r[1], r[2]); } // TUNE
-        } // TUNE
         let action = format!("load kernel `{name}`");
         if ptx.contains("vprintf") {
             // Formatting calls through pointers, so the driver can't work out how much stack it needs.

@@ -3,7 +3,8 @@
 use super::{Absorption, Rule};
 use crate::DType;
 use crate::op_graph::node::slot::{
-    HEAD_GAINS, NEW_INDICES, NEW_ROWS, NORM_ADDEND, NORM_BIAS, NORM_GAIN, ROPE_FACTORS, ROPE_POSITIONS, TABLES,
+    HEAD_GAINS, NEW_INDICES, NEW_ROWS, NORM_ADDEND, NORM_BIAS, NORM_GAIN, ROPE_FACTORS,
+    ROPE_POSITIONS, TABLES,
 };
 use crate::op_graph::{Node, Op, OpGraph, Storage, View};
 
@@ -20,7 +21,9 @@ fn cache_writes(graph: &OpGraph, index: usize) -> Option<Absorption> {
         let cache = attention.inputs[1 + part]?;
         let Storage::Pinned(memory) = graph.storage(&cache) else { return None };
         let source = graph.writer(&cache, index).filter(|_| !memory.device().is_reference())?;
-        let Node { op: Op::SetRows, inputs: [Some(rows), indices, ..], output: table, .. } = graph.nodes[source] else {
+        let Node { op: Op::SetRows, inputs: [Some(rows), indices, ..], output: table, .. } =
+            graph.nodes[source]
+        else {
             return None;
         };
         attention.inputs[NEW_ROWS[part]] = Some(in_heads_of(&cache, rows)?);
@@ -33,9 +36,11 @@ fn cache_writes(graph: &OpGraph, index: usize) -> Option<Absorption> {
 
 /// Gemma scales its queries by an op of their own.
 fn scale_of_queries(graph: &OpGraph, index: usize) -> Option<Absorption> {
-    let mut attention = with_new_tokens(graph, index).filter(|node| node.prologue.rope.is_none())?;
+    let mut attention =
+        with_new_tokens(graph, index).filter(|node| node.prologue.rope.is_none())?;
     let (source, scaling) = undo(graph, index, &mut attention, 0)?;
-    let (Op::Scale { factor, shift: 0.0 }, Op::Attention { scale: Some(scale), .. }) = (scaling.op, &mut attention.op)
+    let (Op::Scale { factor, shift: 0.0 }, Op::Attention { scale: Some(scale), .. }) =
+        (scaling.op, &mut attention.op)
     else {
         return None;
     };
@@ -50,7 +55,8 @@ fn ropes(graph: &OpGraph, index: usize) -> Option<Absorption> {
     let Op::Rope(settings) = queries.op else { return None };
     let are_alike = keys.op == queries.op && keys.inputs[1..] == queries.inputs[1..];
     attention.prologue.rope = Some(settings);
-    [attention.inputs[ROPE_POSITIONS], attention.inputs[ROPE_FACTORS]] = [queries.inputs[1], queries.inputs[2]];
+    [attention.inputs[ROPE_POSITIONS], attention.inputs[ROPE_FACTORS]] =
+        [queries.inputs[1], queries.inputs[2]];
     (are_alike && settings.offset == 0)
         .then(|| Absorption { absorbed: vec![first, second], changes: vec![(index, attention)] })
 }
@@ -63,7 +69,8 @@ fn norms_of_heads(graph: &OpGraph, index: usize) -> Option<Absorption> {
     attention.prologue.epsilon = Some(epsilon);
     for (norm, slot) in [queries, keys].into_iter().zip(HEAD_GAINS) {
         let is_simple = norm.inputs[NORM_ADDEND].is_none() && norm.inputs[NORM_BIAS].is_none();
-        attention.inputs[slot] = Some(norm.inputs[NORM_GAIN].filter(|_| is_simple && norm.op == queries.op)?);
+        attention.inputs[slot] =
+            Some(norm.inputs[NORM_GAIN].filter(|_| is_simple && norm.op == queries.op)?);
     }
     Some(Absorption { absorbed: vec![first, second], changes: vec![(index, attention)] })
 }

@@ -76,26 +76,34 @@ impl OpGraph {
             let mut passed = (index + 1..last).filter(|later| !absorbed.contains(later));
             passed.all(|later| match is_still_written {
                 true => !self.conflict(node, &self.nodes[later]),
-                false => !node.inputs.iter().flatten().any(|input| self.writes(&self.nodes[later], input)),
+                false => !node
+                    .inputs
+                    .iter()
+                    .flatten()
+                    .any(|input| self.writes(&self.nodes[later], input)),
             })
         };
         absorbed.iter().all(can_wait) && changes.iter().all(|(_, node)| self.accepts(node))
     }
 
     fn is_written_by(&self, old: &Node, new: &Node) -> bool {
-        new.outputs().any(|output| output.value == old.output.value && self.overlap(output, &old.output))
+        new.outputs()
+            .any(|output| output.value == old.output.value && self.overlap(output, &old.output))
     }
 
     /// The last node before `reader` that writes any of `view`, if it is near.
     fn writer(&self, view: &View, reader: usize) -> Option<usize> {
-        let is_writer = |node: &Node| node.outputs().any(|output| self.is_same_memory(output, view));
+        let is_writer =
+            |node: &Node| node.outputs().any(|output| self.is_same_memory(output, view));
         (reader.saturating_sub(REACH)..reader).rev().find(|&index| is_writer(&self.nodes[index]))
     }
 
     /// The nodes after `writer` that touch any of its result; none if that may be read from outside.
     fn readers(&self, writer: usize) -> Option<Vec<usize>> {
         let result = &self.nodes[writer].output;
-        let touches = |&index: &usize| self.nodes[index].views().any(|view| self.is_same_memory(view, result));
+        let touches = |&index: &usize| {
+            self.nodes[index].views().any(|view| self.is_same_memory(view, result))
+        };
         self.is_private(result).then(|| (writer + 1..self.nodes.len()).filter(touches).collect())
     }
 
@@ -109,7 +117,8 @@ impl OpGraph {
     fn only_source(&self, reader: usize, slot: usize) -> Option<usize> {
         let (node, view) = (&self.nodes[reader], self.nodes[reader].inputs[slot]?);
         let writer = self.writer(&view, reader)?;
-        let uses = node.views().filter(|other| self.is_same_memory(other, &self.nodes[writer].output));
+        let uses =
+            node.views().filter(|other| self.is_same_memory(other, &self.nodes[writer].output));
         (uses.count() == 1 && self.readers(writer)? == [reader]).then_some(writer)
     }
 }

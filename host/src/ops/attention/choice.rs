@@ -1,7 +1,7 @@
 //! Which kernel runs an attention.
 
-use kernels::attention::rows::M_TILE;
 use kernels::attention::flash;
+use kernels::attention::rows::M_TILE;
 
 use super::{AttentionKernel, Operands};
 
@@ -19,6 +19,10 @@ pub fn kernel(
     let flash_blocks = batches * kv_heads * rows.div_ceil(flash::height(size as u32) as usize);
     let has_few_queries =
         rows <= M_TILE as usize || flash_blocks <= multiprocessors as usize / SPLIT_COST;
-    let preferred = if has_few_queries { &[SplitKv, FlashWgmma, FlashMma][..] } else { &[FlashWgmma, FlashMma] };
+    let preferred = if has_few_queries {
+        &[SplitKv, FlashWgmma, FlashMma][..]
+    } else {
+        &[FlashWgmma, FlashMma]
+    };
     preferred.iter().copied().find(|&kernel| can_run(kernel)).unwrap_or(Plain)
 }

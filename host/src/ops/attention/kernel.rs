@@ -69,8 +69,14 @@ impl AttentionKernel {
         if [k, v].iter().any(|cache| strides(cache)[2] > F16Cache::MAX_STRIDE) {
             return Some(Limit::Distance);
         }
-        let has_whole_chunks = |cache: &Strided| (cache.region.address() | cache.region.len() as u64).is_multiple_of(16);
-        if self == Self::SplitKv && [k, v].iter().any(|cache| cache.dtype == DType::F32 || cache.dtype.is_quantized() && !has_whole_chunks(cache)) {
+        let has_whole_chunks = |cache: &Strided| {
+            (cache.region.address() | cache.region.len() as u64).is_multiple_of(16)
+        };
+        if self == Self::SplitKv
+            && [k, v].iter().any(|cache| {
+                cache.dtype == DType::F32 || cache.dtype.is_quantized() && !has_whole_chunks(cache)
+            })
+        {
             return Some(Limit::Cache);
         }
         let pair = |operand: &Strided| 2 * operand.dtype.block_bytes() as u64;

@@ -30,7 +30,12 @@ macro_rules! instance {
 }
 
 /// For an output that isn't empty, and a kernel that can take the operands.
-pub fn submit(device: &Device, kernel: AttentionKernel, operands: &Operands, new: Option<&NewTokens<Strided>>) -> Result<()> {
+pub fn submit(
+    device: &Device,
+    kernel: AttentionKernel,
+    operands: &Operands,
+    new: Option<&NewTokens<Strided>>,
+) -> Result<()> {
     let mut plan = Plan::new(device);
     let inputs = operands.inputs().into_iter().filter_map(|(input, _)| input);
     inputs.chain([&operands.out]).for_each(|operand| plan.keep(&operand.region));
@@ -86,7 +91,9 @@ fn launch<S: KvSource + Parameter>(
             instance!(flash_wgmma::<S>, size, [64, 128]),
             flash_config(flash_wgmma::shared_bytes(size)),
         ),
-        AttentionKernel::SplitKv => unreachable!("it takes one source, and has a launch of its own"),
+        AttentionKernel::SplitKv => {
+            unreachable!("it takes one source, and has a launch of its own")
+        }
     };
     // SAFETY: the arguments describe operands whose shapes and alignment have been checked, `problem` bounds
     // every position, and the kernel checks every index. The launch is as the kernel documents it.

@@ -83,7 +83,8 @@ impl Device {
         let operands = Operands::new(self, [q, k, v, out], options)?;
         let new = new.check(self, &operands)?;
         if self.is_reference() {
-            return self.submit(|_| Err(Error::Unsupported("the cpu device runs no kernels".into())));
+            return self
+                .submit(|_| Err(Error::Unsupported("the cpu device runs no kernels".into())));
         }
         launch::submit(self, AttentionKernel::SplitKv, &operands, Some(&new))
     }

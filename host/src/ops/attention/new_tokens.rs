@@ -54,8 +54,10 @@ impl NewTokens {
             Ok(found)
         };
         let floats = |tensor: &Tensor, count| take(tensor, DType::F32, [1, 1, 1, count]);
-        let (table_rows, index_type) = (self.parts[0].table.layout().shape[2], self.parts[0].indices.dtype());
-        let is_usable = table_rows <= i32::MAX as usize && [DType::I32, DType::I64].contains(&index_type);
+        let (table_rows, index_type) =
+            (self.parts[0].table.layout().shape[2], self.parts[0].indices.dtype());
+        let is_usable =
+            table_rows <= i32::MAX as usize && [DType::I32, DType::I64].contains(&index_type);
         ensure!(is_usable, Shape, "the tables are too long, or their indices no integers");
         let part = |NewRows { rows, indices, table }: &NewRows| -> Result<_> {
             Ok(NewRows {
@@ -65,7 +67,8 @@ impl NewTokens {
             })
         };
         let [k, v] = [part(&self.parts[0])?, part(&self.parts[1])?];
-        let are_alike = k.window(&operands.k).is_some_and(|window| v.window(&operands.v) == Some(window));
+        let are_alike =
+            k.window(&operands.k).is_some_and(|window| v.window(&operands.v) == Some(window));
         ensure!(are_alike, Invalid, "the two caches are not the same rows of their tables");
         let mut checked = NewTokens { parts: [k, v], norm: None, rope: None };
         if let Some(([queries, keys], epsilon)) = &self.norm {
@@ -77,8 +80,10 @@ impl NewTokens {
             let channels = rope.channels.unwrap_or(size);
             let can_turn = channels.is_multiple_of(2) && (2..=size).contains(&channels);
             ensure!(can_turn, Shape, "can't turn {channels} channels of {size}");
-            let factors = factors.as_ref().map(|factors| floats(factors, channels / 2)).transpose()?;
-            checked.rope = Some((rope.clone(), take(positions, DType::I32, [1, 1, 1, tokens])?, factors));
+            let factors =
+                factors.as_ref().map(|factors| floats(factors, channels / 2)).transpose()?;
+            checked.rope =
+                Some((rope.clone(), take(positions, DType::I32, [1, 1, 1, tokens])?, factors));
         }
         checked.check_apart(operands).map(|()| checked)
     }
@@ -87,12 +92,15 @@ impl NewTokens {
 impl NewTokens<Strided> {
     fn inputs(&self) -> impl Iterator<Item = &Strided> {
         let rows = self.parts.iter().flat_map(|part| [&part.rows, &part.indices]);
-        let for_rope = self.rope.iter().flat_map(|(_, positions, factors)| factors.iter().chain([positions]));
+        let for_rope =
+            self.rope.iter().flat_map(|(_, positions, factors)| factors.iter().chain([positions]));
         rows.chain(self.norm.iter().flat_map(|(gains, _)| gains)).chain(for_rope)
     }
 
     pub(super) fn regions(&self) -> impl Iterator<Item = &Region> {
-        self.inputs().chain(self.parts.iter().map(|part| &part.table)).map(|operand| &operand.region)
+        self.inputs()
+            .chain(self.parts.iter().map(|part| &part.table))
+            .map(|operand| &operand.region)
     }
 
     fn check_apart(&self, operands: &Operands) -> Result<()> {
@@ -113,17 +121,18 @@ impl NewTokens<Strided> {
             key_gains: keys.region.global(),
             root_of_epsilon: epsilon.sqrt(),
         });
-        let rope = self.rope.as_ref().map(|(Rope { rotation, channels, .. }, positions, factors)| {
-            let pairs = channels.unwrap_or(size) / 2;
-            kernel::Rope {
-                frequencies: rotation.frequencies(pairs),
-                positions: positions.region.global(),
-                factors: start_of(factors),
-                magnitude: rotation.gain() as f32,
-                pairs: pairs as u32,
-                is_neox: rotation.is_neox.into(),
-            }
-        });
+        let rope =
+            self.rope.as_ref().map(|(Rope { rotation, channels, .. }, positions, factors)| {
+                let pairs = channels.unwrap_or(size) / 2;
+                kernel::Rope {
+                    frequencies: rotation.frequencies(pairs),
+                    positions: positions.region.global(),
+                    factors: start_of(factors),
+                    magnitude: rotation.gain() as f32,
+                    pairs: pairs as u32,
+                    is_neox: rotation.is_neox.into(),
+                }
+            });
         let [k, v] = &self.parts;
         let [first_row, rows_per_batch] = k.window(&operands.k).expect("the op has checked it");
         kernel::NewTokens {
@@ -150,12 +159,17 @@ impl NewRows<Strided> {
     fn window(&self, cache: &Strided) -> Option<[u32; 2]> {
         let ([_, head_bytes, row_bytes], [batch_bytes, cache_head_bytes, cache_row_bytes]) =
             (strides(&self.table), strides(cache));
-        let in_rows = |bytes: u64| bytes.checked_div(row_bytes).filter(|rows| rows * row_bytes == bytes);
+        let in_rows =
+            |bytes: u64| bytes.checked_div(row_bytes).filter(|rows| rows * row_bytes == bytes);
         let first = in_rows(cache.region.address().checked_sub(self.table.region.address())?)?;
-        let (apart, [batches, _, rows, _]) = (in_rows(batch_bytes)?, cache.shape.map(|extent| extent as u64));
-        let is_inside = first + batches.checked_sub(1)? * apart + rows <= self.table.shape[2] as u64;
-        let steps_alike = head_bytes == cache_head_bytes && (rows <= 1 || row_bytes == cache_row_bytes);
-        (cache.dtype == DType::F16 && is_inside && steps_alike).then_some([first as u32, apart as u32])
+        let (apart, [batches, _, rows, _]) =
+            (in_rows(batch_bytes)?, cache.shape.map(|extent| extent as u64));
+        let is_inside =
+            first + batches.checked_sub(1)? * apart + rows <= self.table.shape[2] as u64;
+        let steps_alike =
+            head_bytes == cache_head_bytes && (rows <= 1 || row_bytes == cache_row_bytes);
+        (cache.dtype == DType::F16 && is_inside && steps_alike)
+            .then_some([first as u32, apart as u32])
     }
 
     fn for_kernel(&self) -> kernel::NewRows {

@@ -5,23 +5,29 @@ use kernels::attention::rows::BlockRows;
 use kernels::attention::source::AnyCache;
 use kernels::attention::split_kv::merge::partial_floats;
 use kernels::attention::split_kv::new_tokens::NewTokens;
-use kernels::attention::split_kv::{HALF, bytes_per_warp, max_warps, other_bytes, split_kv, splits};
+use kernels::attention::split_kv::{
+    HALF, bytes_per_warp, max_warps, other_bytes, split_kv, splits,
+};
 use simt::{GlobalMut, Kernel, LaunchConfig, warp};
 
 use crate::Result;
 use crate::device::Plan;
-use crate::tune::knob;
 
-pub fn launch(plan: &mut Plan<'_>, problem: Problem, [k, v]: [AnyCache; 2], new: NewTokens) -> Result<()> {
+pub fn launch(
+    plan: &mut Plan<'_>,
+    problem: Problem,
+    [k, v]: [AnyCache; 2],
+    new: NewTokens,
+) -> Result<()> {
     let halves = if problem.rows_per_kv_head() <= HALF { 1 } else { 2 };
     let (size, m_tiles) = (problem.key_size, BlockRows::blocks(&problem, halves as u32 * HALF));
     let multiprocessors = plan.device.multiprocessors();
     let other_bytes = other_bytes(size, new.count);
     // With more blocks than run at once, two smaller ones can hide each other's beginnings and ends.
-    let side_by_side = if m_tiles > multiprocessors { knob("SIDE", 2) } else { 1 };
+    let side_by_side = if m_tiles > multiprocessors { 2 } else { 1 };
     let that_fit = (plan.tier().max_shared_bytes() - other_bytes) / bytes_per_warp(size);
-    let warps = that_fit.min(max_warps(size, halves) / side_by_side).min(knob("WARPS", 16));
-    let splits = splits(problem.keys, (multiprocessors * knob("MORE", 1) / m_tiles).max(1));
+    let warps = that_fit.min(max_warps(size, halves) / side_by_side);
+    let splits = splits(problem.keys, (multiprocessors / m_tiles).max(1));
 
     let merges = if splits > 1 { m_tiles as usize } else { 0 };
     let floats = merges * (splits * partial_floats(size, halves)) as usize;

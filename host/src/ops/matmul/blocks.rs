@@ -89,10 +89,12 @@ fn plan_gemv<F: Format, L: Layout>(
     bytes_per_warp: u32,
     operands: &Operands,
 ) {
-    let needs = gemv_grid::Needs { tokens, max_warps: kernel.max_threads() / warp::SIZE, bytes_per_warp };
+    let needs =
+        gemv_grid::Needs { tokens, max_warps: kernel.max_threads() / warp::SIZE, bytes_per_warp };
     for part in operands.within_grid(tokens) {
         let config = part.w.overlapping_if_safe(needs.config(plan, &part));
-        let arguments = (part.activations(), part.w.weights(), part.y.epilogue(), part.fused.for_kernel());
+        let arguments =
+            (part.activations(), part.w.weights(), part.y.epilogue(), part.fused.for_kernel());
         // SAFETY: as for the other kernels.
         unsafe { plan.launch(kernel, config, arguments) };
     }

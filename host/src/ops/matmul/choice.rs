@@ -68,7 +68,7 @@ impl Problem {
     /// `gemv-direct` narrows its tokens anew for each 4096 columns, and only wide codes leave it the time for many such passes.
     fn most_tokens_in_registers(self) -> usize {
         let is_wide = matches!(self.format, WeightFormat::Ggml(dtype) if 8 * dtype.block_bytes() > 6 * dtype.block_values());
-        crate::tune::knob("DIRECT", if is_wide || self.columns <= 8192 { gemv_direct::TOKENS } else { 2 }) as usize
+        if is_wide || self.columns < 8192 { gemv_direct::TOKENS as usize } else { 2 }
     }
 
     /// Repacking moves the weights twice more and adds four launches, where a GEMV would read them once
@@ -90,15 +90,15 @@ impl Problem {
     /// The fastest of the kernels that bring tiled weights into shared memory.
     fn on_tiles(self) -> MatmulKernel {
         use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step7};
+        let is_huge = self.rows.saturating_mul(self.columns) > 1 << 27;
         let preferred = match self.tokens {
             17.. => GemmWgmma,
             // It is `gemm-mma` in one launch, for activations that need no packing.
             _ if self.x == DType::F16 && self.can_run(Step7) => Step7,
+            // The last block of `gemv-mma` would have so much to add up that a GEMM's two more launches cost less.
+            9.. if is_huge && self.has_float_weights() => GemmWgmma,
+            9.. if is_huge => GemmMma,
             _ if self.x == DType::Q8_1 => GemmMma,
-            // The last block of `gemv-mma` has so much to add up then that two more launches cost less.
-            9.. if self.rows.saturating_mul(self.columns) > 1 << 27 => {
-                if self.has_float_weights() { GemmWgmma } else { GemmMma }
-            }
             _ => GemvMma,
         };
         if self.can_run(preferred) { preferred } else { GemmMma }

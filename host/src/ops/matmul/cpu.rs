@@ -27,7 +27,8 @@ pub fn multiply(queue: &mut Queue, Operands { x, w, y, fused }: &Operands) -> Re
             bias.iter().fold(f64::from(sum), |sum, bias| sum + f64::from(bias[index % w.rows]));
         let activated =
             y.activation.map_or(biased, |activation| reference::activate(activation, biased));
-        let gated = ups.iter().chain(&gate).fold(activated, |value, gate| value * f64::from(gate[index]));
+        let gated =
+            ups.iter().chain(&gate).fold(activated, |value, gate| value * f64::from(gate[index]));
         residual.iter().fold(gated, |value, residual| value + f64::from(residual[index])) as f32
     };
     let mut values = product(queue, &activations, x.count, w)?;
@@ -41,7 +42,9 @@ fn product(queue: &mut Queue, x: &[f32], tokens: usize, w: &Resident) -> Result<
     let Resident { rows: count, columns, stride, .. } = *w;
     let rows = Rows { region: w.region.clone(), dtype: w.dtype(), count, columns, stride };
     queue.on_host([], &w.region, |[], bytes| {
-        sim::on_workers(|| reference::matmul(x, rows.dtype, &rows.gather(bytes)?, [tokens, count, columns]))
+        sim::on_workers(|| {
+            reference::matmul(x, rows.dtype, &rows.gather(bytes)?, [tokens, count, columns])
+        })
     })
 }
 

@@ -1,6 +1,7 @@
-//! What the graph of ops can have a GEMV take in: the norm before it, and a second matrix.
+//! What the graph of ops can have a matmul of few tokens take in: the norm before it, and a second matrix.
 
 use compat::DType;
+use kernels::formats::layout::GROUP_ROWS;
 use kernels::matmul::fusion::Fusion;
 use kernels::matmul::prologue::norm::RmsNorm;
 use simt::Global;
@@ -8,7 +9,7 @@ use simt::Global;
 use crate::device::Region;
 use crate::error::ensure;
 use crate::tensor::{Rows, Strided};
-use crate::weight::{Layout, Resident};
+use crate::weight::Resident;
 use crate::{Device, MatmulKernel, Result, Tensor, Weight};
 
 /// The parts, as the caller has them.
@@ -16,7 +17,7 @@ use crate::{Device, MatmulKernel, Result, Tensor, Weight};
 pub struct FusedOptions {
     /// The gains and the epsilon of an RMSNorm of `x`.
     pub norm: Option<(Tensor, f32)>,
-    /// Weights whose product with `x` multiplies the outputs after their activation.
+    /// Weights whose product with `x` is the gate. There is then no other gate, and no residual.
     pub up: Option<Weight>,
 }
 
@@ -28,7 +29,13 @@ pub struct Fused {
 }
 
 impl Fused {
-    pub fn new(device: &Device, options: &FusedOptions, x: &Strided, w: &Weight, y: &Strided) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        options: &FusedOptions,
+        x: &Strided,
+        w: &Weight,
+        y: &Strided,
+    ) -> Result<Self> {
         let mut fused = Self::default();
         if let Some((gain, epsilon)) = &options.norm {
             let gain = gain.strided(device, "the gain")?;
@@ -38,9 +45,15 @@ impl Fused {
             fused.norm = Some((gain.matrix([0, 0]), *epsilon));
         }
         if let Some(up) = &options.up {
-            ensure!(up.is_like(w), Invalid, "two matrices are multiplied together only if they are alike");
+            ensure!(
+                up.is_like(w),
+                Invalid,
+                "two matrices are multiplied together only if they are alike"
+            );
+            ensure!(y.dtype == DType::F32, Invalid, "the product with two matrices is F32");
             up.tensor().strided(device, "the second weight")?;
-            fused.up = up.residents([0, 0]).into_iter().map(|(_, part)| part).find(|part| part.rows > 0);
+            fused.up =
+                up.residents([0, 0]).into_iter().map(|(_, part)| part).find(|part| part.rows > 0);
         }
         let overlaps = fused.regions().any(|region| region.overlaps(&y.region));
         ensure!(!overlaps, Invalid, "the output overlaps what is fused into the matmul");
@@ -63,32 +76,39 @@ impl Fused {
     }
 
     pub fn for_kernel(&self) -> Fusion {
-        let norm = self.norm.as_ref().map(|(gain, epsilon)| RmsNorm {
-            gain: gain.region.global(),
-            epsilon: *epsilon,
-        });
+        let norm = self
+            .norm
+            .as_ref()
+            .map(|(gain, epsilon)| RmsNorm { gain: gain.region.global(), epsilon: *epsilon });
         let up = self.up.as_ref().map_or_else(Global::default, |up| up.region.global());
-        Fusion { norm: norm.unwrap_or_default(), up, knob: crate::tune::knob("TWO", 1) }
+        Fusion { norm: norm.unwrap_or_default(), up }
     }
 }
 
 fn is_aligned(floats: &Strided) -> bool {
     let is_one_row = floats.shape[2] == 1;
-    floats.region.address().is_multiple_of(16) && (is_one_row || floats.strides[2].is_multiple_of(16))
+    floats.region.address().is_multiple_of(16)
+        && (is_one_row || floats.strides[2].is_multiple_of(16))
 }
 
 impl Device {
-    /// Whether the matmul of these `tokens` with `w` is a single launch that can take the parts in.
+    /// Whether the matmul of these `tokens` with `w` has kernels that can take the parts in.
     pub(crate) fn can_fuse(&self, x: DType, tokens: usize, w: &Weight) -> bool {
-        use MatmulKernel::{GemvDirect, GemvDp2a, GemvMma};
-        /// The `cpu` device has no launches to save, but lets the passes be tested on what a GPU would fuse.
-        const MOST_TOKENS: usize = 16;
-        let is_one_matrix = !w.is_batch() && w.ggml_type().is_ok() && w.rows() > 0 && w.columns() > 0;
-        let is_all_tiled = matches!(w.layout(), Layout::Tiled { .. }) && w.rows().is_multiple_of(16);
-        is_one_matrix
-            && match self.matmul_kernel(x, tokens, w) {
-                None => tokens <= MOST_TOKENS,
-                Some(kernel) => is_all_tiled && [GemvDp2a, GemvDirect, GemvMma].contains(&kernel),
+        use MatmulKernel::{GemmMma, GemmWgmma, GemvDirect, GemvDp2a, GemvMma};
+        /// With more, a launch counts for little, and the memory that fusing may have to move counts for more.
+        const MOST_TOKENS: usize = 64;
+        let is_one_matrix =
+            !w.is_batch() && w.ggml_type().is_ok() && w.rows() > 0 && w.columns() > 0;
+        let is_all_tiled = w.is_tiled() && w.rows().is_multiple_of(GROUP_ROWS as usize);
+        let has_the_kernel = match self.matmul_kernel(x, tokens, w) {
+            // The `cpu` device has no launches to save, but it lets the passes be tested.
+            None => true,
+            Some(GemvDp2a | GemvDirect) => is_all_tiled,
+            Some(GemvMma | GemmMma | GemmWgmma) => {
+                is_all_tiled && x == DType::F32 && w.layout().suits_tensor_cores(w.columns())
             }
+            Some(_) => false,
+        };
+        is_one_matrix && tokens <= MOST_TOKENS && has_the_kernel
     }
 }

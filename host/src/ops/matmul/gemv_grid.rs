@@ -27,8 +27,10 @@ impl Needs {
         let warps = super_blocks.div_ceil(super_blocks.div_ceil(self.max_warps));
         // One full-sized block keeps a multiprocessor busy.
         let at_once = multiprocessors * (self.max_warps / warps);
-        let room = plan.tier().max_shared_bytes() - STATIC_SHARED_BYTES - warps * self.bytes_per_warp;
-        let bytes_per_group = operands.fused.matrices() * shared_bytes_per_group(warps, self.tokens);
+        let room =
+            plan.tier().max_shared_bytes() - STATIC_SHARED_BYTES - warps * self.bytes_per_warp;
+        let bytes_per_group =
+            operands.fused.matrices() * shared_bytes_per_group(warps, self.tokens);
         let waves = groups.div_ceil(at_once * (room.min(MOST_SUM_BYTES) / bytes_per_group));
         let blocks = groups.min(waves * at_once);
 
@@ -44,5 +46,5 @@ impl Needs {
 /// Blocks of an overlapping launch start wherever there is room. If more fitted, some multiprocessors would get several
 /// shares of the work while others got none.
 pub fn exclusive_bytes(tier: Tier, blocks: u32) -> u32 {
-    if tier == Tier::Sm90a && crate::tune::knob("PAD", 1) == 1 { tier.max_shared_bytes() / (blocks + 1) } else { 0 }
+    if tier == Tier::Sm90a { tier.max_shared_bytes() / (blocks + 1) } else { 0 }
 }

@@ -108,10 +108,7 @@ kernels! {
 impl MatmulKernel {
     /// Whether it takes weights in this format, or of this [`DType`].
     pub fn supports(self, format: impl Into<WeightFormat>) -> bool {
-        use Weights::{
-            Blocks, CourseBlocks, Decoded, F32, Floats, InterleavedMarlin,
-            PlainMarlin,
-        };
+        use Weights::{Blocks, CourseBlocks, Decoded, F32, Floats, InterleavedMarlin, PlainMarlin};
         let takers: &[Weights] = match format.into() {
             WeightFormat::Marlin => &[Decoded, PlainMarlin, InterleavedMarlin],
             WeightFormat::Ggml(DType::F32) => &[Floats, F32],
@@ -119,9 +116,7 @@ impl MatmulKernel {
             WeightFormat::Ggml(dtype) if COURSE_TYPES.contains(&dtype) => {
                 &[CourseBlocks, Blocks, Decoded]
             }
-            WeightFormat::Ggml(dtype) if WEIGHT_TYPES.contains(&dtype) => {
-                &[Blocks, Decoded]
-            }
+            WeightFormat::Ggml(dtype) if WEIGHT_TYPES.contains(&dtype) => &[Blocks, Decoded],
             WeightFormat::Ggml(_) => &[],
         };
         takers.contains(&self.weights())

@@ -123,7 +123,7 @@ mod tests {
             ..Destination::bare(rows(tokens))
         };
         let w = Resident::ggml(rows(1), Layout::Raw);
-let whole = Operands { x: rows(tokens), w, y, fused: Fused::default() };
+        let whole = Operands { x: rows(tokens), w, y, fused: Fused::default() };
         let places = |Operands { x, y, .. }: &Operands| {
             [Some(x), Some(&y.rows), y.residual.as_ref(), y.bias.as_ref()]
                 .map(|rows| rows.map(|rows| (rows.region.address(), rows.count)).unwrap())

@@ -55,7 +55,8 @@ pub fn for_each_panel(
             exceeds_f16: dtype.is_quantized().then(|| flags.clone()),
             ..y.map(|outputs| outputs.some_columns(first, rows))
         };
-        let (panel, flags) = (Operands { w: target.clone(), y, ..operands.clone() }, flags.global_mut());
+        let (panel, flags) =
+            (Operands { w: target.clone(), y, ..operands.clone() }, flags.global_mut());
         // SAFETY: the scratch memory is aligned and kept, and was sized for whole row groups and chunks.
         plan.push(move |queue| unsafe { repack::launch(queue, &source, &target, flags) });
         plan.scope(|plan| multiply(plan, &panel))?;

@@ -7,16 +7,18 @@ use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::epilogue::reduce;
 use kernels::matmul::epilogue::tile::GemmEpilogue;
 use kernels::matmul::mma::gemm::{self as mma, gemm_mma};
-use kernels::matmul::prologue::pack::{self, Order, pack};
+use kernels::matmul::prologue::Activations;
+use kernels::matmul::prologue::norm::RmsNorm;
+use kernels::matmul::prologue::pack::{self, Order, norm_and_pack, pack};
 use kernels::matmul::prologue::packed::{Packed, tile_bytes};
 use kernels::matmul::schedule::stream_k::StreamK;
 use kernels::matmul::wgmma::gemm::{self as wgmma, PackedOrMapped, gemm_wgmma};
 use kernels::tensor_formats;
 use simt::space::Output;
 use simt::tensor::Element;
-use simt::{Global, Kernel, LaunchConfig, TensorMap, warp};
+use simt::{Global, GlobalMut, Kernel, LaunchConfig, TensorMap, warp};
 
-use super::operands::Operands;
+use super::operands::{Destination, Operands};
 use super::staging::for_each_panel;
 use super::tile_choice::{self, Tile, Tiling};
 use super::{MatmulKernel, split_k};
@@ -50,7 +52,7 @@ fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> 
     };
     let tile = Tile { row_groups: mma::ROW_GROUPS, fragments, step: D::STEP };
     let x = PackedActivations::plan::<D>(plan, operands, fragments)?;
-    for_each_panel(plan, operands, &|plan, panel| {
+    for_each_matrix(plan, operands, &|plan, panel| {
         let blocks_at_once = mma::blocks_at_once::<D>(fragments, tier);
         let gemm = Gemm::new(plan, panel, &[tile], blocks_at_once, x.factors.global())?;
         let config = gemm.config(panel, mma::THREADS, mma::shared_bytes::<D>(fragments, tier));
@@ -83,7 +85,7 @@ fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
         let x = PackedActivations::plan::<D>(plan, operands, fragments)?;
         (PackedOrMapped { packed: x.packed(), map: TensorMap::default() }, x.factors.global())
     };
-    for_each_panel(plan, operands, &|plan, panel| {
+    for_each_matrix(plan, operands, &|plan, panel| {
         let gemm = Gemm::new(plan, panel, &tiles, 1, factors)?;
         let config = gemm.config(panel, wgmma::THREADS, wgmma::shared_bytes::<D>(fragments));
         // SAFETY: as for `gemm_mma`.
@@ -91,6 +93,22 @@ fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
         gemm.plan_reduce(plan);
         Ok(())
     })
+}
+
+/// A GEMM takes one matrix. So a second one gets a launch of its own, which finds the first one's result in `y` as its gate.
+/// Both read the same packed activations.
+fn for_each_matrix(
+    plan: &mut Plan<'_>,
+    operands: &Operands,
+    multiply: &dyn Fn(&mut Plan<'_>, &Operands) -> Result<()>,
+) -> Result<()> {
+    plan.scope(|plan| for_each_panel(plan, operands, multiply))?;
+    let Some(up) = &operands.fused.up else { return Ok(()) };
+    let y = Destination {
+        gate: Some(operands.y.rows.clone()),
+        ..Destination::bare(operands.y.rows.clone())
+    };
+    for_each_panel(plan, &Operands { w: up.clone(), y, ..operands.clone() }, multiply)
 }
 
 /// What the `pack` kernel leaves in scratch memory.
@@ -113,9 +131,9 @@ impl PackedActivations {
         };
         let order = Order::new::<D>(operands.w.scale);
         if D::Operand::IS_BF16 {
-            packed.launch(plan, pack::<bf16>(), operands, order);
+            packed.launch(plan, (pack::<bf16>(), norm_and_pack::<bf16>()), operands, order);
         } else {
-            packed.launch(plan, pack::<f16>(), operands, order);
+            packed.launch(plan, (pack::<f16>(), norm_and_pack::<f16>()), operands, order);
         }
         Ok(packed)
     }
@@ -123,16 +141,24 @@ impl PackedActivations {
     fn launch<T: Element + Send + Sync>(
         &self,
         plan: &mut Plan<'_>,
-        kernel: PackKernel<T>,
+        (pack, norm_and_pack): PackKernels<T>,
         operands: &Operands,
         order: Order,
     ) {
         let (x, columns, fragments) = (operands.activations(), self.columns, self.fragments);
+        let norm = operands.fused.for_kernel().norm;
         let threads = (columns / SUB_BLOCK).next_multiple_of(warp::SIZE);
         let config = LaunchConfig::new(x.tokens(), threads.min(pack::THREADS)).overlapping();
         let packed = Packed { start: self.tiles.global_mut(), columns, fragments };
+        let factors = self.factors.global_mut();
         // SAFETY: the activations are aligned and whole chunks, and both outputs have room for whole tiles of them.
-        unsafe { plan.launch(kernel, config, (x, packed, self.factors.global_mut(), order)) };
+        unsafe {
+            if norm.is_present() {
+                plan.launch(norm_and_pack, config, (x, packed, factors, order, norm));
+            } else {
+                plan.launch(pack, config, (x, packed, factors, order));
+            }
+        }
     }
 
     fn packed<T: Element>(&self) -> Packed<T> {
@@ -140,12 +166,11 @@ impl PackedActivations {
     }
 }
 
-type PackKernel<T> = Kernel<(
-    kernels::matmul::prologue::Activations,
-    Packed<T, Output>,
-    simt::GlobalMut<f32>,
-    Order,
-)>;
+/// Without a norm, and with one.
+type PackKernels<T> = (
+    Kernel<(Activations, Packed<T, Output>, GlobalMut<f32>, Order)>,
+    Kernel<(Activations, Packed<T, Output>, GlobalMut<f32>, Order, RmsNorm)>,
+);
 
 /// A GEMM's schedule, with the grid and the epilogue that it needs.
 pub struct Gemm {

@@ -54,7 +54,9 @@ pub fn block<const D: u32, S: Space>(kind: Kind, row: View<u8, S>, index: u32) -
         (None, Kind::BF16) => floats::<bf16, D>(row.cast(), index),
         // Rows of f32s never come to shared memory, and only Turing doesn't copy f16s as they are.
         (None, Kind::F32) if !S::SHARED => floats::<f32, D>(row.cast(), index),
-        (None, Kind::F16) if !S::SHARED && tier() == Tier::Sm75 => floats::<f16, D>(row.cast(), index),
+        (None, Kind::F16) if !S::SHARED && tier() == Tier::Sm75 => {
+            floats::<f16, D>(row.cast(), index)
+        }
         (None, _) => floats::<F8E4M3, D>(row.cast(), index),
     };
     chunks.map(|chunk| chunk.map(nan_unless_finite))

@@ -56,7 +56,12 @@ pub struct Loaded<const LANE_PAIRS: usize> {
 impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
     /// In [`shared_bytes`] of `memory`. This reads nothing, so the previous kernel may still be running.
     #[inline(always)]
-    pub fn new(problem: &'a Problem, new: &'a NewTokens, block: BlockRows, memory: Shared<u8>) -> Self {
+    pub fn new(
+        problem: &'a Problem,
+        new: &'a NewTokens,
+        block: BlockRows,
+        memory: Shared<u8>,
+    ) -> Self {
         // The last warps take the first jobs, since a short context leaves them no tile.
         let first_job = warps() - 1 - warp::broadcast_warp_id();
         let mut frequencies = [0.0; LANE_PAIRS];
@@ -64,7 +69,15 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
             frequencies = from_fn(|i| new.rope.frequencies.of(Self::own_pair(i)));
         }
         let divisors = memory.cast::<f32>();
-        Self { problem, new, block, divisors, narrowed: divisors.offset(M_TILE).cast(), first_job, frequencies }
+        Self {
+            problem,
+            new,
+            block,
+            divisors,
+            narrowed: divisors.offset(M_TILE).cast(),
+            first_job,
+            frequencies,
+        }
     }
 
     fn jobs(&self) -> u32 {
@@ -81,7 +94,9 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
 
     #[inline(always)]
     fn load_pairs<T: Float>(&self, head: Global<T>) -> Pairs<LANE_PAIRS> {
-        let load = |i: usize| self.new.rope.columns(Self::own_pair(i)).map(|column| head.load(column).widen());
+        let load = |i: usize| {
+            self.new.rope.columns(Self::own_pair(i)).map(|column| head.load(column).widen())
+        };
         from_fn(|i| if Self::has_pair(i) { load(i) } else { [0.0; 2] })
     }
 
@@ -103,19 +118,27 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
         let (Self { problem, new, block, .. }, zeros) = (*self, [[0.0; 2]; LANE_PAIRS]);
         let (query_or_key, value, gains, token) = if job < block.count {
             let (q, query) = (problem.q, block.query(job));
-            let values = if q.is_f16() { self.load_pairs(q.row::<f16>(query)) } else { self.load_pairs(q.row::<f32>(query)) };
+            let values = if q.is_f16() {
+                self.load_pairs(q.row::<f16>(query))
+            } else {
+                self.load_pairs(q.row::<f32>(query))
+            };
             (values, zeros, new.norm.query_gains, query.batch * problem.tokens + query.token)
         } else {
             let token = job - block.count;
-            let [key, value] = [new.k, new.v].map(|part| self.load_pairs(part.rows.row(0, block.kv_head, token)));
+            let [key, value] =
+                [new.k, new.v].map(|part| self.load_pairs(part.rows.row(0, block.kv_head, token)));
             (key, value, new.norm.key_gains, token)
         };
-        let has_factor = |i: usize| new.rope.factors.address() != 0 && Self::own_pair(i) < new.rope.pairs;
+        let has_factor =
+            |i: usize| new.rope.factors.address() != 0 && Self::own_pair(i) < new.rope.pairs;
         Loaded {
             query_or_key,
             value,
             gains: if gains.address() != 0 { self.load_pairs(gains) } else { zeros },
-            factors: from_fn(|i| if has_factor(i) { new.rope.factors.load(Self::own_pair(i)) } else { 1.0 }),
+            factors: from_fn(|i| {
+                if has_factor(i) { new.rope.factors.load(Self::own_pair(i)) } else { 1.0 }
+            }),
             position: if new.rope.pairs > 0 { new.rope.positions.load(token) } else { 0 },
         }
     }
@@ -174,7 +197,10 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
     fn store_query(&self, row: u32, pairs: Pairs<LANE_PAIRS>) {
         let divisor = divisor_for(largest(pairs) * self.problem.scale.abs());
         let factor = self.problem.scale * approx::reciprocal(divisor);
-        self.store_pairs(self.narrowed.offset(row * pitch(D)).cast(), pairs.map(|pair| pair.map(|value| value * factor)));
+        self.store_pairs(
+            self.narrowed.offset(row * pitch(D)).cast(),
+            pairs.map(|pair| pair.map(|value| value * factor)),
+        );
         if warp::lane_id() == 0 {
             self.divisors.store(row, divisor);
         }
@@ -183,12 +209,20 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
     /// The key (0) or the value (1) of a `token`, which one block also writes to the table. Of tokens that name one row, the
     /// last wins.
     #[inline(always)]
-    fn store_new(&self, which: u32, part: NewRows, token: u32, pairs: Pairs<LANE_PAIRS>, new_rows: u32) {
+    fn store_new(
+        &self,
+        which: u32,
+        part: NewRows,
+        token: u32,
+        pairs: Pairs<LANE_PAIRS>,
+        new_rows: u32,
+    ) {
         self.store_pairs(self.new_row(which, token), pairs);
         // The first blocks along x have one head of the cache each.
         if thread::block_idx_y() == 0 && thread::block_idx_x() < self.problem.kv_heads.get() {
             let row = warp::shuffle(new_rows, which * MOST + token);
-            let tokens_that_name_it = warp::ballot(new_rows == row) >> (which * MOST) & ((1 << MOST) - 1);
+            let tokens_that_name_it =
+                warp::ballot(new_rows == row) >> (which * MOST) & ((1 << MOST) - 1);
             if row != NO_ROW && tokens_that_name_it >> token == 1 {
                 self.store_pairs(part.table.row(0, self.block.kv_head, row), pairs);
             }
@@ -202,8 +236,11 @@ impl<'a, const D: u32, const LANE_PAIRS: usize> Heads<'a, D, LANE_PAIRS> {
 
     /// Columns `16·step..16·step + 16` of the M tile.
     pub fn queries(&self, step: usize) -> FragmentA<f16> {
-        let (row, half) = ((warp::lane_id() % M_TILE).min(self.block.count - 1), warp::lane_id() / M_TILE);
-        Fragment::new(warp::load_matrices(self.narrowed.offset(row * pitch(D) + 16 * half).offset(32 * step)))
+        let (row, half) =
+            ((warp::lane_id() % M_TILE).min(self.block.count - 1), warp::lane_id() / M_TILE);
+        Fragment::new(warp::load_matrices(
+            self.narrowed.offset(row * pitch(D) + 16 * half).offset(32 * step),
+        ))
     }
 
     /// The key (0) or the value (1) of a new token.
@@ -225,11 +262,16 @@ fn divided(frequency: f64, factor: f32) -> f64 {
 
 /// The largest magnitude in a head.
 fn largest<const LANE_PAIRS: usize>(pairs: Pairs<LANE_PAIRS>) -> f32 {
-    f32::from_bits(warp::greatest(pairs.as_flattened().iter().copied().fold(0.0, max_magnitude).to_bits()))
+    f32::from_bits(warp::greatest(
+        pairs.as_flattened().iter().copied().fold(0.0, max_magnitude).to_bits(),
+    ))
 }
 
 /// The two factors of a head's RMSNorm. The first brings its squares into the range of an f32.
-fn normalizers<const D: u32, const LANE_PAIRS: usize>(pairs: Pairs<LANE_PAIRS>, root_of_epsilon: f32) -> [f32; 2] {
+fn normalizers<const D: u32, const LANE_PAIRS: usize>(
+    pairs: Pairs<LANE_PAIRS>,
+    root_of_epsilon: f32,
+) -> [f32; 2] {
     let unit = approx::reciprocal(largest(pairs).max(root_of_epsilon).clamp(1e-30, 1e30));
     let square = |value: f32| (value * unit) * (value * unit);
     let squares = warp::sum(pairs.as_flattened().iter().copied().map(square).sum::<f32>());

@@ -68,11 +68,17 @@ impl<const D: u32, S: Writable> Partials<D, S> {
 
     /// A warp merges 64 columns of a row at a time, and each lane hands two of them to `take(row, column, …)`.
     #[inline(always)]
-    fn for_each_own_pair(self, rows: u32, parts: u32, take: impl Fn(u32, u32, Statistics, [f32; 2])) {
+    fn for_each_own_pair(
+        self,
+        rows: u32,
+        parts: u32,
+        take: impl Fn(u32, u32, Statistics, [f32; 2]),
+    ) {
         const WARP_COLUMNS: u32 = 2 * warp::SIZE;
         let (mut turn, turns_per_row) = (warp::broadcast_warp_id(), D.div_ceil(WARP_COLUMNS));
         while turn < rows * turns_per_row {
-            let (row, column) = (turn / turns_per_row, turn % turns_per_row * WARP_COLUMNS + 2 * warp::lane_id());
+            let (row, column) =
+                (turn / turns_per_row, turn % turns_per_row * WARP_COLUMNS + 2 * warp::lane_id());
             let (statistics, sums) = self.add_up(row, column.min(D - 2), parts);
             if column < D {
                 take(row, column, statistics, sums);
@@ -88,11 +94,21 @@ impl<const D: u32, S: Writable> Partials<D, S> {
         const AT_ONCE: u32 = 16;
         let (mut merged, mut sums, mut first) = (Statistics::NONE, [0.0; 2], 0);
         while first < parts {
-            let (own_part, left, of_first) = (warp::lane_id() % AT_ONCE, parts - first, self.row(first, row));
+            let (own_part, left, of_first) =
+                (warp::lane_id() % AT_ONCE, parts - first, self.row(first, row));
             let of_part = |part: u32| of_first.offset(part * self.stride);
-            let own: Statistics = if own_part < left { cast(of_part(own_part).load_vector::<2>(D)) } else { Statistics::NONE };
-            let partial_sums: [[f32; 2]; AT_ONCE as usize] =
-                from_fn(|part| if (part as u32) < left { of_part(part as u32).load_vector(column) } else { [0.0; 2] });
+            let own: Statistics = if own_part < left {
+                cast(of_part(own_part).load_vector::<2>(D))
+            } else {
+                Statistics::NONE
+            };
+            let partial_sums: [[f32; 2]; AT_ONCE as usize] = from_fn(|part| {
+                if (part as u32) < left {
+                    of_part(part as u32).load_vector(column)
+                } else {
+                    [0.0; 2]
+                }
+            });
 
             let correction = merged.raise(warp::reduce::<AT_ONCE, _>(own.reference, f32::max));
             let own_weight = merged.weight(own.reference);

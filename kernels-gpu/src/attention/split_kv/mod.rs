@@ -99,11 +99,13 @@ fn attend<const D: u32, const HALVES: usize, const STEPS: usize, const LANE_PAIR
     let (warp, warps) = (warp::broadcast_warp_id(), thread::block_dim_x() / warp::SIZE);
     let (split, launched_splits) = (thread::block_idx_y(), thread::grid_dim_y());
     let (block, memory) = (BlockRows::new(problem, HALVES as u32 * HALF), dynamic_shared::<u8>());
-    let heads = Heads::<D, LANE_PAIRS>::new(problem, new, block, memory.offset(warps * bytes_per_warp(D)));
+    let heads =
+        Heads::<D, LANE_PAIRS>::new(problem, new, block, memory.offset(warps * bytes_per_warp(D)));
     grid::wait_for_previous();
 
     let new_index = new.load_index();
-    let mut tiles = Tiles::<D, HALVES>::new(problem, caches, block, memory.offset(warp * bytes_per_warp(D)));
+    let mut tiles =
+        Tiles::<D, HALVES>::new(problem, caches, block, memory.offset(warp * bytes_per_warp(D)));
     let splits = splits(tiles.end(), launched_splits);
     if split >= splits {
         return;
@@ -121,14 +123,16 @@ fn attend<const D: u32, const HALVES: usize, const STEPS: usize, const LANE_PAIR
         next = tiles.start_next(new, new_row);
     }
 
-    let of_warps = Partials::<D, _>::new(memory.cast(), bytes_per_warp(D) / size_of::<f32>() as u32);
+    let of_warps =
+        Partials::<D, _>::new(memory.cast(), bytes_per_warp(D) / size_of::<f32>() as u32);
     sums.store(of_warps, warp, block.count);
     thread::sync_threads();
     if splits == 1 {
         return of_warps.finish(problem, block, warps);
     }
     let (m_tile, floats) = (thread::block_idx_x(), partial_floats(D, HALVES));
-    let of_blocks = Partials::<D, _>::new(partials.offset(m_tile * launched_splits * floats), floats);
+    let of_blocks =
+        Partials::<D, _>::new(partials.offset(m_tile * launched_splits * floats), floats);
     of_warps.merge_into(of_blocks, split, block.count, warps);
     if grid::is_last_to_arrive(counters.offset(m_tile), splits) {
         of_blocks.finish(problem, block, splits);

@@ -38,7 +38,11 @@ impl<const HALVES: usize, const STEPS: usize> Sums<HALVES, STEPS> {
         Self {
             statistics: [Statistics::NONE; HALVES],
             divisors: from_fn(|half| divisor(Position::row_in_half(half))),
-            slopes: if problem.max_bias == 0.0 { [core::f32::consts::LOG2_E; HALVES] } else { from_fn(slope) },
+            slopes: if problem.max_bias == 0.0 {
+                [core::f32::consts::LOG2_E; HALVES]
+            } else {
+                from_fn(slope)
+            },
             outputs: [[[0.0; 4]; STEPS]; HALVES],
         }
     }
@@ -65,11 +69,13 @@ impl<const HALVES: usize, const STEPS: usize> Sums<HALVES, STEPS> {
         }
         let weights: [_; HALVES] = from_fn(|half| {
             let products = from_fn(|i| products[i / 2][2 * half + i % 2]);
-            let [a, b, c, d] = self.weigh(half, self.scores(problem, half, products, tile.biases[half]));
+            let [a, b, c, d] =
+                self.weigh(half, self.scores(problem, half, products, tile.biases[half]));
             Fragment::new([f16::pack(a, b), f16::pack(c, d)])
         });
         for step in 0..STEPS {
-            let values = Fragment::<f16, 4>::new(warp::load_matrices_transposed(values.offset(16 * step)));
+            let values =
+                Fragment::<f16, 4>::new(warp::load_matrices_transposed(values.offset(16 * step)));
             for half in 0..HALVES {
                 warp::mma(values, weights[half], &mut self.outputs[half][step]);
             }
@@ -77,7 +83,13 @@ impl<const HALVES: usize, const STEPS: usize> Sums<HALVES, STEPS> {
     }
 
     #[inline(always)]
-    fn scores(&self, problem: &Problem, half: usize, products: [f32; LANE_KEYS], biases: [Bias; LANE_KEYS]) -> [f32; LANE_KEYS] {
+    fn scores(
+        &self,
+        problem: &Problem,
+        half: usize,
+        products: [f32; LANE_KEYS],
+        biases: [Bias; LANE_KEYS],
+    ) -> [f32; LANE_KEYS] {
         let mut scores = products.map(|product| product * self.divisors[half]);
         if problem.soft_cap != 0.0 {
             scores = scores.map(|score| problem.capped(score));
@@ -95,8 +107,10 @@ impl<const HALVES: usize, const STEPS: usize> Sums<HALVES, STEPS> {
         let (statistics, best) = (&mut self.statistics[half], a.max(b).max(c.max(d)));
         if warp::any(statistics.is_outgrown_by(best)) {
             let correction = statistics.raise_with_quad(best);
-            let of_own_queries = [0, 1].map(|i| warp::shuffle(correction, QUAD * (Position::first_column() + i)));
-            self.outputs[half] = self.outputs[half].map(|sums| from_fn(|i| sums[i] * of_own_queries[i % 2]));
+            let of_own_queries =
+                [0, 1].map(|i| warp::shuffle(correction, QUAD * (Position::first_column() + i)));
+            self.outputs[half] =
+                self.outputs[half].map(|sums| from_fn(|i| sums[i] * of_own_queries[i % 2]));
         }
         let weights @ [a, b, c, d] = scores.map(|score| statistics.weight(score));
         statistics.sum += (a + b) + (c + d);

@@ -81,7 +81,12 @@ pub struct Tiles<'a, const D: u32, const HALVES: usize> {
 impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
     /// For a warp with this `memory`.
     #[inline(always)]
-    pub fn new(problem: &'a Problem, caches: [&'a AnyCache; 2], block: BlockRows, memory: Shared<u8>) -> Self {
+    pub fn new(
+        problem: &'a Problem,
+        caches: [&'a AnyCache; 2],
+        block: BlockRows,
+        memory: Shared<u8>,
+    ) -> Self {
         const { assert!(TILE_KEYS == MOST, "the same lanes know of rows and of new tokens") };
         let queries: [_; HALVES] = from_fn(|half| block.query(Position::row_in_half(half)));
         let ends = queries.map(|query| problem.end(query.batch, query.token));
@@ -126,15 +131,23 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
             return;
         }
         // Keys past the last repeat it.
-        let (key, index) = ((first_key + warp::lane_id() % TILE_KEYS).min(self.end - 1), self.caches[0].index.numbers);
-        self.ahead.row = if index.is_present() { index.row(self.kv_batch, 0, 0).load(key) } else { key as i32 };
+        let (key, index) = (
+            (first_key + warp::lane_id() % TILE_KEYS).min(self.end - 1),
+            self.caches[0].index.numbers,
+        );
+        self.ahead.row =
+            if index.is_present() { index.row(self.kv_batch, 0, 0).load(key) } else { key as i32 };
         for half in 0..HALVES {
             let keys_left = self.ends[half].saturating_sub(first_key + Position::first_column());
             self.ahead.biases[half] = from_fn(|i| {
                 let offset = (i / 2 * 8 + i % 2) as u32;
                 let bias = if offset < keys_left { Bias::NONE } else { Bias::HIDDEN };
                 let is_masked = offset < keys_left && self.problem.mask.is_present();
-                if is_masked { Bias(self.masks[half].offset(first_key).load(offset).to_bits().into()) } else { bias }
+                if is_masked {
+                    Bias(self.masks[half].offset(first_key).load(offset).to_bits().into())
+                } else {
+                    bias
+                }
             });
         }
     }
@@ -165,7 +178,8 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
     fn checked(&self, row: i32) -> i32 {
         let index = self.caches[0].index;
         if row >= index.cache_rows as i32 {
-            BadIndex { purpose: BadIndex::READ, index: row.into(), rows: index.cache_rows }.report(index.status);
+            BadIndex { purpose: BadIndex::READ, index: row.into(), rows: index.cache_rows }
+                .report(index.status);
         }
         row.max(0).min(index.cache_rows as i32 - 1)
     }
@@ -201,14 +215,22 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
         for pass in 0..TILE_KEYS / ROWS_AT_ONCE {
             let row = warp::shuffle(tile.row, first_key + pass * ROWS_AT_ONCE);
             for which in 0..2 {
-                let (source, rows_before) = (self.source(which, row), which as u32 * TILE_KEYS + pass * ROWS_AT_ONCE);
+                let (source, rows_before) =
+                    (self.source(which, row), which as u32 * TILE_KEYS + pass * ROWS_AT_ONCE);
                 let leading = source.address() as u32 % CHUNK_BYTES;
-                let bytes = if replaced >> rows_before & 1 == 0 { leading + self.caches[which].row_bytes } else { 0 };
+                let bytes = if replaced >> rows_before & 1 == 0 {
+                    leading + self.caches[which].row_bytes
+                } else {
+                    0
+                };
                 let source = source.offset((own_byte as usize).wrapping_sub(leading as usize));
                 for round in 0..(2 * D).div_ceil(ROW_LANES * CHUNK_BYTES) {
                     let offset = round * ROW_LANES * CHUNK_BYTES;
                     if own_byte + offset < bytes {
-                        async_copy::start(ours.offset(rows_before * pitch(D) + offset), source.offset(offset));
+                        async_copy::start(
+                            ours.offset(rows_before * pitch(D) + offset),
+                            source.offset(offset),
+                        );
                     }
                 }
             }
@@ -249,7 +271,11 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
         while rows_before < if v.kind == Kind::F16 { TILE_KEYS } else { 2 * TILE_KEYS } {
             let number = rows_before + lane % rows_at_once;
             let row = warp::shuffle(tile.row, number);
-            let (kind, source) = if rows_before < TILE_KEYS { (k.kind, self.source(0, row)) } else { (v.kind, self.source(1, row)) };
+            let (kind, source) = if rows_before < TILE_KEYS {
+                (k.kind, self.source(0, row))
+            } else {
+                (v.kind, self.source(1, row))
+            };
             let ours = self.memory.offset(number * pitch(D));
             let bytes = ours.offset(source.address() as u32 % CHUNK_BYTES);
             let chunks = encoding::block::<D, _>(kind, bytes, block.min((D - 1) / BLOCK));
@@ -270,10 +296,16 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
     fn move_non_finite_values_to_keys(&self) {
         let lane = lane_afresh();
         let (key, half) = (lane % TILE_KEYS, lane / TILE_KEYS);
-        let of_key = |i: u32| self.memory.offset(key * pitch(D) + half * D).offset(i * CHUNK_BYTES).cast::<Half2>();
+        let of_key = |i: u32| {
+            self.memory.offset(key * pitch(D) + half * D).offset(i * CHUNK_BYTES).cast::<Half2>()
+        };
         let of_value = |i: u32| of_key(i).cast::<u8>().offset(TILE_KEYS * pitch(D)).cast::<Half2>();
         let (chunks, zero) = (0..D / CHUNK_BYTES, Half2::splat(0.0));
-        if chunks.clone().fold(zero, |so_far, i| zero_or_nan(of_value(i).load_vector(0_u32), so_far)) != zero {
+        if chunks
+            .clone()
+            .fold(zero, |so_far, i| zero_or_nan(of_value(i).load_vector(0_u32), so_far))
+            != zero
+        {
             chunks.for_each(|i| move_non_finite(of_value(i), of_key(i)));
         }
         warp::sync_warp();

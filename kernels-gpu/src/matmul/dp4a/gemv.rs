@@ -79,13 +79,9 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
     // ANCHOR: multiply
     /// The warp quantizes a super-block of each token, and each lane collects what its pair meets.
     #[inline(always)]
-    fn load(x: &mut Tokens, super_block: u32, _: Shared<u8>, meanwhile: impl FnOnce()) -> Self {
-        let quantized: [Quantized<BYTES>; TOKENS] = if BYTES == 2 {
-            x.load(super_block, meanwhile).map(quantize)
-        } else {
-            meanwhile();
-            load_bytes(x, super_block)
-        };
+    fn load(x: &mut Tokens, super_block: u32, _: Shared<u8>) -> Self {
+        let quantized: [Quantized<BYTES>; TOKENS] =
+            if BYTES == 2 { x.load(super_block).map(quantize) } else { load_bytes(x, super_block) };
         Self(quantized.map(|quantized| {
             F::sub_blocks(own_pair()).map(|sub_block| {
                 // Two neighbouring lanes have a sub-block, eight values each.
@@ -123,9 +119,19 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
 }
 
 /// With one byte, the tokens may be quantized already.
-fn load_bytes<const BYTES: usize, const TOKENS: usize>(x: &Tokens, super_block: u32) -> [Quantized<BYTES>; TOKENS] {
-    let loaded = quantize::load(x.all, from_fn(|token| x.first + token as u32), Tokens::own_column(super_block));
-    loaded.map(|Quantized { codes, scale }| Quantized { codes: codes.map(|[word]| [word; BYTES]), scale })
+fn load_bytes<const BYTES: usize, const TOKENS: usize>(
+    x: &Tokens,
+    super_block: u32,
+) -> [Quantized<BYTES>; TOKENS] {
+    let loaded = quantize::load(
+        x.all,
+        from_fn(|token| x.first + token as u32),
+        Tokens::own_column(super_block),
+    );
+    loaded.map(|Quantized { codes, scale }| Quantized {
+        codes: codes.map(|[word]| [word; BYTES]),
+        scale,
+    })
 }
 
 #[inline]

@@ -18,7 +18,7 @@ pub struct Place {
     own_group: u32,
 }
 
-/// Each warp's partial sums of the block's outputs, in shared memory as `[warp][row group][token][row]`.
+/// Each warp's partial sums of the block's outputs, in shared memory as `[row group][warp][token][row]`.
 #[derive(Clone, Copy)]
 pub struct Partials {
     sums: Shared<f32>,
@@ -40,13 +40,16 @@ impl Partials {
     /// Those of `warp` for the block's row group number `own_group`.
     #[inline]
     pub fn of(self, warp: u32, own_group: u32) -> Shared<f32> {
-        self.sums.offset(warp * self.block_outputs + own_group * self.group_outputs)
+        self.sums
+            .offset(own_group * self.schedule.warps * self.group_outputs)
+            .offset(warp * self.group_outputs)
     }
 
     /// That of this lane, in a warp whose `first` lane has the sum with that number. Lanes past the last repeat it.
     #[inline]
     fn place(self, first: u32) -> Place {
-        let (groups, number) = (self.schedule.groups, (first + warp::lane_id()).min(self.block_outputs - 1));
+        let (groups, number) =
+            (self.schedule.groups, (first + warp::lane_id()).min(self.block_outputs - 1));
         let (output, matrix) = (number >> (groups.matrices - 1), number & (groups.matrices - 1));
         let own_group = output / self.group_outputs * groups.matrices + matrix;
         let (token, in_group) = (output % self.group_outputs / GROUP_ROWS, output % GROUP_ROWS);
@@ -68,20 +71,34 @@ impl Partials {
     /// The block adds up the warps' sums, always in the same order, and stores what `finish` makes of each. Each warp has
     /// the `operands` of its first ones, and calls `finish` with all its lanes.
     #[inline(always)]
-    pub fn store_totals(self, y: Epilogue, first_token: u32, mut operands: Operands<1>, finish: impl Fn(f32, Place) -> f32) {
+    pub fn store_totals(
+        self,
+        y: Epilogue,
+        first_token: u32,
+        mut operands: Operands<1>,
+        finish: impl Fn(f32, Place) -> f32,
+    ) {
+        const { assert!(MAX_WARPS == 16, "the tree has a leaf for each warp") };
         let GemvSchedule { groups, warps, .. } = self.schedule;
         let mut first = warp::broadcast_warp_id() * warp::SIZE;
         while first < self.block_outputs {
             let place @ Place { matrix, token, row, own_group } = self.place(first);
-            let in_group = token * GROUP_ROWS + row % GROUP_ROWS;
-            let of_warp = |warp: u32| if warp < warps { self.of(warp, own_group).load(in_group) } else { 0.0 };
-            let sum = finish((0..MAX_WARPS).map(of_warp).sum(), place);
+            let of_first_warp = self.of(0, own_group).offset(token * GROUP_ROWS + row % GROUP_ROWS);
+            let of_warp = |warp: u32| {
+                if warp < warps { of_first_warp.load(warp * self.group_outputs) } else { 0.0 }
+            };
+            // The whole card waits for these additions, which in a tree don't wait for one another.
+            let [a, b, c, d] = [0, 4, 8, 12]
+                .map(|i| (of_warp(i) + of_warp(i + 1)) + (of_warp(i + 2) + of_warp(i + 3)));
+            let sum = finish((a + b) + (c + d), place);
             let up = if groups.matrices == 2 { warp::shuffle_xor(sum, 1) } else { 1.0 };
             if first + warp::lane_id() < self.block_outputs && matrix == 0 {
                 y.store_with([sum], [up], operands, |_| (first_token + token, row as usize));
             }
             first += thread::block_dim_x();
-            operands = self.load_operands(y, first_token, first);
+            if first < self.block_outputs {
+                operands = self.load_operands(y, first_token, first);
+            }
         }
     }
 }

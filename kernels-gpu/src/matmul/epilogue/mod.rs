@@ -129,7 +129,8 @@ impl Epilogue {
     pub fn store_all<const N: usize>(self, mut sums: [f32; N], place: impl Fn(usize) -> Place) {
         let inside = |i| self.inside(place(i));
         if !self.is_bare() {
-            sums = self.bias.combine(sums, |i| self.inside((0, place(i).1)), |sum, bias| sum + bias);
+            sums =
+                self.bias.combine(sums, |i| self.inside((0, place(i).1)), |sum, bias| sum + bias);
             sums = self.activation.apply(sums);
             sums = self.gate.combine(sums, inside, |sum, gate| sum * gate);
             sums = self.residual.combine(sums, inside, |sum, residual| sum + residual);
@@ -149,9 +150,20 @@ impl Epilogue {
 
     /// [`store_all`](Self::store_all) with the `operands` at hand. The activation is also multiplied by `ups`, which are the
     /// sums of a [second matrix](super::fusion::Fusion::up).
-    pub fn store_with<const N: usize>(self, sums: [f32; N], ups: [f32; N], operands: Operands<N>, place: impl Fn(usize) -> Place) {
+    pub fn store_with<const N: usize>(
+        self,
+        sums: [f32; N],
+        ups: [f32; N],
+        operands: Operands<N>,
+        place: impl Fn(usize) -> Place,
+    ) {
         let Operands { biases, gates, residuals } = operands;
-        let activated: [f32; N] = self.activation.apply(from_fn(|i| sums[i] + biases[i]));
+        let biased: [f32; N] = from_fn(|i| sums[i] + biases[i]);
+        let activated = if self.activation == Activation::NONE {
+            biased
+        } else {
+            self.activation.apply(biased)
+        };
         let outputs: [f32; N] = from_fn(|i| activated[i] * ups[i] * gates[i] + residuals[i]);
         self.write(outputs, |i| self.inside(place(i)));
     }

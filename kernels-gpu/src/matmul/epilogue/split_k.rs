@@ -77,9 +77,16 @@ impl<const FRAGMENTS: usize> BlockSums<FRAGMENTS> {
     }
 
     /// The block finishes and stores its sums, or leaves that to the last of its slices. They have yet to be multiplied by
-    /// `weights_factor`, and by that of any `norm` of tokens of `columns`.
+    /// the factor of any `norm` of tokens of `columns`.
     #[inline(always)]
-    pub fn store_all(self, y: Epilogue, partials: Partials, staged: Staged, norm: RmsNorm, columns: u32, weights_factor: f32) {
+    pub fn store_all(
+        self,
+        y: Epilogue,
+        partials: Partials,
+        staged: Staged,
+        norm: RmsNorm,
+        columns: u32,
+    ) {
         let (warp, warps) = (warp::broadcast_warp_id(), thread::block_dim_x() / warp::SIZE);
         let (fragment, first_turn) = (warp % FRAGMENTS as u32, warp / FRAGMENTS as u32);
         let (turns_apart, groups) = (warps / FRAGMENTS as u32, self.work.groups);
@@ -90,12 +97,16 @@ impl<const FRAGMENTS: usize> BlockSums<FRAGMENTS> {
 
         let mut have_other_scales = false;
         if slices.count > 1 {
-            if let Some(squares) = squares.filter(|_| first_turn == 0 && Position::row_in_half(0) == 0) {
+            if let Some(squares) =
+                squares.filter(|_| first_turn == 0 && Position::row_in_half(0) == 0)
+            {
                 slices.squares(self.work.slice).store_vector(token, squares);
             }
             let mut own_group = first_turn;
             while own_group < groups.count {
-                slices.sums(self.work.slice, own_group).store_vector(0_u32, self.total(own_group, fragment));
+                slices
+                    .sums(self.work.slice, own_group)
+                    .store_vector(0_u32, self.total(own_group, fragment));
                 own_group += turns_apart;
             }
             if !grid::is_last_to_arrive(slices.counter, slices.count) {
@@ -105,7 +116,7 @@ impl<const FRAGMENTS: usize> BlockSums<FRAGMENTS> {
         }
 
         let normalizer = |squares: Squares| approx::rsqrt(norm.variance(squares, columns));
-        let factors = squares.map_or([1.0; 2], |squares| squares.map(normalizer)).map(|factor| factor * weights_factor);
+        let factors = squares.map_or([1.0; 2], |squares| squares.map(normalizer));
         let finished = |own_group: u32| -> Accumulator {
             let sums = match slices.count {
                 1 => self.total(own_group, fragment),
@@ -153,7 +164,8 @@ impl<const FRAGMENTS: usize> Slices<FRAGMENTS> {
     fn new(partials: Partials, work: BlockWork, fragment: u32) -> Self {
         let (schedule, count) = (work.schedule, work.schedule.slices.get());
         let bytes_each = partial_bytes(schedule.most_groups, FRAGMENTS as u32);
-        let index = thread::block_idx_y() as usize * schedule.row_blocks.get() as usize + work.row_block as usize;
+        let index = thread::block_idx_y() as usize * schedule.row_blocks.get() as usize
+            + work.row_block as usize;
         let first = partials.bytes.offset(index * count as usize * bytes_each as usize);
         Self { first, bytes_each, count, counter: partials.counters.offset(index), fragment }
     }
@@ -163,7 +175,8 @@ impl<const FRAGMENTS: usize> Slices<FRAGMENTS> {
     }
 
     fn sums(self, slice: u32, own_group: u32) -> GlobalMut<f32> {
-        let group = self.squares(slice).cast::<u8>().offset(partial_bytes(own_group, FRAGMENTS as u32));
+        let group =
+            self.squares(slice).cast::<u8>().offset(partial_bytes(own_group, FRAGMENTS as u32));
         group.cast().offset(own_place(self.fragment))
     }
 

@@ -76,7 +76,15 @@ pub fn gemv_mma<D: Decoder, const FRAGMENTS: usize>(
     let [ring_bytes, staged_bytes, _] = shared_bytes::<D>(warps, FRAGMENTS as u32, schedule);
     let (memory, warp_stride) = (dynamic_shared::<u8>(), schedule.stages * tile_bytes::<D>());
     let mut at = work.start(warp);
-    let mut ring = Ring { w, fusion, work, slice: slice.clone(), memory: memory.offset(warp * warp_stride), stage: 0, next: at };
+    let mut ring = Ring {
+        w,
+        fusion,
+        work,
+        slice: slice.clone(),
+        memory: memory.offset(warp * warp_stride),
+        stage: 0,
+        next: at,
+    };
     // The activations would have to queue behind any more tiles than this.
     ring.refill();
     fusion.norm.prefetch(w.columns);
@@ -84,7 +92,8 @@ pub fn gemv_mma<D: Decoder, const FRAGMENTS: usize>(
 
     let slice_columns = schedule.slice_tiles.get() * tile_columns::<D>();
     let staged = Staged::new(memory.offset(ring_bytes), schedule.tokens, slice_columns);
-    staged.fill::<D>(x, fusion.norm, thread::block_idx_y() * schedule.tokens, slice);
+    let first_token = thread::block_idx_y() * schedule.tokens;
+    staged.fill::<D>(x, fusion.norm, first_token, slice, w.scale * D::FACTOR);
     if schedule.stages > 1 {
         ring.refill();
     }
@@ -96,7 +105,13 @@ pub fn gemv_mma<D: Decoder, const FRAGMENTS: usize>(
     while at.tiles_left > 0 {
         let (tile, columns) = (ring.wait(), ring.columns_of(at));
         if columns > 0 {
-            multiply::<D, FRAGMENTS>(tile, columns, staged, at.tile * tile_columns::<D>(), &mut sums);
+            multiply::<D, FRAGMENTS>(
+                tile,
+                columns,
+                staged,
+                at.tile * tile_columns::<D>(),
+                &mut sums,
+            );
         }
         ring.refill();
         at = work.after(at);
@@ -106,7 +121,7 @@ pub fn gemv_mma<D: Decoder, const FRAGMENTS: usize>(
         }
     }
     block_sums.finish_stripe(warp, &sums);
-    block_sums.store_all(y, partials, staged, fusion.norm, w.columns, w.scale * D::FACTOR);
+    block_sums.store_all(y, partials, staged, fusion.norm, w.columns);
 }
 // ANCHOR_END: kernel
 
@@ -125,7 +140,8 @@ fn multiply<D: Decoder, const FRAGMENTS: usize>(
             for half in 0..2 {
                 for fragment in 0..FRAGMENTS {
                     let pair = 2 * chunk + half as u32;
-                    let [first, second] = activations.load_pair::<D>(fragment as u32, first_column, pair);
+                    let [first, second] =
+                        activations.load_pair::<D>(fragment as u32, first_column, pair);
                     warp::mma(weights[2 * half], first, &mut products[fragment]);
                     warp::mma(weights[2 * half + 1], second, &mut products[fragment]);
                 }
@@ -154,7 +170,11 @@ struct Ring<D> {
 impl<D: Decoder> Ring<D> {
     /// The oldest tile.
     fn wait(&self) -> Shared<u8> {
-        if self.work.schedule.stages > 1 { async_copy::wait::<1>() } else { async_copy::wait::<0>() }
+        if self.work.schedule.stages > 1 {
+            async_copy::wait::<1>()
+        } else {
+            async_copy::wait::<0>()
+        }
         warp::sync_warp();
         self.oldest()
     }
@@ -180,7 +200,9 @@ impl<D: Decoder> Ring<D> {
 
     /// Fewer than a whole tile's only at the end of a row.
     fn columns_of(&self, at: Cursor) -> u32 {
-        (self.slice.end - self.slice.start).saturating_sub(at.tile * tile_columns::<D>()).min(tile_columns::<D>())
+        (self.slice.end - self.slice.start)
+            .saturating_sub(at.tile * tile_columns::<D>())
+            .min(tile_columns::<D>())
     }
 
     fn oldest(&self) -> Shared<u8> {

@@ -50,7 +50,12 @@ pub const SHARED_BYTES_PER_WARP: u32 = TOKENS * TOKEN_PITCH * size_of::<f16>() a
     F in crate::weight_formats!,
     L in [Raw, Tiled],
 )]
-pub fn gemv_direct<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Epilogue, fusion: Fusion) {
+pub fn gemv_direct<F: Format, L: Layout>(
+    x: Activations,
+    w: Weights<F, L>,
+    y: Epilogue,
+    fusion: Fusion,
+) {
     const { assert!(TOKENS == ROW_LANES, "the lanes that share a pair must have a token each") };
     gemv::<F, L, Halves>(x, w, y, fusion, |sum, Output { w, norm, prescale, token, row }| {
         if sum.is_finite() || token >= x.tokens() || row >= w.rows {
@@ -101,10 +106,9 @@ impl<F: Format> Multiplier<F> for Halves {
     }
 
     #[inline(always)]
-    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>, meanwhile: impl FnOnce()) -> Self {
+    fn load(x: &mut Tokens, super_block: u32, memory: Shared<u8>) -> Self {
         let (tokens, (_, own_token, in_quad)) = (memory.cast::<f16>(), lane_parts());
-        let [a, b, c, d] =
-            narrow(x.load(super_block, meanwhile), tokens).map(|factor| factor * F::UNIT);
+        let [a, b, c, d] = narrow(x.load(super_block), tokens).map(|factor| factor * F::UNIT);
         let words = F::sub_blocks(own_pair()).map(|sub_block| {
             let ours = tokens.offset(own_token * TOKEN_PITCH + sub_block * SUB_BLOCK);
             let words: [u32; 8] = ours.cast().load_vector(0_u32);
@@ -165,12 +169,17 @@ fn decode_scales<F: Format>(packed: F::Packed<4>) -> [SubBlock<4, Half2>; 2] {
 /// The warp narrows a super-block of each token to `narrowed`, and returns the factors that undo their scaling.
 /// Of each four values, the even ones come first, as the weights are decoded.
 #[inline]
-fn narrow(values: [[f32; LANE_VALUES]; TOKENS as usize], narrowed: Shared<f16>) -> [f32; TOKENS as usize] {
+fn narrow(
+    values: [[f32; LANE_VALUES]; TOKENS as usize],
+    narrowed: Shared<f16>,
+) -> [f32; TOKENS as usize] {
     // Other lanes may still be reading the super-block before.
     warp::sync_warp();
     let factors = from_fn(|token| {
         let scaling = Scaling::for_largest(warp::greatest(largest(&values[token])));
-        let pack = |i: usize| f16::pack(scaling.apply(values[token][i]), scaling.apply(values[token][i + 2]));
+        let pack = |i: usize| {
+            f16::pack(scaling.apply(values[token][i]), scaling.apply(values[token][i + 2]))
+        };
         let ours = narrowed.offset(token as u32 * TOKEN_PITCH + Tokens::own_column(0));
         ours.cast().store_vector(0_u32, [0, 1, 4, 5].map(pack));
         scaling.factor()

@@ -46,7 +46,12 @@ impl RmsNorm {
 
     /// The `values` from `column` on, times their gains and their token's `prescale`, if there is a norm.
     #[inline]
-    pub fn apply_gains<const N: usize>(self, prescale: f32, column: u32, values: [f32; N]) -> [f32; N] {
+    pub fn apply_gains<const N: usize>(
+        self,
+        prescale: f32,
+        column: u32,
+        values: [f32; N],
+    ) -> [f32; N] {
         if !self.is_present() {
             return values;
         }
@@ -124,12 +129,18 @@ impl BlockNorms {
         self.norm
     }
 
-    /// Counts each lane's `values` of a `token`, and makes them ready to be multiplied.
+    /// Counts some `values` of a `token` that has this [`prescale`](Self::prescale), and makes them ready to be multiplied.
     #[inline(always)]
-    pub fn take<const N: usize>(&mut self, token: usize, values: [f32; N], gains: [f32; N]) -> [f32; N] {
-        let prescale = self.prescale(token as u32);
+    pub fn take<const N: usize>(
+        &mut self,
+        token: usize,
+        prescale: f32,
+        values: [f32; N],
+        gains: [f32; N],
+    ) -> [f32; N] {
         let values = values.map(|value| value * prescale);
-        self.squares[token] = values.iter().fold(self.squares[token], |sum, &value| fma(value, value, sum));
+        self.squares[token] =
+            values.iter().fold(self.squares[token], |sum, &value| fma(value, value, sum));
         from_fn(|i| values[i] * gains[i])
     }
 
@@ -150,9 +161,12 @@ impl BlockNorms {
         if !self.norm.is_present() {
             return true;
         }
-        let (token, warps) = ((warp::lane_id() / TOKEN_LANES).min(tokens - 1), thread::block_dim_x() / warp::SIZE);
-        let of_warp = |warp: u32| if warp < warps { of_warps.load(token * MAX_WARPS + warp) } else { 0.0 };
-        let of_two_warps = of_warp(warp::lane_id() % TOKEN_LANES) + of_warp(warp::lane_id() % TOKEN_LANES + TOKEN_LANES);
+        let (token, warps) =
+            ((warp::lane_id() / TOKEN_LANES).min(tokens - 1), thread::block_dim_x() / warp::SIZE);
+        let of_warp =
+            |warp: u32| if warp < warps { of_warps.load(token * MAX_WARPS + warp) } else { 0.0 };
+        let of_two_warps = of_warp(warp::lane_id() % TOKEN_LANES)
+            + of_warp(warp::lane_id() % TOKEN_LANES + TOKEN_LANES);
         let sum = warp::reduce::<TOKEN_LANES, _>(of_two_warps, |a, b| a + b);
         let variance = self.norm.variance(Squares { prescale: self.prescale, sum }, columns);
         self.factor = approx::rsqrt(variance);

@@ -1,7 +1,7 @@
 //! Narrows activations to 16 bits, and lays them out [as a GEMM reads them](super::packed).
 //!
 //! An f16 ends at 65504, and activations don't. So each token is first scaled by a power of two, and
-//! the factor that undoes this goes to the epilogue.
+//! the factor that undoes this goes to the epilogue. So does the factor of any [norm](super::norm).
 //!
 //! A thread block owns a token, and its threads take the sub-blocks in turn.
 
@@ -14,6 +14,7 @@ use simt::tensor::{Element, SwizzledTile};
 use simt::{GlobalMut, grid, kernel, shared_array, thread, warp};
 
 use super::Activations;
+use super::norm::{BlockNorms, RmsNorm};
 use super::packed::{Packed, chunk_bytes};
 use super::scaling::{Scaling, largest};
 use crate::formats::fragments::{CHUNK, Decoder};
@@ -64,25 +65,64 @@ pub fn pack<T: Element>(
     factors: GlobalMut<f32>,
     order: Order,
 ) {
+    pack_token(x, packed, factors, order, RmsNorm::default());
+}
+
+/// [`pack`](fn@pack) after a `norm`. The gains take so many registers that an SM holds half as many threads.
+#[kernel(max_threads = THREADS, T in [f16, bf16])]
+pub fn norm_and_pack<T: Element>(
+    x: Activations,
+    packed: Packed<T, Output>,
+    factors: GlobalMut<f32>,
+    order: Order,
+    norm: RmsNorm,
+) {
+    pack_token(x, packed, factors, order, norm);
+}
+
+#[inline(always)]
+fn pack_token<T: Element>(
+    x: Activations,
+    packed: Packed<T, Output>,
+    factors: GlobalMut<f32>,
+    order: Order,
+    norm: RmsNorm,
+) {
     grid::allow_next();
+    norm.prefetch(x.columns());
     grid::wait_for_previous();
     let token = thread::block_idx_x();
     let own_column =
         |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * SUB_BLOCK;
-    let load = |column: u32| {
-        if column < x.columns() { x.load_sub_block(token, order.source(column)) } else { [0.0; _] }
-    };
-
-    let kept: [Values; KEPT] = from_fn(|turn| load(own_column(turn as u32)));
+    let load = |column: u32| x.load_sub_block(token, order.source(column));
     let other_columns = (KEPT as u32..).map(own_column).take_while(|&column| column < x.columns());
-    let scaling = if T::IS_BF16 {
-        Scaling::NONE
-    } else {
-        let others = other_columns.clone().map(|column| largest(&load(column)));
-        block_scaling(others.fold(largest(kept.as_flattened()), u32::max))
+
+    let mut norms = BlockNorms::new(norm);
+    let (kept, own_largest, prescale) = loop {
+        let prescale = norms.prescale(0);
+        let mut take = |column: u32, values: Values| {
+            if !norm.is_present() || column >= x.columns() {
+                return values;
+            }
+            norms.take(0, prescale, values, norm.gain.load_vector(order.source(column)))
+        };
+        let or_zeros = |column: u32| if column < x.columns() { load(column) } else { [0.0; _] };
+        let loaded: [Values; KEPT] = from_fn(|turn| or_zeros(own_column(turn as u32)));
+        let kept: [Values; KEPT] = from_fn(|turn| take(own_column(turn as u32), loaded[turn]));
+        let mut own_largest = largest(kept.as_flattened());
+        if !T::IS_BF16 || norm.is_present() {
+            for column in other_columns.clone() {
+                own_largest = own_largest.max(largest(&take(column, load(column))));
+            }
+        }
+        if !norm.is_present() || norms.finish(1, x.columns()) {
+            break (kept, own_largest, prescale);
+        }
     };
+    let scaling = if T::IS_BF16 { Scaling::NONE } else { block_scaling(own_largest) };
+    let factor = scaling.factor() * norms.factor(0) * order.weights_factor;
     if thread::thread_idx_x() == 0 {
-        factors.store(token, scaling.factor() * order.weights_factor);
+        factors.store(token, factor);
     }
 
     let store = |column: u32, values: Values| {
@@ -93,7 +133,9 @@ pub fn pack<T: Element>(
             store(own_column(turn as u32), kept[turn]);
         }
     }
-    other_columns.for_each(|column| store(column, load(column)));
+    other_columns.for_each(|column| {
+        store(column, norm.apply_gains(prescale, order.source(column), load(column)))
+    });
 }
 
 /// The block finds the largest of the token's values, given that of each thread.

@@ -45,7 +45,7 @@ pub struct Staged {
     pitch: u32,
     /// A power of two.
     tokens: u32,
-    /// What undoes the scaling of each piece: `[piece][token]`.
+    /// What undoes the scaling of each piece, and that of the weights: `[piece][token]`.
     factors: Shared<f32>,
     /// Of each token. With a norm, a slice is only one piece.
     squares: Shared<Squares>,
@@ -63,28 +63,46 @@ impl Staged {
         Self { values, pitch: pitch(columns), tokens, factors, squares }
     }
 
-    /// The block brings in the `slice` of its tokens. The caller has the barrier.
+    /// The block brings in the `slice` of its tokens. The caller has the barrier. The `weights_factor` joins each piece's own,
+    /// since a sum that had only one of the two could overflow.
     #[inline(always)]
-    pub fn fill<D: Decoder>(self, x: Activations, norm: RmsNorm, first_token: u32, slice: Range<u32>) {
+    pub fn fill<D: Decoder>(
+        self,
+        x: Activations,
+        norm: RmsNorm,
+        first_token: u32,
+        slice: Range<u32>,
+        weights_factor: f32,
+    ) {
         let mut number = warp::broadcast_warp_id();
         loop {
-            let (token, in_slice) = (self.any(number), (number >> self.tokens.trailing_zeros()) * PIECE);
+            let (token, in_slice) =
+                (self.any(number), (number >> self.tokens.trailing_zeros()) * PIECE);
             let first = slice.start + in_slice;
             if first >= slice.end {
                 return;
             }
             let columns = (slice.end - first).min(PIECE);
             // A token past the last is zeros.
-            let mut values = load(x, first_token + token, first, if first_token + token < x.tokens() { columns } else { 0 });
+            let mut values = load(
+                x,
+                first_token + token,
+                first,
+                if first_token + token < x.tokens() { columns } else { 0 },
+            );
             if norm.is_present() {
                 let squares = apply_gains(&mut values, norm, first, columns);
                 if warp::lane_id() == 0 {
                     self.squares.store(token, squares);
                 }
             }
-            let factor = narrow::<D>(&values, self.values.offset(token * self.pitch + 2 * in_slice).cast(), columns);
+            let factor = narrow::<D>(
+                &values,
+                self.values.offset(token * self.pitch + 2 * in_slice).cast(),
+                columns,
+            );
             if warp::lane_id() == 0 {
-                self.factors.store(number, factor);
+                self.factors.store(number, factor * weights_factor);
             }
             number += thread::block_dim_x() / warp::SIZE;
         }
@@ -97,13 +115,20 @@ impl Staged {
     }
 
     /// The B operands of a `fragment` of tokens that meet pair `pair` of the weights from `column` on.
-    pub fn load_pair<D: Decoder>(self, fragment: u32, column: u32, pair: u32) -> [FragmentB<D::Operand>; 2] {
+    pub fn load_pair<D: Decoder>(
+        self,
+        fragment: u32,
+        column: u32,
+        pair: u32,
+    ) -> [FragmentB<D::Operand>; 2] {
         // Each lane names a row of one of four matrices: the two halves of each sub-block.
-        let (matrix, token) = (warp::lane_id() / 8, fragment * FRAGMENT_TOKENS + warp::lane_id() % 8);
+        let (matrix, token) =
+            (warp::lane_id() / 8, fragment * FRAGMENT_TOKENS + warp::lane_id() % 8);
         let [first, second] = D::order(pair);
         let own_column = matrix / 2 * (second - first) * SUB_BLOCK + matrix % 2 * 8;
         let row = self.values.offset(self.any(token) * self.pitch).cast::<D::Operand>();
-        let [a, b, c, d] = warp::load_matrices(row.offset(own_column + column).offset(first * SUB_BLOCK));
+        let [a, b, c, d] =
+            warp::load_matrices(row.offset(own_column + column).offset(first * SUB_BLOCK));
         [Fragment::new([a, b]), Fragment::new([c, d])]
     }
 
@@ -116,7 +141,8 @@ impl Staged {
     /// What undoes their scaling at a `column`.
     #[inline]
     pub fn factors(self, fragment: u32, column: u32) -> [f32; 2] {
-        self.own_tokens(fragment).map(|token| self.factors.load(column / PIECE * self.tokens + token))
+        self.own_tokens(fragment)
+            .map(|token| self.factors.load(column / PIECE * self.tokens + token))
     }
 
     /// Their squares, if there is a norm.
@@ -178,9 +204,11 @@ fn apply_gains(values: &mut Values, norm: RmsNorm, first: u32, columns: u32) -> 
 fn narrow<D: Decoder>(values: &Values, target: Shared<u32>, columns: u32) -> f32 {
     let mut own_largest = 0;
     for_each_vector(columns, |i| own_largest = own_largest.max(largest(&values[i])));
-    let (scaling, pack, lane) = (Scaling::for_largest(warp::greatest(own_largest)), D::Operand::pack, warp::lane_id());
+    let (scaling, pack, lane) =
+        (Scaling::for_largest(warp::greatest(own_largest)), D::Operand::pack, warp::lane_id());
     for_each_vector(columns, |i| {
-        let ([a, b, c, d], words_before) = (values[i].map(|value| scaling.apply(value)), i as u32 * STRIDE / 2);
+        let ([a, b, c, d], words_before) =
+            (values[i].map(|value| scaling.apply(value)), i as u32 * STRIDE / 2);
         if D::EVENS_FIRST {
             // Four lanes have a sub-block, which is four words of even values and four of odd ones.
             let ours = target.offset(lane / 4 * 8 + lane % 4);

@@ -29,10 +29,9 @@ impl Tokens {
         super_block * SUPER_BLOCK + thread::thread_idx_x() % warp::SIZE * LANE_VALUES as u32
     }
 
-    /// This lane's values of a super-block of each token, which must be floats. Past the end of a token they are zeros. It calls
-    /// `meanwhile` once the loads are under way.
+    /// This lane's values of a super-block of each token, which must be floats. Past the end of a token they are zeros.
     #[inline(always)]
-    pub fn load<const TOKENS: usize>(&mut self, super_block: u32, meanwhile: impl FnOnce()) -> [[f32; LANE_VALUES]; TOKENS] {
+    pub fn load<const TOKENS: usize>(&mut self, super_block: u32) -> [[f32; LANE_VALUES]; TOKENS] {
         let (column, norm) = (Self::own_column(super_block), self.norms.norm());
         let (mut values, mut gains) = ([[0.0; LANE_VALUES]; TOKENS], [0.0; LANE_VALUES]);
         if column < self.all.columns() {
@@ -41,9 +40,10 @@ impl Tokens {
             }
             values = self.all.load_tokens(self.first, column);
         }
-        meanwhile();
         if norm.is_present() {
-            values = from_fn(|token| self.norms.take(token, values[token], gains));
+            values = from_fn(|token| {
+                self.norms.take(token, self.norms.prescale(token as u32), values[token], gains)
+            });
         }
         values
     }

@@ -71,7 +71,12 @@ impl GemvSchedule {
     pub fn new(matrices: u32, row_groups: u32, columns: u32) -> Self {
         let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
         Self {
-            groups: BlockGroups::new((row_groups - block).div_ceil(blocks), matrices, block, blocks),
+            groups: BlockGroups::new(
+                (row_groups - block).div_ceil(blocks),
+                matrices,
+                block,
+                blocks,
+            ),
             super_blocks: columns.div_ceil(SUPER_BLOCK),
             warps: thread::block_dim_x() / warp::SIZE,
         }

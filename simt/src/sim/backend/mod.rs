@@ -143,7 +143,9 @@ pub fn ballot(predicate: bool) -> u32 {
 pub fn greatest(value: u32) -> u32 {
     let site = note(Operation::Shuffle);
     converge(|block| block.arrive_with(Scope::Warp, site, &[value], |_, _| ()));
-    with_block(|block| block.outcome(Scope::Warp).iter().fold(0, |greatest, &value| value.max(greatest)))
+    with_block(|block| {
+        block.outcome(Scope::Warp).iter().fold(0, |greatest, &value| value.max(greatest))
+    })
 }
 
 pub fn wait_for_previous() {
