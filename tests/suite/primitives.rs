@@ -60,7 +60,7 @@ fn exchanges(device: &Device) -> Result<()> {
         let (ballot, sum) = [(0x4924_9249, 496), (0x9249_2492, 1520)][warp as usize];
         assert_eq!(
             found,
-            [down, up, own ^ 5, first, next, ballot, sum, own | 3, warp, next_in_quad]
+            [down, up, own ^ 5, first, next, ballot, sum, own | 3, warp, next_in_quad, first + 31]
         );
     }
     Ok(())
@@ -75,9 +75,11 @@ fn arithmetic(device: &Device) -> Result<()> {
         [0x0001, 0, 0],
         [0xFBFF, 0, 0],
         [near_one, near_one, -1.0].map(f32::to_bits),
+        [2.0, 0.0, -3.0].map(f32::to_bits),
+        [2.0, 0.0, f32::NAN].map(f32::to_bits),
     ];
     let input = upload(device, &inputs)?;
-    let found = outputs(device, 6, kernels::arithmetic(), LaunchConfig::new(1, 6), |output| {
+    let found = outputs(device, 8, kernels::arithmetic(), LaunchConfig::new(1, 8), |output| {
         (input.global(), output)
     })?;
     assert_eq!(found[0][0].cast_signed(), 128 * 128 - 3 - 2 * 2 + 127 * 127 + 10, "dp4a");
@@ -92,6 +94,8 @@ fn arithmetic(device: &Device) -> Result<()> {
     );
     assert_eq!(f32::from_bits(found[5][4]), 2_f32.powi(-11) + 2_f32.powi(-24), "fma rounds once");
     assert_eq!(f32::from_bits(found[5][5]), 2_f32.powi(-11), "a · b + c rounds twice");
+    let largest = [5, 6, 7].map(|row| f32::from_bits(found[row][8]));
+    assert_eq!(largest, [near_one, 3.0, 2.0], "max_magnitude");
     Ok(())
 }
 

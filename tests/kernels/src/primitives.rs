@@ -23,7 +23,7 @@ pub fn coordinates(output: GlobalMut<[u32; 14]>) {
 
 /// Each thread puts its own index through every exchange.
 #[kernel]
-pub fn exchanges(output: GlobalMut<[u32; 10]>) {
+pub fn exchanges(output: GlobalMut<[u32; 11]>) {
     let own = thread::thread_idx_x();
     let results = [
         warp::shuffle_down(own, 1),
@@ -36,14 +36,15 @@ pub fn exchanges(output: GlobalMut<[u32; 10]>) {
         warp::reduce::<4, _>(own, u32::max),
         warp::broadcast_warp_id(),
         warp::shuffle_in_quad(own, own + 5),
+        warp::greatest(own ^ 5),
     ];
     output.store(own, results);
 }
 
 /// Each thread applies every arithmetic primitive to its three words.
 #[kernel]
-pub fn arithmetic(input: Global<[u32; 3]>, output: GlobalMut<[u32; 8]>) {
-    let [a, b, c] = input.load(thread::index_1d());
+pub fn arithmetic(input: Global<[u32; 3]>, output: GlobalMut<[u32; 9]>) {
+    let [a, b, c] = input.streamed().load(thread::index_1d());
     let [x, y, z] = [a, b, c].map(f32::from_bits);
     let results = [
         simt::dp4a(a, b, c.cast_signed()).cast_unsigned(),
@@ -54,6 +55,7 @@ pub fn arithmetic(input: Global<[u32; 3]>, output: GlobalMut<[u32; 8]>) {
         (x * y + z).to_bits(),
         simt::dp2a_lo(a, b, c.cast_signed()).cast_unsigned(),
         simt::dp2a_hi(a, b, c.cast_signed()).cast_unsigned(),
+        simt::max_magnitude(x, z).to_bits(),
     ];
     output.store(thread::index_1d(), results);
 }

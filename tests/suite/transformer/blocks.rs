@@ -90,7 +90,7 @@ fn check_layer(
     check(device, &stream.to_vec()?, &expected, 4)
 }
 
-/// The Llama's Q, K and V are apart here, which takes two launches more than a model from a file does.
+/// The Llama's Q, K and V are apart here, and its weights are F32, whose kernel takes no other work in.
 fn a_layer_is_fused(device: &Device) -> Result<()> {
     let shape = Shape { kv_heads: TOY.heads, ..TOY };
     let sources = [Synthetic::gpt2(shape)?, Synthetic::llama(TOY)?];

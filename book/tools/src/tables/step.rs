@@ -14,8 +14,6 @@ pub fn budget(results: &Results) -> Result<String> {
         ("Down", 1.0, "matmul", "q4_0 m=1 n=4096 k=14336"),
         ("Q, and attention's output", 2.0, "matmul", "q4_0 m=1 n=4096 k=4096"),
         ("Attention, on 512 keys", 1.0, "attention", "decode s=512"),
-        ("Norms", 2.0, "ops", "rms-norm f32 1x4096"),
-        ("RoPE", 1.0, "ops", "rope f32 1x4096"),
     ];
     let bandwidth = results.bandwidth()?;
     let row = |name: &str, each: String, taken: f64, reading: f64| {
