@@ -111,7 +111,7 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
             grid::wait_for_previous();
             let activations = M::load(&mut x, tile.super_block, own_memory);
             if is_first_pass {
-                first_operands = partials.load_operands(y, first_token, warp * warp::SIZE);
+                first_operands = partials.load_ahead(y, first_token, warp);
             }
             for own_group in 0..schedule.groups.count {
                 let sums = activations.multiply(tiles.take(&ahead, tile));

@@ -72,7 +72,8 @@ impl NewTokens {
         ensure!(are_alike, Invalid, "the two caches are not the same rows of their tables");
         let mut checked = NewTokens { parts: [k, v], norm: None, rope: None };
         if let Some(([queries, keys], epsilon)) = &self.norm {
-            ensure!(*epsilon >= 0.0, Invalid, "epsilon must be zero or more, not {epsilon}");
+            let is_usable = *epsilon >= 0.0;
+            ensure!(is_usable, Invalid, "epsilon must be zero or more, not {epsilon}");
             checked.norm = Some(([floats(queries, size)?, floats(keys, size)?], *epsilon));
         }
         if let Some((rope, positions, factors)) = &self.rope {

@@ -1,6 +1,6 @@
 //! Adds up the sums of a [GEMV](crate::matmul::gemv)'s warps, each of which has had other columns.
 
-use simt::{Shared, dynamic_shared, thread, warp};
+use simt::{Shared, Tier, dynamic_shared, thread, warp};
 
 use super::{Epilogue, Operands};
 use crate::formats::layout::GROUP_ROWS;
@@ -56,10 +56,19 @@ impl Partials {
         Place { matrix, token, row: groups.find(own_group).1 * GROUP_ROWS + in_group, own_group }
     }
 
-    /// Loads what the epilogue needs for a warp's sums from number `first` on. The kernel's end needn't wait for a load that
-    /// is made at its start.
+    /// Loads what the epilogue needs for the first sums of `warp`. The kernel's end needn't wait for a load that is made at
+    /// its start.
     #[inline(always)]
-    pub fn load_operands(self, y: Epilogue, first_token: u32, first: u32) -> Operands<1> {
+    pub fn load_ahead(self, y: Epilogue, first_token: u32, warp: u32) -> Operands<1> {
+        match has_room_to_load_ahead() {
+            true => self.load_operands(y, first_token, warp * warp::SIZE),
+            false => Operands::NEUTRAL,
+        }
+    }
+
+    /// The same for a warp's sums from number `first` on.
+    #[inline(always)]
+    fn load_operands(self, y: Epilogue, first_token: u32, first: u32) -> Operands<1> {
         if y.is_bare() || first >= self.block_outputs {
             return Operands::NEUTRAL;
         }
@@ -69,7 +78,7 @@ impl Partials {
     }
 
     /// The block adds up the warps' sums, always in the same order, and stores what `finish` makes of each. Each warp has
-    /// the `operands` of its first ones, and calls `finish` with all its lanes.
+    /// the `operands` that it has [loaded ahead](Self::load_ahead), and calls `finish` with all its lanes.
     #[inline(always)]
     pub fn store_totals(
         self,
@@ -81,6 +90,9 @@ impl Partials {
         const { assert!(MAX_WARPS == 16, "the tree has a leaf for each warp") };
         let GemvSchedule { groups, warps, .. } = self.schedule;
         let mut first = warp::broadcast_warp_id() * warp::SIZE;
+        if !has_room_to_load_ahead() {
+            operands = self.load_operands(y, first_token, first);
+        }
         while first < self.block_outputs {
             let place @ Place { matrix, token, row, own_group } = self.place(first);
             let of_first_warp = self.of(0, own_group).offset(token * GROUP_ROWS + row % GROUP_ROWS);
@@ -101,4 +113,10 @@ impl Partials {
             }
         }
     }
+}
+
+/// Turing's `mma` takes more registers, and the largest instances would spill.
+#[inline]
+fn has_room_to_load_ahead() -> bool {
+    simt::tier() > Tier::Sm75
 }
