@@ -54,9 +54,8 @@ fn default_batches(format: WeightFormat) -> &'static [u32] {
         WeightFormat::Marlin => &[1, 16, 64, 512, 4096],
         WeightFormat::Ggml(DType::Q4_0) => &[1, 4, 16, 64, 512, 4096],
         WeightFormat::Ggml(DType::Q8_0 | DType::Q4_K | DType::Q6_K) => &[1, 4, 16, 64, 512],
-        WeightFormat::Ggml(DType::F16) => &[1, 16, 512],
-        WeightFormat::Ggml(DType::Q3_K | DType::IQ2_S | DType::MXFP4) => &[1, 16, 512],
-        _ => &[1],
+        WeightFormat::Ggml(DType::Q4_1 | DType::Q5_0 | DType::Q5_1 | DType::Q5_K) => &[1],
+        _ => &[1, 16, 512],
     }
 }
 

@@ -13,20 +13,16 @@ fn every_matrix_is_checked_at_every_batch_and_not_timed() {
     assert_eq!((&report["device"], &report["passed"]), (&json!("sim"), &json!(true)));
     let results = report["results"].as_array().unwrap();
     let rows: Vec<_> = results.iter().map(|row| json!([row["tensor"], row["batch"]])).collect();
-    let names = [
-        "f16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "q3_k", "iq2_s",
-        "mxfp4",
-    ];
-    assert_eq!(rows, names.map(|name| [json!([name, 1]), json!([name, 9])]).concat());
+    let sample = qgemm::gguf::sample();
+    let names = sample.tensors().map(|tensor| tensor.name()).filter(|&name| name != "q8_1_bytes");
+    assert_eq!(rows, Vec::from_iter(names.flat_map(|name| [json!([name, 1]), json!([name, 9])])));
     for row in results {
         assert_eq!(row["shape"], json!(SAMPLE_SHAPE));
         assert!(row["nmse"].as_f64().unwrap() < Precision::NMSE, "{row}");
         assert!(row["kernel"].is_string() && row["speed"].is_null(), "{row}");
     }
     let reason = "it holds I8 integers, not weights";
-    let skipped = ["q8_1_bytes", "iq4_nl_bytes"]
-        .map(|name| json!({"tensor": name, "reason": reason, "holds_weights": false}));
-    let skipped = json!(skipped);
+    let skipped = json!([{"tensor": "q8_1_bytes", "reason": reason, "holds_weights": false}]);
     assert_eq!(report["skipped"], skipped);
 }
 
@@ -76,12 +72,12 @@ fn a_file_with_nothing_to_check_fails_and_says_why() {
         &[
             ("bias", DType::F32, &[1], &[0; 4]),
             ("empty", DType::Q4_0, &[0, 32], &[]),
-            ("a\x1b[2J", DType::Q2_K, &[1, 256], &[0; 84]),
+            ("a\x1b[2J", DType::Q8_K, &[1, 256], &[0; 292]),
         ],
     );
     let (text, stderr) = folder.simulated("check m.gguf").exits_with(1);
     assert_has_row(&text, "empty its shape, [0, 32], is empty");
-    assert_has_row(&text, r"a\u{1b}[2J no kernel takes Q2_K weights");
+    assert_has_row(&text, r"a\u{1b}[2J no kernel takes Q8_K weights");
     assert_has_row(&text, "0 passed, 0 failed, 2 skipped; 1 vector left out");
     assert_has_row(&stderr, "error: m.gguf: it has no matrix that can be checked");
 }
@@ -90,7 +86,7 @@ fn a_file_with_nothing_to_check_fails_and_says_why() {
 fn a_file_does_not_pass_with_weights_unchecked() {
     let folder = Folder::new();
     let good = ("good", DType::F32, &[1, 2][..], cast_slice(&[1.0_f32, 2.0]));
-    folder.write_gguf("m.gguf", &[good, ("other", DType::Q2_K, &[1, 256], &[0; 84])]);
+    folder.write_gguf("m.gguf", &[good, ("other", DType::Q8_K, &[1, 256], &[0; 292])]);
     let (_, stderr) = folder.simulated("check m.gguf").exits_with(1);
     assert_has_row(&stderr, "error: m.gguf: 1 of 2 matrices could not be checked");
     assert_eq!(folder.simulated("check m.gguf").json(1)["passed"], false);

@@ -38,6 +38,7 @@ class Format:
     block_values: int
     block_bytes: int
     f16_offsets: tuple[int, ...]
+    needs_importances: bool = False
 
     @property
     def name(self) -> str:
@@ -52,7 +53,8 @@ Q4_0 = Format("q4_0", 32, 18, (0,))
 Q5_0 = Format("q5_0", 32, 22, (0,))
 Q8_1 = Format("q8_1", 32, 36, (0, 2))
 IQ4_NL = Format("iq4_nl", 32, 18, (0,))
-NOT_WEIGHTS = (Q8_1, IQ4_NL)
+IQ1_M = Format("iq1_m", 256, 56, (), needs_importances=True)
+NOT_WEIGHTS = (Q8_1,)
 QUANTIZABLE = (
     Q4_0,
     Format("q4_1", 32, 20, (0, 2)),
@@ -70,6 +72,19 @@ FORMATS = (
     Format("q3_K", 256, 110, (108,)),
     Format("iq2_s", 256, 82, (0,)),
     Format("mxfp4", 32, 17, ()),
+    Format("q2_K", 256, 84, (80, 82)),
+    Format("iq1_s", 256, 50, (0,), needs_importances=True),
+    IQ1_M,
+    Format("iq2_xxs", 256, 66, (0,), needs_importances=True),
+    Format("iq2_xs", 256, 74, (0,), needs_importances=True),
+    Format("iq3_xxs", 256, 98, (0,)),
+    Format("iq3_s", 256, 110, (0,)),
+    Format("iq4_xs", 256, 136, (0,)),
+    Format("tq1_0", 256, 54, (52,)),
+    Format("tq2_0", 256, 66, (64,)),
+    Format("nvfp4", 64, 36, ()),
+    Format("q1_0", 128, 18, (0,)),
+    Format("q2_0", 64, 18, (0,)),
 )
 
 
@@ -83,6 +98,13 @@ class Ggml:
         values = np.ascontiguousarray(values)
         blocks = np.zeros((values.size // fmt.block_values, fmt.block_bytes), np.uint8)
         self.library.ggml_quantize_init(int(fmt.dtype))
+        if fmt.needs_importances:
+            # These have no `_ref` function. Each block is a row, and all count alike.
+            importances = np.ones(fmt.block_values, np.float32)
+            shape = map(ctypes.c_int64, (len(blocks), fmt.block_values))
+            function = self.library[f"quantize_{fmt.c_name}"]
+            function(values.ctypes, blocks.ctypes, *shape, importances.ctypes)
+            return blocks
         function = self.library[f"quantize_row_{fmt.c_name}_ref"]
         function(values.ctypes, blocks.ctypes, ctypes.c_int64(values.size))
         if fmt is IQ4_NL:
@@ -120,6 +142,9 @@ def random_blocks(
         signs = (np.arange(count) >> field) & 1
         bits = (signs << 15 | rng.integers(low, high, count)).astype("<u2")
         blocks[:, offset : offset + 2] = bits.view(np.uint8).reshape(count, 2)
+    if fmt is IQ1_M:
+        # Its f16 is in four nibbles. Without this bit of the exponent, it is finite.
+        blocks[:, 53] &= 0xBF
     return blocks
 
 

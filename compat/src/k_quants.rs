@@ -5,6 +5,20 @@ use half::f16;
 
 use crate::{DType, Quantized};
 
+/// 2-bit codes in sixteen sub-blocks of 16: `value = (d · scale) · q − dmin · min`.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct BlockQ2K {
+    /// For each sub-block, its scale in the low nibble and its minimum in the high one.
+    pub scales: [u8; 16],
+    /// Each 32 bytes hold four times 32 codes, from the lowest bits up.
+    pub qs: [u8; 64],
+    /// The unit of the sub-blocks' scales.
+    pub d: f16,
+    /// The unit of the sub-blocks' minimums.
+    pub dmin: f16,
+}
+
 /// 3-bit codes in sixteen sub-blocks of 16: `value = (d · (scale − 32)) · (q − 4)`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -64,13 +78,6 @@ pub struct BlockQ6K {
     /// The unit of the sub-blocks' scales.
     pub d: f16,
 }
-
-const _: () = {
-    assert!(size_of::<BlockQ3K>() == 110);
-    assert!(size_of::<BlockQ4K>() == 144);
-    assert!(size_of::<BlockQ5K>() == 176);
-    assert!(size_of::<BlockQ6K>() == 210);
-};
 
 /// The scale and the minimum of the sub-block that holds value `index`.
 ///
@@ -150,7 +157,7 @@ impl Quantized for BlockQ3K {
 
     #[inline]
     fn code(&self, index: usize) -> i32 {
-        let low = self.qs[index / 128 * 32 + index % 32] >> (index / 32 % 4 * 2) & 3;
+        let low = two_bits(&self.qs, index);
         let high = self.hmask[index % 32] >> (index / 32) & 1;
         i32::from(low | high << 2)
     }
@@ -162,4 +169,29 @@ impl Quantized for BlockQ3K {
         let high = self.scales[8 + sub_block % 4] >> (sub_block / 4 * 2) & 3;
         self.d.to_f32_const() * (f32::from(low | high << 4) - 32.0)
     }
+}
+
+impl Quantized for BlockQ2K {
+    const QUANTIZED_DTYPE: DType = DType::Q2_K;
+
+    #[inline]
+    fn code(&self, index: usize) -> i32 {
+        two_bits(&self.qs, index).into()
+    }
+
+    #[inline]
+    fn scale(&self, index: usize) -> f32 {
+        self.d.to_f32_const() * f32::from(self.scales[index / 16] & 0xF)
+    }
+
+    #[inline]
+    fn min(&self, index: usize) -> Option<f32> {
+        Some(-(self.dmin.to_f32_const() * f32::from(self.scales[index / 16] >> 4)))
+    }
+}
+
+/// Those of value `index`, where each 32 bytes hold four times 32 values.
+#[inline]
+pub(crate) fn two_bits(qs: &[u8; 64], index: usize) -> u8 {
+    qs[index / 128 * 32 + index % 32] >> (index / 32 % 4 * 2) & 3
 }

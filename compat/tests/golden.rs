@@ -4,10 +4,7 @@ use std::array::from_fn;
 
 use bytemuck::{Pod, bytes_of, cast_slice};
 use qgemm_compat::gguf::Gguf;
-use qgemm_compat::{
-    Block, BlockIQ2S, BlockIQ4NL, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0,
-    BlockQ5_1, BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1, Quantize, Quantized, bf16,
-};
+use qgemm_compat::*;
 
 fn golden<T: Pod>(name: &str) -> Vec<T> {
     let file = Gguf::open(concat!(env!("CARGO_MANIFEST_DIR"), "/data/ggml-golden.gguf")).unwrap();
@@ -64,6 +61,19 @@ fn decoders_give_ggmls_bits() {
     assert_decodes_like_ggml::<BlockIQ2S>();
     assert_decodes_like_ggml::<BlockIQ4NL>();
     assert_decodes_like_ggml::<BlockMXFP4>();
+    assert_decodes_like_ggml::<BlockNVFP4>();
+    assert_decodes_like_ggml::<BlockIQ1S>();
+    assert_decodes_like_ggml::<BlockIQ1M>();
+    assert_decodes_like_ggml::<BlockIQ2XXS>();
+    assert_decodes_like_ggml::<BlockIQ2XS>();
+    assert_decodes_like_ggml::<BlockIQ3XXS>();
+    assert_decodes_like_ggml::<BlockIQ3S>();
+    assert_decodes_like_ggml::<BlockIQ4XS>();
+    assert_decodes_like_ggml::<BlockQ1_0>();
+    assert_decodes_like_ggml::<BlockQ2_0>();
+    assert_decodes_like_ggml::<BlockTQ1_0>();
+    assert_decodes_like_ggml::<BlockTQ2_0>();
+    assert_decodes_like_ggml::<BlockQ2K>();
     assert_decodes_like_ggml::<BlockQ3K>();
     assert_decodes_like_ggml::<BlockQ4K>();
     assert_decodes_like_ggml::<BlockQ5K>();

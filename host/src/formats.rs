@@ -3,7 +3,7 @@
 use compat::{Block, DType};
 use kernels::{
     cache_formats, course_formats, decodable_formats, encodable_formats, float_formats,
-    number_formats, weight_formats,
+    number_formats, rare_formats, weight_formats,
 };
 
 use crate::Error;
@@ -49,8 +49,11 @@ pub(crate) const NUMBERS: [DType; 4] = number_formats!(dtypes!());
 
 pub(crate) const COURSE_TYPES: &[DType] = &course_formats!(dtypes!());
 
+pub(crate) const RARE_TYPES: &[DType] = &rare_formats!(dtypes!());
+
 /// Those of ggml's types that a [`Weight`](crate::Weight) can have.
-pub const WEIGHT_TYPES: &[DType] = &weight_formats!(dtypes!(FLOATS[0], FLOATS[1], FLOATS[2]));
+pub const WEIGHT_TYPES: &[DType] =
+    &weight_formats!(dtypes!(NUMBERS[0], NUMBERS[1], NUMBERS[2], NUMBERS[3]));
 
 /// The types that the keys and the values of [`Device::attention`](crate::Device::attention) can have.
 pub const CACHE_TYPES: &[DType] =

@@ -40,9 +40,12 @@ mod weight;
 
 /// The blocks that quantized tensors are made of, and the traits that describe them.
 pub mod blocks {
-    pub use compat::{Block, Quantize, Quantized};
-    pub use compat::{BlockIQ2S, BlockIQ4NL, BlockMXFP4, BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K};
-    pub use compat::{BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockQ8_1};
+    pub use compat::{
+        Block, BlockIQ1M, BlockIQ1S, BlockIQ2S, BlockIQ2XS, BlockIQ2XXS, BlockIQ3S, BlockIQ3XXS,
+        BlockIQ4NL, BlockIQ4XS, BlockMXFP4, BlockNVFP4, BlockQ1_0, BlockQ2_0, BlockQ2K, BlockQ3K,
+        BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0, BlockQ5_1, BlockQ5K, BlockQ6K, BlockQ8_0,
+        BlockQ8_1, BlockTQ1_0, BlockTQ2_0, F8E4M3, Quantize, Quantized,
+    };
 }
 
 pub use activation::Activation;

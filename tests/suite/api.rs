@@ -71,8 +71,8 @@ fn bad_tensors_are_refused(device: &Device) -> Result<()> {
     assert_refused(blocks.transpose(2, 0), "has no dimension 2");
     assert_refused(Weight::raw(blocks.reshape(&[128])?), "must be a matrix");
     assert_refused(
-        device.upload_weight(TensorView::new("w", DType::Q2_K, &[1, 256], &[0; 84])?),
-        "weights in Q2_K",
+        device.upload_weight(TensorView::new("w", DType::Q8_K, &[1, 256], &[0; 292])?),
+        "weights in Q8_K",
     );
     Ok(())
 }
@@ -129,8 +129,8 @@ fn bad_conversions_are_refused(device: &Device) -> Result<()> {
         "shape [256], but the output [32]",
     );
     assert_refused(
-        device.dequantize(&tensor(DType::Q2_K)?, &mut tensor(DType::F32)?),
-        "can't dequantize Q2_K",
+        device.dequantize(&tensor(DType::Q8_K)?, &mut tensor(DType::F32)?),
+        "can't dequantize Q8_K",
     );
     assert_refused(device.dequantize(&floats, &mut floats.clone()), "overlaps");
     Ok(())

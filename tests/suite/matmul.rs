@@ -20,7 +20,7 @@ crate::cases! {
     Everywhere: every_format, sixteen_bit_activations, every_small_batch, tiles_that_hang_over, lengths_no_warp_divides,
         floats_of_any_length, empty_shapes, random_shapes, views_with_gaps, batch_dimensions,
         sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone,
-        nan_reaches_its_row_of_weights_alone;
+        nan_reaches_its_row_of_weights_alone, odd_numbers_of_blocks, every_f8;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
          every_tile_of_tokens, whole_and_split_tiles;
 }
@@ -119,7 +119,9 @@ fn sixteen_bit_activations(device: &Device) -> Result<()> {
 
 fn every_small_batch(device: &Device) -> Result<()> {
     for dtype in quantized_types() {
-        (1..=9).try_for_each(|m| check_with(device, dtype, [m, 35, 512], CHOSEN, BOTH))?;
+        // The other formats only have such activations converted.
+        let x_dtypes = if MatmulKernel::GemvDp4a.supports(dtype) { BOTH } else { F32 };
+        (1..=9).try_for_each(|m| check_with(device, dtype, [m, 35, 512], CHOSEN, x_dtypes))?;
     }
     Ok(())
 }
@@ -141,8 +143,42 @@ fn lengths_no_warp_divides(device: &Device) -> Result<()> {
     check_with(device, DType::Q5_K, [2, 17, 17 * 256], CHOSEN, BOTH)
 }
 
+/// A kernel that took blocks two at a time, or a super-block at a time, would go past these rows.
+fn odd_numbers_of_blocks(device: &Device) -> Result<()> {
+    for dtype in [DType::IQ4_NL, DType::MXFP4, DType::NVFP4, DType::Q2_0, DType::Q1_0] {
+        for [m, n, blocks] in
+            [[1, 1, 1], [3, 35, 3], [70, 1, 3], [1, 35, 9], [9, 35, 1], [70, 35, 9]]
+        {
+            check_with(device, dtype, [m, n, blocks * dtype.block_values()], CHOSEN, F32)?;
+        }
+    }
+    Ok(())
+}
+
+/// Each row has one of the 256 numbers, the NaNs among them, in one of its columns.
+fn every_f8(device: &Device) -> Result<()> {
+    let (dtype, numbers) = (DType::F8_E4M3, Vec::from_iter(0..=u8::MAX));
+    let bytes = (0..256 * 64).map(|i| if i % 64 == i / 64 % 64 { numbers[i / 64] } else { 0 });
+    let (w, x) = (
+        Matrix { dtype, shape: [256, 64], bytes: bytes.collect() },
+        device.upload(&[1_f32; 64], &[1, 64])?,
+    );
+    let expected = reference::dequantize(dtype, &numbers)?;
+    for weight in w.upload(device)? {
+        for kernel in kernels(device, &weight) {
+            for (found, &expected) in multiply(&x, &weight, kernel)?.into_iter().zip(&expected) {
+                assert!(
+                    found == expected || found.is_nan() && expected.is_nan(),
+                    "{kernel:?}: {found} for {expected}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
 fn floats_of_any_length(device: &Device) -> Result<()> {
-    for dtype in [DType::F32, DType::F16, DType::BF16] {
+    for dtype in [DType::F32, DType::F16, DType::BF16, DType::F8_E4M3] {
         [[1, 1, 1], [9, 5, 33], [17, 9, 101]]
             .into_iter()
             .try_for_each(|shape| check(device, dtype, shape))?;
@@ -199,7 +235,9 @@ fn more_rows_than_the_card_holds(device: &Device) -> Result<()> {
 
 /// Each number of tokens has a kernel of its own, for each format. K is long enough to go round the rings.
 fn every_tile_of_tokens(device: &Device) -> Result<()> {
-    for &dtype in WEIGHT_TYPES {
+    // The rare formats have no such kernels of their own.
+    let is_rare = |dtype: DType| dtype.is_quantized() && !MatmulKernel::GemvDirect.supports(dtype);
+    for &dtype in WEIGHT_TYPES.iter().filter(|&&dtype| !is_rare(dtype)) {
         let k = 704_usize.next_multiple_of(dtype.block_values());
         for (m, selection) in [
             (7, TENSOR_GEMV),

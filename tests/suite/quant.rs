@@ -11,7 +11,7 @@ use workload::{gaussian, real_weights};
 use crate::oracle::poisoned;
 
 crate::cases! {
-    Everywhere: the_sample_is_reproduced, multiplies_are_not_fused, values_are_ggmls, floats_are_widened,
+    Everywhere: the_sample_is_reproduced, multiplies_are_not_fused, values_are_ggmls, every_scale_of_mxfp4, floats_are_widened,
         views_with_gaps, more_rows_than_a_grid_axis, q8_1_takes_36_bytes_a_block, a_nan_takes_its_block_alone;
 }
 
@@ -72,6 +72,20 @@ fn values_are_ggmls(device: &Device) -> Result<()> {
             golden.tensor(&format!("{}.f32", label(dtype)))?.data(),
             dtype,
         );
+    }
+    Ok(())
+}
+
+fn every_scale_of_mxfp4(device: &Device) -> Result<()> {
+    let qs = std::array::from_fn(|code| code as u8 * 0x11);
+    let blocks = Vec::from_iter((0..=u8::MAX).map(|e| qgemm::blocks::BlockMXFP4 { e, qs }));
+    let source =
+        TensorView::new("blocks", DType::MXFP4, &[256, 32], bytemuck::cast_slice(&blocks))?;
+    let values = dequantized(device, source)?.to_vec::<f32>()?;
+    let magnitudes = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+    for (i, value) in values.into_iter().enumerate() {
+        let magnitude = magnitudes[i % 8] * 2_f64.powi(i as i32 / 32 - 127);
+        assert_eq!(value, if i % 16 < 8 { magnitude } else { -magnitude } as f32, "value {i}");
     }
     Ok(())
 }

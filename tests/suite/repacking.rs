@@ -1,7 +1,7 @@
 //! Tensor cores for weights that they can't read as they are, and weights that ops can write to.
 
 use anyhow::{Context, Result};
-use qgemm::blocks::{BlockMXFP4, BlockQ4_0};
+use qgemm::blocks::{BlockMXFP4, BlockQ2K, BlockQ4_0};
 use qgemm::{DType, Device, MatmulOptions, Tier, WEIGHT_TYPES, Weight, f16};
 use workload::gaussian;
 
@@ -76,6 +76,12 @@ fn too_large_for_an_f16(device: &Device) -> Result<()> {
     let huge = BlockQ4_0 { d: f16::MAX, qs: [0x2F; 16] };
     matrix.bytes[(20 * 32 + 3) * size_of_val(&huge)..][..size_of_val(&huge)]
         .copy_from_slice(bytemuck::bytes_of(&huge));
+    check_in_place(device, &matrix, true)?;
+
+    let mut matrix = Matrix::real(DType::Q2_K, [48, 512], 6)?;
+    let huge = BlockQ2K { scales: [0x1F; 16], qs: [0xE4; 64], d: f16::MAX, dmin: f16::ONE };
+    matrix.bytes[41 * size_of_val(&huge)..][..size_of_val(&huge)]
+        .copy_from_slice(bytemuck::bytes_of(&huge));
     check_in_place(device, &matrix, true)
 }
 
@@ -120,7 +126,7 @@ fn a_weight_that_the_op_before_writes(device: &Device) -> Result<()> {
 /// The last panel is shorter, and ends in the middle of a row group.
 fn several_panels(device: &Device) -> Result<()> {
     let (rows, k) = (if crate::is_under_racecheck() { 70 } else { 17_003 }, 4096);
-    for dtype in [DType::Q8_0, DType::F16] {
+    for dtype in [DType::Q8_0, DType::F16, DType::IQ2_XS] {
         let matrix = Matrix::real(dtype, [rows, k], 11)?;
         for w in matrix.upload(device)? {
             check_product(device, &gaussian(33 * k, 12)?, &matrix, &w, None)?;

@@ -48,7 +48,7 @@ fn sample_bytes(dtype: DType) -> Result<Vec<u8>> {
     let sample = gguf::sample();
     let floats = || reference::dequantize(DType::F16, sample.tensor("f16")?.data());
     Ok(match dtype {
-        DType::F32 | DType::BF16 => reference::narrow(dtype, &floats()?)?,
+        DType::F32 | DType::BF16 | DType::F8_E4M3 => reference::narrow(dtype, &floats()?)?,
         _ => sample.tensor(&dtype.name().to_lowercase())?.data().to_vec(),
     })
 }

@@ -1,52 +1,45 @@
-//! The I-quants: 256 values in a block, which names them eight at a time by a point of a grid.
+//! The I-quants of up to three bits: 256 values in a block, which names them four or eight at a time by a
+//! point of a grid.
 
-mod grids;
+pub mod grids;
+mod iq1;
+mod iq2;
+mod iq3;
 
-use bytemuck::{Pod, Zeroable};
-use half::f16;
+pub use iq1::{BlockIQ1M, BlockIQ1S};
+pub use iq2::{BlockIQ2S, BlockIQ2XS, BlockIQ2XXS};
+pub use iq3::{BlockIQ3S, BlockIQ3XXS};
 
-use crate::{DType, Quantized};
+/// The three levels of the 2-bit grids.
+pub const IQ2_MAGNITUDES: [u8; 3] = [8, 25, 43];
 
-/// A 10-bit index and eight signs for each eight values: `value = d · (scale + ½) / 4 · ±magnitude`.
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-pub struct BlockIQ2S {
-    /// The unit of the sub-blocks' scales.
-    pub d: f16,
-    /// The low eight bits of the 32 indices, and then a bit for each value that is negative.
-    pub qs: [u8; 64],
-    /// The high two bits of the indices, from the lowest bits up.
-    pub qh: [u8; 8],
-    /// A nibble for each sub-block of 16, the low one first.
-    pub scales: [u8; 8],
+/// Point `index` of a `grid`. Bits of the index that are too high for it are ignored.
+#[inline]
+pub fn point<const POINTS: usize>(grid: &[u32; POINTS], index: u32) -> u32 {
+    grid[index as usize % POINTS]
 }
 
-impl BlockIQ2S {
-    /// The magnitudes that values can have.
-    pub const MAGNITUDES: [u8; 3] = grids::IQ2_S_MAGNITUDES;
-
-    /// Point `index` of the grid's 1024. Its nibble `i` says which of the magnitudes value `i` has.
-    #[inline]
-    pub fn grid_point(index: u32) -> u32 {
-        grids::IQ2_S[index as usize % grids::IQ2_S.len()]
-    }
+/// Eight signs from the low seven of `bits`. An even number of them are always negative.
+#[inline]
+pub fn with_eighth_sign(bits: u32) -> u32 {
+    let seven = bits & 0x7F;
+    seven | (seven.count_ones() & 1) << 7
 }
 
-impl Quantized for BlockIQ2S {
-    const QUANTIZED_DTYPE: DType = DType::IQ2_S;
+/// Which level value `index` of a block has, given the point of eight values that it is in.
+#[inline]
+fn level(point: u32, index: usize) -> usize {
+    (point >> (4 * (index % 8)) & 0xF) as usize
+}
 
-    #[inline]
-    fn code(&self, index: usize) -> i32 {
-        let (point, within) = (index / 8, index % 8);
-        let high_bits = self.qh[point / 4] >> (point % 4 * 2) & 3;
-        let choices = Self::grid_point(u32::from(self.qs[point]) | u32::from(high_bits) << 8);
-        let magnitude = i32::from(Self::MAGNITUDES[(choices >> (4 * within) & 0xF) as usize]);
-        if self.qs[32 + point] >> within & 1 == 0 { magnitude } else { -magnitude }
-    }
+/// Value `index` of a block, given the `signs` of the eight that it is among.
+#[inline]
+fn signed(magnitude: u8, signs: u32, index: usize) -> i32 {
+    if signs >> (index % 8) & 1 == 0 { magnitude.into() } else { -i32::from(magnitude) }
+}
 
-    #[inline]
-    fn scale(&self, index: usize) -> f32 {
-        let scale = self.scales[index / 32] >> (index / 16 % 2 * 4) & 0xF;
-        self.d.to_f32_const() * (0.5 + f32::from(scale)) * 0.25
-    }
+/// Nibble `index` of `bytes`, where low ones come first.
+#[inline]
+fn nibble(bytes: &[u8], index: usize) -> u8 {
+    bytes[index / 2] >> (index % 2 * 4) & 0xF
 }

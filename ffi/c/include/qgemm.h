@@ -56,6 +56,19 @@ typedef int qgemm_type;
 #define QGEMM_TYPE_IQ4_NL 20
 #define QGEMM_TYPE_IQ2_S 22
 #define QGEMM_TYPE_MXFP4 39
+#define QGEMM_TYPE_Q2_K 10
+#define QGEMM_TYPE_IQ1_S 19
+#define QGEMM_TYPE_IQ1_M 29
+#define QGEMM_TYPE_IQ2_XXS 16
+#define QGEMM_TYPE_IQ2_XS 17
+#define QGEMM_TYPE_IQ3_XXS 18
+#define QGEMM_TYPE_IQ3_S 21
+#define QGEMM_TYPE_IQ4_XS 23
+#define QGEMM_TYPE_TQ1_0 34
+#define QGEMM_TYPE_TQ2_0 35
+#define QGEMM_TYPE_NVFP4 40
+#define QGEMM_TYPE_Q1_0 41
+#define QGEMM_TYPE_Q2_0 42
 #define QGEMM_TYPE_F8_E4M3 43
 
 // Values in device memory, described as in a ggml_tensor: the fastest dimension comes first.

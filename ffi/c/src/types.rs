@@ -62,6 +62,19 @@ impl Type {
     pub const IQ4_NL: Type = Type(20);
     pub const IQ2_S: Type = Type(22);
     pub const MXFP4: Type = Type(39);
+    pub const Q2_K: Type = Type(10);
+    pub const IQ1_S: Type = Type(19);
+    pub const IQ1_M: Type = Type(29);
+    pub const IQ2_XXS: Type = Type(16);
+    pub const IQ2_XS: Type = Type(17);
+    pub const IQ3_XXS: Type = Type(18);
+    pub const IQ3_S: Type = Type(21);
+    pub const IQ4_XS: Type = Type(23);
+    pub const TQ1_0: Type = Type(34);
+    pub const TQ2_0: Type = Type(35);
+    pub const NVFP4: Type = Type(40);
+    pub const Q1_0: Type = Type(41);
+    pub const Q2_0: Type = Type(42);
     pub const F8_E4M3: Type = Type(43);
 }
 

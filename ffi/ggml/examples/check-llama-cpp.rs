@@ -14,14 +14,12 @@ use anyhow::{Context, Result, ensure};
 use ggml_qgemm::abi::layout::Api;
 use ggml_qgemm::abi::{self, layout};
 use qgemm::DType;
-use qgemm::blocks::{
-    Block, BlockIQ2S, BlockIQ4NL, BlockMXFP4, BlockQ3K, BlockQ4_0, BlockQ4_1, BlockQ4K, BlockQ5_0,
-    BlockQ5_1, BlockQ5K, BlockQ6K, BlockQ8_0, BlockQ8_1,
-};
+use qgemm::blocks::*;
 
 const API_VERSION: &str = "GGML_BACKEND_API_VERSION";
 /// What an older release may lack, since its graphs then never have it.
-const MAY_BE_ABSENT: [&str; 3] = ["GGML_TYPE_", "GGML_PREC_", "mmap_support"];
+const MAY_BE_ABSENT: [&str; 5] =
+    ["GGML_TYPE_", "GGML_PREC_", "mmap_support", "block_q2_0", "QK2_0"];
 
 /// An expression in C, and its value here. Without a value it only has to exist.
 struct Fact {
@@ -80,6 +78,19 @@ fn facts(api: Api) -> Vec<Fact> {
         BlockQ4K = block_q4_K of QK_K: d dmin scales qs;
         BlockQ5K = block_q5_K of QK_K: d dmin scales qh qs;
         BlockQ6K = block_q6_K of QK_K: ql qh scales d;
+        BlockQ2K = block_q2_K of QK_K: scales qs d dmin;
+        BlockQ1_0 = block_q1_0 of QK1_0: d qs;
+        BlockQ2_0 = block_q2_0 of QK2_0: d qs;
+        BlockTQ1_0 = block_tq1_0 of QK_K: qs qh d;
+        BlockTQ2_0 = block_tq2_0 of QK_K: qs d;
+        BlockIQ1S = block_iq1_s of QK_K: d qs qh;
+        BlockIQ1M = block_iq1_m of QK_K: qs qh scales;
+        BlockIQ2XXS = block_iq2_xxs of QK_K: d qs;
+        BlockIQ2XS = block_iq2_xs of QK_K: d qs scales;
+        BlockIQ3XXS = block_iq3_xxs of QK_K: d qs;
+        BlockIQ3S = block_iq3_s of QK_K: d qs qh signs scales;
+        BlockIQ4XS = block_iq4_xs of QK_K: d scales_h scales_l qs;
+        BlockNVFP4 = block_nvfp4 of QK_NVFP4: d qs;
         BlockIQ2S = block_iq2_s of QK_K: d qs qh scales;
         BlockIQ4NL = block_iq4_nl of QK4_NL: d qs;
         BlockMXFP4 = block_mxfp4 of QK_MXFP4: e qs;

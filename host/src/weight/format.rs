@@ -4,6 +4,8 @@ use std::fmt;
 
 use compat::DType;
 
+use crate::formats::RARE_TYPES;
+
 /// The format of a [`Weight`](super::Weight).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -21,6 +23,11 @@ impl WeightFormat {
             Self::Ggml(dtype) => dtype.name(),
             Self::Marlin => "Marlin",
         }
+    }
+
+    /// Whether tensor cores take it only once it has been expanded to f16s.
+    pub(crate) fn is_rare(self) -> bool {
+        matches!(self, Self::Ggml(dtype) if RARE_TYPES.contains(&dtype))
     }
 }
 

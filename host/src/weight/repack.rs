@@ -1,7 +1,7 @@
 //! The launches that put weights in the [tiled](kernels::formats::layout::Tiled) order.
 
 use compat::DType;
-use kernels::convert::repack::{PARTS, THREADS, repack, repack_halves};
+use kernels::convert::repack::{PARTS, THREADS, repack, repack_floats};
 use kernels::formats::fragments::CHUNK;
 use kernels::formats::layout::{Raw, Tiled};
 use kernels::weight_formats;
@@ -69,7 +69,11 @@ pub unsafe fn launch(
         } else {
             queue.launch(repack::<F, Raw>(), config, (source.weights(), tiled.weights_mut(), exceeds_f16))
         }))
-        .unwrap_or_else(|| queue.launch(repack_halves(), config, (source.weights(), tiled.weights_mut())))
+        .unwrap_or_else(|| if source.dtype().block_bytes() == 1 {
+            queue.launch(repack_floats::<u8>(), config, (source.weights(), tiled.weights_mut()))
+        } else {
+            queue.launch(repack_floats::<u16>(), config, (source.weights(), tiled.weights_mut()))
+        })
     };
     Ok(launched?)
 }

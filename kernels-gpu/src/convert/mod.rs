@@ -1,6 +1,7 @@
 //! Conversions: between floats and blocks, which give ggml's bytes and values exactly, and between layouts.
 
 pub mod dequantize;
+pub mod expand;
 pub mod quantize;
 pub mod repack;
 pub mod widen;

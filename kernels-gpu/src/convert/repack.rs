@@ -7,8 +7,7 @@
 //! The copy may be larger than the source, since tensor cores need whole row groups and whole chunks.
 //! Further columns are zeros, and further rows repeat the last.
 
-use core::array::from_fn;
-
+use bytemuck::{Pod, cast_slice_mut};
 use compat::f16;
 use simt::space::Output;
 use simt::{GlobalMut, Half2, grid, kernel, shared_array, thread};
@@ -65,24 +64,26 @@ pub fn repack<F: Format, L: Layout>(
     }
 }
 
-/// The same for F16 or BF16, whose bits it only moves.
-#[kernel(max_threads = THREADS)]
-pub fn repack_halves(source: Weights<u16, Raw>, tiled: Weights<u16, Tiled, Output>) {
-    const VALUES: u32 = FLOAT_FIELD / size_of::<u16>() as u32;
+/// The same for floats of the size of `T`, whose bits it only moves.
+#[kernel(max_threads = THREADS, T in [u8, u16])]
+pub fn repack_floats<T: Pod>(source: Weights<T, Raw>, tiled: Weights<T, Tiled, Output>) {
+    let in_a_field = FLOAT_FIELD / size_of::<T>() as u32;
     grid::wait_for_previous();
     let row = own_row();
-    let values = source.float_bytes(row.min(source.rows - 1), 0).cast::<u16>();
+    let values = source.float_bytes(row.min(source.rows - 1), 0).cast::<T>();
     let is_aligned = values.address().is_multiple_of(FLOAT_FIELD as usize);
-    for field in own_columns(tiled.columns / VALUES) {
-        let first = field * VALUES;
-        let loaded: [u16; VALUES as usize] = if is_aligned && first + VALUES <= source.columns {
-            values.load_vector(first)
+    for field in own_columns(tiled.columns / in_a_field) {
+        let first = field * in_a_field;
+        let mut loaded = Field::default();
+        if is_aligned && first + in_a_field <= source.columns {
+            loaded = values.offset(first).cast().load_vector(0_u32);
         } else {
-            from_fn(|i| match first + i as u32 {
-                column if column < source.columns => values.load(column),
-                _ => 0,
-            })
-        };
+            for (i, value) in (0..).zip(cast_slice_mut::<_, T>(&mut loaded)) {
+                if first + i < source.columns {
+                    *value = values.load(first + i);
+                }
+            }
+        }
         let place = tiled.float_bytes(row, field as usize * FLOAT_FIELD as usize);
         place.cast().store_vector(0_u32, loaded);
     }

@@ -7,14 +7,16 @@
 
 use core::array::from_fn;
 
-use compat::{DType, bf16, f16};
+use compat::{DType, F8E4M3, bf16, f16};
 use simt::tensor::{Element, Fragment, FragmentA, OperandTile, Position, TILE_COLUMNS};
 use simt::{Half2, Shared, lop3, warp};
 
-use super::layout::GROUP_ROWS;
+use super::layout::{FLOAT_FIELD, GROUP_ROWS};
 use super::marlin::{self, Group, Interleaved};
 use super::quad_scales::QuadScales;
-use super::{Fields, Format, MASK_THEN_FLIP, PAIR, Scale, SubBlock, code_shift, pairs_in_block};
+use super::{
+    Fields, Format, MASK_THEN_FLIP, PAIR, Scale, SubBlock, code_shift, pairs_in_block, splat,
+};
 
 /// The values along K that are decoded and multiplied at a time: two pairs, and one swizzled tile's width.
 pub const CHUNK: u32 = TILE_COLUMNS;
@@ -336,3 +338,36 @@ macro_rules! float_decoder {
 }
 
 float_decoder!(f16, bf16);
+
+/// A field of F8s is a sub-block, of which a lane takes a word as it does of codes.
+impl Decoder for F8E4M3 {
+    const ENCODING: Encoding = Encoding::Ggml(DType::F8_E4M3);
+    type Operand = f16;
+    const STEP: u32 = 2 * CHUNK;
+    const EVENS_FIRST: bool = true;
+    const FACTOR: f32 = Self::SHIFTED_UNIT;
+    type Prepared = ();
+
+    #[inline]
+    fn prepare(_: Shared<u8>) {}
+
+    #[inline]
+    fn decode(step: Shared<u8>, (): (), chunk: u32) -> [FragmentA<f16>; 4] {
+        from_fn(|i| {
+            let offset = (4 * chunk + i as u32) * FLOAT_FIELD;
+            from_rows(
+                [0, 8].map(|below| shifted(LaneFields { blocks: step, below }.codes(offset)[0])),
+            )
+        })
+    }
+}
+
+/// The even and the odd F8s of a `word`, [shifted](F8E4M3::shifted) into f16s.
+#[inline]
+fn shifted(word: u32) -> [Half2; 2] {
+    const SIGNS: u32 = 0x8000_8000;
+    // Only a NaN's seven bits carry into an eighth. That makes the fifth bit of the exponent, and so the f16, a NaN.
+    let sevens = word & splat(0x7F);
+    let magnitudes = sevens | (sevens + splat(1)) & splat(0x80);
+    [0, 8].map(|bits| Half2((word >> bits) << 8 & SIGNS | (magnitudes >> bits & 0x00FF_00FF) << 7))
+}

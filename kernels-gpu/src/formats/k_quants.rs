@@ -2,14 +2,57 @@
 
 use core::array::from_fn;
 
-use compat::{BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, f16};
+use compat::{BlockQ2K, BlockQ3K, BlockQ4K, BlockQ5K, BlockQ6K, f16};
 
 use super::{Fields, Format, Scale, SubBlock, TwoBytes, halves, merge, nibbles, splat};
 
 /// Below six bits, a byte holds values that are 32 apart: so two pairs make 64 neighbouring values.
-fn sub_blocks_32_apart(pair: u32) -> [u32; 2] {
+#[inline]
+pub(super) fn sub_blocks_32_apart(pair: u32) -> [u32; 2] {
     let first = pair / 2 * 4 + pair % 2;
     [first, first + 2]
+}
+
+/// Where such a pair's field starts, among the 64 bytes that have two bits of each value.
+#[inline]
+pub(super) fn two_bit_field(pair: u32) -> u32 {
+    32 * (pair / 4) + 16 * (pair % 2)
+}
+
+/// Where in those bytes its first (0) or second (1) sub-block lies.
+#[inline]
+pub(super) fn two_bit_shift(pair: u32, which: usize) -> u32 {
+    4 * (pair / 2 % 2) + 2 * which as u32
+}
+
+impl Format for BlockQ2K {
+    const FIELDS: &[u32] = &[16, 16, 16, 16, 16, 4];
+    const BITS: u32 = 2;
+    const HAS_MIN: bool = true;
+    const SCALE_VALUES: u32 = 16;
+    type Packed<const W: usize> = (u32, [u32; W], u32);
+
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
+        (block.word(0, 16, pair / 2), block.codes(16 + two_bit_field(pair)), block.word(80, 4, 0))
+    }
+
+    fn unpack<const W: usize, S: Scale>(
+        (scales, qs, units): Self::Packed<W>,
+        pair: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        let ours = scales >> (8 * (pair % 2));
+        let bytes = [0, 1].map(|kind| TwoBytes { word: nibbles(ours, kind), indices: [0, 2] });
+        let [scales, mins] = S::with_minimums(halves(units), bytes, Self::MIDDLE);
+        from_fn(|which| SubBlock {
+            codes: qs.map(|word| word >> two_bit_shift(pair, which)),
+            scale: scales[which],
+            min: mins[which],
+        })
+    }
+
+    fn sub_blocks(pair: u32) -> [u32; 2] {
+        sub_blocks_32_apart(pair)
+    }
 }
 
 impl Format for BlockQ3K {
@@ -20,7 +63,7 @@ impl Format for BlockQ3K {
 
     fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
         let hmask = block.codes(16 * (pair % 2));
-        let qs = block.codes(32 + 32 * (pair / 4) + 16 * (pair % 2));
+        let qs = block.codes(32 + two_bit_field(pair));
         let scales = [block.word(96, 8, pair / 2 % 2), block.word(104, 4, 0)];
         (hmask, qs, scales, block.half(108))
     }
@@ -36,7 +79,7 @@ impl Format for BlockQ3K {
         let scales = S::stored(d).times_bytes(TwoBytes { word, indices: [0, 2] }, 32);
         from_fn(|which| {
             let eighth = 2 * quarter + which as u32;
-            let low_bits = |i: usize| qs[i] >> (2 * (eighth % 4));
+            let low_bits = |i: usize| qs[i] >> two_bit_shift(pair, which);
             let third_bits = |i: usize| hmask[i] >> eighth << 2;
             let codes = from_fn(|i| merge(splat(3), low_bits(i), third_bits(i)));
             SubBlock { codes, scale: scales[which], min: S::none() }
@@ -130,7 +173,7 @@ impl Format for BlockQ6K {
     type Packed<const W: usize> = ([u32; W], [u32; W], [i8; 2], f16);
 
     fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
-        let qh = block.codes(128 + 32 * (pair / 4) + 16 * (pair % 2));
+        let qh = block.codes(128 + two_bit_field(pair));
         let scales = Self::sub_blocks(pair).map(|index| block.byte(192, 16, index).cast_signed());
         (block.codes(16 * pair), qh, scales, block.half(208))
     }

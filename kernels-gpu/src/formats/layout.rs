@@ -13,7 +13,7 @@
 //! ```
 //!
 //! Sixteen of anything are a multiple of 16 bytes, so every field is aligned, and no byte is added.
-//! F16 and BF16 weights are tiled too, as if their blocks were single fields of [`FLOAT_FIELD`] bytes.
+//! F16, BF16 and F8 weights are tiled too, as if their blocks were single fields of [`FLOAT_FIELD`] bytes.
 
 use core::marker::PhantomData;
 

@@ -36,13 +36,41 @@ macro_rules! course_formats {
     };
 }
 
+/// The formats of weights that most models have, which get an instance of every tuned kernel, and any others
+/// that follow the callback.
+#[macro_export]
+macro_rules! common_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::course_formats! {
+            $callback!$rest,
+            q3_k: BlockQ3K, iq2_s: BlockIQ2S, iq3_s: BlockIQ3S, iq4_xs: BlockIQ4XS, mxfp4: BlockMXFP4
+            $($others)*
+        }
+    };
+}
+
+/// The other formats of weights, after those of a `list`. Each gets the GEMV on integers, and is
+/// [expanded](crate::convert::expand) for tensor cores.
+#[macro_export]
+macro_rules! rare_formats {
+    ($callback:ident!$rest:tt) => {
+        $crate::rare_formats! { after format_list, $callback!$rest }
+    };
+    (after $list:ident, $callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::$list! {
+            $callback!$rest,
+            q1_0: BlockQ1_0, q2_0: BlockQ2_0, q2_k: BlockQ2K, tq1_0: BlockTQ1_0, tq2_0: BlockTQ2_0,
+            iq1_s: BlockIQ1S, iq1_m: BlockIQ1M, iq2_xxs: BlockIQ2XXS, iq2_xs: BlockIQ2XS,
+            iq3_xxs: BlockIQ3XXS, iq4_nl: BlockIQ4NL, nvfp4: BlockNVFP4 $($others)*
+        }
+    };
+}
+
 /// The formats that quantized weights can have, and any others that follow the callback.
 #[macro_export]
 macro_rules! weight_formats {
     ($callback:ident!$rest:tt $($others:tt)*) => {
-        $crate::course_formats! {
-            $callback!$rest, q3_k: BlockQ3K, iq2_s: BlockIQ2S, mxfp4: BlockMXFP4 $($others)*
-        }
+        $crate::rare_formats! { after common_formats, $callback!$rest $($others)* }
     };
 }
 
@@ -50,7 +78,7 @@ macro_rules! weight_formats {
 #[macro_export]
 macro_rules! decodable_formats {
     ($callback:ident!$rest:tt $($others:tt)*) => {
-        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1, iq4_nl: BlockIQ4NL $($others)* }
+        $crate::weight_formats! { $callback!$rest, q8_1: BlockQ8_1 $($others)* }
     };
 }
 
@@ -58,7 +86,7 @@ macro_rules! decodable_formats {
 #[macro_export]
 macro_rules! table_formats {
     ($callback:ident!$rest:tt) => {
-        $crate::decodable_formats! { $callback!$rest, f16: f16, bf16: bf16 }
+        $crate::decodable_formats! { $callback!$rest, f16: f16, bf16: bf16, f8_e4m3: F8E4M3 }
     };
 }
 
@@ -74,8 +102,9 @@ macro_rules! marlin_formats {
 #[macro_export]
 macro_rules! tensor_formats {
     ($callback:ident!$rest:tt) => {
-        $crate::weight_formats! {
-            $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128, f16: f16, bf16: bf16
+        $crate::common_formats! {
+            $callback!$rest,
+            w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128, f16: f16, bf16: bf16, f8_e4m3: F8E4M3
         }
     };
 }
@@ -100,7 +129,7 @@ macro_rules! encodable_formats {
     };
 }
 
-/// The plain numbers that weights can be, and any others that follow the callback.
+/// The plain numbers that every op takes, and any others that follow the callback.
 #[macro_export]
 macro_rules! float_formats {
     ($callback:ident!$rest:tt $($others:tt)*) => {
@@ -108,7 +137,7 @@ macro_rules! float_formats {
     };
 }
 
-/// The plain numbers that can be stored, and widened.
+/// The plain numbers that can be weights, and can be stored and widened.
 #[macro_export]
 macro_rules! number_formats {
     ($callback:ident!$rest:tt) => {

@@ -1,9 +1,9 @@
 //! The formats whose nibbles are looked up in a table, which fits in four registers.
 
-use compat::{BlockIQ4NL, BlockMXFP4, f16};
+use compat::{BlockIQ4NL, BlockIQ4XS, BlockMXFP4, BlockNVFP4, f16};
 use simt::byte_perm;
 
-use super::{Fields, Format, Scale, SubBlock, with_one_scale};
+use super::{Fields, Format, Scale, SubBlock, halves, with_one_scale, with_two_scales};
 
 impl Format for BlockMXFP4 {
     const FIELDS: &[u32] = &[1, 16];
@@ -33,6 +33,50 @@ impl Format for BlockIQ4NL {
     fn unpack<const W: usize, S: Scale>((d, qs): Self::Packed<W>, _: u32) -> [SubBlock<W, S>; 2] {
         let codes = qs.map(|word| look_up(word, bytemuck::cast(Self::LEVELS)));
         with_one_scale(S::stored(d), S::none(), |which, i| codes[i][which])
+    }
+}
+
+impl Format for BlockIQ4XS {
+    const FIELDS: &[u32] = &[8, 16, 16, 16, 16, 16, 16, 16, 16];
+    const BITS: u32 = 8;
+    type Packed<const W: usize> = ([u32; 2], [u32; W]);
+
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
+        (block.words(0), block.codes(8 + 16 * pair))
+    }
+
+    fn unpack<const W: usize, S: Scale>(
+        ([d_and_tops, scale_nibbles], qs): Self::Packed<W>,
+        pair: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        let six_bits = scale_nibbles >> (4 * pair) & 0xF | (d_and_tops >> (16 + 2 * pair) & 3) << 4;
+        let scale = S::stored(halves(d_and_tops)[0]).times_signed(six_bits as i8 - 32);
+        let codes = qs.map(|word| look_up(word, bytemuck::cast(BlockIQ4NL::LEVELS)));
+        with_one_scale(scale, S::none(), |which, i| codes[i][which])
+    }
+}
+
+impl Format for BlockNVFP4 {
+    const FIELDS: &[u32] = &[4, 16, 16];
+    const BITS: u32 = 8;
+    const SCALE_VALUES: u32 = 16;
+    const UNIT: f32 = Self::SHIFTED_UNIT;
+    type Packed<const W: usize> = (u32, [u32; 4]);
+
+    fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Self::Packed<W> {
+        const { assert!(W == 4, "a sub-block's words of codes aren't those that it is stored in") };
+        (block.word(0, 4, 0), block.words(4 + 16 * pair))
+    }
+
+    fn unpack<const W: usize, S: Scale>(
+        (scales, qs): Self::Packed<W>,
+        pair: u32,
+    ) -> [SubBlock<W, S>; 2] {
+        let scale = |sub_block: u32| S::stored(Self::shifted((scales >> (8 * sub_block)) as u8));
+        let codes = qs.map(|word| look_up(word, bytemuck::cast(BlockMXFP4::DOUBLED)));
+        with_two_scales(Self::sub_blocks(pair).map(scale), |which, i| {
+            codes[2 * which + i % 2][i / 2]
+        })
     }
 }
 

@@ -13,13 +13,15 @@ mod byte_block;
 mod float;
 #[cfg(feature = "matmul-parts")]
 pub mod fragments;
-mod i_quants;
+mod iq2;
+mod iq3;
 mod k_quants;
 pub mod kind;
 pub mod layout;
 mod legacy;
 pub mod lists;
 mod looked_up;
+mod low_bit;
 pub mod marlin;
 mod matrix;
 #[cfg(feature = "matmul-parts")]
@@ -68,6 +70,10 @@ pub trait Fields<const W: usize>: Copy {
     fn words<const N: usize>(self, offset: u32) -> [u32; N];
     /// Word `index` of a field of `length` bytes.
     fn word(self, offset: u32, length: u32, index: u32) -> u32;
+    /// The word of pair `pair`, where two fields of 16 bytes from `offset` on have one for each.
+    fn word_of_pair(self, offset: u32, pair: u32) -> u32 {
+        self.word(offset + 16 * (pair / 4), 16, pair % 4)
+    }
     /// A field that is an f16.
     fn half(self, offset: u32) -> f16;
     /// Byte `index` of a field of `length` bytes.
@@ -113,8 +119,18 @@ pub trait Format: Block + Quantized {
 
 /// The pairs in a block of `F`.
 pub const fn pairs_in_block<F: Format>() -> u32 {
-    const { assert!(F::VALUES == 32 || F::VALUES == 256, "a block must be a pair or a super-block") };
+    const {
+        assert!(
+            matches!(F::VALUES, 32 | 64 | 128 | 256),
+            "a super-block must be whole blocks of whole pairs"
+        )
+    };
     F::VALUES as u32 / PAIR
+}
+
+/// Whether a pair is 32 neighbouring values with one scale.
+pub fn pair_has_one_scale<F: Format>() -> bool {
+    F::SCALE_VALUES == PAIR && F::sub_blocks(0) == [0, 1]
 }
 
 /// Where in its byte a code of a pair's first (0) or second (1) sub-block lies: nibbles stay where they are.
@@ -185,6 +201,13 @@ fn nibbles(word: u32, which: usize) -> u32 {
     word >> (4 * which) & splat(0x0F)
 }
 
+/// Each of the four lowest `bits` as a byte. The product has copies of them at 0, 7, 14 and 21, which puts one
+/// of each at the bottom of a byte.
+#[inline]
+fn bits_as_bytes(bits: u32) -> u32 {
+    ((bits & 0xF) * (1 | 1 << 7 | 1 << 14 | 1 << 21)) & splat(1)
+}
+
 /// The bits of `inside` where `mask` is set, and those of `outside` elsewhere, in one instruction.
 #[inline]
 fn merge(mask: u32, inside: u32, outside: u32) -> u32 {
@@ -204,4 +227,16 @@ fn with_one_scale<const W: usize, S: Scale>(
     word: impl Fn(usize, usize) -> u32,
 ) -> [SubBlock<W, S>; 2] {
     from_fn(|which| SubBlock { codes: from_fn(|i| word(which, i)), scale, min })
+}
+
+/// The same for a scale each, and no minimum.
+fn with_two_scales<const W: usize, S: Scale>(
+    scales: [S; 2],
+    word: impl Fn(usize, usize) -> u32,
+) -> [SubBlock<W, S>; 2] {
+    from_fn(|which| SubBlock {
+        codes: from_fn(|i| word(which, i)),
+        scale: scales[which],
+        min: S::none(),
+    })
 }

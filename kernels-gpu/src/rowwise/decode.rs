@@ -2,8 +2,10 @@
 //!
 //! A thread's items are one sub-block of 16 neighbouring values, which it decodes as those kernels do.
 
+use core::array::from_fn;
+
 use bytemuck::cast;
-use compat::{bf16, f16};
+use compat::{F8E4M3, bf16, f16};
 use simt::space::Output;
 use simt::{Global, Parameter, grid, kernel};
 
@@ -85,8 +87,9 @@ macro_rules! decode_floats {
         impl Decode for $float {
             #[track_caller]
             fn sub_block<L: Layout>(table: Weights<Self, L>, row: u32, number: u32) -> (Values, u32) {
-                let fields: [[u32; 4]; 2] = [0, 1].map(|i| {
-                    let offset = (2 * number as usize + i) * FLOAT_FIELD as usize;
+                const FIELDS: usize = size_of::<[$float; ITEMS_PER_THREAD]>() / FLOAT_FIELD as usize;
+                let fields: [[u32; 4]; FIELDS] = from_fn(|i| {
+                    let offset = (FIELDS * number as usize + i) * FLOAT_FIELD as usize;
                     table.float_bytes(row, offset).cast().load_vector(0_u32)
                 });
                 (cast::<_, [Self; ITEMS_PER_THREAD]>(fields).map(Float::widen), number)
@@ -95,4 +98,4 @@ macro_rules! decode_floats {
     )*};
 }
 
-decode_floats!(f16, bf16);
+decode_floats!(f16, bf16, F8E4M3);

@@ -1,5 +1,5 @@
-//! Reading and writing the rows of a table of 8-bit floats, such as a small KV cache. No other op takes
-//! that type, so it has these two kernels, and isn't one more branch in all the others.
+//! Reading and writing the rows of a table of 8-bit floats, such as a small KV cache. No other op of this
+//! folder takes that type, so it has these two kernels, and isn't one more branch in all the others.
 
 use core::array::from_fn;
 

@@ -27,4 +27,5 @@ fn types_have_ggmls_ids() {
         ($($name:ident)*) => { $(assert_eq!(Type::$name, Type(DType::$name as i32));)* };
     }
     check!(F32 F16 BF16 I32 I64 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q8_1 Q3_K Q4_K Q5_K Q6_K IQ2_S IQ4_NL MXFP4 F8_E4M3);
+    check!(Q2_K IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ3_XXS IQ3_S IQ4_XS TQ1_0 TQ2_0 NVFP4 Q1_0 Q2_0);
 }

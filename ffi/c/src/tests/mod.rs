@@ -128,7 +128,12 @@ fn weights_multiply_raw_and_repacked() {
     let (sample, [n, k]) = (gguf::sample(), [32, 1536]);
     let tokens =
         reference::dequantize(DType::F16, sample.tensor("f16").unwrap().data()).unwrap().repeat(2);
-    for (name, r#type) in [("q3_k", Type::Q3_K), ("iq2_s", Type::IQ2_S), ("mxfp4", Type::MXFP4)] {
+    for (name, r#type) in [
+        ("q3_k", Type::Q3_K),
+        ("iq2_s", Type::IQ2_S),
+        ("mxfp4", Type::MXFP4),
+        ("iq1_m", Type::IQ1_M),
+    ] {
         let blocks = sample.tensor(name).unwrap();
         let values = reference::dequantize(blocks.dtype(), blocks.data()).unwrap();
         let [raw, in_place] = [(); 2].map(|()| Buffer::new(blocks.data(), r#type, &[k, n]));

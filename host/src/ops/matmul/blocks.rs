@@ -9,7 +9,7 @@ use kernels::matmul::epilogue::Epilogue;
 use kernels::matmul::fusion::Fusion;
 use kernels::matmul::mma::gemv_direct::{self, gemv_direct};
 use kernels::matmul::prologue::Activations;
-use kernels::{course_formats, weight_formats};
+use kernels::{common_formats, course_formats, weight_formats};
 use simt::{Kernel, LaunchConfig, warp};
 
 use super::operands::Operands;
@@ -23,10 +23,16 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
     const CHECKED: &str = "the op has checked the format";
     let (dtype, is_tiled) = (operands.w.dtype(), operands.w.is_tiled());
     if !kernel.rounds_to_bytes() {
-        let planner = weight_formats!(dispatch!(dtype, F => {
-            if is_tiled { plan_two_bytes::<F, Tiled> } else { plan_two_bytes::<F, Raw> }
-        }));
-        planner.expect(CHECKED)(plan, kernel, operands);
+        let planner = if kernel == MatmulKernel::GemvDirect {
+            common_formats!(dispatch!(dtype, F => {
+                if is_tiled { plan_direct::<F, Tiled> } else { plan_direct::<F, Raw> }
+            }))
+        } else {
+            weight_formats!(dispatch!(dtype, F => {
+                if is_tiled { plan_two_bytes::<F, Tiled> } else { plan_two_bytes::<F, Raw> }
+            }))
+        };
+        planner.expect(CHECKED)(plan, operands);
         return Ok(());
     }
     let planner = course_formats!(dispatch!(dtype, F => {
@@ -35,15 +41,13 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
     planner.expect(CHECKED)(plan, kernel, operands)
 }
 
-fn plan_two_bytes<F: Format, L: Layout>(
-    plan: &mut Plan<'_>,
-    kernel: MatmulKernel,
-    operands: &Operands,
-) {
-    if kernel == MatmulKernel::GemvDirect {
-        let (tokens, bytes_per_warp) = (gemv_direct::TOKENS, gemv_direct::SHARED_BYTES_PER_WARP);
-        plan_gemv(plan, gemv_direct::<F, L>(), tokens, bytes_per_warp, operands);
-    } else if operands.x.count == 1 {
+fn plan_direct<F: Format, L: Layout>(plan: &mut Plan<'_>, operands: &Operands) {
+    let (tokens, bytes_per_warp) = (gemv_direct::TOKENS, gemv_direct::SHARED_BYTES_PER_WARP);
+    plan_gemv(plan, gemv_direct::<F, L>(), tokens, bytes_per_warp, operands);
+}
+
+fn plan_two_bytes<F: Format, L: Layout>(plan: &mut Plan<'_>, operands: &Operands) {
+    if operands.x.count == 1 {
         plan_gemv(plan, gemv_dp2a::<F, L, 1>(), 1, 0, operands);
     } else {
         plan_gemv(plan, gemv_dp2a::<F, L, 2>(), 2, 0, operands);

@@ -42,7 +42,7 @@ impl Problem {
                 MatmulKernel::GemvDp4a
             }
             // Up to two tokens, integer dot products keep up with memory, and take fewer instructions.
-            _ if self.tokens <= 2 => MatmulKernel::GemvDp2a,
+            _ if self.tokens <= 2 || self.format.is_rare() => MatmulKernel::GemvDp2a,
             _ => MatmulKernel::GemvDirect,
         }
     }
@@ -67,6 +67,11 @@ impl Problem {
 
     /// `gemv-direct` narrows its tokens anew for each 4096 columns, and only wide codes leave it the time for many such passes.
     fn most_tokens_in_registers(self) -> usize {
+        /// Writing f16s and reading them again takes about as long as four turns of `gemv-dp2a`.
+        const BEFORE_EXPANDING: usize = 8;
+        if self.format.is_rare() {
+            return BEFORE_EXPANDING;
+        }
         let is_wide = matches!(self.format, WeightFormat::Ggml(dtype) if 8 * dtype.block_bytes() > 6 * dtype.block_values());
         if is_wide || self.columns < 8192 { gemv_direct::TOKENS as usize } else { 2 }
     }
@@ -81,7 +86,8 @@ impl Problem {
         let weights = self.rows.saturating_mul(self.columns);
         let is_small_in_a_batch =
             self.is_batched && weights.saturating_mul(self.tokens) < WORTH_ITS_LAUNCHES;
-        let most_gemv_tokens = if weights >= LARGE { 16 } else { 32 };
+        let most_turns = if weights >= LARGE { 4 } else { 8 };
+        let most_gemv_tokens = most_turns * if self.format.is_rare() { 2 } else { 4 };
         self.rows >= GROUP_ROWS as usize
             && self.tokens > most_gemv_tokens
             && !(self.has_float_weights() && is_small_in_a_batch)

@@ -2,11 +2,11 @@
 
 use bytemuck::Zeroable;
 use compat::DType;
-use kernels::float_formats;
 use kernels::formats::Matrix;
 use kernels::formats::fragments::Encoding;
 use kernels::formats::layout::{Raw, Tiled};
 use kernels::matmul::float::warp_per_row::{Batch, THREADS, TOKENS, float};
+use kernels::number_formats;
 use simt::{LaunchConfig, warp};
 
 use super::call::WholeBatch;
@@ -44,7 +44,7 @@ pub fn plan_batch(plan: &mut Plan<'_>, first: &Operands, batch: &WholeBatch) -> 
     y.y.start = all_y.global_mut();
     // SAFETY: the operands and the batches describe the matrices, which are of the kernel's types.
     let launched = unsafe {
-        float_formats!(dispatch!(w.dtype(), T => if w.is_tiled() {
+        number_formats!(dispatch!(w.dtype(), T => if w.is_tiled() {
             plan.launch(float::<T, Tiled>(), config, (x, w.weights(), y, batch.batches));
         } else {
             plan.launch(float::<T, Raw>(), config, (x, w.weights(), y, batch.batches));

@@ -105,7 +105,9 @@ impl Device {
             None => true,
             Some(GemvDp2a | GemvDirect) => is_all_tiled,
             Some(GemvMma | GemmMma | GemmWgmma) => {
-                is_all_tiled && x == DType::F32 && w.layout().suits_tensor_cores(w.columns())
+                let needs_no_panels =
+                    w.layout().suits_tensor_cores(w.columns()) && !w.format().is_rare();
+                is_all_tiled && x == DType::F32 && needs_no_panels
             }
             Some(_) => false,
         };

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use compat::DType;
 
-use crate::formats::COURSE_TYPES;
+use crate::formats::{COURSE_TYPES, RARE_TYPES};
 use crate::{Error, Result, Tier, WEIGHT_TYPES, WeightFormat};
 
 /// Which weights a kernel takes.
@@ -13,9 +13,11 @@ use crate::{Error, Result, Tier, WEIGHT_TYPES, WeightFormat};
 enum Weights {
     /// The quantized types that the course's kernels are compiled for.
     CourseBlocks,
+    /// Those that most models have.
+    CommonBlocks,
     /// All of ggml's quantized types.
     Blocks,
-    /// Those, Marlin's format, F16 and BF16, repacked beforehand or on the way.
+    /// Those, Marlin's format, F16, BF16 and F8, repacked beforehand or on the way.
     Decoded,
     Floats,
     F32,
@@ -83,7 +85,7 @@ kernels! {
     GemvDp4a: "gemv-dp4a", Sm75, CourseBlocks, AlignedFloatsOrQ8_1, "dp4a at the speed of memory, for 1 to 4 tokens at a time";
     GemmDp4a: "gemm-dp4a", Sm75, CourseBlocks, AlignedF32OrQ8_1, "dp4a on tiles in shared memory, for many tokens";
     GemvDp2a: "gemv-dp2a", Sm75, Blocks, AlignedFloats, "the dp4a GEMV with two bytes for each activation";
-    GemvDirect: "gemv-direct", Sm75, Blocks, AlignedFloats, "the same GEMV on tensor cores, for 4 tokens at a time";
+    GemvDirect: "gemv-direct", Sm75, CommonBlocks, AlignedFloats, "the same GEMV on tensor cores, for 4 tokens at a time";
     GemvMma: "gemv-mma", Sm75, Decoded, AlignedFloats, "tensor cores in one launch, with up to 16 tokens in shared memory";
     GemmMma: "gemm-mma", Sm75, Decoded, AlignedFloatsOrQ8_1, "decode to f16 in registers, for tensor cores fed by asynchronous copies";
     GemmWgmma: "gemm-wgmma", Sm90a, Decoded, AlignedFloatsOrQ8_1, "producer and consumer warps, with Hopper's TMA and wgmma";
@@ -108,15 +110,21 @@ kernels! {
 impl MatmulKernel {
     /// Whether it takes weights in this format, or of this [`DType`].
     pub fn supports(self, format: impl Into<WeightFormat>) -> bool {
-        use Weights::{Blocks, CourseBlocks, Decoded, F32, Floats, InterleavedMarlin, PlainMarlin};
+        use Weights::{
+            Blocks, CommonBlocks, CourseBlocks, Decoded, F32, Floats, InterleavedMarlin,
+            PlainMarlin,
+        };
         let takers: &[Weights] = match format.into() {
             WeightFormat::Marlin => &[Decoded, PlainMarlin, InterleavedMarlin],
             WeightFormat::Ggml(DType::F32) => &[Floats, F32],
-            WeightFormat::Ggml(DType::F16 | DType::BF16) => &[Floats, Decoded],
+            WeightFormat::Ggml(DType::F16 | DType::BF16 | DType::F8_E4M3) => &[Floats, Decoded],
             WeightFormat::Ggml(dtype) if COURSE_TYPES.contains(&dtype) => {
-                &[CourseBlocks, Blocks, Decoded]
+                &[CourseBlocks, CommonBlocks, Blocks, Decoded]
             }
-            WeightFormat::Ggml(dtype) if WEIGHT_TYPES.contains(&dtype) => &[Blocks, Decoded],
+            WeightFormat::Ggml(dtype) if RARE_TYPES.contains(&dtype) => &[Blocks, Decoded],
+            WeightFormat::Ggml(dtype) if WEIGHT_TYPES.contains(&dtype) => {
+                &[CommonBlocks, Blocks, Decoded]
+            }
             WeightFormat::Ggml(_) => &[],
         };
         takers.contains(&self.weights())

@@ -19,7 +19,7 @@ use simt::tensor::Element;
 use simt::{Global, GlobalMut, Kernel, LaunchConfig, TensorMap, warp};
 
 use super::operands::{Destination, Operands};
-use super::staging::for_each_panel;
+use super::staging::{self, for_each_panel};
 use super::tile_choice::{self, Tile, Tiling};
 use super::{MatmulKernel, split_k};
 use crate::Result;
@@ -28,7 +28,7 @@ use crate::formats::dispatch_decoder;
 
 pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
     type Planner = fn(&mut Plan<'_>, &Operands) -> Result<()>;
-    let encoding = operands.w.encoding;
+    let encoding = staging::encoding(&operands.w);
     let planner = match kernel {
         MatmulKernel::GemvMma => {
             tensor_formats!(dispatch_decoder!(encoding, D => split_k::plan::<D> as Planner))
@@ -129,7 +129,7 @@ impl PackedActivations {
             columns,
             fragments,
         };
-        let order = Order::new::<D>(operands.w.scale);
+        let order = Order::new::<D>(staging::scale(&operands.w));
         if D::Operand::IS_BF16 {
             packed.launch(plan, (pack::<bf16>(), norm_and_pack::<bf16>()), operands, order);
         } else {

@@ -204,7 +204,7 @@ impl Device {
             });
         }
         let (partition, config) = group_per_tile(y.shape)?;
-        if raw.dtype == DType::F8_E4M3 {
+        if tiled.is_none() && raw.dtype == DType::F8_E4M3 {
             return self.submit(move |queue| {
                 let arguments = (raw.broadcast(), indices.for_kernel(), y.output(), partition);
                 // SAFETY: as below.

@@ -19,7 +19,7 @@ use simt::{Shared, kernel, thread, warp};
 
 use super::dot::{ActivationBlock, Scales, add_dot, sum_of};
 use crate::formats::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
-use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pairs_in_block, unpack};
+use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pair_has_one_scale, pairs_in_block, unpack};
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::fusion::Fusion;
 use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, add_to, gemv, trade};
@@ -97,7 +97,7 @@ impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integ
     }
 
     fn multiply(&self, weights: Fetched<F>) -> Self::Sums {
-        let scales = if pairs_in_block::<F>() == 1 { Scales::Shared } else { Scales::Separate };
+        let scales = if pair_has_one_scale::<F>() { Scales::Shared } else { Scales::Separate };
         let mut sums = [[0.0; LANE_ROWS]; TOKENS];
         for row in 0..LANE_ROWS {
             let weights = unpack::<F>(weights[row], own_pair());

@@ -33,7 +33,7 @@ pub struct Batch {
 
 /// K may be zero. Launch a warp for each row and each eight tokens along x. Blocks along y and z take the
 /// matmuls of the two `batches`, which can have no gate or residual. It may overlap the kernel before.
-#[kernel(max_threads = THREADS, T in crate::float_formats!, L in [Raw, Tiled])]
+#[kernel(max_threads = THREADS, T in crate::number_formats!, L in [Raw, Tiled])]
 pub fn float<T: Float, L: Layout>(
     mut x: Matrix<f32>,
     mut w: Weights<T, L>,

@@ -47,7 +47,7 @@ pub const SHARED_BYTES_PER_WARP: u32 = TOKENS * TOKEN_PITCH * size_of::<f16>() a
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
 #[kernel(
     max_threads = register_budget::max_threads::<F, L>(size_of::<Halves>() / 4),
-    F in crate::weight_formats!,
+    F in crate::common_formats!,
     L in [Raw, Tiled],
 )]
 pub fn gemv_direct<F: Format, L: Layout>(
