@@ -81,13 +81,13 @@ impl Bench {
         self.executor.compute(uid, || Ok(self.steps.clone())).unwrap();
     }
 
-    fn bytes(&self, view: View) -> Vec<u8> {
+    fn bytes(&mut self, view: View) -> Vec<u8> {
         let mut bytes = vec![0; view.bytes().len()];
         self.executor.memory.read(view.address, &mut bytes).unwrap();
         bytes
     }
 
-    fn values(&self, view: View) -> Vec<f32> {
+    fn values(&mut self, view: View) -> Vec<f32> {
         let mut values = vec![0.0; view.bytes().len() / 4];
         self.executor.memory.read(view.address, cast_slice_mut(&mut values)).unwrap();
         values
