@@ -5,7 +5,17 @@ use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
     simt_builder::PtxBuilder::new()
-        .families(["attention", "convert", "course", "dp4a", "matmul", "mma", "rowwise", "wgmma"])
+        .families([
+            "attention",
+            "convert",
+            "course",
+            "dp4a",
+            "matmul",
+            "mma",
+            "recurrent",
+            "rowwise",
+            "wgmma",
+        ])
         .build();
 
     // In the build for the GPU, watching `src` would have each edit recompile every family.

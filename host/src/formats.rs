@@ -45,6 +45,9 @@ macro_rules! dtypes {
 
 pub(crate) const FLOATS: [DType; 3] = float_formats!(dtypes!());
 
+/// What the ops take that only move numbers about.
+pub(crate) const MOVABLE: [DType; 4] = float_formats!(dtypes!(DType::I32));
+
 pub(crate) const NUMBERS: [DType; 4] = number_formats!(dtypes!());
 
 pub(crate) const COURSE_TYPES: &[DType] = &course_formats!(dtypes!());

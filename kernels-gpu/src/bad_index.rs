@@ -30,6 +30,17 @@ impl BadIndex {
         Self { purpose, index, rows }
     }
 
+    /// `index`, if a table of so many `rows` has it. Otherwise it is reported.
+    #[inline]
+    #[track_caller]
+    pub fn check_read(index: i32, rows: u32, status: GlobalMut<u32>) -> Option<u32> {
+        let is_good = index.cast_unsigned() < rows;
+        if !is_good {
+            Self { purpose: Self::READ, index: index.into(), rows }.report(status);
+        }
+        is_good.then_some(index.cast_unsigned())
+    }
+
     /// Leaves it in a device's `status`, unless another is there.
     #[track_caller]
     pub fn report(self, status: GlobalMut<u32>) {

@@ -5,7 +5,9 @@
 //! | [`formats`] | How each format's blocks decode, and where they lie in memory. |
 //! | [`matmul`] | Prologues, mainloops, epilogues and schedules. |
 //! | [`attention`] | The mainloops, and the sources of keys and values that they read. |
-//! | [`rowwise`] | Norms, softmax, RoPE, elementwise ops, and rows by index. |
+//! | [`experts`] | Choosing experts, sorting tokens by them, and adding up their results. |
+//! | [`recurrent`] | The short convolution, and the scans. |
+//! | [`rowwise`] | Norms, softmax, RoPE, elementwise ops, sums, sorting, and rows by index. |
 //! | [`convert`] | Quantizing, dequantizing and repacking. |
 //! | [`course`] | The kernels that exist only to be read. |
 //!
@@ -18,6 +20,7 @@
 pub mod activation;
 pub mod bad_index;
 pub mod divisor;
+pub mod experts;
 pub mod formats;
 pub mod rotation;
 
@@ -30,6 +33,8 @@ pub mod convert;
 pub mod course;
 #[cfg(feature = "matmul-parts")]
 pub mod matmul;
+#[cfg(feature = "recurrent")]
+pub mod recurrent;
 #[cfg(feature = "rowwise")]
 pub mod rowwise;
 

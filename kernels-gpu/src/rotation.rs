@@ -34,6 +34,37 @@ impl Frequencies {
     }
 }
 
+/// How the pairs are dealt out to four axes, such as time, height and width. Without sections, all are of the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Parameter)]
+#[repr(C)]
+pub struct Axes {
+    /// The pairs of each. After all of them, the pattern starts again.
+    pub sections: [u32; 4],
+    /// Whether the first three take turns pair by pair, rather than section by section.
+    pub is_interleaved: u32,
+}
+
+impl Axes {
+    /// The axis of `pair`.
+    #[inline]
+    pub fn of(self, pair: u32) -> u32 {
+        let [first, second, third, fourth] = self.sections;
+        let Some(place) = pair.checked_rem(first + second + third + fourth) else { return 0 };
+        if self.is_interleaved == 0 {
+            return [first, first + second, first + second + third]
+                .map(|end| u32::from(place >= end))
+                .iter()
+                .sum();
+        }
+        let section = match place % 3 {
+            0 => first,
+            1 => second,
+            _ => third,
+        };
+        if place / 3 < section { place % 3 } else { 3 }
+    }
+}
+
 /// The cosine and the sine of a pair's angle, times a `magnitude`.
 #[inline]
 pub fn rotation(frequency: f64, position: i32, magnitude: f32) -> [f32; 2] {

@@ -3,7 +3,7 @@
 //! That unit is good to about 22 bits, runs at an eighth of the rate of an `fma`, and takes subnormal
 //! numbers for zeros. The simulator rounds correctly instead, so the last bits differ between the two.
 
-use core::f32::consts::LOG2_E;
+use core::f32::consts::{LN_2, LOG2_E};
 use core::f64::consts::TAU;
 
 use crate::{backend, fma};
@@ -47,6 +47,44 @@ pub fn rsqrt(x: f32) -> f32 {
 #[inline]
 pub fn exp(x: f32) -> f32 {
     exp2(x * LOG2_E)
+}
+
+/// `eˣ − 1`, which unlike that difference keeps its precision near zero.
+#[inline]
+pub fn exp_m1(x: f32) -> f32 {
+    let series =
+        x * polynomial(x, [1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0]);
+    if x.abs() < 0.25 { series } else { exp(x) - 1.0 }
+}
+
+/// The natural logarithm, to about 19 bits: also near 1, and of subnormal numbers.
+#[inline]
+pub fn ln(x: f32) -> f32 {
+    const SCALE_BITS: u32 = 24;
+    if x < f32::MIN_POSITIVE {
+        LN_2 * (log2(x * (1 << SCALE_BITS) as f32) - SCALE_BITS as f32)
+    } else if x < 2.0 && x > 0.5 {
+        ln_1p(x - 1.0)
+    } else {
+        LN_2 * log2(x)
+    }
+}
+
+/// `ln(1 + u)` for `u` from −½ to 1, as twice the inverse hyperbolic tangent of `u / (2 + u)`.
+#[inline]
+fn ln_1p(u: f32) -> f32 {
+    let z = u * reciprocal(2.0 + u);
+    2.0 * z
+        * polynomial(
+            z * z,
+            [1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0],
+        )
+}
+
+/// `ln(1 + eˣ)`, which never overflows.
+#[inline]
+pub fn softplus(x: f32) -> f32 {
+    x.max(0.0) + ln_1p(exp(-x.abs()))
 }
 
 /// `1 / (1 + e⁻ˣ)`.

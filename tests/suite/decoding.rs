@@ -72,7 +72,7 @@ fn gains(device: &Device, count: usize, seed: u64) -> Result<Tensor> {
     Ok(device.upload(&Vec::from_iter(near_a_tenth), &[count])?)
 }
 
-fn compute(graph: &mut OpGraph, op: Op, inputs: &[Option<View>], shape: [usize; 4]) -> View {
+pub fn compute(graph: &mut OpGraph, op: Op, inputs: &[Option<View>], shape: [usize; 4]) -> View {
     let output = graph.movable(DType::F32, shape);
     graph.push(Node::new(op, inputs, output));
     output
@@ -208,7 +208,7 @@ fn run(device: &Device, program: &Program) -> Result<usize> {
 }
 
 /// Compares what a graph writes with what its ops do one by one, and gives its launches.
-fn compare<const N: usize>(
+pub fn compare<const N: usize>(
     device: &Device,
     build: impl Fn() -> Result<(OpGraph, [Tensor; N])>,
 ) -> Result<usize> {

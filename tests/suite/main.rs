@@ -10,6 +10,7 @@ mod attention;
 mod batched;
 mod chain;
 mod decoding;
+mod experts;
 mod fused;
 mod gptq;
 mod huge;
@@ -20,6 +21,7 @@ mod oracle;
 mod own_stream;
 mod primitives;
 mod quant;
+mod recurrent;
 mod repacking;
 mod rowwise;
 mod rungs;
@@ -137,6 +139,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         attention::caches::CASES,
         op_graph::CASES,
         decoding::CASES,
+        recurrent::CASES,
         api::CASES,
         own_stream::CASES,
         views::CASES,
@@ -144,6 +147,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
     ]
     .into_iter()
     .chain(rowwise::CASES.iter().copied())
+    .chain(experts::CASES.iter().copied())
     .chain(transformer::CASES)
     .flatten();
     let applies = |case: &&Case| match case.scope {

@@ -11,7 +11,7 @@ use simt::{Global, GlobalMut, Kernel, LaunchConfig};
 use test_kernels::{primitives as kernels, printing::greet};
 
 crate::cases! {
-    Kernels: coordinates, exchanges, arithmetic, approximate_functions, narrowing, last_block_to_arrive,
+    Kernels: coordinates, exchanges, arithmetic, approximate_functions, careful_functions, narrowing, last_block_to_arrive,
         accesses_of_every_width, shared_arrays_are_apart,
         asynchronous_copies, overlapping_launches, tier, printing, sines_of_large_angles;
 }
@@ -96,6 +96,25 @@ fn arithmetic(device: &Device) -> Result<()> {
     assert_eq!(f32::from_bits(found[5][5]), 2_f32.powi(-11), "a · b + c rounds twice");
     let largest = [5, 6, 7].map(|row| f32::from_bits(found[row][8]));
     assert_eq!(largest, [near_one, 3.0, 2.0], "max_magnitude");
+    Ok(())
+}
+
+fn careful_functions(device: &Device) -> Result<()> {
+    let inputs: Vec<f32> = (0..1024).map(|i| (i as f32 / 512.0 - 0.9995).powi(3) * 9.0).collect();
+    let (input, config) = (upload(device, &inputs)?, LaunchConfig::new(4, 256));
+    let found = outputs(device, 1024, kernels::careful_functions(), config, |output| {
+        (input.global(), output)
+    })?;
+    for (x, found) in inputs.into_iter().zip(found) {
+        let exact =
+            [f64::from(x).exp_m1(), f64::from(1.0 + x.abs()).ln(), f64::from(x).exp().ln_1p()];
+        assert_relative_eq!(
+            found.map(f64::from)[..],
+            exact[..],
+            epsilon = 0.0,
+            max_relative = 2_f64.powi(-19)
+        );
+    }
     Ok(())
 }
 

@@ -116,7 +116,8 @@ impl Memory {
 
     /// Puts each matrix in the order that `steps` need it in.
     pub fn settle(&mut self, steps: &[Step]) -> Result<()> {
-        let multiplied = steps.iter().filter(|step| matches!(step.op, Op::Matmul(_)));
+        let multiplied =
+            steps.iter().filter(|step| matches!(step.op, Op::Matmul(_) | Op::Experts(_)));
         for view in multiplied.filter_map(|step| step.inputs[0]) {
             if view.value == Origin::Weight && self.overlapping(&view.bytes()).next().is_none() {
                 self.repack(view, Weight::repack)?;

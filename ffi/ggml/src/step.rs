@@ -11,7 +11,7 @@ use crate::memory::Memory;
 pub type View = op_graph::View<Origin>;
 
 /// One of ggml's nodes.
-pub type Step = Node<Origin, 6>;
+pub type Step = Node<Origin, 7>;
 
 /// Whose memory a view is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub enum Origin {
 /// Its first input, if that is read as a [`qgemm::Weight`], which may be repacked.
 pub fn weight_of(step: &Step) -> Option<View> {
     step.inputs[0].filter(|view| match (step.op, view.value) {
-        (Op::Matmul(_), Origin::Weight | Origin::Other) => true,
+        (Op::Matmul(_) | Op::Experts(_), Origin::Weight | Origin::Other) => true,
         (Op::GetRows, Origin::Weight) => view.fits_rank(2),
         _ => false,
     })

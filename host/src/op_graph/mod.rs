@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `fuse` | Joins a node with the one that takes its result, by one of the `patterns`. |
 //! | `merge` | Joins nodes that work side by side, such as the projections of Q, K and V. |
-//! | `absorb` | For a few tokens, has attention and the matmuls take in the small ops before them. |
+//! | `absorb` | Has attention, the matmuls, the router of experts and the convolution take in the small ops around them. |
 //! | `arena` | Gives the values in between their memory, of which each is used over and over. |
 //!
 //! A [`Value`] is *pinned*, at an address that its owner chose, or *movable*. Nodes read and write [`View`]s of
@@ -129,6 +129,8 @@ impl OpGraph {
     // ANCHOR: optimize
     /// The fewest launches that give the pinned values what the nodes would.
     pub fn optimize(mut self) -> Program {
+        self.absorb(absorb::AROUND_EXPERTS);
+        self.absorb(absorb::INTO_RECURRENT);
         self.fuse();
         self.absorb(absorb::INTO_ATTENTION);
         self.merge();

@@ -1,8 +1,9 @@
 //! What a node computes.
 
 use super::{Value, View};
+use crate::reference::experts::RoutingSettings;
 use crate::reference::rowwise::Rotation;
-use crate::{Activation, Error, Result, Rope, Tensor};
+use crate::{Activation, Error, Function, Operator, Order, Reduction, Result, Rope, Tensor};
 
 /// What a node computes. Each lists its inputs in order, with the optional ones in brackets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +22,35 @@ pub enum Op {
     /// x, (what its result is multiplied by).
     Activate(Activation),
     /// x.
+    Apply(Function),
+    /// x, other.
+    Combine(Operator),
+    /// It has none.
+    Fill {
+        /// The first value of each row.
+        start: f32,
+        /// What each further one adds.
+        step: f32,
+    },
+    /// x.
     Copy,
+    /// x.
+    Repeat,
+    /// x, and what follows it along this dimension.
+    Concat(usize),
+    /// x, which has this many zeros before it.
+    Pad([usize; 4]),
+    /// x.
+    Reduce(Reduction),
+    /// x.
+    L2Norm {
+        /// The least that a row is divided by.
+        epsilon: f32,
+    },
+    /// x.
+    CumulativeSum,
+    /// x.
+    Argsort(Order),
     /// table, indices, (what the rows are added to).
     GetRows,
     /// x, indices. The output is the table.
@@ -55,6 +84,20 @@ pub enum Op {
     /// w, x, (bias), (gate), (residual), as in [`MatmulOptions`](crate::MatmulOptions). A pass may add the gain of a norm of x, and a second
     /// matrix whose product is the gate.
     Matmul(Option<Activation>),
+    /// w, x, ids, (bias), as in [`ExpertOptions`](crate::ExpertOptions). A pass may add the second stack of experts.
+    Experts(Option<Activation>),
+    /// x, biases, ids.
+    AddExpertBiases,
+    /// logits, (bias). The weights are its output, and the ids its second.
+    Route(RoutingSettings),
+    /// x, weights, (addend).
+    WeightedSum,
+    /// x, weights, state. Any second output is the new state.
+    Convolve(Option<Activation>),
+    /// The fields of a [`Recurrence`](crate::Recurrence), in order. The new states are its second output.
+    DeltaNet,
+    /// The same.
+    SelectiveScan,
 }
 
 /// The places of the optional inputs that passes fill in or take away.
@@ -67,6 +110,9 @@ pub(super) mod slot {
     pub const BIAS: usize = 2;
     pub const GATE: usize = 3;
     pub const RESIDUAL: usize = 4;
+    pub const EXPERT_IDS: usize = 2;
+    pub const EXPERT_BIAS: usize = 3;
+    pub const SUM_ADDEND: usize = 2;
     pub const UP: usize = 5;
     pub const INPUT_GAIN: usize = 6;
     /// Of an attention's new tokens: for the keys and then for the values.

@@ -3,7 +3,10 @@
 //! A pattern knows only the algebra. Whether the library takes the shapes, and whether the memory allows it, is
 //! for the [pass](super::fuse) to find out.
 
-use super::node::slot::{BIAS, GATE, NORM_ADDEND, NORM_BIAS, NORM_GAIN, RESIDUAL, ROWS_ADDEND};
+use super::node::slot::{
+    BIAS, EXPERT_BIAS, EXPERT_IDS, GATE, NORM_ADDEND, NORM_BIAS, NORM_GAIN, RESIDUAL, ROWS_ADDEND,
+    SUM_ADDEND,
+};
 use super::{Node, Op, View};
 use crate::DType;
 
@@ -29,6 +32,9 @@ pub const PATTERNS: &[Pattern] = &[
     norm_bias,
     norm_of_a_sum,
     added_rows,
+    expert_bias,
+    added_mixture,
+    activated_convolution,
     destination,
 ];
 
@@ -76,6 +82,25 @@ fn norm_of_a_sum(first: Node, next: &Next) -> Option<Node> {
 fn added_rows(first: Node, next: &Next) -> Option<Node> {
     let (Op::GetRows, Op::Add) = (first.op, next.op) else { return None };
     ending_with(first, ROWS_ADDEND, next.other)
+}
+
+fn expert_bias(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Experts(None), Op::AddExpertBiases) = (first.op, next.op) else { return None };
+    ending_with(first, EXPERT_BIAS, next.other)
+        .filter(|_| first.inputs[EXPERT_IDS] == next.node.inputs[EXPERT_IDS])
+}
+
+fn added_mixture(first: Node, next: &Next) -> Option<Node> {
+    let (Op::WeightedSum, Op::Add) = (first.op, next.op) else { return None };
+    ending_with(first, SUM_ADDEND, next.other)
+}
+
+fn activated_convolution(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Convolve(None), Op::Activate(activation), None) = (first.op, next.op, next.other)
+    else {
+        return None;
+    };
+    Some(Node { op: Op::Convolve(Some(activation)), ..first })
 }
 
 /// A result goes straight to where it would be copied, if that rounds it no differently.

@@ -4,7 +4,8 @@ use super::node::slot;
 use super::{Node, Op, View};
 use crate::ops::attention::new_tokens::{NewRows, NewTokens};
 use crate::{
-    AttentionOptions, Device, Error, MatmulOptions, Norm, Result, Softmax, Tensor, Weight,
+    AttentionOptions, Convolution, Device, Error, ExpertOptions, MatmulOptions, Norm, Recurrence,
+    Result, Routing, Softmax, Tensor, Weight,
 };
 
 /// What turns views into the handles that ops take.
@@ -22,6 +23,8 @@ impl Node {
         let input = |slot| optional(slot)?.ok_or_else(missing);
         let weight =
             |slot: usize| self.inputs[slot].and_then(|view| memory.weight(&view)).transpose();
+        let any_weight = || weight(0)?.map_or_else(|| Weight::raw(input(0)?), Ok);
+        let second_output = || tensor(self.second_output)?.ok_or_else(missing);
         let y = &mut memory.tensor(&self.output)?;
 
         match self.op {
@@ -32,21 +35,39 @@ impl Node {
                 Some(up) => device.activate_gated(activation, &input(0)?, &up, y),
                 None => device.activate(activation, &input(0)?, y),
             },
+            Op::Apply(function) => device.apply(function, &input(0)?, y),
+            Op::Combine(operator) => device.combine(operator, &input(0)?, &input(1)?, y),
+            Op::Fill { start, step } => device.fill(start, step, y),
             Op::Copy => device.copy(&input(0)?, y),
+            Op::Repeat => device.repeat(&input(0)?, y),
+            Op::Concat(dimension) => device.concat(&input(0)?, &input(1)?, dimension, y),
+            Op::Pad(before) => device.pad(&input(0)?, &before, y),
+            Op::Reduce(reduction) => device.reduce(reduction, &input(0)?, y),
+            Op::L2Norm { epsilon } => device.l2_norm(&input(0)?, epsilon, y),
+            Op::CumulativeSum => device.cumulative_sum(&input(0)?, y),
+            Op::Argsort(order) => device.argsort(&input(0)?, order, y),
             Op::GetRows => match (weight(0)?, optional(slot::ROWS_ADDEND)?) {
                 (Some(table), None) => device.get_weight_rows(&table, &input(1)?, y),
                 (None, None) => device.get_rows(&input(0)?, &input(1)?, y),
                 (_, Some(x)) => device.add_positions(&x, &input(0)?, &input(1)?, y),
             },
-            Op::SetRows => device.set_rows(&input(0)?, &input(1)?, y),
+            Op::SetRows => match self.inputs {
+                // No tensor has rows that overlap, as the windows of a convolution's earlier states do.
+                [Some(x), Some(indices), ..] if x.has_overlapping_rows() => (0..x.shape[2])
+                    .try_for_each(|row| {
+                        let [x, index] =
+                            [x.narrow(2, row..row + 1), indices.narrow(3, row..row + 1)];
+                        device.set_rows(&memory.tensor(&x)?, &memory.tensor(&index)?, y)
+                    }),
+                _ => device.set_rows(&input(0)?, &input(1)?, y),
+            },
             Op::Norm { centres, epsilon } => {
                 let (gain, bias) = (optional(slot::NORM_GAIN)?, optional(slot::NORM_BIAS)?);
                 let norm = Norm { centres, epsilon, gain, bias };
                 let Some(addend) = optional(slot::NORM_ADDEND)? else {
                     return device.norm(&input(0)?, &norm, y);
                 };
-                let mut sum = tensor(self.second_output)?.ok_or_else(missing)?;
-                device.add_norm(&input(0)?, &addend, &norm, &mut sum, y)
+                device.add_norm(&input(0)?, &addend, &norm, &mut second_output()?, y)
             }
             Op::Softmax { scale, max_bias } => {
                 let options = Softmax::default().scale(scale).alibi(max_bias);
@@ -91,7 +112,7 @@ impl Node {
                 device.attention_after(&new, [&q, &k, &v, y], &options)
             }
             Op::Matmul(activation) => {
-                let w = weight(0)?.map_or_else(|| Weight::raw(input(0)?), Ok)?;
+                let w = any_weight()?;
                 let bias = optional(slot::BIAS)?.map(|bias| bias.reshape(&y.shape()[3..]));
                 let options = MatmulOptions::default();
                 let options = bias.transpose()?.iter().fold(options, MatmulOptions::bias);
@@ -102,6 +123,62 @@ impl Node {
                 options.fused.norm = optional(slot::INPUT_GAIN)?.zip(self.prologue.epsilon);
                 options.fused.up = weight(slot::UP)?;
                 device.matmul_with(&input(1)?, &w, y, &options)
+            }
+            Op::Experts(activation) => {
+                let options = optional(slot::EXPERT_BIAS)?
+                    .iter()
+                    .fold(ExpertOptions::default(), ExpertOptions::bias);
+                let options = activation.into_iter().fold(options, ExpertOptions::activation);
+                let options = weight(slot::UP)?.iter().fold(options, ExpertOptions::up);
+                device.matmul_experts(
+                    &input(1)?,
+                    &any_weight()?,
+                    &input(slot::EXPERT_IDS)?,
+                    y,
+                    &options,
+                )
+            }
+            Op::AddExpertBiases => {
+                device.add_expert_biases(&input(0)?, &input(1)?, &input(slot::EXPERT_IDS)?, y)
+            }
+            Op::Route(settings) => device.route(
+                &input(0)?,
+                &Routing { settings, bias: optional(1)? },
+                &mut second_output()?,
+                y,
+            ),
+            Op::WeightedSum => {
+                device.weighted_sum(&input(0)?, &input(1)?, optional(slot::SUM_ADDEND)?.as_ref(), y)
+            }
+            Op::Convolve(activation) => {
+                let convolution = activation
+                    .into_iter()
+                    .fold(Convolution::new(&input(1)?), Convolution::activation);
+                device.convolve(
+                    &input(0)?,
+                    &convolution,
+                    &input(2)?,
+                    y,
+                    tensor(self.second_output)?.as_mut(),
+                )
+            }
+            Op::DeltaNet | Op::SelectiveScan => {
+                let slots = optional(6)?;
+                let recurrence = Recurrence {
+                    queries: &input(0)?,
+                    keys: &input(1)?,
+                    values: &input(2)?,
+                    decays: &input(3)?,
+                    strengths: &input(4)?,
+                    states: &input(5)?,
+                    slots: slots.as_ref(),
+                };
+                let scan = if self.op == Op::DeltaNet {
+                    Device::delta_net
+                } else {
+                    Device::selective_scan
+                };
+                scan(device, recurrence, y, &mut second_output()?)
             }
         }
     }

@@ -84,6 +84,14 @@ impl<V: Copy> View<V> {
         Self::packed(self.dtype, shape, self.address, self.value)
     }
 
+    /// Whether each row of plain numbers starts before the one before it has ended.
+    pub(super) fn has_overlapping_rows(&self) -> bool {
+        let ([.., rows, columns], [.., row_bytes, value_bytes]) = (self.shape, self.strides);
+        rows > 1
+            && !self.dtype.is_quantized()
+            && (value_bytes..columns * value_bytes).contains(&row_bytes)
+    }
+
     /// Whether `other` has the same strides, in the dimensions in which this one takes any steps.
     pub(super) fn steps_like(&self, other: &Self) -> bool {
         (0..4).all(|d| self.shape[d] == 1 || self.strides[d] == other.strides[d])

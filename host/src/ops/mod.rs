@@ -2,8 +2,10 @@
 //! no longer go out of bounds.
 
 pub mod attention;
+pub mod experts;
 pub mod matmul;
 mod quant;
+pub mod recurrent;
 pub mod rowwise;
 mod upload;
 

@@ -5,13 +5,17 @@
 mod accuracy;
 mod activation;
 pub(crate) mod attention;
+pub(crate) mod experts;
+mod function;
 mod matmul;
 mod quant;
+pub(crate) mod recurrent;
 pub(crate) mod rowwise;
 
 pub use accuracy::Accuracy;
 pub use activation::activate;
 pub(crate) use attention::attention;
+pub use function::{apply, combine};
 pub use matmul::matmul;
 pub use quant::{dequantize, narrow, quantize};
 

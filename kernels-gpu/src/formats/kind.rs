@@ -17,6 +17,7 @@ impl Kind {
     pub const F16: Self = Self::of(DType::F16);
     pub const BF16: Self = Self::of(DType::BF16);
     pub const F8: Self = Self::of(DType::F8_E4M3);
+    pub const I32: Self = Self::of(DType::I32);
     pub const I64: Self = Self::of(DType::I64);
     pub const Q8_1: Self = Self::of(DType::Q8_1);
 

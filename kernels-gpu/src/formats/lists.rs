@@ -102,10 +102,15 @@ macro_rules! marlin_formats {
 #[macro_export]
 macro_rules! tensor_formats {
     ($callback:ident!$rest:tt) => {
-        $crate::common_formats! {
-            $callback!$rest,
-            w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128, f16: f16, bf16: bf16, f8_e4m3: F8E4M3
-        }
+        $crate::expert_formats! { $callback!$rest, w4g32: Marlin32, w4g64: Marlin64, w4g128: Marlin128 }
+    };
+}
+
+/// Those of them that experts can have, and any others that follow the callback.
+#[macro_export]
+macro_rules! expert_formats {
+    ($callback:ident!$rest:tt $($others:tt)*) => {
+        $crate::common_formats! { $callback!$rest, f16: f16, bf16: bf16, f8_e4m3: F8E4M3 $($others)* }
     };
 }
 

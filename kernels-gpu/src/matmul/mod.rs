@@ -21,6 +21,7 @@ pub mod prologue;
 #[cfg(any(feature = "dp4a", feature = "mma"))]
 mod register_budget;
 pub mod schedule;
+pub mod slot;
 #[cfg(feature = "wgmma")]
 pub mod wgmma;
 

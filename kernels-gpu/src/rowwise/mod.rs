@@ -7,6 +7,8 @@
 //! A kernel has an instance for each kind of [`access`]. Everything else is told at launch, since a
 //! branch that all threads take alike costs little once for 16 values.
 //!
+//! The rarer ops, in [`functions`] and [`rearrange`], are simpler: a thread owns one value.
+//!
 //! Every kernel here may overlap the one before.
 
 pub mod access;
@@ -14,6 +16,7 @@ pub mod claims;
 pub mod decode;
 pub mod encode;
 pub mod f8_rows;
+pub mod functions;
 pub mod indices;
 pub mod map;
 mod moments;
@@ -23,4 +26,7 @@ pub mod partition;
 pub mod rearrange;
 pub mod rope;
 pub mod rows;
+pub mod scattered;
 pub mod softmax;
+pub mod sort;
+pub mod totals;

@@ -53,6 +53,21 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// The threads of a block, where each has [one value](Self::own_value).
+    pub const THREADS_FOR_VALUES: u32 = 256;
+
+    /// Where the calling thread's value is, if each has one. A block has columns along x, and rows along y.
+    #[inline]
+    pub fn own_value(self) -> Option<[u64; 4]> {
+        let (block_row, tile) = self.blocks_per_row.divide(block_idx_x());
+        let row = block_row * block_dim_y() + thread_idx_y();
+        let column = u64::from(tile) * u64::from(block_dim_x()) + u64::from(thread_idx_x());
+        (row < self.rows && column < self.columns).then(|| {
+            let [first, second, third] = self.coordinates(row).map(u64::from);
+            [first, second, third, column]
+        })
+    }
+
     /// The coordinates of the row with this number.
     pub fn coordinates(self, row: u32) -> Coordinates {
         let (rest, third) = self.extents[1].divide(row);

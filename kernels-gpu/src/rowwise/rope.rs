@@ -24,12 +24,12 @@ use super::access::Access;
 use super::operand::{Array, Broadcast, Numbers};
 use super::partition::{Coordinates, ITEMS_PER_THREAD, Items, Partition, Values};
 use crate::divisor::Divisor;
-use crate::rotation::{Frequencies, rotation, turn};
+use crate::rotation::{Axes, Frequencies, rotation, turn};
 
 /// The most threads in a block.
 pub const MAX_THREADS: u32 = 256;
 
-/// An i32 for each batch and token.
+/// An i32 for each axis, batch and token.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
 pub struct Positions(pub Broadcast);
@@ -49,6 +49,8 @@ pub struct Settings {
     pub frequencies: Frequencies,
     /// Optionally, a divisor for each of those.
     pub factors: Numbers,
+    /// Which of a token's positions each pair turns by.
+    pub axes: Axes,
     /// What the results are multiplied by.
     pub magnitude: f32,
     /// Whether a pair has a channel in each half, rather than two neighbours.
@@ -125,6 +127,10 @@ pub fn rope<A: Access>(
         if settings.factors.is_present() {
             frequency /= f64::from(settings.factors.float(settings.pair::<A>(slot)));
         }
+        let position = match settings.axes.of(settings.pair::<A>(slot)) {
+            0 => position,
+            axis => positions.get([axis, batch, token]),
+        };
         rotations.store_vector(2 * slot, rotation(frequency, position, settings.magnitude));
     }
     sync_threads();

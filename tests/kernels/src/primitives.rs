@@ -78,6 +78,16 @@ pub fn functions(input: Global<f32>, output: GlobalMut<[f32; 8]>) {
     output.store(thread::index_1d(), results);
 }
 
+/// The same for those that keep their precision where a simple formula would cancel.
+#[kernel]
+pub fn careful_functions(input: Global<f32>, output: GlobalMut<[f32; 3]>) {
+    let x = input.load(thread::index_1d());
+    output.store(
+        thread::index_1d(),
+        [approx::exp_m1(x), approx::ln(1.0 + x.abs()), approx::softplus(x)],
+    );
+}
+
 /// Each thread takes the sine and the cosine of its angle.
 #[kernel]
 pub fn sines(angles: Global<f64>, output: GlobalMut<[f32; 2]>) {

@@ -2,15 +2,19 @@
 
 mod data;
 mod elementwise;
+mod functions;
 mod huge;
 mod misuse;
 mod norm;
 mod rope;
 mod rows;
 mod softmax;
+mod totals;
 
 pub const CASES: &[&[crate::Case]] = &[
     elementwise::CASES,
+    functions::CASES,
+    totals::CASES,
     rows::CASES,
     norm::CASES,
     softmax::CASES,

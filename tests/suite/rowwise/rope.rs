@@ -9,7 +9,7 @@ use super::data::{Data, Draw, Place, coordinates, padded};
 
 crate::cases! {
     Everywhere: random_rotations, angles_keep_their_precision, a_partly_turned_view,
-        q_and_k_inside_a_fused_projection, more_pairs_than_a_block_has_threads;
+        q_and_k_inside_a_fused_projection, more_pairs_than_a_block_has_threads, several_axes;
 }
 
 /// ggml's parameters. A context of 4096 and betas of 32 and 1 go with YaRN.
@@ -153,4 +153,27 @@ fn more_pairs_than_a_block_has_threads(device: &Device) -> Result<()> {
         let x = Data::packed(device, DType::F32, &[1, 2, channels])?.gaussian(1)?;
         Settings::plain(is_neox, channels).check(&x, &[131_071], x.clone())
     })
+}
+
+/// Each pair turns as it would if all had the position of its axis.
+fn several_axes(device: &Device) -> Result<()> {
+    let (shape, positions) = ([2, 3, 16], [[5, 6], [100, 200], [-7, 9], [3000, 1]]);
+    let (x, plain) =
+        (Data::packed(device, DType::F32, &shape)?.gaussian(1)?, Settings::plain(true, 16));
+    let by_axis = positions.map(|positions| plain.apply(&x.values, &shape, &positions));
+    let cases = [
+        (plain.rope().sections([2, 1, 2, 1]), [0, 0, 1, 2, 2, 3, 0, 0]),
+        (plain.rope().interleaved_sections([3, 2, 1, 2]), [0, 1, 2, 0, 1, 3, 0, 3]),
+    ];
+    for (rope, axes) in cases {
+        let mut y = Data::packed(device, DType::F32, &shape)?;
+        device.rope(
+            &x.tensor,
+            &device.upload(positions.as_flattened(), &[4, 1, 2])?,
+            &rope,
+            &mut y.tensor,
+        )?;
+        y.check(&Vec::from_iter((0..96).map(|i| by_axis[axes[i % 8]][i])), 3.0)?;
+    }
+    Ok(())
 }

@@ -9,7 +9,9 @@ use std::ptr::null;
 use libloading::os::unix::Library;
 use qgemm::DType::{self, F16, F32, I32, I64};
 
-use super::layout::{PREC_F32, PREC_Q8, ROPE_TYPE_NEOX, Tensor};
+use super::layout::{
+    OP_POOL_AVG, PREC_F32, PREC_Q8, ROPE_TYPE_MROPE, ROPE_TYPE_NEOX, SORT_ORDER_DESC, Tensor,
+};
 use super::library::{Ggml, Handle};
 
 type Node = *const Tensor;
@@ -60,6 +62,18 @@ macro_rules! make {
     ($examples:ident, $name:ident($($argument:expr),*)) => {
         call!($examples, $name($examples.context $(, $argument)*) -> Node)
     };
+}
+
+/// Each line is the example of an op whose sources can all be one small matrix of F32s: its name here, ggml's function with its
+/// sources and its other arguments, and then the places of those among the parameters.
+macro_rules! simple_examples {
+    ($($name:ident = $function:ident($($source:ident),* $(; $($argument:expr),*)?) $(=> $parameters:expr)?;)*) => {$(
+        pub fn $name(&mut self) -> Option<()> {
+            $(let $source = self.matrix();)*
+            let parameters: &[&[(usize, i32)]] = &[$(&$parameters)?];
+            self.expect(make!(self, $function($($source),* $($(, $argument)*)?))?, &[$($source),*], &parameters.concat())
+        }
+    )*};
 }
 
 fn bits(value: f32) -> i32 {
@@ -120,6 +134,89 @@ impl<'a> Examples<'a> {
         self.expect(node, sources, &[&[(0, made.op_params[0])], rest].concat())
     }
 
+    simple_examples! {
+        add = add(x, other);
+        sub = sub(x, other);
+        mul = mul(x, other);
+        div = div(x, other);
+        scale = scale_bias(x; 2_f32, 3_f32) => [(0, bits(2.0)), (1, bits(3.0))];
+        sqr = sqr(x);
+        sqrt = sqrt(x);
+        log = log(x);
+        sin = sin(x);
+        cos = cos(x);
+        clamp = clamp(x; 2_f32, 3_f32) => [(0, bits(2.0)), (1, bits(3.0))];
+        leaky_relu = leaky_relu(x; 2_f32, false) => [(0, bits(2.0))];
+        fill = fill(x; 2_f32) => [(0, bits(2.0))];
+        dup = dup(x);
+        cont = cont(x);
+        copy = cpy(from, to);
+        concat = concat(x, other; 2_i32) => [(0, 2)];
+        pad = pad_ext(x; 1_i32, 2_i32, 3_i32, 4_i32, 5_i32, 6_i32, 7_i32, 8_i32) => std::array::from_fn::<_, 8, _>(|i| (i, i as i32 + 1));
+        sum = sum(x);
+        sum_rows = sum_rows(x);
+        mean = mean(x);
+        pool = pool_1d(x; OP_POOL_AVG, 4_i32, 3_i32, 2_i32) => [(0, OP_POOL_AVG), (1, 4), (2, 3), (3, 2)];
+        cumsum = cumsum(x);
+        layer_norm = norm(x; 2_f32) => [(0, bits(2.0))];
+        rms_norm = rms_norm(x; 2_f32) => [(0, bits(2.0))];
+        l2_norm = l2_norm(x; 2_f32) => [(0, bits(2.0))];
+        argsort = argsort(x; SORT_ORDER_DESC) => [(0, SORT_ORDER_DESC)];
+        top_k = top_k(x; 2_i32);
+        argmax = argmax(x);
+        convolution = ssm_conv(line, weights);
+    }
+
+    pub fn arange(&mut self) -> Option<()> {
+        self.expect(
+            make!(self, arange(1_f32, 8_f32, 2_f32))?,
+            &[],
+            &[(0, bits(1.0)), (1, bits(8.0)), (2, bits(2.0))],
+        )
+    }
+
+    pub fn repeat(&mut self) -> Option<()> {
+        let x = self.matrix();
+        self.expect(make!(self, repeat(x, self.tensor(F32, 8, 1)))?, &[x], &[])
+    }
+
+    pub fn experts(&mut self) -> Option<()> {
+        let (w, x, ids) = (self.matrix(), self.matrix(), self.tensor(I32, 1, 1));
+        let node = make!(self, mul_mat_id(w, x, ids))?;
+        let parameters = [
+            call!(self, prec_set_acc(node, PREC_F32) -> ()).map(|()| (0, PREC_F32)),
+            call!(self, prec_set_src(node, PREC_Q8, 1_i32) -> ()).map(|()| (3, PREC_Q8)),
+        ];
+        self.expect(node, &[w, x, ids], &Vec::from_iter(parameters.into_iter().flatten()))
+    }
+
+    pub fn add_id(&mut self) -> Option<()> {
+        let (x, biases, ids) = (self.matrix(), self.matrix(), self.tensor(I32, 1, 1));
+        self.expect(make!(self, add_id(x, biases, ids))?, &[x, biases, ids], &[])
+    }
+
+    /// Releases want other shapes of the scans' sources, and abort if they don't get them. Single numbers suit all.
+    pub fn selective_scan(&mut self) -> Option<()> {
+        let ([states, x, steps, a, b, c], slots) =
+            ([(); 6].map(|()| self.tensor(F32, 1, 1)), self.tensor(I32, 1, 1));
+        let (node, sources) = (
+            make!(self, ssm_scan(states, x, steps, a, b, c, slots, 2_i64))?,
+            [states, x, steps, a, b, c, slots],
+        );
+        // Older releases have no such argument, and keep one state.
+        self.expect(node, &sources, &[]).or_else(|| self.expect(node, &sources, &[(0, 2)]))
+    }
+
+    pub fn delta_net(&mut self) -> Option<()> {
+        let sources @ [q, k, v, decays, strengths, states] =
+            [(); 6].map(|()| self.tensor(F32, 1, 1));
+        self.expect(
+            make!(self, gated_delta_net(q, k, v, decays, strengths, states, 2_i64))?,
+            &sources,
+            &[(0, 2)],
+        )
+    }
+
     pub fn matmul(&mut self) -> Option<()> {
         let (w, x) = (self.matrix(), self.matrix());
         let node = make!(self, mul_mat(w, x))?;
@@ -133,49 +230,30 @@ impl<'a> Examples<'a> {
         self.expect(node, &[w, x], &Vec::from_iter(parameters.into_iter().flatten()))
     }
 
-    pub fn add(&mut self) -> Option<()> {
-        let (x, other) = (self.matrix(), self.matrix());
-        self.expect(make!(self, add(x, other))?, &[x, other], &[])
-    }
-
-    pub fn mul(&mut self) -> Option<()> {
-        let (x, other) = (self.matrix(), self.matrix());
-        self.expect(make!(self, mul(x, other))?, &[x, other], &[])
-    }
-
-    pub fn scale(&mut self) -> Option<()> {
-        let x = self.matrix();
-        self.expect(
-            make!(self, scale_bias(x, 2_f32, 3_f32))?,
-            &[x],
-            &[(0, bits(2.0)), (1, bits(3.0))],
-        )
-    }
-
     pub fn unary(&mut self) -> Option<()> {
         let x = self.matrix();
+        // The softplus of a large number is that number.
+        if let Some(node) = make!(self, xielu(x, 32_f32, 64_f32, 3_f32, 4_f32)) {
+            self.expect_variant(
+                node,
+                "XIELU",
+                &[x],
+                &[(1, bits(35.0)), (2, bits(64.0)), (3, bits(3.0)), (4, bits(4.0))],
+            )?;
+        }
         self.expect_variant(make!(self, silu(x))?, "SILU", &[x], &[])
     }
 
     pub fn gated(&mut self) -> Option<()> {
         let (x, up) = (self.matrix(), self.matrix());
         self.expect_variant(make!(self, swiglu_split(x, up))?, "SWIGLU", &[x, up], &[])?;
+        if let Some(node) = make!(self, swiglu_oai(x, up, 2_f32, 3_f32)) {
+            self.expect_variant(node, "SWIGLU_OAI", &[x, up], &[(2, bits(2.0)), (3, bits(3.0))])?;
+        }
+        if let Some(node) = make!(self, swiglu_clamp(x, up, 3_f32)) {
+            self.expect_variant(node, "SWIGLU_CLAMP", &[x, up], &[(3, bits(3.0))])?;
+        }
         self.expect_variant(make!(self, swiglu_swapped(x))?, "SWIGLU", &[x], &[(1, 1)])
-    }
-
-    pub fn dup(&mut self) -> Option<()> {
-        let x = self.matrix();
-        self.expect(make!(self, dup(x))?, &[x], &[])
-    }
-
-    pub fn cont(&mut self) -> Option<()> {
-        let x = self.matrix();
-        self.expect(make!(self, cont(x))?, &[x], &[])
-    }
-
-    pub fn copy(&mut self) -> Option<()> {
-        let (from, to) = (self.matrix(), self.matrix());
-        self.expect(make!(self, cpy(from, to))?, &[from, to], &[])
     }
 
     pub fn get_rows(&mut self) -> Option<()> {
@@ -186,16 +264,6 @@ impl<'a> Examples<'a> {
     pub fn set_rows(&mut self) -> Option<()> {
         let (table, x, indices) = (self.matrix(), self.matrix(), self.tensor(I64, 1, 1));
         self.expect(make!(self, set_rows(table, x, indices))?, &[x, indices, table], &[])
-    }
-
-    pub fn layer_norm(&mut self) -> Option<()> {
-        let x = self.matrix();
-        self.expect(make!(self, norm(x, 2_f32))?, &[x], &[(0, bits(2.0))])
-    }
-
-    pub fn rms_norm(&mut self) -> Option<()> {
-        let x = self.matrix();
-        self.expect(make!(self, rms_norm(x, 2_f32))?, &[x], &[(0, bits(2.0))])
     }
 
     pub fn softmax(&mut self) -> Option<()> {
@@ -228,6 +296,33 @@ impl<'a> Examples<'a> {
         )?;
         let mut parameters = vec![(1, 8), (2, ROPE_TYPE_NEOX), (4, 4)];
         parameters.extend((5..=10).map(|place| (place, bits(place as f32))));
+        let (axes, sections) = (self.tensor(I32, 4, 1), [11_i32, 12, 13, 14]);
+        if let Some(multi) = make!(
+            self,
+            rope_multi(
+                x,
+                axes,
+                factors,
+                8_i32,
+                sections.as_ptr(),
+                ROPE_TYPE_MROPE,
+                4_i32,
+                5_f32,
+                6_f32,
+                7_f32,
+                8_f32,
+                9_f32,
+                10_f32
+            )
+        ) {
+            let with_sections = [
+                &parameters[..],
+                &[(2, ROPE_TYPE_MROPE)],
+                &sections.map(|place| (place as usize, place)),
+            ]
+            .concat();
+            self.expect(multi, &[x, axes, factors], &with_sections)?;
+        }
         parameters.extend(call!(self, rope_set_truncate(node, false) -> ()).map(|()| (3, 1)));
         parameters.extend(call!(self, rope_set_offset(node, 6_i32) -> ()).map(|()| (15, 6)));
         self.expect(node, &[x, positions, factors], &parameters)

@@ -2,6 +2,8 @@
 //! that its pointers can be followed.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
+use std::sync::atomic::Ordering;
 use std::{ptr, slice};
 
 use qgemm::op_graph::OpGraph;
@@ -79,8 +81,57 @@ impl Ggml {
         let computes = |node: &Tensor| {
             self.is_idle(node) || self.unplaced(node).is_some_and(OpGraph::is_possible)
         };
-        let keeps_with_weights = |node: &Tensor| !LEAVE_THEIR_WEIGHTS.contains(&self.op_of(node));
-        self.is_idle(node) || computes(node) && home.suits(node, computes, keeps_with_weights)
+        if !computes(node) {
+            self.declined.note(self.describe(node));
+            return false;
+        }
+        let keeps_with_weights = |node: &Tensor| {
+            !LEAVE_THEIR_WEIGHTS.contains(&self.op_of(node)) && !self.is_offloaded(node)
+        };
+        self.is_idle(node) || home.suits(node, computes, keeps_with_weights)
+    }
+
+    /// Whether a node whose weights are in the host's memory should have them copied to the device.
+    pub fn offloads(&self, node: &Tensor) -> bool {
+        self.offers_offloading.store(true, Ordering::Relaxed);
+        self.has_a_large_batch(node)
+    }
+
+    fn has_a_large_batch(&self, node: &Tensor) -> bool {
+        /// From here on, multiplying on the CPU takes longer than the copy.
+        const LEAST_TOKENS: i64 = 32;
+        let tokens = match self.op_of(node) {
+            // It reads only a little of its table.
+            "GET_ROWS" => 0,
+            "MUL_MAT" => node.ne[1],
+            "MUL_MAT_ID" | "ADD_ID" | "ROPE" => node.ne[2],
+            _ => node.ne[1..].iter().product(),
+        };
+        tokens >= LEAST_TOKENS
+    }
+
+    /// Whether ggml has been told so of `node`. It asks only about weights that are in its own order.
+    fn is_offloaded(&self, node: &Tensor) -> bool {
+        let is_weight = |source: &&Tensor| {
+            source
+                .buffer(self.api)
+                .is_some_and(|buffer| buffer.usage == BACKEND_BUFFER_USAGE_WEIGHTS)
+        };
+        let weight = node.sources().map(|(_, source)| source).find(is_weight);
+        // SAFETY: a weight has a buffer, which outlives it.
+        let is_on_the_host =
+            weight.is_some_and(|weight| unsafe { (self.backend_buffer_is_host)(weight.buffer) });
+        is_on_the_host
+            && self.has_a_large_batch(node)
+            && self.offers_offloading.load(Ordering::Relaxed)
+    }
+
+    /// A node's op, and the type that it works on.
+    fn describe(&self, node: &Tensor) -> String {
+        let first = node.sources().next().map_or(node, |(_, source)| source);
+        // SAFETY: the id is one of ggml's own, and names are C strings.
+        let dtype = unsafe { CStr::from_ptr((self.type_name)(first.r#type)) };
+        format!("{} of {}", self.variant_of(node), dtype.to_string_lossy())
     }
 
     fn view_at(&self, tensor: &Tensor, address: usize, origin: Origin) -> Option<View> {

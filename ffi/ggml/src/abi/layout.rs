@@ -100,6 +100,11 @@ constants! {
     TENSOR_FLAG_COMPUTE = 16;
     ROPE_TYPE_NORMAL = 0;
     ROPE_TYPE_NEOX = 2;
+    ROPE_TYPE_MROPE = 8;
+    ROPE_TYPE_IMROPE = 40;
+    SORT_ORDER_DESC = 1;
+    OP_POOL_MAX = 0;
+    OP_POOL_AVG = 1;
     PREC_UNDEFINED = 0;
     PREC_F32 = 10;
     PREC_Q8 = 30;
@@ -182,7 +187,7 @@ structs! {
         buffer_from_host_ptr: Unused,
         supports_op: slot!(*const Device, *const Tensor => bool),
         supports_buft: slot!(*const Device, *const AnyBufferType => bool),
-        offload_op: Unused,
+        offload_op: slot!(*const Device, *const Tensor => bool),
         event_new: Unused,
         event_free: Unused,
         event_synchronize: Unused,

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Deref;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
 
 use libloading::os::unix::{Library, RTLD_NOW};
 
 use qgemm::DType;
 
 use super::examples::{Examples, Understood};
+use super::fallback::Declined;
 use super::layout::{AnyBuffer, Api, Graph, InitParams, Tensor};
 use super::ops::OPS;
 use super::{TRIED, probe};
@@ -43,6 +45,7 @@ functions! {
     // Its signature depends on the version.
     backend_buffer_init: unsafe extern "C" fn();
     backend_cpu_buffer_from_ptr: unsafe extern "C" fn(*mut c_void, usize) -> *mut AnyBuffer;
+    backend_buffer_is_host: unsafe extern "C" fn(*const AnyBuffer) -> bool;
     type_name: unsafe extern "C" fn(u32) -> *const c_char;
     type_size: unsafe extern "C" fn(u32) -> usize;
     blck_size: unsafe extern "C" fn(u32) -> i64;
@@ -69,6 +72,9 @@ pub struct Ggml {
     pub api: Api,
     /// For each op that it builds as we expect, by its name.
     pub(super) understood: HashMap<&'static str, Understood>,
+    pub declined: Declined,
+    /// Whether it has ever asked if a node is worth its weights' trip to the GPU, which its user can forbid.
+    pub(super) offers_offloading: AtomicBool,
 }
 
 impl Deref for Ggml {
@@ -104,7 +110,13 @@ impl Ggml {
 
     fn probed(library: &Library) -> Result<Self, String> {
         let functions = Functions::find_in(library)?;
-        let ggml = Self { api: probe::api_of(&functions)?, functions, understood: HashMap::new() };
+        let ggml = Self {
+            api: probe::api_of(&functions)?,
+            functions,
+            understood: HashMap::new(),
+            declined: Declined::default(),
+            offers_offloading: AtomicBool::new(false),
+        };
         probe::check_slots(library, ggml.api)?;
         probe::check_a_graph(&ggml).map(|()| ggml)
     }

@@ -4,6 +4,7 @@
 
 pub(crate) mod buffers;
 mod examples;
+mod fallback;
 pub(crate) mod graph;
 pub mod layout;
 pub(crate) mod library;
@@ -17,7 +18,11 @@ const TRIED: &str = "0.12.0 to 1.0.0";
 /// The ops that are looked up by name, each as ggml's header spells it.
 pub fn op_names() -> impl Iterator<Item = String> {
     let ops = ops::OPS.iter().map(|op| op.name).chain(ops::VIEWS.iter().copied());
-    let unary = ops::ACTIVATIONS.iter().map(|(name, ..)| format!("GGML_UNARY_OP_{name}"));
+    let unary = ops::ACTIVATIONS
+        .iter()
+        .map(|(name, ..)| name)
+        .chain(ops::FUNCTIONS.iter().map(|(name, _)| name));
+    let unary = unary.map(|name| format!("GGML_UNARY_OP_{name}"));
     let gated = ops::ACTIVATIONS.iter().map(|(_, name, _)| format!("GGML_GLU_OP_{name}"));
     ops.map(|name| format!("GGML_OP_{name}")).chain(unary).chain(gated)
 }

@@ -109,6 +109,7 @@ pub fn check_slots(library: &Library, api: Api) -> Result<(), String> {
         "dev_host_buffer_type" on_table Device: get_host_buffer_type;
         "dev_supports_op" on_table Device: supports_op;
         "dev_supports_buft" on_table Device: supports_buft;
+        "dev_offload_op" on_table Device: offload_op;
         "buft_name" on_table BufferType<New>: get_name;
         "buft_alloc_buffer" on_table BufferType<New>: alloc_buffer;
         "buft_get_alignment" on_table BufferType<New>: get_alignment;

@@ -50,6 +50,9 @@ unsafe extern "C" fn compute(backend: *const Backend, graph: *const Graph) -> c_
     // SAFETY: ggml passes our backend, and one of its graphs.
     let (context, graph) = unsafe { (device_context((*backend).context), &*graph) };
     let (Loaded { ggml, repack, .. }, uid) = (loaded(), Some(graph.uid).filter(|&uid| uid != 0));
+    if let Some(notice) = ggml.declined.notice() {
+        eprintln!("{notice}");
+    }
     match reported("compute a graph", || {
         let read = || ggml.steps(graph, context.home, *repack);
         context.ours.with_executor(|executor| executor.compute(uid, read))

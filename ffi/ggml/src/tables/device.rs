@@ -21,6 +21,7 @@ pub fn table() -> DeviceTable {
         get_host_buffer_type: Some(pinned_type),
         supports_op: Some(supports_op),
         supports_buft: Some(supports_buffer_type),
+        offload_op: Some(offloads),
         ..DeviceTable::default()
     }
 }
@@ -93,4 +94,9 @@ unsafe extern "C" fn supports_op(device: *const Device, node: *const Tensor) -> 
     // SAFETY: ggml passes our device, and one of its tensors.
     let (context, node) = unsafe { (device_context((*device).context), &*node) };
     caught(|| Ok(loaded().ggml.supports(node, context.home))).unwrap_or(false)
+}
+
+unsafe extern "C" fn offloads(_: *const Device, node: *const Tensor) -> bool {
+    // SAFETY: ggml passes one of its tensors.
+    loaded().ggml.offloads(unsafe { &*node })
 }

@@ -8,7 +8,7 @@ use crate::op_graph::{Node, Op, OpGraph, Storage};
 use crate::{DType, Weight};
 
 /// In the order in which they are tried.
-pub const INTO_MATMULS: &[Rule] = &[gate_and_up, norm_of_tokens];
+pub const INTO_MATMULS: &[Rule] = &[gate_and_up, super::experts::gate_and_up, norm_of_tokens];
 
 /// `activation(x · gateᵀ) · (x · upᵀ)`, whichever of the two products came first.
 fn gate_and_up(graph: &OpGraph, index: usize) -> Option<Absorption> {

@@ -5,12 +5,16 @@
 //! finds out whether memory allows that, and whether the library takes the new nodes.
 
 mod attention;
+mod experts;
 mod matmul;
+mod recurrent;
 
 use std::mem;
 
 pub use attention::INTO_ATTENTION;
+pub use experts::AROUND_EXPERTS;
 pub use matmul::INTO_MATMULS;
+pub use recurrent::INTO_RECURRENT;
 
 use super::interleave::Changes;
 use super::{Node, OpGraph, Storage, View};

@@ -4,6 +4,7 @@ mod blocks;
 mod call;
 mod choice;
 mod cpu;
+mod experts;
 mod float;
 mod fused;
 mod gemv_grid;
@@ -22,6 +23,7 @@ use std::mem;
 
 use call::Call;
 use choice::Problem;
+pub use experts::ExpertOptions;
 pub use kernel::MatmulKernel;
 use operands::Operands;
 pub use options::MatmulOptions;

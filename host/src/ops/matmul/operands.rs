@@ -63,6 +63,11 @@ impl Destination {
         Self { rows, bias: None, activation: None, gate: None, residual: None, exceeds_f16: None }
     }
 
+    /// That of a second product, which is multiplied with what this one has left.
+    pub fn as_its_own_gate(&self) -> Self {
+        Self { gate: Some(self.rows.clone()), ..Self::bare(self.rows.clone()) }
+    }
+
     /// Whether there is nothing to do with a sum but store it.
     fn is_bare(&self) -> bool {
         self.activation.is_none()

@@ -60,7 +60,7 @@ fn multiply(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
 }
 
 /// Replaces the activations with a copy of `columns` that the kernel can read, unless it can read them as they are.
-fn prepare_activations(
+pub(super) fn prepare_activations(
     plan: &mut Plan<'_>,
     wanted: Activations,
     columns: usize,

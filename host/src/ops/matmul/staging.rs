@@ -7,6 +7,7 @@ use std::mem;
 
 use compat::DType;
 use kernels::convert::expand;
+use kernels::experts::Choices;
 use kernels::formats::fragments::{CHUNK, Encoding};
 use kernels::formats::layout::GROUP_ROWS;
 use kernels::formats::{Format, PAIR};
@@ -14,7 +15,7 @@ use kernels::matmul::float::wide_range::{THREADS, wide_range};
 use kernels::{rare_formats, weight_formats};
 use simt::LaunchConfig;
 
-use super::operands::Operands;
+use super::operands::{Destination, Operands};
 use crate::Result;
 use crate::device::{Plan, Region};
 use crate::formats::dispatch;
@@ -47,6 +48,11 @@ pub fn scale(w: &Resident) -> f32 {
     expanded_unit(w).unwrap_or(w.scale)
 }
 
+/// Whether they can't read it as it is.
+pub fn is_needed(w: &Resident) -> bool {
+    !w.layout.suits_tensor_cores(w.columns) || encoding(w) != w.encoding
+}
+
 /// Has `multiply` plan the product with weights that suit tensor cores: at once, or panel by panel.
 /// The activations must have [`padded_columns`].
 pub fn for_each_panel(
@@ -55,37 +61,57 @@ pub fn for_each_panel(
     multiply: &dyn Fn(&mut Plan<'_>, &Operands) -> Result<()>,
 ) -> Result<()> {
     let Operands { w, y, .. } = operands;
-    let (needs_repacking, is_rare) =
-        (!w.layout.suits_tensor_cores(w.columns), encoding(w) != w.encoding);
-    if !needs_repacking && !is_rare {
-        return multiply(plan, operands);
+    let unit = if TILE_ROWS * row_bytes(w, encoding(w)) <= PANEL_BYTES { TILE_ROWS } else { ROWS };
+    stage(plan, w, unit, &|plan, panel| {
+        let y =
+            panel.with_flags(&y.map(|outputs| outputs.some_columns(panel.first_row, panel.w.rows)));
+        let operands = Operands { w: panel.w.clone(), y, ..operands.clone() };
+        plan.scope(|plan| multiply(plan, &operands))?;
+        panel.plan_wide_range(plan, &operands, Choices::absent(), 0);
+        Ok(())
+    })
+}
+
+/// Some neighbouring rows of a matrix.
+pub struct Panel {
+    /// The number of the first.
+    pub first_row: usize,
+    /// They, as tensor cores read them.
+    pub w: Resident,
+    /// If they are quantized and have just been repacked: those weights, and what was found of each row group.
+    repacked: Option<(Resident, Region)>,
+}
+
+/// Has `multiply` plan the work on each panel of `w`, which is a multiple of `unit` rows unless it is the last.
+pub fn stage(
+    plan: &mut Plan<'_>,
+    w: &Resident,
+    unit: usize,
+    multiply: &dyn Fn(&mut Plan<'_>, &Panel) -> Result<()>,
+) -> Result<()> {
+    if !is_needed(w) {
+        return multiply(plan, &Panel { first_row: 0, w: w.clone(), repacked: None });
     }
-    let stride = row_bytes(w, encoding(w));
-    let panels = (w.rows * stride).div_ceil(PANEL_BYTES);
-    let unit = if TILE_ROWS * stride <= PANEL_BYTES { TILE_ROWS } else { ROWS };
+    let panels = (w.rows * row_bytes(w, encoding(w))).div_ceil(PANEL_BYTES);
     let panel_rows =
         w.rows.div_ceil(panels).next_multiple_of(unit).min(w.rows.next_multiple_of(ROWS));
-    let tiled =
-        needs_repacking.then(|| scratch_panel(plan, w, w.encoding, panel_rows)).transpose()?;
-    let halves = is_rare.then(|| scratch_panel(plan, w, encoding(w), panel_rows)).transpose()?;
+    let mut room = |is_wanted: bool, encoding| {
+        is_wanted.then(|| scratch_panel(plan, w, encoding, panel_rows)).transpose()
+    };
+    let tiled = room(!w.layout.suits_tensor_cores(w.columns), w.encoding)?;
+    let halves = room(encoding(w) != w.encoding, encoding(w))?;
     let flags = plan.scratch(panel_rows / ROWS * size_of::<repack::Flags>())?;
 
-    for first in (0..w.rows).step_by(panel_rows) {
-        let rows = panel_rows.min(w.rows - first);
-        let y = y.map(|outputs| outputs.some_columns(first, rows));
-        let mut panel = Operands { w: w.some_rows(first, rows), y, ..operands.clone() };
+    for first_row in (0..w.rows).step_by(panel_rows) {
+        let rows = panel_rows.min(w.rows - first_row);
+        let mut panel = Panel { first_row, w: w.some_rows(first_row, rows), repacked: None };
         if let Some(tiled) = &tiled {
-            plan_repack(plan, &mut panel, tiled.some_rows(0, rows), &flags);
+            panel.plan_repack(plan, tiled.some_rows(0, rows), &flags);
         }
-        let mut for_tensor_cores = panel.clone();
         if let Some(halves) = &halves {
-            for_tensor_cores.w = Resident { scale: scale(w), ..halves.some_rows(0, rows) };
-            plan_expand(plan, &panel.w, &for_tensor_cores.w);
+            panel.plan_expand(plan, Resident { scale: scale(w), ..halves.some_rows(0, rows) });
         }
-        plan.scope(|plan| multiply(plan, &for_tensor_cores))?;
-        if needs_repacking {
-            plan_wide_range(plan, &panel);
-        }
+        multiply(plan, &panel)?;
     }
     Ok(())
 }
@@ -113,30 +139,49 @@ fn scratch_panel(
     })
 }
 
-/// Gives the `panel` its weights as they will be in `tiled`, and the `flags` that are found of them.
-fn plan_repack(plan: &mut Plan<'_>, panel: &mut Operands, tiled: Resident, flags: &Region) {
-    panel.y.exceeds_f16 = tiled.dtype().is_quantized().then(|| flags.clone());
-    let (source, flags) = (mem::replace(&mut panel.w, tiled.clone()), flags.global_mut());
-    // SAFETY: the scratch memory is aligned and kept, and was sized for whole row groups and chunks.
-    plan.push(move |queue| unsafe { repack::launch(queue, &source, &tiled, flags) });
-}
+impl Panel {
+    fn plan_repack(&mut self, plan: &mut Plan<'_>, tiled: Resident, flags: &Region) {
+        // Floats are in their own range.
+        self.repacked = tiled.dtype().is_quantized().then(|| (tiled.clone(), flags.clone()));
+        let (source, flags) = (mem::replace(&mut self.w, tiled.clone()), flags.global_mut());
+        // SAFETY: the scratch memory is aligned and kept, and was sized for whole row groups and chunks.
+        plan.push(move |queue| unsafe { repack::launch(queue, &source, &tiled, flags) });
+    }
 
-fn plan_expand(plan: &mut Plan<'_>, tiled: &Resident, halves: &Resident) {
-    let pairs = tiled.rows.next_multiple_of(ROWS) * (tiled.columns / PAIR as usize);
-    let blocks = pairs.div_ceil(expand::THREADS as usize) as u32;
-    let config = LaunchConfig::new(blocks, expand::THREADS).overlapping();
-    rare_formats!(dispatch!(tiled.dtype(), F => {
-        // SAFETY: both have whole row groups of these columns, and the launch has the shape that the kernel documents.
-        unsafe { plan.launch(expand::expand::<F>(), config, (tiled.weights(), halves.weights_mut())) };
-    }));
-}
+    fn plan_expand(&mut self, plan: &mut Plan<'_>, halves: Resident) {
+        let tiled = mem::replace(&mut self.w, halves);
+        let pairs = tiled.rows.next_multiple_of(ROWS) * (tiled.columns / PAIR as usize);
+        let config =
+            LaunchConfig::new(pairs.div_ceil(expand::THREADS as usize) as u32, expand::THREADS)
+                .overlapping();
+        rare_formats!(dispatch!(tiled.dtype(), F => {
+            // SAFETY: both have whole row groups of these columns, and the launch has the shape that the kernel documents.
+            unsafe { plan.launch(expand::expand::<F>(), config, (tiled.weights(), self.w.weights_mut())) };
+        }));
+    }
 
-/// Floats are in their own range, and need none.
-fn plan_wide_range(plan: &mut Plan<'_>, panel: &Operands) {
-    let config = LaunchConfig::new(panel.w.rows.div_ceil(ROWS) as u32, THREADS).overlapping();
-    let (x, y) = (panel.activations(), panel.y.epilogue());
-    weight_formats!(dispatch!(panel.w.dtype(), F => {
-        // SAFETY: these are the GEMM's own operands, and the launch has the shape that the kernel documents.
-        unsafe { plan.launch(wide_range::<F>(), config, (x, panel.w.weights(), y)) };
-    }));
+    /// `y`, of which tensor cores leave out any row groups that don't fit in f16s.
+    pub fn with_flags(&self, y: &Destination) -> Destination {
+        Destination {
+            exceeds_f16: self.repacked.as_ref().map(|(_, flags)| flags.clone()),
+            ..y.clone()
+        }
+    }
+
+    /// Multiplies those row groups, given the GEMM's own `operands`.
+    pub fn plan_wide_range(
+        &self,
+        plan: &mut Plan<'_>,
+        operands: &Operands,
+        choices: Choices,
+        first_expert: u32,
+    ) {
+        let Some((w, _)) = &self.repacked else { return };
+        let config = LaunchConfig::new(w.rows.div_ceil(ROWS) as u32, THREADS).overlapping();
+        let (x, y) = (operands.activations(), operands.y.epilogue());
+        weight_formats!(dispatch!(w.dtype(), F => {
+            // SAFETY: these are the GEMM's own operands, and the launch has the shape that the kernel documents.
+            unsafe { plan.launch(wide_range::<F>(), config, (x, w.weights(), y, choices, first_expert)) };
+        }));
+    }
 }

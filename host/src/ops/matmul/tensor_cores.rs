@@ -18,7 +18,7 @@ use simt::space::Output;
 use simt::tensor::Element;
 use simt::{Global, GlobalMut, Kernel, LaunchConfig, TensorMap, warp};
 
-use super::operands::{Destination, Operands};
+use super::operands::Operands;
 use super::staging::{self, for_each_panel};
 use super::tile_choice::{self, Tile, Tiling};
 use super::{MatmulKernel, split_k};
@@ -104,10 +104,7 @@ fn for_each_matrix(
 ) -> Result<()> {
     plan.scope(|plan| for_each_panel(plan, operands, multiply))?;
     let Some(up) = &operands.fused.up else { return Ok(()) };
-    let y = Destination {
-        gate: Some(operands.y.rows.clone()),
-        ..Destination::bare(operands.y.rows.clone())
-    };
+    let y = operands.y.as_its_own_gate();
     for_each_panel(plan, &Operands { w: up.clone(), y, ..operands.clone() }, multiply)
 }
 

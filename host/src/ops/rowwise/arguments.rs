@@ -1,11 +1,13 @@
 //! Checked operands and shapes, as the kernels take them.
 
+use bytemuck::Zeroable;
 use compat::DType;
 use kernels::divisor::Divisor;
 use kernels::formats::kind::Kind;
 use kernels::rowwise::access::{Access, Vectors};
 use kernels::rowwise::operand::{Array, Broadcast, Numbers};
 use kernels::rowwise::partition::{ITEMS_PER_THREAD, MAX_THREADS_PER_ROW, Partition, THREADS};
+use kernels::rowwise::scattered::{Repeated, Scattered};
 use simt::space::Output;
 use simt::{LaunchConfig, warp};
 
@@ -30,6 +32,30 @@ pub trait Operand {
     fn broadcast(&self) -> Broadcast {
         let extent = |d: usize| divisor(self.view().map_or(1, |view| view.shape[d]));
         Broadcast { array: self.input(), extents: [0, 1, 2].map(extent) }
+    }
+
+    fn scattered(&self) -> Scattered {
+        let sizes = self.view().map(|view| [view.shape, view.strides]).unwrap_or_default();
+        let [shape, strides] = sizes.map(|sizes| sizes.map(|size| size as u64));
+        Scattered { first: self.input().first, shape, strides }
+    }
+
+    fn scattered_output(&self) -> Scattered<Output> {
+        let Scattered { shape, strides, .. } = self.scattered();
+        Scattered { first: self.output().first, shape, strides }
+    }
+
+    /// For a `shape` that it has been checked to fill.
+    fn repeated_to(&self, shape: [usize; 4]) -> Repeated {
+        let mut repeated = Repeated { array: self.scattered(), periods: [Divisor::zeroed(); 4] };
+        for (d, &extent) in self.view().iter().flat_map(|view| view.shape.iter().enumerate()) {
+            match extent {
+                1 => (repeated.array.shape[d], repeated.array.strides[d]) = (shape[d] as u64, 0),
+                _ if extent < shape[d] => repeated.periods[d] = divisor(extent),
+                _ => {}
+            }
+        }
+        repeated
     }
 }
 
@@ -86,12 +112,25 @@ pub(super) use fastest;
 /// A launch in which each tile of `shape` has a thread group of its own.
 pub fn group_per_tile(shape: [usize; 4]) -> Result<(Partition, LaunchConfig)> {
     let threads = group_size(shape[3], THREADS);
-    launch_of(shape, threads, shape[3].div_ceil(threads as usize * ITEMS_PER_THREAD))
+    launch_of(shape, [threads, THREADS], shape[3].div_ceil(threads as usize * ITEMS_PER_THREAD))
 }
 
 /// A launch in which each row of `shape` has one thread group.
 pub fn group_per_row(shape: [usize; 4]) -> Result<(Partition, LaunchConfig)> {
-    launch_of(shape, group_size(shape[3], MAX_THREADS_PER_ROW), 1)
+    launch_of(shape, [group_size(shape[3], MAX_THREADS_PER_ROW), THREADS], 1)
+}
+
+/// A launch in which each value of `shape` has a thread of its own.
+pub fn thread_per_value(
+    shape: [usize; 4],
+    operands: &[&dyn Operand],
+) -> Result<(Partition, LaunchConfig)> {
+    // Where an operand is transposed, the neighbouring rows of a block share its sectors.
+    let has_packed_rows =
+        operands.iter().filter_map(|operand| operand.view()).all(Strided::has_packed_rows);
+    let widest = if has_packed_rows { Partition::THREADS_FOR_VALUES } else { warp::SIZE };
+    let width = shape[3].min(widest as usize).next_power_of_two();
+    launch_of(shape, [width as u32, Partition::THREADS_FOR_VALUES], shape[3].div_ceil(width))
 }
 
 /// Whether one thread group can keep a row of `shape` in its registers.
@@ -107,11 +146,11 @@ fn group_size(columns: usize, most: u32) -> u32 {
 
 fn launch_of(
     shape: [usize; 4],
-    group_size: u32,
+    [group_size, threads]: [u32; 2],
     blocks_per_row: usize,
 ) -> Result<(Partition, LaunchConfig)> {
     let (partition, rows_per_block) =
-        (partition(shape, blocks_per_row), (THREADS / group_size).max(1));
+        (partition(shape, blocks_per_row), (threads / group_size).max(1));
     let blocks = blocks_for(partition.rows.div_ceil(rows_per_block) as usize * blocks_per_row, 1)?;
     Ok((partition, LaunchConfig::new(blocks, (group_size, rows_per_block)).overlapping()))
 }

@@ -120,13 +120,46 @@ pub fn floats(device: &Device, tensor: &Tensor, what: &str) -> Result<Strided> {
     device_rows(device, tensor, what)
 }
 
+/// `tensor`, if it is `device`'s and has one of these types. Its strides may be anything, but its rows not too many.
+pub fn any_layout(
+    device: &Device,
+    tensor: &Tensor,
+    types: &[DType],
+    what: &str,
+) -> Result<Strided> {
+    device.check_owns(what, tensor.device())?;
+    require_type(tensor, types, what)?;
+    with_few_rows(tensor.layout(), what)
+}
+
+/// Fails unless `input` can be repeated to fill `output`.
+pub fn check_periods(input: &Strided, output: &Strided, what: &str) -> Result<()> {
+    let (part, whole) = (input.shape, output.shape);
+    ensure!(
+        divides(&part, &whole),
+        Shape,
+        "{what} has shape {part:?}, which can't be repeated to fill {whole:?}"
+    );
+    let fits = [1, whole[3]].contains(&part[3]) || whole[3] <= MAX_ROWS;
+    ensure!(
+        fits,
+        Shape,
+        "an operand can repeat along rows of at most {MAX_ROWS} values, not {}",
+        whole[3]
+    );
+    Ok(())
+}
+
 pub fn require_type(tensor: &Tensor, types: &[DType], what: &str) -> Result<()> {
     require(format_args!("take {what} as"), tensor.dtype(), types)
 }
 
 /// `tensor`, if it is `device`'s and has packed rows, not too many.
 pub fn device_rows(device: &Device, tensor: &Tensor, what: &str) -> Result<Strided> {
-    let view = tensor.strided(device, what)?;
+    with_few_rows(tensor.strided(device, what)?, what)
+}
+
+fn with_few_rows(view: Strided, what: &str) -> Result<Strided> {
     let rows: usize = view.shape[..3].iter().product();
     ensure!(
         rows <= MAX_ROWS || view.is_empty(),

@@ -1,21 +1,19 @@
 //! Copying between views and types.
 
-use kernels::rowwise::operand::Numbers;
 use kernels::rowwise::partition::THREADS;
-use kernels::rowwise::rearrange::{Scattered, rearrange};
+use kernels::rowwise::rearrange::rearrange;
 use simt::LaunchConfig;
 
 use super::arguments::Operand;
-use super::checks::{check_same_or_apart, require_type};
+use super::checks::{any_layout, check_same_or_apart};
 use super::map::Arithmetic;
 use crate::error::ensure;
-use crate::formats::FLOATS;
+use crate::formats::MOVABLE;
 use crate::ops::blocks_for;
-use crate::tensor::Strided;
 use crate::{DType, Device, Result, Tensor};
 
 impl Device {
-    /// Copies the values of `x` to `y` in order, converting among F32, F16 and BF16.
+    /// Copies the values of `x` to `y` in order, converting among F32, F16, BF16 and I32. A float loses its fraction on the way to an I32.
     ///
     /// Their shapes may differ, if they hold as many values, and either may be
     /// [transposed](Tensor::transpose) in any way. One of them may instead be quantized or F8_E4M3, as in
@@ -36,7 +34,9 @@ impl Device {
         };
         let is_table =
             |tensor: &Tensor| tensor.dtype().is_quantized() || tensor.dtype() == DType::F8_E4M3;
-        if x.shape() == y.shape() && x.layout().has_packed_rows() && y.layout().has_packed_rows() {
+        let has_float_rows =
+            |tensor: &Tensor| tensor.layout().has_packed_rows() && tensor.dtype() != DType::I32;
+        if x.shape() == y.shape() && has_float_rows(&x) && has_float_rows(&y) {
             return if is_table(&x) {
                 self.read_table(&x, None, &y)
             } else if is_table(&y) {
@@ -46,28 +46,24 @@ impl Device {
             };
         }
 
-        let checked = |tensor: &Tensor, what| {
-            self.check_owns(what, tensor.device())?;
-            require_type(tensor, &FLOATS, what).map(|()| tensor.layout())
-        };
-        let (x, y) = (checked(&x, "x")?, checked(&y, "y")?);
+        let (x, y) = (any_layout(self, &x, &MOVABLE, "x")?, any_layout(self, &y, &MOVABLE, "y")?);
         check_same_or_apart((&y, "y"), (&x, "x"))?;
+        if x.shape == y.shape {
+            return self.assemble((x, [0; 4]), false, None, y);
+        }
         if count == 0 {
             return Ok(());
         }
         if self.is_reference() {
-            return self.submit_to_cpu(move |cpu| cpu.read(&x).and_then(|x| cpu.write(&y, &x)));
+            return self.submit_to_cpu(move |cpu| {
+                cpu.read_as(&x, y.dtype).and_then(|x| cpu.write_bits(&y, &x))
+            });
         }
         let config = LaunchConfig::new(blocks_for(count, THREADS)?, THREADS).overlapping();
         self.submit(move |queue| {
-            let (x, y) = (scattered(&x, x.input().first), scattered(&y, y.output().first));
+            let (x, y) = (x.scattered(), y.scattered_output());
             // SAFETY: both views have `count` values.
             unsafe { queue.launch(rearrange(), config, (x, y, count as u64)) }
         })
     }
-}
-
-fn scattered<S>(view: &Strided, first: Numbers<S>) -> Scattered<S> {
-    let [shape, strides] = [view.shape, view.strides].map(|sizes| sizes.map(|size| size as u64));
-    Scattered { first, shape, strides }
 }

@@ -2,7 +2,7 @@
 
 use compat::DType;
 use kernels::accesses;
-use kernels::rotation::Frequencies;
+use kernels::rotation::{Axes, Frequencies};
 use kernels::rowwise::access::Access;
 use kernels::rowwise::rope::{MAX_THREADS, Positions, Settings, rope};
 use simt::{LaunchConfig, warp};
@@ -43,6 +43,7 @@ impl Rope {
         let base = base.into();
         let rotation = Rotation {
             is_neox,
+            axes: Axes::default(),
             base,
             frequency_scale: 1.0,
             magnitude: 1.0,
@@ -55,6 +56,19 @@ impl Rope {
     /// Turns only the first `channels` of each head, and copies the rest: ggml's `n_dims`.
     pub fn channels(self, channels: usize) -> Self {
         Self { channels: Some(channels), ..self }
+    }
+
+    /// Gives each token four positions, such as its time, height and width, of which each turns one of these `sections` of
+    /// neighbouring pairs. That is Qwen2-VL's M-RoPE. The positions are then `[4, batches or 1, tokens]`.
+    pub fn sections(mut self, sections: [u16; 4]) -> Self {
+        self.rotation.axes = Axes { sections: sections.map(u32::from), is_interleaved: 0 };
+        self
+    }
+
+    /// The same, but the first three axes take turns pair by pair, as in Qwen3-VL. Any pair that is left has the fourth.
+    pub fn interleaved_sections(mut self, sections: [u16; 4]) -> Self {
+        self.rotation.axes = Axes { sections: sections.map(u32::from), is_interleaved: 1 };
+        self
     }
 
     /// Divides each pair's frequency by its own factor, as Llama 3.1 does.
@@ -149,8 +163,15 @@ impl Device {
         );
         let fits = heads * channels <= MAX_ROWS;
         ensure!(fits, Shape, "a token can have at most {MAX_ROWS} channels that turn");
+        let axes = if rope.rotation.axes.sections == [0; 4] { 1 } else { 4 };
+        let found = positions.shape();
+        ensure!(
+            axes == 1 || positions.layout().shape[1] == axes,
+            Shape,
+            "the positions have shape {found:?}, not [4, batches or 1, tokens]"
+        );
         let positions =
-            output.indices(positions, &[DType::I32], [1, batches, tokens], "the positions")?;
+            output.indices(positions, &[DType::I32], [axes, batches, tokens], "the positions")?;
         let factors =
             output.vector(rope.factors.as_ref(), channels / 2, "the frequency factors")?;
 
@@ -199,6 +220,7 @@ impl Device {
             let settings = Settings {
                 frequencies: rotation.frequencies(pairs),
                 factors: factors.input().first,
+                axes: rotation.axes,
                 magnitude: rotation.gain() as f32,
                 is_neox: rotation.is_neox.into(),
                 heads: heads as u32,

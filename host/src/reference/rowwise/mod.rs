@@ -4,12 +4,17 @@ mod norm;
 mod rope;
 mod rows;
 mod softmax;
+mod totals;
 
 pub use norm::normalize;
 use rayon::prelude::*;
 pub use rope::{Rotation, Yarn, rotate};
 pub use rows::{get_rows, set_rows};
 pub use softmax::{slope, softmax};
+pub use totals::{argsort, cumulative_sum, l2_norm, reduce};
+
+use super::host_buffer_from;
+use crate::Result;
 
 /// Where a row is in the three slower dimensions.
 pub type Coordinates = [usize; 3];
@@ -22,7 +27,7 @@ pub struct Array<T = f32> {
 
 impl<T: Send> Array<T> {
     /// The row `at` these coordinates, if the array repeats without end.
-    fn row(&self, at: Coordinates) -> &[T] {
+    pub fn row(&self, at: Coordinates) -> &[T] {
         let number = (0..3).fold(0, |number, d| number * self.shape[d] + at[d] % self.shape[d]);
         &self.values[number * self.shape[3]..][..self.shape[3]]
     }
@@ -41,7 +46,31 @@ impl<T: Send> Array<T> {
     }
 }
 
+impl<T: Copy + Send + Sync> Array<T> {
+    /// Fills these `extents` from `start` on with `part`, which repeats.
+    pub fn paste(&mut self, part: &Self, start: [usize; 4], extents: [usize; 4]) {
+        self.update_rows(|at, row| {
+            let within = [0, 1, 2].map(|d| at[d].wrapping_sub(start[d]));
+            if (0..3).all(|d| within[d] < extents[d]) {
+                let values = part.row(within).iter().cycle();
+                row[start[3]..][..extents[3]]
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(place, &value)| *place = value);
+            }
+        });
+    }
+}
+
 impl Array {
+    /// Each value is the number of its column.
+    pub fn of_columns(shape: [usize; 4]) -> Result<Self> {
+        Ok(Self {
+            shape,
+            values: host_buffer_from(shape.iter().product(), |i| (i % shape[3]) as f32)?,
+        })
+    }
+
     /// Replaces each value with `formula` of it.
     pub fn map(&mut self, formula: impl Fn(f64) -> f64 + Sync) {
         self.update_rows(|_, row| row.iter_mut().for_each(|x| *x = formula((*x).into()) as f32));

@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use kernels::rotation::Axes;
 use rayon::prelude::*;
 
 use super::Array;
@@ -12,6 +13,7 @@ use crate::reference::host_buffer_from;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rotation {
     pub is_neox: bool,
+    pub axes: Axes,
     pub base: f64,
     pub frequency_scale: f64,
     pub magnitude: f64,
@@ -54,7 +56,7 @@ impl Rotation {
     }
 }
 
-/// Turns all channels of `x[batch, token, head]` by `positions[0, batch, token]`.
+/// Turns all channels of `x[batch, token, head]` by `positions[axis, batch, token]`.
 pub fn rotate(
     x: &mut Array,
     positions: &Array<i64>,
@@ -72,8 +74,9 @@ pub fn rotate(
     let (frequencies, gain) = (host_buffer_from(channels / 2, frequency)?, rotation.gain());
 
     x.values.par_chunks_mut(heads * channels).enumerate().for_each(|(token, values)| {
-        let position = positions.row([0, token / tokens, token % tokens])[0] as f64;
         for (pair, frequency) in frequencies.iter().enumerate() {
+            let axis = rotation.axes.of(pair as u32) as usize;
+            let position = positions.row([axis, token / tokens, token % tokens])[0] as f64;
             let (sin, cos) = (position * frequency).sin_cos();
             let (i, j) = if rotation.is_neox {
                 (pair, pair + channels / 2)

@@ -15,7 +15,7 @@
 
 use core::array::from_fn;
 
-use simt::{Shared, kernel, thread, warp};
+use simt::{Global, Shared, kernel, thread, warp};
 
 use super::dot::{ActivationBlock, Scales, add_dot, sum_of};
 use crate::formats::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
@@ -27,6 +27,7 @@ use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::quantize::{self, Quantized, quantize};
 use crate::matmul::prologue::tokens::Tokens;
 use crate::matmul::register_budget::max_threads;
+use crate::matmul::slot::{Product, Slots};
 
 /// `x` must be floats. Launch it as [`gemv`] says. It may overlap the kernel before.
 #[kernel(
@@ -43,6 +44,31 @@ pub fn gemv_dp2a<F: Format, L: Layout, const TOKENS: usize>(
 ) {
     gemv::<F, L, Integers<TOKENS, 2>>(x, w, y, fusion, |sum, _| sum);
 }
+
+/// [`gemv_dp2a`] for each of some `slots`, where `w` and any second matrix are the first expert's. There is no norm.
+#[kernel(max_threads = EXPERT_WARPS * warp::SIZE, min_blocks = 2, F in crate::weight_formats!, L in [Raw, Tiled])]
+pub fn gemv_experts<F: Format, L: Layout>(
+    x: Activations,
+    w: Weights<F, L>,
+    y: Epilogue,
+    up: Global<u8>,
+    slots: Slots,
+) {
+    let Some(Product { x: matrix, w, y, weight_offset }) = slots.own_product(x.matrix, w, y) else {
+        return;
+    };
+    let up = if up.address() == 0 { up } else { up.offset(weight_offset) };
+    gemv::<F, L, Integers<1, 2>>(
+        Activations { matrix, ..x },
+        w,
+        y,
+        Fusion { up, ..Fusion::default() },
+        |sum, _| sum,
+    );
+}
+
+/// The most warps in a block of [`gemv_experts`]. Experts are small, and many blocks share the card.
+pub const EXPERT_WARPS: u32 = 8;
 
 /// As [`gemv_dp2a`], but `x` may also be Q8_1, and it fuses nothing.
 #[kernel(

@@ -9,6 +9,7 @@
 pub mod finish;
 #[cfg(any(feature = "dp4a", feature = "mma"))]
 pub mod gemv;
+pub mod grouped;
 #[cfg(feature = "matmul")]
 pub mod reduce;
 #[cfg(feature = "mma")]
@@ -19,7 +20,7 @@ use core::array::from_fn;
 
 use bytemuck::Zeroable;
 use simt::space::{self, Space};
-use simt::{Global, Parameter, View};
+use simt::{Global, Parameter, View, thread};
 
 use crate::activation::Activation;
 use crate::formats::Float;
@@ -44,6 +45,11 @@ impl<S: Space> Floats<S> {
     /// Where the value for a token and a row is.
     pub fn at<T: Float>(self, (token, row): Place) -> View<T, S> {
         self.start.cast().offset(token as usize * self.stride as usize + row)
+    }
+
+    /// The same F32s from `token` on.
+    fn starting_at(self, token: u32) -> Self {
+        Self { start: self.at::<f32>((token, 0)).cast(), ..self }
     }
 
     /// Its value at each place that there is, or else the one that is `absent`.
@@ -117,6 +123,28 @@ impl Epilogue {
     #[inline]
     pub fn is_for_tensor_cores(self, row_group: u32) -> bool {
         self.exceeds_f16.address() == 0 || self.exceeds_f16.load(row_group) == 0
+    }
+
+    /// With the bias of one `expert`, where it has a token of F32s for each.
+    #[inline]
+    #[must_use]
+    pub fn of_expert(self, expert: u32) -> Self {
+        Self { bias: self.bias.starting_at(expert), ..self }
+    }
+
+    /// For only one of its tokens, where `y` and any gate are F32s, and there is no residual.
+    #[inline]
+    #[must_use]
+    pub fn of_slot(self, slot: u32) -> Self {
+        Self { y: self.y.starting_at(slot), gate: self.gate.starting_at(slot), tokens: 1, ..self }
+    }
+
+    /// The thread block sets all the F32s of the first token to `value`.
+    #[inline]
+    pub fn fill(self, value: f32) {
+        for row in (thread::thread_idx_x()..self.rows).step_by(thread::block_dim_x() as usize) {
+            self.y.at((0, row as usize)).store(0_u32, value);
+        }
     }
 
     /// Finishes and writes one sum, unless it lies in the part of a tile that hangs over the edge.

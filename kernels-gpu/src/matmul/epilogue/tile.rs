@@ -12,6 +12,7 @@ use crate::formats::Float;
 use crate::formats::kind::with_float;
 use crate::formats::layout::GROUP_ROWS;
 use crate::matmul::FRAGMENT_TOKENS;
+use crate::matmul::schedule::Schedule;
 use crate::matmul::schedule::stream_k::StreamK;
 
 /// The epilogue of a GEMM on tensor cores.
@@ -194,12 +195,12 @@ fn store_bare<T: Float, const FRAGMENTS: usize>(
 ///
 /// A store then covers all 16 rows of two tokens, and not 8 rows of four. That is half as many stretches
 /// of memory, and with 16-bit outputs it makes them whole sectors, which L2 takes much faster.
-struct OneRow;
+pub(super) struct OneRow;
 
 impl OneRow {
     /// Neighbouring lanes trade: the even one ends up with the upper row, and the odd one with the lower.
     #[inline]
-    fn gather([a, b, c, d]: Accumulator) -> [f32; 4] {
+    pub(super) fn gather([a, b, c, d]: Accumulator) -> [f32; 4] {
         let is_even = warp::lane_id().is_multiple_of(2);
         let given = if is_even { [c, d] } else { [a, b] };
         let [e, f] = given.map(|sum| warp::shuffle_xor(sum, 1));
@@ -207,12 +208,12 @@ impl OneRow {
     }
 
     #[inline]
-    fn row() -> u32 {
+    pub(super) fn row() -> u32 {
         Position::row_in_half(warp::lane_id() as usize % 2)
     }
 
     #[inline]
-    fn first_column() -> u32 {
+    pub(super) fn first_column() -> u32 {
         Position::first_column() / 4 * 4
     }
 }

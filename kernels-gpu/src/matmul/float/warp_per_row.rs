@@ -11,6 +11,7 @@ use simt::{Global, fma, grid, kernel, thread, warp};
 use crate::formats::layout::{Layout, Raw, Tiled, Weights};
 use crate::formats::{Float, Matrix};
 use crate::matmul::epilogue::Epilogue;
+use crate::matmul::slot::{Product, Slots};
 
 /// The threads of a block.
 pub const THREADS: u32 = 256;
@@ -47,15 +48,34 @@ pub fn float<T: Float, L: Layout>(
         w.start = w.start.offset(matrix_of_weights as usize * batch.w_stride as usize);
         y.y.start = y.y.start.offset(index as usize * batch.y_stride as usize);
     }
+    multiply::<T, L, { TOKENS as usize }>(x, w, y);
+}
+
+/// [`float`] for each of some `slots`, where `w` is the first expert. Launch a warp for each row along x.
+#[kernel(max_threads = THREADS, T in crate::number_formats!, L in [Raw, Tiled])]
+pub fn float_experts<T: Float, L: Layout>(
+    x: Matrix<f32>,
+    w: Weights<T, L>,
+    y: Epilogue,
+    slots: Slots,
+) {
+    if let Some(Product { x, w, y, .. }) = slots.own_product(x, w, y) {
+        multiply::<T, L, 1>(x, w, y);
+    }
+}
+
+/// The calling warp's row, times up to `N` tokens.
+#[inline(always)]
+fn multiply<T: Float, L: Layout, const N: usize>(x: Matrix<f32>, w: Weights<T, L>, y: Epilogue) {
     let (warp, rows) = (thread::index_1d() / warp::SIZE as usize, w.rows as usize);
-    let (first_token, row) = ((warp / rows) as u32 * TOKENS, (warp % rows) as u32);
+    let (first_token, row) = ((warp / rows * N) as u32, (warp % rows) as u32);
     grid::wait_for_previous();
     if first_token >= x.rows {
         return;
     }
-    let tokens: [Global<f32>; TOKENS as usize] = from_fn(|token| x.row(first_token + token as u32));
+    let tokens: [Global<f32>; N] = from_fn(|token| x.row(first_token + token as u32));
 
-    let mut sums = [0.0; TOKENS as usize];
+    let mut sums = [0.0; N];
     for column in (warp::lane_id()..w.columns).step_by(warp::SIZE as usize) {
         let place = w.float_bytes(row, column as usize * size_of::<T>());
         let weight = place.cast::<T>().load(0_u32).widen();
@@ -66,13 +86,13 @@ pub fn float<T: Float, L: Layout>(
 
     // Every lane gets every total, and lane `t` keeps that of token `t`.
     let mut own_total = 0.0;
-    for token in 0..TOKENS {
+    for token in 0..N as u32 {
         let total = warp::sum(sums[token as usize]);
         if token == warp::lane_id() {
             own_total = total;
         }
     }
-    if warp::lane_id() < TOKENS {
+    if warp::lane_id() < N as u32 {
         y.store(first_token + warp::lane_id(), row, own_total);
     }
 }

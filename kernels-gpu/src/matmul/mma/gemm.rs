@@ -19,9 +19,12 @@ use crate::formats::fragments::{
     CHUNK, Decoder, Encoding, Operand, Step, group_bytes, step_values,
 };
 use crate::formats::layout::{Tiled, Weights};
+use crate::matmul::epilogue::grouped::GroupedEpilogue;
 use crate::matmul::epilogue::tile::GemmEpilogue;
 use crate::matmul::prologue::packed::{Packed, chunk_bytes};
+use crate::matmul::schedule::grouped::Grouped;
 use crate::matmul::schedule::stream_k::StreamK;
+use crate::matmul::schedule::{Activations, Schedule};
 
 /// The row groups in a tile.
 pub const ROW_GROUPS: u32 = 8;
@@ -72,7 +75,6 @@ pub const fn blocks_at_once<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
     if fit_twice && is_worth_it && !would_spill { 2 } else { 1 }
 }
 
-// ANCHOR: kernel
 /// Launch the blocks that `schedule` was made for. It may overlap the kernel before. Turing has no bf16.
 #[kernel(
     // A bound past the blocks' size caps their registers, which leaves room for the next kernels to start.
@@ -87,24 +89,57 @@ pub fn gemm_mma<D: Decoder, const FRAGMENTS: usize>(
     y: GemmEpilogue,
     schedule: StreamK,
 ) {
+    grid::allow_next();
+    let schedule = schedule.of_cohort(thread::block_idx_y());
+    mainloop::<D, FRAGMENTS, _>(x, w, schedule, |tile, group, sums| {
+        y.of_warp(schedule, tile, group).store_work_tile(sums)
+    });
+}
+
+/// The fragments of a tile of slots: the most that leave every format two stages.
+pub const EXPERT_FRAGMENTS: usize = 4;
+
+/// The same for experts, of which `w` is the first. Launch as many blocks as run at once.
+#[kernel(max_threads = THREADS, D in crate::expert_formats!)]
+pub fn gemm_mma_experts<D: Decoder>(
+    x: Packed<Operand<D>>,
+    w: Weights<D, Tiled>,
+    y: GroupedEpilogue,
+    schedule: Grouped,
+) {
+    grid::allow_next();
+    grid::wait_for_previous();
+    mainloop::<D, EXPERT_FRAGMENTS, _>(x, w, schedule, |tile, group, sums| {
+        y.store(schedule, tile, group, sums)
+    });
+}
+
+// ANCHOR: kernel
+/// Each warp hands its sums to `store`, with their tile and its row group in that.
+#[inline(always)]
+fn mainloop<D: Decoder, const FRAGMENTS: usize, S: Schedule>(
+    x: Packed<Operand<D>>,
+    w: Weights<D, Tiled>,
+    schedule: S,
+    store: impl Fn(u32, u32, &AccumulatorTile<FRAGMENTS>),
+) {
     const {
         let fits = stage_bytes::<D>(FRAGMENTS as u32) <= Tier::Sm75.max_shared_bytes();
         assert!(fits, "one stage must fit in every card's shared memory");
     }
-    grid::allow_next();
-    let schedule = schedule.of_cohort(thread::block_idx_y());
     let group = warp::broadcast_warp_id();
     let steps_ahead = Stage::<D, FRAGMENTS>::count() - 1;
 
     for work in schedule.work_tiles() {
-        let activations = x.tile(schedule.token_tile(work.tile));
-        let weights = w.row_group(schedule.first_group(work.tile) + group);
+        let activations = schedule.activations(work.tile, x);
+        let weights =
+            schedule.weights(work.tile, w).row_group(schedule.first_group(work.tile) + group);
         let stage = |step: u32| Stage::<D, FRAGMENTS>::of(step, work.steps.end, group, w.columns);
 
         for_each_ahead(steps_ahead, |i| stage(work.steps.start + i).copy_weights(weights));
         grid::wait_for_previous();
         for_each_ahead(steps_ahead, |i| {
-            stage(work.steps.start + i).copy_activations(activations);
+            stage(work.steps.start + i).copy_activations::<S>(activations);
             async_copy::commit();
         });
 
@@ -116,7 +151,7 @@ pub fn gemm_mma<D: Decoder, const FRAGMENTS: usize>(
             // This also frees the previous step's stage, which the next copies go to.
             thread::sync_threads();
             stage(step + steps_ahead).copy_weights(weights);
-            stage(step + steps_ahead).copy_activations(activations);
+            stage(step + steps_ahead).copy_activations::<S>(activations);
             async_copy::commit();
             if steps_ahead == 0 {
                 async_copy::wait::<0>();
@@ -124,7 +159,7 @@ pub fn gemm_mma<D: Decoder, const FRAGMENTS: usize>(
             }
             stage(step).multiply(&mut sums);
         }
-        y.of_warp(schedule, work.tile, group).store_work_tile(&sums);
+        store(work.tile, group, &sums);
         thread::sync_threads();
     }
 }
@@ -173,10 +208,31 @@ impl<D: Decoder, const FRAGMENTS: usize> Stage<D, FRAGMENTS> {
     }
 
     /// The block copies them together.
-    fn copy_activations(&self, tile: Global<u8>) {
-        let source = tile.offset(self.step as usize * Self::ACTIVATION_BYTES as usize);
-        let bytes = activation_bytes(self.values, FRAGMENTS as u32);
-        Copiers::block(THREADS, Self::ACTIVATION_BYTES).start(self.activations, source, bytes);
+    fn copy_activations<S: Schedule>(&self, tile: Activations) {
+        let (part_bytes, stride) = match S::HAS_PACKED_TILES {
+            true => (Self::ACTIVATION_BYTES, Self::ACTIVATION_BYTES),
+            false => (chunk_bytes(FRAGMENTS as u32), tile.chunk_stride),
+        };
+        let (parts, bytes) =
+            (Self::ACTIVATION_BYTES / part_bytes, activation_bytes(self.values, FRAGMENTS as u32));
+        for part in 0..parts {
+            let (source, done) = (
+                tile.start.offset((self.step * parts + part) as usize * stride as usize),
+                part * part_bytes,
+            );
+            let wanted = if parts == 1 {
+                bytes
+            } else if done < bytes {
+                part_bytes
+            } else {
+                0
+            };
+            Copiers::block(THREADS, part_bytes).start(
+                self.activations.offset(done),
+                source,
+                wanted,
+            );
+        }
     }
 
     fn multiply(&self, sums: &mut AccumulatorTile<FRAGMENTS>) {

@@ -27,6 +27,7 @@ use crate::formats::marlin::BLOCK;
 use crate::formats::{Float, Matrix, PAIR};
 use crate::matmul::epilogue::tile::GemmEpilogue;
 use crate::matmul::prologue::packed::chunk_bytes;
+use crate::matmul::schedule::Schedule;
 use crate::matmul::schedule::stream_k::StreamK;
 
 /// The row groups in a tile.

@@ -11,15 +11,17 @@ use bytemuck::{Pod, Zeroable};
 use compat::{bf16, f16};
 use simt::space::Output;
 use simt::tensor::{Element, SwizzledTile};
-use simt::{GlobalMut, grid, kernel, shared_array, thread, warp};
+use simt::{Global, GlobalMut, grid, kernel, shared_array, thread, warp};
 
 use super::Activations;
 use super::norm::{BlockNorms, RmsNorm};
 use super::packed::{Packed, chunk_bytes};
 use super::scaling::{Scaling, largest};
+use crate::experts::Choices;
 use crate::formats::fragments::{CHUNK, Decoder};
 use crate::formats::{SUB_BLOCK, SUPER_BLOCK, SUPER_BLOCK_PAIRS};
 use crate::matmul::FRAGMENT_TOKENS;
+use crate::matmul::epilogue::Epilogue;
 
 /// The most threads of a block.
 pub const THREADS: u32 = 512;
@@ -65,7 +67,7 @@ pub fn pack<T: Element>(
     factors: GlobalMut<f32>,
     order: Order,
 ) {
-    pack_token(x, packed, factors, order, RmsNorm::default());
+    pack_token(x, packed, factors, order, RmsNorm::default(), own_token);
 }
 
 /// [`pack`](fn@pack) after a `norm`. The gains take so many registers that an SM holds half as many threads.
@@ -77,9 +79,32 @@ pub fn norm_and_pack<T: Element>(
     order: Order,
     norm: RmsNorm,
 ) {
-    pack_token(x, packed, factors, order, norm);
+    pack_token(x, packed, factors, order, norm, own_token);
 }
 
+/// [`pack`](fn@pack) with a block for each slot, which has one of the `places`. One that has no expert gets its outputs in `y` here.
+#[kernel(max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
+pub fn pack_slots<T: Element>(
+    x: Activations,
+    packed: Packed<T, Output>,
+    factors: GlobalMut<f32>,
+    order: Order,
+    choices: Choices,
+    places: Global<u32>,
+    y: Epilogue,
+) {
+    pack_token(x, packed, factors, order, RmsNorm::default(), |slot| {
+        let expert = choices.expert(slot).inspect_err(|&filler| y.of_slot(slot).fill(filler));
+        expert.ok().map(|_| [choices.input(slot), places.load(slot)])
+    });
+}
+
+#[inline]
+fn own_token(block: u32) -> Option<[u32; 2]> {
+    Some([block; 2])
+}
+
+/// `choose` gives the token that a block reads, if any, and its place among the packed ones.
 #[inline(always)]
 fn pack_token<T: Element>(
     x: Activations,
@@ -87,11 +112,12 @@ fn pack_token<T: Element>(
     factors: GlobalMut<f32>,
     order: Order,
     norm: RmsNorm,
+    choose: impl Fn(u32) -> Option<[u32; 2]>,
 ) {
     grid::allow_next();
     norm.prefetch(x.columns());
     grid::wait_for_previous();
-    let token = thread::block_idx_x();
+    let Some([token, place]) = choose(thread::block_idx_x()) else { return };
     let own_column =
         |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * SUB_BLOCK;
     let load = |column: u32| x.load_sub_block(token, order.source(column));
@@ -122,11 +148,11 @@ fn pack_token<T: Element>(
     let scaling = if T::IS_BF16 { Scaling::NONE } else { block_scaling(own_largest) };
     let factor = scaling.factor() * norms.factor(0) * order.weights_factor;
     if thread::thread_idx_x() == 0 {
-        factors.store(token, factor);
+        factors.store(place, factor);
     }
 
     let store = |column: u32, values: Values| {
-        store_sub_block(packed, order, token, column, values.map(|value| scaling.apply(value)));
+        store_sub_block(packed, order, place, column, values.map(|value| scaling.apply(value)));
     };
     for turn in 0..KEPT {
         if own_column(turn as u32) < x.columns() {

@@ -21,9 +21,11 @@ use core::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use simt::thread;
 
+use super::{Activations, Schedule, WorkTile};
 use crate::divisor::Divisor;
-use crate::formats::layout::GROUP_ROWS;
+use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
 use crate::matmul::FRAGMENT_TOKENS;
+use crate::matmul::prologue::packed::{Packed, chunk_bytes};
 
 /// The tiles of one cohort of a matmul, and who computes them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -47,14 +49,6 @@ pub struct StreamK {
     pub cohorts: u32,
     /// Which of them this is; see [`of_cohort`](Self::of_cohort).
     pub cohort: u32,
-}
-
-/// Some steps of one tile.
-pub struct WorkTile {
-    /// The tile's number in its cohort.
-    pub tile: u32,
-    /// The steps along K.
-    pub steps: Range<u32>,
 }
 
 impl StreamK {
@@ -86,18 +80,27 @@ impl StreamK {
         slot_of(first_step)..slot_of(last_step) + 1
     }
 
-    /// The first row group of `tile`.
-    pub fn first_group(self, tile: u32) -> u32 {
-        self.token_tiles.quotient(tile) * self.row_groups
-    }
-
     /// The number of `tile` along the tokens of all cohorts.
     pub fn token_tile(self, tile: u32) -> u32 {
         self.token_tiles.remainder(tile) * self.cohorts + self.cohort
     }
 
-    /// The calling block's work, in order.
-    pub fn work_tiles(self) -> impl Iterator<Item = WorkTile> {
+    /// Where the calling block's sums for `tile` go, unless it is a whole one.
+    pub fn own_slot(self, tile: u32) -> Option<u32> {
+        tile.checked_sub(self.whole_tiles).map(|index| thread::block_idx_x() + index)
+    }
+}
+
+impl Schedule for StreamK {
+    const HAS_PACKED_TILES: bool = true;
+
+    #[inline]
+    fn row_groups(self) -> u32 {
+        self.row_groups
+    }
+
+    #[inline]
+    fn work_tiles(self) -> impl Iterator<Item = WorkTile> {
         let (block, blocks) = (thread::block_idx_x(), thread::grid_dim_x());
         let (stripe_start, tile_steps) = (block * self.stripe, self.steps.get());
         // The tile is all the state, so that nothing more has to stay in registers during one. It
@@ -120,8 +123,23 @@ impl StreamK {
         })
     }
 
-    /// Where the calling block's sums for `tile` go, unless it is a whole one.
-    pub fn own_slot(self, tile: u32) -> Option<u32> {
-        tile.checked_sub(self.whole_tiles).map(|index| thread::block_idx_x() + index)
+    #[inline]
+    fn first_group(self, tile: u32) -> u32 {
+        self.token_tiles.quotient(tile) * self.row_groups
+    }
+
+    #[inline]
+    fn weights<F: Copy>(self, _: u32, w: Weights<F, Tiled>) -> Weights<F, Tiled> {
+        w
+    }
+
+    #[inline]
+    fn activations<T: Pod>(self, tile: u32, x: Packed<T>) -> Activations {
+        Activations { start: x.tile(self.token_tile(tile)), chunk_stride: chunk_bytes(x.fragments) }
+    }
+
+    #[inline]
+    fn first_token(self, tile: u32) -> Option<u32> {
+        Some(self.token_tile(tile) * self.fragments * FRAGMENT_TOKENS)
     }
 }

@@ -25,9 +25,12 @@ use crate::formats::fragments::{
     CHUNK, Decoder, Operand, Step, group_bytes, has_whole_steps, step_values,
 };
 use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
+use crate::matmul::epilogue::grouped::GroupedEpilogue;
 use crate::matmul::epilogue::tile::GemmEpilogue;
 use crate::matmul::prologue::packed::{Packed, chunk_bytes};
-use crate::matmul::schedule::stream_k::{StreamK, WorkTile};
+use crate::matmul::schedule::grouped::Grouped;
+use crate::matmul::schedule::stream_k::StreamK;
+use crate::matmul::schedule::{Schedule, WorkTile};
 
 /// The most row groups in a tile, each with a consumer warp. A tile has whole warpgroups of them.
 pub const ROW_GROUPS: u32 = 16;
@@ -89,7 +92,6 @@ pub struct PackedOrMapped<T> {
     pub map: TensorMap,
 }
 
-// ANCHOR: kernel
 /// Launch the blocks that `schedule` was made for. It may overlap the kernel before.
 #[kernel(
     tier = Sm90a,
@@ -104,14 +106,47 @@ pub fn gemm_wgmma<D: Decoder, const FRAGMENTS: usize>(
     y: GemmEpilogue,
     schedule: StreamK,
 ) {
+    grid::allow_next();
+    let schedule = schedule.of_cohort(thread::block_idx_y());
+    mainloop::<D, FRAGMENTS, _>(x.packed, Some(x.map), w, schedule, |tile, group, sums| {
+        y.of_warp(schedule, tile, group).store_work_tile(sums)
+    });
+}
+
+/// The fragments of a tile of slots. An expert seldom has more in a batch, and decoding its weights takes longer than this many.
+pub const EXPERT_FRAGMENTS: usize = NARROW;
+
+/// The same for experts, of which `w` is the first. Launch a block for each multiprocessor.
+#[kernel(tier = Sm90a, max_threads = THREADS, D in crate::expert_formats!)]
+pub fn gemm_wgmma_experts<D: Decoder>(
+    x: Packed<Operand<D>>,
+    w: Weights<D, Tiled>,
+    y: GroupedEpilogue,
+    schedule: Grouped,
+) {
+    grid::allow_next();
+    grid::wait_for_previous();
+    mainloop::<D, EXPERT_FRAGMENTS, _>(x, None, w, schedule, |tile, group, sums| {
+        y.store(schedule, tile, group, sums)
+    });
+}
+
+// ANCHOR: kernel
+/// Each consumer warp hands its sums to `store`, with their tile and its row group in that.
+#[inline(always)]
+fn mainloop<D: Decoder, const FRAGMENTS: usize, S: Schedule>(
+    x: Packed<Operand<D>>,
+    map: Option<TensorMap>,
+    w: Weights<D, Tiled>,
+    schedule: S,
+    store: impl Fn(u32, u32, &AccumulatorTile<FRAGMENTS>),
+) {
     const {
         let stages = RingSize::of_weights::<D>(FRAGMENTS as u32).stages;
         assert!(stages >= 2, "one step of weights must be on its way while another is multiplied");
     }
-    grid::allow_next();
-    let schedule = schedule.of_cohort(thread::block_idx_y());
     let warp = warp::broadcast_warp_id();
-    let (mut activations, mut weights) = rings::<D, FRAGMENTS>(warp, schedule.row_groups);
+    let (mut activations, mut weights) = rings::<D, FRAGMENTS>(warp, schedule.row_groups());
 
     if warp >= ROW_GROUPS {
         if FRAGMENTS > NARROW {
@@ -120,9 +155,9 @@ pub fn gemm_wgmma<D: Decoder, const FRAGMENTS: usize>(
         if warp::lane_id() == 0 && warp == WEIGHTS_PRODUCER {
             produce_weights(weights, w, schedule);
         } else if warp::lane_id() == 0 && warp == ACTIVATIONS_PRODUCER {
-            produce_activations::<D, FRAGMENTS>(activations, x, w.columns, schedule);
+            produce_activations::<D, FRAGMENTS, S>(activations, x, map, w.columns, schedule);
         }
-    } else if warp < schedule.row_groups {
+    } else if warp < schedule.row_groups() {
         if FRAGMENTS > NARROW {
             warpgroup::claim_registers::<112>();
         }
@@ -132,7 +167,7 @@ pub fn gemm_wgmma<D: Decoder, const FRAGMENTS: usize>(
             let group = warp.min(groups_inside(&work, w, schedule) - 1);
             let chunks = chunks::<D>(&work, w.columns).len() as u32;
             let sums = consume::<D, FRAGMENTS>(&mut activations, &mut weights, group, chunks);
-            y.of_warp(schedule, work.tile, warp).store_work_tile(&sums);
+            store(work.tile, warp, &sums);
         }
     }
 }
@@ -156,10 +191,10 @@ fn rings<D: Decoder, const FRAGMENTS: usize>(warp: u32, consumers: u32) -> (Ring
     (activations, weights)
 }
 
-fn produce_weights<D: Decoder>(mut ring: Ring, w: Weights<D, Tiled>, schedule: StreamK) {
+fn produce_weights<D: Decoder>(mut ring: Ring, w: Weights<D, Tiled>, schedule: impl Schedule) {
     let step_bytes = group_bytes::<D>(step_size::<D>());
     for work in schedule.work_tiles() {
-        let first_group = w.row_group(schedule.first_group(work.tile));
+        let first_group = schedule.weights(work.tile, w).row_group(schedule.first_group(work.tile));
         let groups = groups_inside(&work, w, schedule);
         for step in work.steps {
             let bytes = group_bytes::<D>(step_values::<D>(w.columns, step_size::<D>(), step));
@@ -178,29 +213,30 @@ fn produce_weights<D: Decoder>(mut ring: Ring, w: Weights<D, Tiled>, schedule: S
     }
 }
 
-fn produce_activations<D: Decoder, const FRAGMENTS: usize>(
+fn produce_activations<D: Decoder, const FRAGMENTS: usize, S: Schedule>(
     mut ring: Ring,
-    x: PackedOrMapped<Operand<D>>,
+    x: Packed<Operand<D>>,
+    map: Option<TensorMap>,
     columns: u32,
-    schedule: StreamK,
+    schedule: S,
 ) {
     let bytes = chunk_bytes(FRAGMENTS as u32);
-    let is_mapped = !D::EVENS_FIRST && x.map.exists();
-    if is_mapped {
-        x.map.acquire();
+    let map = map.filter(|map| !D::EVENS_FIRST && map.exists());
+    if let Some(map) = map {
+        map.acquire();
     }
     grid::wait_for_previous();
     for work in schedule.work_tiles() {
-        let token_tile = schedule.token_tile(work.tile);
-        let first_token = token_tile * AccumulatorTile::<FRAGMENTS>::COLUMNS;
-        let packed = x.packed.tile(token_tile);
+        let mapped = map.zip(schedule.first_token(work.tile));
+        let packed = schedule.activations(work.tile, x);
+        let stride = if S::HAS_PACKED_TILES { bytes } else { packed.chunk_stride };
         for chunk in chunks::<D>(&work, columns) {
             let (stage, full) = ring.produce(bytes);
-            if is_mapped {
+            if let Some((map, first_token)) = mapped {
                 let tile = SwizzledTile::<D::Operand>::new(stage.cast());
-                full.copy_tile(tile, x.map, first_token, chunk * CHUNK);
+                full.copy_tile(tile, map, first_token, chunk * CHUNK);
             } else {
-                full.copy(stage, packed.offset(chunk as usize * bytes as usize), bytes);
+                full.copy(stage, packed.start.offset(chunk as usize * stride as usize), bytes);
             }
         }
     }
@@ -233,8 +269,12 @@ fn consume<D: Decoder, const FRAGMENTS: usize>(
 // ANCHOR_END: consume
 
 /// The row groups of `work` that lie inside the matrix.
-fn groups_inside<D: Decoder>(work: &WorkTile, w: Weights<D, Tiled>, schedule: StreamK) -> u32 {
-    schedule.row_groups.min(w.row_groups() - schedule.first_group(work.tile))
+fn groups_inside<D: Decoder>(
+    work: &WorkTile,
+    w: Weights<D, Tiled>,
+    schedule: impl Schedule,
+) -> u32 {
+    schedule.row_groups().min(w.row_groups() - schedule.first_group(work.tile))
 }
 
 /// The chunks of `work`, in rows of `columns`.

@@ -1,0 +1,236 @@
+//! The gated delta net and Mamba's selective scan, token by token.
+//!
+//! Each head has a matrix as its state, with a row for each number of its values and a column for each of its keys. For each
+//! token, the state fades, takes in the value under the token's key, and is read with its query:
+//!
+//! | | The state `s` of a row is multiplied by | and then gets this times the key | Its output is `s · query` times |
+//! |---|---|---|---|
+//! | delta net | `exp(decay)` | `strength · (value − s · key)` | `1 / √size` |
+//! | selective scan | `exp(decay · softplus(strength))` | `softplus(strength) · value` | 1 |
+//!
+//! No row needs another, so the idea is to *keep each row in the registers of a few lanes*, 16 numbers in each, from the first
+//! token to the last. They meet only in the shuffles of the dot products. Decays are applied one at a time, so
+//! there is no product of them to overflow or vanish.
+//!
+//! ```text
+//! a row of 128    |l0..|l1..| .. |l7..|l0..|l1..| ..      each lane has four vectors of four
+//! ```
+
+use core::array::from_fn;
+
+use simt::approx::{exp, softplus};
+use simt::space::Output;
+use simt::{Global, GlobalMut, Parameter, fma, grid, kernel, thread, warp};
+
+use super::Floats;
+use crate::bad_index::BadIndex;
+use crate::divisor::Divisor;
+
+/// The threads of a block.
+pub const THREADS: u32 = 128;
+/// The numbers of a row that one lane has.
+pub const LANE_VALUES: usize = 16;
+
+type Values = [f32; LANE_VALUES];
+
+/// What the tokens bring, as `[sequences, tokens, heads, …]`. All but the `decays` have packed rows.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Inputs {
+    /// A number for each column of the state. There may be fewer heads of these: see [`Shape::key_heads`].
+    pub queries: Floats,
+    /// The same.
+    pub keys: Floats,
+    /// A number for each row of the state.
+    pub values: Floats,
+    /// One number, or one for each column.
+    pub decays: Floats,
+    /// One number.
+    pub strengths: Floats,
+}
+
+/// Where the states come from and go.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct States {
+    /// `[slots, heads, rows, columns]`.
+    pub before: Floats,
+    /// Each sequence's slot. Without them, it has that of its own number.
+    pub slots: Global<i32>,
+    /// How many slots there are.
+    pub slot_count: u32,
+    /// Where a slot that doesn't exist is reported.
+    pub status: GlobalMut<u32>,
+    /// `[snapshots, sequences, heads, rows · columns]`: the states after the last token, after the one before it, and so on.
+    pub after: Floats<Output>,
+    /// How many snapshots there is room for.
+    pub snapshots: u32,
+}
+
+/// The sizes of a scan.
+#[derive(Clone, Copy, Parameter)]
+#[repr(C)]
+pub struct Shape {
+    /// The rows of all states together.
+    pub all_rows: u32,
+    /// The tokens of a sequence.
+    pub tokens: u32,
+    /// The heads of values.
+    pub heads: Divisor,
+    /// The rows of a head's state.
+    pub rows: Divisor,
+    /// Its columns.
+    pub columns: u32,
+    /// The lanes of a row are 2 to this power.
+    pub lane_bits: u32,
+    /// In a delta net, the heads of keys, which repeat in turn. In a selective scan, how many neighbouring heads share one.
+    pub key_heads: Divisor,
+    /// How many neighbouring sequences share their queries and keys.
+    pub key_sharers: Divisor,
+    /// What the outputs are multiplied by.
+    pub scale: f32,
+}
+
+/// The columns of a row that this lane has, in vectors of `WIDTH`.
+#[derive(Clone, Copy)]
+struct Columns<const WIDTH: usize> {
+    lane: u32,
+    lane_bits: u32,
+    count: u32,
+}
+
+impl<const WIDTH: usize> Columns<WIDTH> {
+    /// The first column of each of its vectors that exists, with the place of that among its values.
+    #[inline]
+    fn for_each(self, mut visit: impl FnMut(usize, u32)) {
+        for vector in 0..LANE_VALUES / WIDTH {
+            let column = (((vector as u32) << self.lane_bits) + self.lane) * WIDTH as u32;
+            if column < self.count {
+                visit(vector * WIDTH, column);
+            }
+        }
+    }
+
+    /// Past the end of the `row` they are zeros.
+    #[inline]
+    #[track_caller]
+    fn load(self, row: Global<f32>) -> Values {
+        let mut values = [0.0; LANE_VALUES];
+        self.for_each(|i, column| {
+            values[i..i + WIDTH].copy_from_slice(&row.load_vector::<WIDTH>(column))
+        });
+        values
+    }
+
+    #[inline]
+    #[track_caller]
+    fn store(self, row: GlobalMut<f32>, values: Values) {
+        self.for_each(|i, column| row.store_vector::<WIDTH>(column, from_fn(|j| values[i + j])));
+    }
+
+    /// The dot product of two whole rows, in each of their lanes.
+    #[inline]
+    fn dot(self, a: Values, b: Values) -> f32 {
+        // Four short chains of additions don't wait for one another.
+        let part = |first: usize| (first..first + 4).fold(0.0, |sum, i| fma(a[i], b[i], sum));
+        let mut sum = (part(0) + part(4)) + (part(8) + part(12));
+        for bit in 0..warp::SIZE.ilog2() {
+            if bit < self.lane_bits {
+                sum += warp::shuffle_xor(sum, 1 << bit);
+            }
+        }
+        sum
+    }
+}
+
+/// What a lane has loaded of one token.
+#[derive(Clone, Copy)]
+struct Token {
+    query: Values,
+    key: Values,
+    value: f32,
+    first_decay: f32,
+    strength: f32,
+}
+
+/// `y` has the shape of the values. With a `WIDTH` of 4, all rows as long as the state's must be whole, aligned vectors.
+/// Launch the lanes of all rows.
+#[kernel(max_threads = THREADS, IS_DELTA_NET in [false, true], WIDTH in [1, 4])]
+pub fn scan<const IS_DELTA_NET: bool, const WIDTH: usize>(
+    inputs: Inputs,
+    states: States,
+    y: Floats<Output>,
+    shape: Shape,
+) {
+    grid::allow_next();
+    let Shape { tokens, lane_bits, .. } = shape;
+    let lane = thread::thread_idx_x() & ((1 << lane_bits) - 1);
+    let columns = Columns::<WIDTH> { lane, lane_bits, count: shape.columns };
+    // Lanes past the end still take part in shuffles, so they get the tokens of the last row.
+    let number = (thread::index_1d() >> lane_bits) as u32;
+    let (exists, (state_number, row)) =
+        (number < shape.all_rows, shape.rows.divide(number.min(shape.all_rows - 1)));
+    let (sequence, head) = shape.heads.divide(state_number);
+    let key_head =
+        if IS_DELTA_NET { shape.key_heads.remainder(head) } else { shape.key_heads.quotient(head) };
+    let load = |token: u32| {
+        let (of_keys, of_head) = (
+            [shape.key_sharers.quotient(sequence), token, key_head, 0],
+            [sequence, token, head, 0],
+        );
+        Token {
+            query: columns.load(inputs.queries.at(of_keys)),
+            key: columns.load(inputs.keys.at(of_keys)),
+            value: inputs.values.at(of_head).load(row),
+            first_decay: inputs.decays.at(of_head).load(0_u32),
+            strength: inputs.strengths.at(of_head).load(0_u32),
+        }
+    };
+    grid::wait_for_previous();
+
+    let mut next = load(0);
+    let mut state = match states.slot_of(sequence).filter(|_| exists) {
+        Some(slot) => columns.load(states.before.at([slot, head, row, 0])),
+        None => [f32::NAN; LANE_VALUES],
+    };
+    for token in 0..tokens {
+        // The next token's loads travel while this one is worked on.
+        let Token { query, key, value, first_decay, strength } = next;
+        next = load((token + 1).min(tokens - 1));
+
+        let (strength, pace) =
+            if IS_DELTA_NET { (strength, 1.0) } else { (softplus(strength), softplus(strength)) };
+        let fading = if inputs.decays.strides[3] == 0 {
+            [exp(first_decay * pace); LANE_VALUES]
+        } else {
+            columns
+                .load(inputs.decays.at([sequence, token, head, 0]))
+                .map(|decay| exp(decay * pace))
+        };
+        state = from_fn(|i| state[i] * fading[i]);
+        let known_already = if IS_DELTA_NET { columns.dot(state, key) } else { 0.0 };
+        let news = strength * (value - known_already);
+        state = from_fn(|i| fma(news, key[i], state[i]));
+
+        let output = shape.scale * columns.dot(state, query);
+        if exists && lane == 0 {
+            y.at([sequence, token, head, 0]).store(row, output);
+        }
+        let snapshot = tokens - 1 - token;
+        if exists && snapshot < states.snapshots {
+            let of_head = states.after.at([snapshot, sequence, head, 0]);
+            columns.store(of_head.offset(row as usize * shape.columns as usize), state);
+        }
+    }
+}
+
+impl States {
+    #[inline]
+    #[track_caller]
+    fn slot_of(self, sequence: u32) -> Option<u32> {
+        if self.slots.address() == 0 {
+            return Some(sequence);
+        }
+        BadIndex::check_read(self.slots.load(sequence), self.slot_count, self.status)
+    }
+}
