@@ -1,6 +1,7 @@
 //! Dequantize, then multiply in f64.
 
 use compat::DType;
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::quant::decoder;
@@ -46,6 +47,7 @@ pub fn matmul(x: &[f32], dtype: DType, w: &[u8], shape: [usize; 3]) -> Result<Ve
     Ok(y)
 }
 
+#[multiversion(targets("x86_64+avx2"))]
 pub(super) fn dot(a: &[f32], b: &[f32]) -> f64 {
     // Separate sums don't wait for one another, and so can be vectorized.
     const LANES: usize = 16;

@@ -4,6 +4,7 @@ use bytemuck::{bytes_of, cast_slice_mut, pod_read_unaligned};
 use compat::{Block, DType, Float, Quantize, f16};
 use half::slice::HalfFloatSliceExt;
 use kernels::{decodable_formats, encodable_formats, number_formats};
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::error::ensure;
@@ -83,6 +84,7 @@ pub(super) fn decoder(dtype: DType) -> Result<Decoder> {
     decoder.ok_or_else(|| unsupported("dequantize", dtype, DEQUANTIZABLE_TYPES))
 }
 
+#[multiversion(targets("x86_64+avx2"))]
 fn decode<B: Block>(bytes: &[u8], values: &mut [f32]) {
     for (bytes, values) in bytes.chunks_exact(B::BYTES).zip(values.chunks_exact_mut(B::VALUES)) {
         pod_read_unaligned::<B>(bytes).decode(values);

@@ -64,6 +64,8 @@ pub trait Decoder: Copy + Send + Sync + 'static {
     const EVENS_FIRST: bool;
     /// What the sums have yet to be multiplied by.
     const FACTOR: f32 = 1.0;
+    /// See [`Format::HAS_GRID`].
+    const READS_A_GRID: bool = false;
     /// What is worked out once for a whole step.
     type Prepared: Copy;
 
@@ -138,6 +140,7 @@ impl<F: Format> Decoder for F {
     const STEP: u32 = if pairs_in_block::<F>() == 1 { 128 } else { F::VALUES as u32 };
     const EVENS_FIRST: bool = true;
     const FACTOR: f32 = F::UNIT;
+    const READS_A_GRID: bool = F::HAS_GRID;
     type Prepared = QuadScales;
 
     fn order(pair: u32) -> [u32; 2] {

@@ -85,6 +85,7 @@ const EIGHTH: f32 = 1.0 / 8.0;
 impl Format for BlockIQ2XXS {
     const FIELDS: &[u32] = &[2, 8, 8, 8, 8, 8, 8, 8, 8];
     const BITS: u32 = 8;
+    const HAS_GRID: bool = true;
     const UNIT: f32 = EIGHTH;
     type Packed<const W: usize> = Points;
 
@@ -105,6 +106,7 @@ impl Format for BlockIQ2XXS {
 impl Format for BlockIQ2XS {
     const FIELDS: &[u32] = &[2, 8, 8, 8, 8, 8, 8, 8, 8, 8];
     const BITS: u32 = 8;
+    const HAS_GRID: bool = true;
     const SCALE_VALUES: u32 = 16;
     const UNIT: f32 = EIGHTH;
     type Packed<const W: usize> = Points;
@@ -127,6 +129,7 @@ impl Format for BlockIQ2XS {
 impl Format for BlockIQ2S {
     const FIELDS: &[u32] = &[2, 16, 16, 16, 16, 8, 8];
     const BITS: u32 = 8;
+    const HAS_GRID: bool = true;
     const SCALE_VALUES: u32 = 16;
     const UNIT: f32 = EIGHTH;
     type Packed<const W: usize> = Points;
@@ -153,6 +156,7 @@ impl Format for BlockIQ2S {
 impl Format for BlockIQ1S {
     const FIELDS: &[u32] = &[2, 16, 16, 16];
     const BITS: u32 = 8;
+    const HAS_GRID: bool = true;
     const UNIT: f32 = EIGHTH;
     type Packed<const W: usize> = Points;
 
@@ -172,6 +176,7 @@ impl Format for BlockIQ1S {
 impl Format for BlockIQ1M {
     const FIELDS: &[u32] = &[16, 16, 16, 8];
     const BITS: u32 = 8;
+    const HAS_GRID: bool = true;
     const SCALE_VALUES: u32 = 16;
     const UNIT: f32 = EIGHTH;
     type Packed<const W: usize> = (Points, [u32; 2]);

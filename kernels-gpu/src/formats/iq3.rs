@@ -56,6 +56,7 @@ impl Points {
 impl Format for BlockIQ3XXS {
     const FIELDS: &[u32] = &[2, 8, 8, 8, 8, 8, 8, 8, 8, 16, 16];
     const BITS: u32 = 8;
+    const HAS_GRID: bool = true;
     /// `(scale + ½) / 2` is an odd number of quarters.
     const UNIT: f32 = 1.0 / 4.0;
     type Packed<const W: usize> = Points;
@@ -74,6 +75,7 @@ impl Format for BlockIQ3XXS {
 impl Format for BlockIQ3S {
     const FIELDS: &[u32] = &[2, 8, 8, 8, 8, 8, 8, 8, 8, 8, 16, 16, 4];
     const BITS: u32 = 8;
+    const HAS_GRID: bool = true;
     type Packed<const W: usize> = Points;
 
     fn fetch<const W: usize>(block: impl Fields<W>, pair: u32) -> Points {

@@ -96,6 +96,8 @@ pub trait Format: Block + Quantized {
     const UNIT: f32 = 1.0;
     /// Whether scales have the range of an f32, rather than that of an f16.
     const HAS_WIDE_SCALES: bool = false;
+    /// Whether unpacking loads points of a grid, which take many registers while they are on their way.
+    const HAS_GRID: bool = false;
     /// The code whose value stands in for the minimum in f16s: see [`Scale::with_minimums`].
     const MIDDLE: u32 = 0;
 

@@ -1,5 +1,7 @@
 //! Sums and maxima of rows, and what is made of them. A thread group takes a whole row, however long.
 
+use core::array::from_fn;
+
 use bytemuck::{Pod, Zeroable};
 use simt::space::Output;
 use simt::{grid, kernel, shared_array, thread, warp};
@@ -7,7 +9,7 @@ use simt::{grid, kernel, shared_array, thread, warp};
 use super::access::Scalars;
 use super::functions::sqrt;
 use super::operand::Array;
-use super::partition::{ITEMS_PER_THREAD, Items, MAX_THREADS_PER_ROW, Partition, SCRATCH};
+use super::partition::{ITEMS_PER_THREAD, MAX_THREADS_PER_ROW, Partition, SCRATCH, Values};
 
 /// What [`reduce_rows`] makes of a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -75,7 +77,7 @@ pub fn l2_norm<const FITS: bool>(x: Array, y: Array<Output>, partition: Partitio
     }
 }
 
-/// Each value plus all before it in its row. Launch a block of whole warps for each row.
+/// Each F32 plus all before it in its row. Launch a block of whole warps for each row.
 ///
 /// A thread owns neighbouring values of each tile. It adds those up, and a scan of the threads' totals tells it what comes before.
 #[kernel(max_threads = MAX_THREADS_PER_ROW)]
@@ -84,17 +86,14 @@ pub fn cumulative_sum(x: Array, y: Array<Output>, partition: Partition) {
     let (at, of_warps) =
         (partition.coordinates(thread::block_idx_x()), shared_array::<f32, SCRATCH>());
     let (columns, warps) = (partition.columns as usize, thread::block_dim_x() / warp::SIZE);
+    let (x, y) = (x.row(at).bytes.cast::<f32>(), y.row(at).bytes.cast::<f32>());
     grid::wait_for_previous();
 
     let mut of_earlier_tiles = 0.0;
     for tile_start in (0..columns).step_by(thread::block_dim_x() as usize * ITEMS_PER_THREAD) {
         let first = tile_start + thread::thread_idx_x() as usize * ITEMS_PER_THREAD;
-        let items = Items::<Scalars>::new(
-            first,
-            1,
-            columns.saturating_sub(first).min(ITEMS_PER_THREAD) as u32,
-        );
-        let mut sums = x.row(at).fetch(items).widen();
+        let mut sums: Values =
+            from_fn(|i| if first + i < columns { x.load(first + i) } else { 0.0 });
         for i in 1..ITEMS_PER_THREAD {
             sums[i] += sums[i - 1];
         }
@@ -110,7 +109,11 @@ pub fn cumulative_sum(x: Array, y: Array<Output>, partition: Partition) {
 
         let of_earlier_warps = warp::shuffle(warp::exclusive_sum(of_one_warp), warp::warp_id());
         let before = of_earlier_tiles + of_earlier_warps + of_earlier_lanes;
-        y.row(at).store(items, sums.map(|sum| before + sum));
+        for i in 0..ITEMS_PER_THREAD {
+            if first + i < columns {
+                y.store(first + i, before + sums[i]);
+            }
+        }
         of_earlier_tiles += warp::sum(of_one_warp);
     }
 }

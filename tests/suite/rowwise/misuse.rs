@@ -57,7 +57,7 @@ fn wrong_arguments_are_named(device: &Device) -> Result<()> {
         (device.add(x, &foreign, y), "the addend was made by another Device"),
         (device.add(x, &new(&[8, 4])?.transpose(0, 1)?, y), "transposed; copy it first"),
         (device.copy(three, y), "another number of values"),
-        (device.copy(&device.zeros(DType::I32, &[64])?, y), "can't take x as I32"),
+        (device.copy(&device.zeros(DType::I64, &[64])?, y), "can't take x as I64"),
         (device.copy(&device.zeros(DType::Q8_K, &[256])?, &mut new(&[256])?), "as Q8_K"),
         (device.copy(&new(&[256])?, &mut device.zeros(DType::Q4_K, &[256])?), "as Q4_K"),
         (device.norm(x, &rms().gain(three), y), "the gain must have shape [8], not [3]"),

@@ -45,7 +45,9 @@ fn check_totals(
         0.0,
     )?;
 
-    device.cumulative_sum(&x.tensor, &mut y.tensor)?;
+    let mut y =
+        Data::new(device, DType::F32, shape, Place::Window(1))?.fill(|i| x.values[i] as f32)?;
+    device.cumulative_sum(&y.tensor.clone(), &mut y.tensor)?;
     let sums = rows().flat_map(|row| {
         row.iter().scan(0.0, |sum, x| {
             *sum += x;

@@ -5,12 +5,12 @@ use kernels::rowwise::totals::{self, cumulative_sum, l2_norm, reduce_rows};
 use simt::{LaunchConfig, warp};
 
 use super::arguments::{Operand, group_per_row, partition, row_fits};
-use super::checks::{Output, floats};
+use super::checks::{Output, floats, require_type};
 use crate::error::ensure;
 use crate::reference::rowwise as reference;
-use crate::{Device, Reduction, Result, Tensor};
+use crate::{DType, Device, Reduction, Result, Tensor};
 
-/// These take F32, F16 and BF16 in any mix, and compute in f32.
+/// These compute in f32. The first two take F32, F16 and BF16 in any mix.
 impl Device {
     /// Makes one number of each row of `x`. So `y` has its shape, but for rows of one value. Empty rows give zero
     /// as a sum, NaN as a mean, and −∞ as a maximum.
@@ -72,9 +72,10 @@ impl Device {
         })
     }
 
-    /// Adds to each value of `x` all before it in its row. It works in place.
+    /// Adds to each value of `x` all before it in its row. It works in place, and only on F32s.
     pub fn cumulative_sum(&self, x: &Tensor, y: &mut Tensor) -> Result<()> {
-        let y = Output::new(self, y, "y")?;
+        require_type(x, &[DType::F32], "x")?;
+        let y = Output::of_types(self, y, &[DType::F32], "y")?;
         let (x, y) = (y.input(x, "x")?, y.view);
         if y.is_empty() {
             return Ok(());

@@ -78,7 +78,7 @@ pub const fn blocks_at_once<D: Decoder>(fragments: u32, tier: Tier) -> u32 {
 /// Launch the blocks that `schedule` was made for. It may overlap the kernel before. Turing has no bf16.
 #[kernel(
     // A bound past the blocks' size caps their registers, which leaves room for the next kernels to start.
-    max_threads = if FRAGMENTS as u32 == FEW_FRAGMENTS { 352 } else { THREADS },
+    max_threads = if FRAGMENTS as u32 == FEW_FRAGMENTS && !D::READS_A_GRID { 352 } else { THREADS },
     min_blocks = blocks_at_once::<D>(FRAGMENTS as u32, simt::tier()),
     D in crate::tensor_formats!,
     FRAGMENTS in [2, 4, 8],
@@ -235,6 +235,8 @@ impl<D: Decoder, const FRAGMENTS: usize> Stage<D, FRAGMENTS> {
         }
     }
 
+    // LLVM would leave a call where two kernels share an instance, and the sums would go through local memory.
+    #[inline(always)]
     fn multiply(&self, sums: &mut AccumulatorTile<FRAGMENTS>) {
         let weights = Step::<D>::new(self.weights);
         for chunk in 0..D::STEP / CHUNK {
