@@ -22,7 +22,9 @@ pub const fn max_threads<F: Format, L: Layout>(for_activations: usize) -> u32 {
     let is_aligned = L::ROWS > 1 || F::BYTES.is_multiple_of(4);
     let for_seams = if is_aligned { 0 } else { for_weights / 2 };
     let needed = for_activations + for_weights + for_seams + FOR_THE_REST;
-    warp::SIZE * if needed + TO_SPARE <= REGISTERS { MAX_WARPS } else { MAX_WARPS / 2 }
+    // The lookups in a grid are under way together, each with a register.
+    let to_spare = if F::HAS_GRID { 2 * TO_SPARE } else { TO_SPARE };
+    warp::SIZE * if needed + to_spare <= REGISTERS { MAX_WARPS } else { MAX_WARPS / 2 }
 }
 
 /// Whether such an instance has the registers for a second tile.

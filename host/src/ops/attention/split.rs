@@ -6,9 +6,9 @@ use kernels::attention::source::AnyCache;
 use kernels::attention::split_kv::merge::partial_floats;
 use kernels::attention::split_kv::new_tokens::NewTokens;
 use kernels::attention::split_kv::{
-    HALF, bytes_per_warp, max_warps, other_bytes, split_kv, splits,
+    HALF, bytes_per_warp, max_warps, other_bytes, split_kv, split_kv_wide, splits,
 };
-use simt::{GlobalMut, Kernel, LaunchConfig, warp};
+use simt::{GlobalMut, Kernel, LaunchConfig, Tier, warp};
 
 use crate::Result;
 use crate::device::Plan;
@@ -19,7 +19,8 @@ pub fn launch(
     [k, v]: [AnyCache; 2],
     new: NewTokens,
 ) -> Result<()> {
-    let halves = if problem.rows_per_kv_head() <= HALF { 1 } else { 2 };
+    let is_wide = problem.rows_per_kv_head() > HALF && plan.tier() >= Tier::Sm80;
+    let halves = if is_wide { 2 } else { 1 };
     let (size, m_tiles) = (problem.key_size, BlockRows::blocks(&problem, halves as u32 * HALF));
     let multiprocessors = plan.device.multiprocessors();
     let other_bytes = other_bytes(size, new.count);
@@ -32,7 +33,7 @@ pub fn launch(
     let merges = if splits > 1 { m_tiles as usize } else { 0 };
     let floats = merges * (splits * partial_floats(size, halves)) as usize;
     let (partials, counters) = (plan.scratch(floats * size_of::<f32>())?, plan.counters(merges)?);
-    let kernel = if halves == 1 { instance::<1>(size) } else { instance::<2>(size) };
+    let kernel = instances(size)[halves - 1];
     let config = LaunchConfig::new((m_tiles, splits), warps * warp::SIZE)
         .shared_bytes(warps * bytes_per_warp(size) + other_bytes)
         .overlapping();
@@ -45,13 +46,14 @@ pub fn launch(
 
 type Arguments = (Problem, AnyCache, AnyCache, NewTokens, GlobalMut<f32>, GlobalMut<u32>);
 
-fn instance<const HALVES: usize>(size: u32) -> Kernel<Arguments> {
+/// For one half, and for both.
+fn instances(size: u32) -> [Kernel<Arguments>; 2] {
     match size {
-        64 => split_kv::<64, HALVES>(),
-        80 => split_kv::<80, HALVES>(),
-        96 => split_kv::<96, HALVES>(),
-        128 => split_kv::<128, HALVES>(),
-        256 => split_kv::<256, HALVES>(),
+        64 => [split_kv::<64>(), split_kv_wide::<64>()],
+        80 => [split_kv::<80>(), split_kv_wide::<80>()],
+        96 => [split_kv::<96>(), split_kv_wide::<96>()],
+        128 => [split_kv::<128>(), split_kv_wide::<128>()],
+        256 => [split_kv::<256>(), split_kv_wide::<256>()],
         _ => unreachable!("the op has checked the size"),
     }
 }

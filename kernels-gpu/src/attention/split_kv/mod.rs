@@ -65,11 +65,11 @@ pub fn splits(keys: u32, most: u32) -> u32 {
     if keys <= FOR_ONE_BLOCK { 1 } else { keys.div_ceil(LEAST).min(most) }
 }
 
-/// A cache of any type but F32 will do, if it starts and ends at multiples of 16 bytes. Launch [`BlockRows::blocks`] for so many
-/// `HALVES` along x, with [`bytes_per_warp`] and the [`other_bytes`]. With more than one along y, it needs
+/// A cache of any type but F32 will do, if it starts and ends at multiples of 16 bytes. Launch [`BlockRows::blocks`] for one
+/// [`HALF`] along x, with [`bytes_per_warp`] and the [`other_bytes`]. With more than one along y, it needs
 /// [`partial_floats`] for each block and a counter for each x. It may overlap the kernel before.
-#[kernel(max_threads = max_warps(D, HALVES) * warp::SIZE, D in [64, 80, 96, 128, 256], HALVES in [1, 2])]
-pub fn split_kv<const D: u32, const HALVES: usize>(
+#[kernel(max_threads = max_warps(D, 1) * warp::SIZE, D in [64, 80, 96, 128, 256])]
+pub fn split_kv<const D: u32>(
     problem: Problem,
     k: AnyCache,
     v: AnyCache,
@@ -78,7 +78,22 @@ pub fn split_kv<const D: u32, const HALVES: usize>(
     counters: GlobalMut<u32>,
 ) {
     with_head_size!(D as SIZE => {
-        attend::<SIZE, HALVES, { steps(SIZE) }, { heads::lane_pairs(SIZE) }>(&problem, [&k, &v], &new, partials, counters)
+        attend::<SIZE, 1, { steps(SIZE) }, { heads::lane_pairs(SIZE) }>(&problem, [&k, &v], &new, partials, counters)
+    });
+}
+
+/// [`split_kv`] with both halves. Turing copies its tiles through registers, and has too few left for that.
+#[kernel(tier = Sm80, max_threads = max_warps(D, 2) * warp::SIZE, D in [64, 80, 96, 128, 256])]
+pub fn split_kv_wide<const D: u32>(
+    problem: Problem,
+    k: AnyCache,
+    v: AnyCache,
+    new: NewTokens,
+    partials: GlobalMut<f32>,
+    counters: GlobalMut<u32>,
+) {
+    with_head_size!(D as SIZE => {
+        attend::<SIZE, 2, { steps(SIZE) }, { heads::lane_pairs(SIZE) }>(&problem, [&k, &v], &new, partials, counters)
     });
 }
 
@@ -125,7 +140,8 @@ fn attend<const D: u32, const HALVES: usize, const STEPS: usize, const LANE_PAIR
 
     let of_warps =
         Partials::<D, _>::new(memory.cast(), bytes_per_warp(D) / size_of::<f32>() as u32);
-    sums.store(of_warps, warp, block.count);
+    // These are worked out afresh, so that the mainloop needn't keep registers for them.
+    sums.store(of_warps, warp::warp_id(), warp::shuffle(block.count, 0));
     thread::sync_threads();
     if splits == 1 {
         return of_warps.finish(problem, block, warps);

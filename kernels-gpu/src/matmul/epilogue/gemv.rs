@@ -115,8 +115,8 @@ impl Partials {
     }
 }
 
-/// Turing's `mma` takes more registers, and the largest instances would spill.
+/// Older cards take more registers for the same code, and the largest instances would spill.
 #[inline]
 fn has_room_to_load_ahead() -> bool {
-    simt::tier() > Tier::Sm75
+    simt::tier() == Tier::Sm90a
 }
