@@ -12,7 +12,7 @@ use simt::tensor::{Accumulator, Element, Fragment, FragmentA, Position};
 use simt::{Shared, fma, warp};
 
 use super::merge::Partials;
-use super::tiles::{Bias, LANE_KEYS, TILE_KEYS, Tile};
+use super::tiles::{Bias, LANE_KEYS, TILE_KEYS, Tile, lane_afresh};
 use super::{HALF, pitch};
 use crate::attention::Problem;
 use crate::attention::rows::{BlockRows, QUAD};
@@ -120,14 +120,15 @@ impl<const HALVES: usize, const STEPS: usize> Sums<HALVES, STEPS> {
     /// Leaves those of the first `rows` queries as a `part` of the block's.
     #[inline(always)]
     pub fn store<const D: u32>(&self, partials: Partials<D, Block>, part: u32, rows: u32) {
+        let quad = lane_afresh() / QUAD;
         for half in 0..HALVES {
-            let (statistics, row) = (self.statistics[half].of_quad(), Position::row_in_half(half));
+            let (statistics, row) = (self.statistics[half].of_quad(), half as u32 * HALF + quad);
             if row < rows && Position::first_column() == 0 {
                 partials.store_statistics(part, row, statistics);
             }
             for element in 0..2 {
                 let row = half as u32 * HALF + Position::first_column() + element as u32;
-                let ours = partials.row(part, row).offset(Position::row_in_half(0));
+                let ours = partials.row(part, row).offset(quad);
                 if row < rows {
                     for step in 0..STEPS {
                         ours.store(16 * step, self.outputs[half][step][element]);

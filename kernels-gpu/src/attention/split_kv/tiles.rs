@@ -314,7 +314,7 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
 
 /// The lane's number, by way of a shuffle, which the compiler can't see through. Otherwise it would work out every address
 /// before the mainloop, and have no registers to keep them in.
-fn lane_afresh() -> u32 {
+pub(super) fn lane_afresh() -> u32 {
     warp::shuffle_xor(warp::lane_id(), 0)
 }
 
