@@ -38,7 +38,9 @@ def rust_for(name: str, grid: np.ndarray) -> str:
         for line in points.reshape(-1, POINTS_IN_A_LINE)
     ]
     declaration = f"pub static {name}: [u32; {len(points)}]"
-    return f"\n/// The grid of {name}.\n{declaration} = [\n" + "\n".join(lines) + "\n];\n"
+    return (
+        f"\n/// The grid of {name}.\n{declaration} = [\n" + "\n".join(lines) + "\n];\n"
+    )
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
 // Checks where llama.cpp and ggml's scheduler put weights and ops, given the backend's answers. It writes a small
-// Llama to the path that it is given. `.ci/llama-cpp` builds and runs it.
+// Llama to the path that it is given, and needs two devices. `.ci/llama-cpp` builds and runs it.
 //
 //   placement SCRATCH.gguf
 
@@ -13,10 +13,11 @@
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-enum { LAYERS = 3, WIDTH = 64, HEADS = 2, HEAD = WIDTH / HEADS, VOCABULARY = 96, BATCH = 512 };
+enum { LAYERS = 3, WIDTH = 256, HEADS = 4, HEAD = WIDTH / HEADS, VOCABULARY = 96, BATCH = 512 };
 
 static ggml_backend_dev_t device;
 static int failures, splits;
+static bool is_pipelined;
 
 static void expect(bool holds, const char *claim) {
     printf("%s: %s\n", holds ? "ok" : "FAILED", claim);
@@ -92,7 +93,7 @@ static void add_weight(struct gguf_context *file, struct ggml_context *c, const 
     struct ggml_tensor *weight = ggml_format_name(ggml_new_tensor_2d(c, GGML_TYPE_F32, columns, rows), name, layer);
     // Gains and frequency factors lie around 1, and matrices around 0.
     for (int i = 0; i < columns * rows; i++)
-        ggml_get_data_f32(weight)[i] = (rows == 1) + ((float)rand() / (float)RAND_MAX - 0.5f) / 2;
+        ggml_get_data_f32(weight)[i] = (rows == 1) + ((float)rand() / (float)RAND_MAX - 0.5f) / 4;
     gguf_add_tensor(file, weight);
 }
 
@@ -127,23 +128,39 @@ static void read_log(enum ggml_log_level level, const char *text, void *unused) 
     (void)unused;
     const char *counts = strstr(text, "splits = ");
     if (counts) sscanf(counts, "splits = %d / %d", &splits, &splits);
+    is_pipelined |= strstr(text, "pipeline parallelism enabled") != NULL;
     if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
 
 // The logits after a short prompt, as the `sampler` leaves them if there is one. NULL if it can't be decoded.
-static const float *logits_on(ggml_backend_dev_t where, const char *path, struct llama_sampler *sampler) {
-    struct llama_model_params loading = llama_model_default_params();
-    loading.devices = (ggml_backend_dev_t[]){where, NULL};
+static const float *logits_with(struct llama_model_params loading, const char *path, struct llama_sampler *sampler) {
     struct llama_model *model = llama_model_load_from_file(path, loading);
     GGML_ASSERT(model);
     struct llama_context_params running = llama_context_default_params();
     running.n_threads = running.n_threads_batch = 1;
+    // So that several batches are under way on several devices.
+    if (loading.tensor_split) running.n_ubatch = 1;
     running.samplers = &(struct llama_sampler_seq_config){0, sampler};
     running.n_samplers = sampler != NULL;
     struct llama_context *context = llama_init_from_model(model, running);
     GGML_ASSERT(context);
     if (llama_decode(context, llama_batch_get_one((llama_token[]){5, 9, 2}, 3)) != 0) return NULL;
     return sampler ? llama_get_sampled_logits_ith(context, -1) : llama_get_logits_ith(context, -1);
+}
+
+static const float *logits_on(ggml_backend_dev_t where, const char *path, struct llama_sampler *sampler) {
+    struct llama_model_params loading = llama_model_default_params();
+    loading.devices = (ggml_backend_dev_t[]){where, NULL};
+    return logits_with(loading, path, sampler);
+}
+
+static const float *logits_split(enum llama_split_mode mode, float first_share, const char *path) {
+    struct llama_model_params loading = llama_model_default_params();
+    loading.devices = (ggml_backend_dev_t[]){device, ggml_backend_dev_by_name("QGEMM1"), NULL};
+    GGML_ASSERT(loading.devices[1] && "QGEMM_DEVICE must name two devices");
+    loading.split_mode = mode;
+    loading.tensor_split = (float[64]){first_share, 1 - first_share};
+    return logits_with(loading, path, NULL);
 }
 
 static bool are_close(const float *found, const float *expected) {
@@ -158,6 +175,11 @@ static void check_llama(const char *path) {
     memcpy(expected, logits_on(NULL, path, NULL), sizeof expected);
     expect(are_close(logits_on(device, path, NULL), expected), "a Llama with frequency factors has the CPU's logits");
     expect(splits == 2, "its graph has one split for the embeddings, and one for all the rest");
+
+    expect(are_close(logits_split(LLAMA_SPLIT_MODE_LAYER, 0.5f, path), expected), "two devices share its layers");
+    expect(is_pipelined, "they work as a pipeline");
+    expect(are_close(logits_split(LLAMA_SPLIT_MODE_TENSOR, 0.5f, path), expected), "two devices share each tensor");
+    expect(are_close(logits_split(LLAMA_SPLIT_MODE_TENSOR, 0.1f, path), expected), "one may get nothing of a tensor");
 
     // `ignore_eos` is a bias of minus infinity.
     llama_logit_bias biases[] = {{7, 100}, {11, -INFINITY}};

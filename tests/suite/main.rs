@@ -26,6 +26,7 @@ mod repacking;
 mod rowwise;
 mod rungs;
 mod sgemm;
+mod streams;
 mod tensor_cores;
 mod transformer;
 mod views;
@@ -142,6 +143,7 @@ fn trials_for(prefix: &str, device: qgemm::Result<Device>, may_be_missing: bool)
         recurrent::CASES,
         api::CASES,
         own_stream::CASES,
+        streams::CASES,
         views::CASES,
         huge::CASES,
     ]

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::CString;
+use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
 use qgemm::{Device, DeviceSpec, Error, GpuInfo, Result};
@@ -24,29 +25,51 @@ pub struct BackendDevice {
 }
 
 impl BackendDevice {
-    /// Each GPU, or else the one device that `QGEMM_DEVICE` names.
+    /// Each GPU that can run the kernels, or else the devices that `QGEMM_DEVICE` names.
     pub fn all() -> Result<Vec<Self>> {
-        let of_gpu = |gpu: GpuInfo| Self {
+        let names = env::var_os("QGEMM_DEVICE").unwrap_or_default();
+        let names = names.to_string_lossy();
+        if names.contains(',') {
+            return Self::listed(&names);
+        }
+        match DeviceSpec::from_env()? {
+            DeviceSpec::Auto => {
+                Ok(Device::gpus()?.iter().filter(|gpu| is_usable(gpu)).map(Self::of_gpu).collect())
+            }
+            spec => Ok(vec![Self::named(spec)?]),
+        }
+    }
+
+    /// They are numbered by their places in the list, which may name one twice.
+    fn listed(names: &str) -> Result<Vec<Self>> {
+        let mut all = Vec::<Self>::new();
+        for name in names.split(',') {
+            let device = Self::named(name.trim().parse()?)?;
+            // llama.cpp would drop a second device at the same address.
+            let is_new = all.iter().all(|earlier| earlier.pci_address != device.pci_address);
+            let pci_address = device.pci_address.filter(|_| is_new);
+            all.push(Self { name: name_of(all.len()), pci_address, ..device });
+        }
+        Ok(all)
+    }
+
+    fn named(spec: DeviceSpec) -> Result<Self> {
+        let info = Device::open(spec)?.info().clone();
+        Ok(info.gpu.as_ref().map_or_else(|| Self::new(spec, 0, &info.to_string()), Self::of_gpu))
+    }
+
+    fn of_gpu(gpu: &GpuInfo) -> Self {
+        Self {
             pci_address: Some(c_string(&gpu.pci_address)),
             memory_bytes: gpu.memory_bytes,
             ..Self::new(DeviceSpec::Gpu(gpu.number), gpu.number, &gpu.name)
-        };
-        match DeviceSpec::from_env()? {
-            DeviceSpec::Auto => Ok(Device::gpus()?.into_iter().map(of_gpu).collect()),
-            spec => {
-                let info = Device::open(spec)?.info().clone();
-                Ok(vec![
-                    info.gpu.clone().map_or_else(|| Self::new(spec, 0, &info.to_string()), of_gpu),
-                ])
-            }
         }
     }
 
     fn new(spec: DeviceSpec, number: u32, description: &str) -> Self {
-        let (name, description) = (c_string(&format!("QGEMM{number}")), c_string(description));
         Self {
-            name,
-            description,
+            name: name_of(number),
+            description: c_string(description),
             pci_address: None,
             memory_bytes: NOMINAL_MEMORY,
             spec,
@@ -62,6 +85,17 @@ impl BackendDevice {
             None => work(executor.insert(Executor::new(Device::open(self.spec)?)?)),
         }
     }
+}
+
+fn name_of(number: impl Display) -> CString {
+    c_string(&format!("QGEMM{number}"))
+}
+
+/// If it isn't, the user is told why.
+fn is_usable(gpu: &GpuInfo) -> bool {
+    Device::check_usable(gpu)
+        .inspect_err(|reason| eprintln!("qgemm: gpu:{} is left out: {reason}", gpu.number))
+        .is_ok()
 }
 
 /// What `QGEMM_REPACK` asks for.

@@ -114,6 +114,13 @@ impl Memory {
         Ok(())
     }
 
+    /// These bytes, if they can be copied as they are because no matrix is among them.
+    pub fn plain(&mut self, range: Range<usize>) -> Result<Option<Tensor>> {
+        self.send_writes()?;
+        let is_plain = !range.is_empty() && self.overlapping(&range).next().is_none();
+        is_plain.then(|| self.bytes(range)).transpose()
+    }
+
     /// Puts each matrix in the order that `steps` need it in.
     pub fn settle(&mut self, steps: &[Step]) -> Result<()> {
         let multiplied =

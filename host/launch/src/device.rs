@@ -120,6 +120,11 @@ impl Device {
         gpu::list()
     }
 
+    /// Fails with the reason if this GPU, or its driver, can't run `kernels`. Unlike opening it, that takes none of its memory.
+    pub fn check_usable(kernels: &Ptx, gpu: &GpuInfo) -> Result<()> {
+        gpu::check_usable(gpu.number, forced_tier()?, kernels)
+    }
+
     /// What this device is.
     pub fn info(&self) -> &DeviceInfo {
         &self.shared.info

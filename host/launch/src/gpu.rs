@@ -10,7 +10,7 @@ use crate::tensor_map::TiledMatrix;
 use crate::{Error, GpuInfo, Occupancy, Result};
 
 #[cfg(feature = "cuda")]
-pub use crate::cuda::{current_context, list, open, open_stream};
+pub use crate::cuda::{check_usable, current_context, list, open, open_stream};
 
 #[cfg(not(feature = "cuda"))]
 pub fn list() -> Result<Vec<GpuInfo>> {
@@ -34,6 +34,11 @@ pub unsafe fn open_stream(
 #[cfg(not(feature = "cuda"))]
 pub fn current_context() -> Result<u64> {
     open(0, None, None).map(|_| 0)
+}
+
+#[cfg(not(feature = "cuda"))]
+pub fn check_usable(number: u32, tier: Option<Tier>, kernels: &simt::Ptx) -> Result<()> {
+    open(number, tier, Some(kernels)).map(drop)
 }
 
 pub type SharedGpu = Arc<dyn Gpu>;
@@ -62,6 +67,16 @@ pub fn check_limits(
         return Ok(());
     };
     Err(Error::Invalid(format!("can't launch `{}`: {limit}", kernel.name())))
+}
+
+/// A point in a GPU's stream.
+pub trait Marker: Send + Sync {
+    /// Its `CUevent`.
+    #[cfg(feature = "cuda")]
+    fn handle(&self) -> *mut c_void;
+
+    /// Waits until the stream is there.
+    fn synchronize(&self) -> Result<()>;
 }
 
 /// One stream on one GPU.
@@ -100,7 +115,7 @@ pub trait Gpu: Send + Sync {
     /// The range must lie inside an allocation.
     unsafe fn fill(&self, address: u64, bytes: usize, value: u8) -> Result<()>;
 
-    /// Copies within the GPU after all work so far.
+    /// Copies within the GPU, or from another, after all work so far.
     ///
     /// # Safety
     ///
@@ -114,12 +129,12 @@ pub trait Gpu: Send + Sync {
     /// The range must lie inside an allocation, and the bytes stay as they are until the stream has been waited for.
     unsafe fn start_write(&self, address: u64, bytes: &[u8]) -> Result<()>;
 
-    /// Copies from the GPU after all work so far, and waits for that.
+    /// Copies from the GPU after all work so far.
     ///
     /// # Safety
     ///
-    /// The range must lie inside an allocation.
-    unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+    /// The range must lie inside an allocation, and the bytes be left alone until the stream has been waited for.
+    unsafe fn start_read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
 
     /// Starts a kernel, compiling it first if this is its first launch.
     ///
@@ -140,6 +155,12 @@ pub trait Gpu: Send + Sync {
     fn describe(&self, matrix: TiledMatrix) -> Result<[u8; simt::TensorMap::DESCRIPTOR_BYTES]>;
 
     fn synchronize(&self) -> Result<()>;
+
+    /// Marks the end of all work so far.
+    fn record(self: Arc<Self>) -> Result<Arc<dyn Marker>>;
+
+    /// Keeps later work from starting before `marker` is reached.
+    fn wait_for(&self, marker: &dyn Marker) -> Result<()>;
 
     /// Turns the launches that `enqueue` makes into a graph, and runs none of them.
     fn capture(self: Arc<Self>, enqueue: Enqueue<'_>) -> Result<Replay>;

@@ -82,32 +82,41 @@ impl Queue {
     /// Waits for all work so far, and reports an error in any of it.
     pub fn synchronize(&mut self) -> Result<()> {
         match &mut self.executor {
-            Executor::Gpu(gpu) => gpu.synchronize().map(|()| self.under_way.clear())?,
+            Executor::Gpu(gpu) => gpu.synchronize()?,
             Executor::Sim(stream) => stream.synchronize(),
             Executor::Cpu => {}
         }
+        self.under_way.clear();
         Ok(())
     }
 
     /// Copies `bytes` to `region` after all work so far, and waits for that.
     pub fn write(&mut self, region: &Region, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the bytes outlive the wait.
+        unsafe { self.start_write(region, bytes) }.and(self.synchronize())
+    }
+
+    /// [`write`](Self::write) without the wait.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay as they are until the device, or a later [event](crate::Event) of it, has been waited for.
+    pub unsafe fn start_write(&mut self, region: &Region, bytes: &[u8]) -> Result<()> {
         self.check_copy(region, bytes)?;
         if let Executor::Gpu(gpu) = &self.executor {
-            // SAFETY: a region lies inside an allocation, and the bytes outlive the wait.
-            return unsafe { gpu.start_write(region.address(), bytes) }.and(gpu.synchronize());
+            // SAFETY: a region lies inside an allocation, and the caller vouches for the bytes.
+            return unsafe { gpu.start_write(region.address(), bytes) };
         }
         self.on_host([], region, |[], target| target.copy_from_slice(bytes));
         self.synchronize()
     }
 
-    /// [`write`](Self::write) without the wait, which for a few bytes takes longer than the copy.
+    /// [`start_write`](Self::start_write) of bytes that it keeps. For a few, a wait would take longer than the copy.
     pub fn send(&mut self, region: &Region, bytes: Vec<u8>) -> Result<()> {
         /// What waits to be freed stays small.
         const MOST_UNDER_WAY: usize = 32;
-        self.check_copy(region, &bytes)?;
-        let Executor::Gpu(gpu) = &self.executor else { return self.write(region, &bytes) };
-        // SAFETY: a region lies inside an allocation, and the bytes are kept until the stream has been waited for.
-        let started = unsafe { gpu.start_write(region.address(), &bytes) };
+        // SAFETY: the bytes are kept until the stream has been waited for.
+        let started = unsafe { self.start_write(region, &bytes) };
         self.under_way.push(bytes);
         if self.under_way.len() > MOST_UNDER_WAY {
             started.and(self.synchronize())
@@ -143,10 +152,20 @@ impl Queue {
 
     /// Copies `region` to `bytes` after all work so far, and waits for that.
     pub fn read(&mut self, region: &Region, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the bytes outlive the wait.
+        unsafe { self.start_read(region, bytes) }.and(self.synchronize())
+    }
+
+    /// [`read`](Self::read) without the wait.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must be left alone until the device, or a later [event](crate::Event) of it, has been waited for.
+    pub unsafe fn start_read(&mut self, region: &Region, bytes: &mut [u8]) -> Result<()> {
         self.check_copy(region, bytes)?;
         if let Executor::Gpu(gpu) = &self.executor {
-            // SAFETY: a region lies inside an allocation.
-            return unsafe { gpu.read(region.address(), bytes) }.map(|()| self.under_way.clear());
+            // SAFETY: a region lies inside an allocation, and the caller vouches for the bytes.
+            return unsafe { gpu.start_read(region.address(), bytes) };
         }
         self.on_host([], region, |[], source| bytes.copy_from_slice(source));
         self.synchronize()

@@ -85,6 +85,11 @@ impl Device {
         Ok(launch::Device::gpus()?)
     }
 
+    /// Fails with the reason if this GPU, or its driver, can't run the kernels. Unlike opening it, that takes none of its memory.
+    pub fn check_usable(gpu: &GpuInfo) -> Result<()> {
+        Ok(launch::Device::check_usable(&kernels::PTX, gpu)?)
+    }
+
     /// What this device is.
     pub fn info(&self) -> &DeviceInfo {
         self.stream.info()

@@ -1,8 +1,9 @@
-//! Copying tensors between the host and a device. Each copy waits for the work before it.
+//! Copying tensors between the host and a device. Each copy comes after the work before it.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use compat::Block;
 use compat::gguf::TensorView;
+use launch::Region;
 
 use super::Tensor;
 use crate::error::ensure;
@@ -63,15 +64,45 @@ impl Tensor {
     /// [`write_bytes`](Self::write_bytes) without waiting, for the small inputs of a step. Later ops and reads see the
     /// new bytes. The tensor must have no gaps.
     pub fn send_bytes(&mut self, bytes: Vec<u8>) -> Result<()> {
-        ensure!(self.is_packed(), Shape, "can't send to a view that has gaps or is transposed");
         self.check_size(bytes.len())?;
-        Ok(self.device.queue().send(&self.region, bytes)?)
+        Ok(self.device.queue().send(self.without_gaps()?, bytes)?)
+    }
+
+    /// [`send_bytes`](Self::send_bytes) of bytes that stay the caller's.
+    ///
+    /// # Safety
+    ///
+    /// They must stay as they are until the device, or a later [event](launch::Event) of it, has been waited for.
+    pub unsafe fn start_write(&mut self, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for them.
+        Ok(unsafe { self.device.queue().start_write(self.without_gaps()?, bytes) }?)
+    }
+
+    /// [`read_bytes`](Self::read_bytes) without waiting. The tensor must have no gaps.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must be left alone until the device, or a later [event](launch::Event) of it, has been waited for.
+    pub unsafe fn start_read(&self, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for them.
+        Ok(unsafe { self.device.queue().start_read(self.without_gaps()?, bytes) }?)
+    }
+
+    /// Takes the bytes of `source`, which may be another device's. For both devices, that comes after all their work so far and before
+    /// all later work. Between GPUs the host doesn't wait for it. Neither tensor may have gaps.
+    pub fn copy_bytes_from(&mut self, source: &Self) -> Result<()> {
+        let (from, to) = (source.without_gaps()?, self.without_gaps()?);
+        Ok(self.device.as_ref().copy_from(source.device.as_ref(), from, to)?)
+    }
+
+    fn without_gaps(&self) -> Result<&Region> {
+        ensure!(self.is_packed(), Shape, "this takes no view that has gaps or is transposed");
+        Ok(&self.region)
     }
 
     /// Sets each of its bytes to `value`, after all work so far. The tensor must have no gaps.
     pub fn fill_bytes(&mut self, value: u8) -> Result<()> {
-        ensure!(self.is_packed(), Shape, "can't fill a view that has gaps or is transposed");
-        Ok(self.device.queue().fill(&self.region, value)?)
+        Ok(self.device.queue().fill(self.without_gaps()?, value)?)
     }
 
     /// [`to_bytes`](Self::to_bytes), into memory of just that size.

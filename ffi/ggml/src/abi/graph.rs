@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::ffi::CStr;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::{ptr, slice};
 
@@ -156,6 +157,13 @@ impl Ggml {
             let can_gain = view.dtype != DType::F32 && WEIGHT_TYPES.contains(&view.dtype);
             is_given && can_gain && view.is_packed() && !view.is_empty()
         })
+    }
+
+    /// The addresses of `tensor`, gaps included, if it is in the memory of the device with this `home`.
+    pub fn bytes_in(&self, tensor: &Tensor, home: Home) -> Option<Range<usize>> {
+        let is_there = ptr::eq(tensor.owner().buffer(self.api)?.buffer_type, home.memory);
+        // SAFETY: the tensor is one of ggml's own.
+        is_there.then(|| tensor.data.addr()..tensor.data.addr() + unsafe { (self.nbytes)(tensor) })
     }
 
     /// The graph of one node, with placeholders for the memory that its tensors may not have yet.

@@ -188,16 +188,19 @@ structs! {
         supports_op: slot!(*const Device, *const Tensor => bool),
         supports_buft: slot!(*const Device, *const AnyBufferType => bool),
         offload_op: slot!(*const Device, *const Tensor => bool),
-        event_new: Unused,
-        event_free: Unused,
-        event_synchronize: Unused,
+        event_new: slot!(*const Device => *mut Event),
+        event_free: slot!(*const Device, *mut Event),
+        event_synchronize: slot!(*const Device, *const Event),
+    }
+    Event = ggml_backend_event {
+        device: *const Device,
+        context: *mut c_void,
     }
     Device = ggml_backend_device {
         iface: DeviceTable,
         reg: *const Registry,
         context: *const c_void,
     }
-    #[derive(Default)]
     Capabilities = ggml_backend_dev_caps {
         r#async: bool,
         host_buffer: bool,
@@ -263,19 +266,19 @@ structs! {
     BackendTable = ggml_backend_i {
         get_name: slot!(*const Backend => *const c_char),
         free: slot!(*mut Backend),
-        set_tensor_async: Unused,
-        get_tensor_async: Unused,
+        set_tensor_async: slot!(*const Backend, *const Tensor, *const c_void, usize, usize),
+        get_tensor_async: slot!(*const Backend, *const Tensor, *mut c_void, usize, usize),
         set_tensor_2d_async: Unused,
         get_tensor_2d_async: Unused,
-        cpy_tensor_async: Unused,
+        cpy_tensor_async: slot!(*const Backend, *const Backend, *const Tensor, *const Tensor => bool),
         synchronize: slot!(*const Backend),
         graph_plan_create: Unused,
         graph_plan_free: Unused,
         graph_plan_update: Unused,
         graph_plan_compute: Unused,
         graph_compute: slot!(*const Backend, *const Graph => c_int),
-        event_record: Unused,
-        event_wait: Unused,
+        event_record: slot!(*const Backend, *const Event),
+        event_wait: slot!(*const Backend, *const Event),
         graph_optimize: Unused,
     }
     Backend = ggml_backend {

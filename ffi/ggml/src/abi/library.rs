@@ -46,6 +46,7 @@ functions! {
     backend_buffer_init: unsafe extern "C" fn();
     backend_cpu_buffer_from_ptr: unsafe extern "C" fn(*mut c_void, usize) -> *mut AnyBuffer;
     backend_buffer_is_host: unsafe extern "C" fn(*const AnyBuffer) -> bool;
+    nbytes: unsafe extern "C" fn(*const Tensor) -> usize;
     type_name: unsafe extern "C" fn(u32) -> *const c_char;
     type_size: unsafe extern "C" fn(u32) -> usize;
     blck_size: unsafe extern "C" fn(u32) -> i64;

@@ -10,7 +10,7 @@ use libloading::os::unix::Library;
 use qgemm::DType;
 
 use super::graph;
-use super::layout::{Api, Backend, Buffer, BufferType, Device, Graph, Registry, Tensor};
+use super::layout::{Api, Backend, Buffer, BufferType, Device, Event, Graph, Registry, Tensor};
 use super::layout::{TENSOR_FLAG_COMPUTE, with_api};
 use super::library::{Functions, Ggml};
 
@@ -86,9 +86,19 @@ pub fn check_slots(library: &Library, api: Api) -> Result<(), String> {
         (ruler.as_ptr().expose_provenance(), scratch.as_mut_ptr().expose_provenance());
     let (ne, nb, buffer) = ([1; 4], [4; 4], ruler.as_ptr().cast());
     // SAFETY: zeros are valid in each field.
-    let tensor = Tensor { ne, nb, buffer, data: ptr::dangling_mut(), ..unsafe { zeroed() } };
-    let (on_table, on_tensor) =
-        ([table, room, room, 0], [ptr::from_ref(&tensor).expose_provenance(), room, 0, 4]);
+    let tensors = [(); 2].map(|()| Tensor {
+        ne,
+        nb,
+        buffer,
+        data: ptr::dangling_mut(),
+        ..unsafe { zeroed() }
+    });
+    let [tensor, other] =
+        tensors.each_ref().map(|tensor| ptr::from_ref(tensor).expose_provenance());
+    let event = Event { device: ruler.as_ptr().cast(), context: ptr::null_mut() };
+    let (on_table, on_tensor) = ([table, room, room, 0, 0], [tensor, room, 0, 4, 0]);
+    let (with_tensor, between) = ([table, tensor, room, 0, 4], [table, table, tensor, other, 0]);
+    let on_event = [ptr::from_ref(&event).expose_provenance(), table, 0, 0, 0];
 
     macro_rules! slots {
         ($($function:literal $arguments:ident $object:ty: $slot:ident;)*) => {
@@ -110,6 +120,9 @@ pub fn check_slots(library: &Library, api: Api) -> Result<(), String> {
         "dev_supports_op" on_table Device: supports_op;
         "dev_supports_buft" on_table Device: supports_buft;
         "dev_offload_op" on_table Device: offload_op;
+        "event_new" on_table Device: event_new;
+        "event_free" on_event Device: event_free;
+        "event_synchronize" on_event Device: event_synchronize;
         "buft_name" on_table BufferType<New>: get_name;
         "buft_alloc_buffer" on_table BufferType<New>: alloc_buffer;
         "buft_get_alignment" on_table BufferType<New>: get_alignment;
@@ -122,13 +135,19 @@ pub fn check_slots(library: &Library, api: Api) -> Result<(), String> {
         "free" on_table Backend: free;
         "synchronize" on_table Backend: synchronize;
         "graph_compute_async" on_table Backend: graph_compute;
+        "tensor_set_async" with_tensor Backend: set_tensor_async;
+        "tensor_get_async" with_tensor Backend: get_tensor_async;
+        "tensor_copy_async" between Backend: cpy_tensor_async;
+        "event_record" on_event Backend: event_record;
+        "event_wait" on_table Backend: event_wait;
     });
-    slots.into_iter().try_for_each(|(name, [a, b, c, d], ours)| {
+    slots.into_iter().try_for_each(|(name, [a, b, c, d, e], ours)| {
         // SAFETY: each passes its arguments on to a slot, which ignores them, and writes at most a small struct to
         // its second. Arguments that a C function doesn't have do no harm.
         unsafe {
-            let function = library.get::<unsafe extern "C" fn(usize, usize, usize, usize)>(name);
-            function.map_err(|_| format!("there is no function {name}"))?(a, b, c, d);
+            let function =
+                library.get::<unsafe extern "C" fn(usize, usize, usize, usize, usize)>(name);
+            function.map_err(|_| format!("there is no function {name}"))?(a, b, c, d, e);
         }
         match CALLED_AT.take() {
             Some(theirs) if theirs == ours => Ok(()),

@@ -6,18 +6,23 @@ use std::ptr::null_mut;
 use qgemm::Error;
 use qgemm::simt::sim::FaultKind;
 
-use super::{Loaded, device_context, loaded, reported, required};
+use super::{Loaded, device_context, loaded, reported, required, transfer};
 use crate::abi::layout::{Backend, BackendTable, Device, Graph};
 use crate::abi::layout::{STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS};
 
-static GUID: [u8; 16] = 0x6f1d_93c4_a7e2_4b58_9c30_d51e_82fa_47b6_u128.to_be_bytes();
+pub static GUID: [u8; 16] = 0x6f1d_93c4_a7e2_4b58_9c30_d51e_82fa_47b6_u128.to_be_bytes();
 
 pub unsafe extern "C" fn new(device: *const Device, _parameters: *const c_char) -> *mut Backend {
     let iface = BackendTable {
         get_name: Some(name),
         free: Some(free),
+        set_tensor_async: Some(transfer::start_write),
+        get_tensor_async: Some(transfer::start_read),
+        cpy_tensor_async: Some(transfer::start_copy),
         synchronize: Some(synchronize),
         graph_compute: Some(compute),
+        event_record: Some(transfer::record_event),
+        event_wait: Some(transfer::wait_for_event),
         ..BackendTable::default()
     };
     // SAFETY: ggml passes our device.

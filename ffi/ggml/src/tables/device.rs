@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::ptr::{self, null};
 
-use super::{backend, caught, device_context, loaded, reported};
+use super::{backend, caught, device_context, loaded, reported, transfer};
 use crate::abi::layout::{
     AnyBufferType, BACKEND_DEVICE_TYPE_GPU, Capabilities, Device, DeviceTable, Properties, Tensor,
 };
@@ -22,6 +22,9 @@ pub fn table() -> DeviceTable {
         supports_op: Some(supports_op),
         supports_buft: Some(supports_buffer_type),
         offload_op: Some(offloads),
+        event_new: Some(transfer::new_event),
+        event_free: Some(transfer::free_event),
+        event_synchronize: Some(transfer::synchronize_event),
         ..DeviceTable::default()
     }
 }
@@ -67,7 +70,13 @@ unsafe extern "C" fn properties(device: *const Device, properties: *mut Properti
             r#type: kind(device),
             // It keeps llama.cpp from counting one card twice, if its CUDA backend is there too.
             device_id: ours.pci_address.as_ref().map_or(null(), |address| address.as_ptr()),
-            caps: Capabilities { host_buffer: true, mmap_support: true, ..Capabilities::default() },
+            caps: Capabilities {
+                r#async: true,
+                host_buffer: true,
+                buffer_from_host_ptr: false,
+                events: true,
+                mmap_support: true,
+            },
         });
     }
 }

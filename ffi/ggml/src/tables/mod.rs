@@ -6,6 +6,7 @@ mod backend;
 mod buffer;
 mod device;
 mod pinned;
+mod transfer;
 
 use std::ffi::{c_char, c_int};
 use std::panic::{self, AssertUnwindSafe};

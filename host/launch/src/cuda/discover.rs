@@ -70,6 +70,10 @@ pub unsafe fn open_stream(
     Ok(Arc::new(CudaStream::new(info, tier, target)))
 }
 
+pub fn check_usable(number: u32, forced: Option<Tier>, kernels: &Ptx) -> Result<()> {
+    choose(number, forced, Some(kernels)).map(drop)
+}
+
 fn choose(number: u32, forced: Option<Tier>, kernels: Option<&Ptx>) -> Result<(GpuInfo, Tier)> {
     let gpus = list()?;
     let missing =

@@ -201,6 +201,7 @@ beyond_cust! {
         tile: *const u32, steps: *const u32, interleave: u32, swizzle: u32, promotion: u32, fill: u32
     );
     fn cuStreamCreate(stream: *mut Handle, flags: u32);
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     fn cuStreamBeginCapture_v2(stream: Handle, mode: u32);
     fn cuStreamEndCapture(stream: Handle, graph: *mut Handle);
     fn cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);

@@ -4,6 +4,7 @@ mod capture;
 mod context;
 mod discover;
 mod driver;
+mod event;
 mod kernel;
 mod stream;
 mod tensor_map;
@@ -12,7 +13,7 @@ use std::fmt::Display;
 
 pub use context::current_context;
 use cust::error::CudaResult;
-pub use discover::{list, open, open_stream};
+pub use discover::{check_usable, list, open, open_stream};
 
 use crate::{Error, Result};
 

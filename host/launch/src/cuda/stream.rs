@@ -11,10 +11,11 @@ use simt::{Kernel, LaunchConfig, Tier, warp};
 
 use super::context::Target;
 use super::driver::{self, Handle};
+use super::event::CudaEvent;
 use super::kernel::Kernels;
 use super::{Call, capture};
 use crate::device::lock;
-use crate::gpu::{Enqueue, Gpu, Placement, Replay};
+use crate::gpu::{Enqueue, Gpu, Marker, Placement, Replay};
 use crate::memory::host_pointer;
 use crate::tensor_map::TiledMatrix;
 use crate::{DeviceSpec, Error, GpuInfo, Occupancy, Result};
@@ -103,8 +104,8 @@ impl Gpu for CudaStream {
     }
 
     fn unpin(&self, start: *mut u8) -> Result<()> {
-        self.enter()?;
-        // SAFETY: the driver refuses an address that isn't pinned, and no copy outlasts its call.
+        self.synchronize()?;
+        // SAFETY: the driver refuses an address that isn't pinned, and no copy is under way.
         unsafe { driver::cuMemHostUnregister(start) }.to("unpin memory")
     }
 
@@ -125,11 +126,10 @@ impl Gpu for CudaStream {
             .to("copy to the GPU")
     }
 
-    unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range, and `bytes` outlives the wait below.
+    unsafe fn start_read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the range, and for the bytes.
         unsafe { slice(address, bytes.len()).async_copy_to(bytes, self.enter()?) }
-            .to("copy from the GPU")?;
-        self.synchronize()
+            .to("copy from the GPU")
     }
 
     unsafe fn launch(
@@ -165,6 +165,16 @@ impl Gpu for CudaStream {
 
     fn synchronize(&self) -> Result<()> {
         self.enter()?.synchronize().to("finish its work")
+    }
+
+    fn record(self: Arc<Self>) -> Result<Arc<dyn Marker>> {
+        Ok(Arc::new(CudaEvent::record(self)?))
+    }
+
+    fn wait_for(&self, marker: &dyn Marker) -> Result<()> {
+        // SAFETY: the stream and the event are live.
+        unsafe { driver::cuStreamWaitEvent(self.enter()?.as_inner().cast(), marker.handle(), 0) }
+            .to("wait for an event")
     }
 
     fn capture(self: Arc<Self>, enqueue: Enqueue<'_>) -> Result<Replay> {
