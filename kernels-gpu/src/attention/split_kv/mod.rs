@@ -1,7 +1,7 @@
 //! Attention for decoding: a few queries, whose time is that of reading the cache.
 //!
 //! A thread block owns 8 or 16 queries, which are the heads that share a head of the cache. That is far too little to fill
-//! a card, so the idea is to *split the keys*: each warp takes [tiles](tiles) of 16 by itself, and never waits for
+//! a card, so the idea is to *split the keys*: each warp takes tiles of 16 by itself, and never waits for
 //! another. The block [merges](merge) what its warps have found.
 //!
 //! A short context is one block's work. A longer one is split among the blocks along y too, and the last of those to
