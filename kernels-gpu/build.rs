@@ -3,20 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+const FAMILIES: [&str; 9] =
+    ["attention", "convert", "course", "dp4a", "matmul", "mma", "recurrent", "rowwise", "wgmma"];
+
 fn main() -> io::Result<()> {
-    simt_builder::PtxBuilder::new()
-        .families([
-            "attention",
-            "convert",
-            "course",
-            "dp4a",
-            "matmul",
-            "mma",
-            "recurrent",
-            "rowwise",
-            "wgmma",
-        ])
-        .build();
+    simt_builder::PtxBuilder::new().families(FAMILIES).build();
 
     // In the build for the GPU, watching `src` would have each edit recompile every family.
     if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "nvptx64") {
@@ -39,6 +30,13 @@ fn list(folder: &Path, prefix: &str, entries: &mut Vec<String>) -> io::Result<()
         if path.is_dir() {
             list(&path, &format!("{name}/"), entries)?;
         } else if name.ends_with(".rs") {
+            // The simulator would run such a kernel, and only a GPU would miss its PTX.
+            let is_in_a_family = prefix.split('/').any(|folder| FAMILIES.contains(&folder));
+            let has_a_kernel = fs::read_to_string(&path)?.contains("\n#[kernel");
+            assert!(
+                is_in_a_family || !has_a_kernel,
+                "{name} has a kernel, but is in no family's folder"
+            );
             entries.push(format!("({name:?}, include_str!({path:?}))"));
         }
     }

@@ -23,7 +23,7 @@ fn json_gives_the_types() {
     let report = Folder::new().qgemm("kernels").json(0);
     let kernels = report["matmul"].as_array().unwrap();
     let float = kernels.iter().find(|kernel| kernel["name"] == "float").unwrap();
-    assert_eq!(float["types"], json!(["F32", "F16", "BF16"]));
+    assert_eq!(float["types"], json!(["F32", "F16", "BF16", "F8_E4M3"]));
     let takes = |op: &str, dtype: &str| report[op].as_array().unwrap().contains(&json!(dtype));
     assert!(takes("quantize", "Q4_0") && takes("dequantize", "Q6_K") && !takes("quantize", "F32"));
 }

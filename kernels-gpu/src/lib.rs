@@ -5,7 +5,7 @@
 //! | [`formats`] | How each format's blocks decode, and where they lie in memory. |
 //! | [`matmul`] | Prologues, mainloops, epilogues and schedules. |
 //! | [`attention`] | The mainloops, and the sources of keys and values that they read. |
-//! | [`experts`] | Choosing experts, sorting tokens by them, and adding up their results. |
+//! | [`experts`] | What the kernels of a mixture of experts share, and where they are. |
 //! | [`recurrent`] | The short convolution, and the scans. |
 //! | [`rowwise`] | Norms, softmax, RoPE, elementwise ops, sums, sorting, and rows by index. |
 //! | [`convert`] | Quantizing, dequantizing and repacking. |

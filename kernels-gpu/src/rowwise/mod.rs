@@ -15,6 +15,7 @@ pub mod access;
 pub mod claims;
 pub mod decode;
 pub mod encode;
+pub mod experts;
 pub mod f8_rows;
 pub mod functions;
 pub mod indices;

@@ -1,7 +1,7 @@
 //! What follows the experts' products.
 
-use kernels::experts::combine::{add_biases, weighted_sum};
 use kernels::formats;
+use kernels::rowwise::experts::combine::{add_biases, weighted_sum};
 
 use super::{Choices, Matrix};
 use crate::ops::rowwise::arguments::thread_per_value;

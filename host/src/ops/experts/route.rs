@@ -1,6 +1,6 @@
 //! Choosing experts.
 
-use kernels::experts::route::{Settings, route};
+use kernels::rowwise::experts::route::{Settings, route};
 use simt::{Global, LaunchConfig, warp};
 
 use super::Matrix;

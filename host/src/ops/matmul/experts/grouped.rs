@@ -4,7 +4,6 @@ use compat::{bf16, f16};
 use kernels::divisor::Divisor;
 use kernels::expert_formats;
 use kernels::experts::SlotTile;
-use kernels::experts::group::{self, Groups};
 use kernels::formats::SUB_BLOCK;
 use kernels::formats::fragments::{CHUNK, Decoder};
 use kernels::formats::layout::GROUP_ROWS;
@@ -15,6 +14,7 @@ use kernels::matmul::prologue::pack::{self, Order, pack_slots};
 use kernels::matmul::prologue::packed::{Packed, tile_bytes};
 use kernels::matmul::schedule::grouped::Grouped;
 use kernels::matmul::wgmma::gemm::{self as wgmma, gemm_wgmma_experts};
+use kernels::rowwise::experts::group::{self, Groups};
 use simt::tensor::Element;
 use simt::{LaunchConfig, Tier, warp};
 

@@ -2,7 +2,7 @@
 
 use simt::{fma, grid, kernel};
 
-use super::Choices;
+use crate::experts::Choices;
 use crate::formats::{Matrix, MatrixMut};
 use crate::rowwise::partition::Partition;
 

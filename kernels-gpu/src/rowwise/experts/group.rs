@@ -10,7 +10,7 @@
 
 use simt::{GlobalMut, Parameter, dynamic_shared, grid, kernel, thread, warp};
 
-use super::{Choices, SlotTile};
+use crate::experts::{Choices, SlotTile};
 
 /// The threads of the block.
 pub const THREADS: u32 = 1024;

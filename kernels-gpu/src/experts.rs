@@ -5,19 +5,10 @@
 //!
 //! | Step | Kernel |
 //! |---|---|
-//! | Choosing the experts | [`route`] |
+//! | Choosing the experts | [`route`](crate::rowwise::experts::route) |
 //! | Multiplying a few slots | [`gemv_experts`](crate::matmul::dp4a::gemv::gemv_experts), with thread blocks for each slot |
-//! | Multiplying many | [`group`] sorts them by expert, for a GEMM with the [grouped](crate::matmul::schedule::grouped) schedule |
-//! | Adding the results up | [`combine`] |
-//!
-//! Every kernel here may overlap the one before.
-
-#[cfg(feature = "rowwise")]
-pub mod combine;
-#[cfg(feature = "rowwise")]
-pub mod group;
-#[cfg(feature = "rowwise")]
-pub mod route;
+//! | Multiplying many | [`group`](crate::rowwise::experts::group) sorts them by expert, for a GEMM with the [grouped](crate::matmul::schedule::grouped) schedule |
+//! | Adding the results up | [`combine`](crate::rowwise::experts::combine) |
 
 use bytemuck::{Pod, Zeroable};
 use simt::{GlobalMut, Parameter};
