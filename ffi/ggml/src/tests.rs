@@ -101,7 +101,8 @@ fn assert_plan(expected_steps: usize, build: impl Fn(&mut Bench) -> Vec<View>) {
     let (results, expected) = (build(&mut planned), build(&mut plain));
     assert_eq!(planned.executor.plan(&planned.steps).unwrap().nodes().len(), expected_steps);
     planned.compute(None);
-    let memory = &plain.executor.memory;
+    let memory = &mut plain.executor.memory;
+    memory.send_writes().unwrap();
     let no_arena = memory.device().zeros(DType::I8, &[0]).unwrap();
     translate(&plain.steps, memory).unwrap().unoptimized().run(memory.device(), &no_arena).unwrap();
     for (result, expected) in results.into_iter().zip(expected) {
@@ -123,14 +124,15 @@ fn feed_forward(bench: &mut Bench, tokens: usize) -> Vec<View> {
 }
 
 #[test]
-fn a_feed_forward_is_a_norm_and_three_matmuls() {
-    [1, 3].into_iter().for_each(|tokens| assert_plan(4, |bench| feed_forward(bench, tokens)));
+fn a_feed_forward_of_few_tokens_is_two_matmuls() {
+    [1, 3].into_iter().for_each(|tokens| assert_plan(2, |bench| feed_forward(bench, tokens)));
 }
 
 #[test]
 fn an_output_in_the_place_of_the_activations_moves_out_of_their_way() {
     assert_plan(4, |bench| {
-        let results = feed_forward(bench, 3);
+        // With fewer tokens the activations are never written.
+        let results = feed_forward(bench, 65);
         let x = bench.steps[1].output.address;
         bench.steps[4].output.address = x;
         bench.steps[5].inputs[1].as_mut().unwrap().address = x;

@@ -104,6 +104,8 @@ impl Partials {
                 .map(|i| (of_warp(i) + of_warp(i + 1)) + (of_warp(i + 2) + of_warp(i + 3)));
             let sum = finish((a + b) + (c + d), place);
             let up = if groups.matrices == 2 { warp::shuffle_xor(sum, 1) } else { 1.0 };
+            // Lanes that store nothing have loaded a neighbour's operands, which may be what that one overwrites.
+            warp::sync_warp();
             if first + warp::lane_id() < self.block_outputs && matrix == 0 {
                 y.store_with([sum], [up], operands, |_| (first_token + token, row as usize));
             }
