@@ -101,7 +101,7 @@ impl Ggml {
             match Examples::of(&ggml, &library, op.name, op.examples) {
                 Some(understood) => _ = ggml.understood.insert(op.name, understood),
                 None => eprintln!(
-                    "qgemm: ggml {version} builds {} in another way than {TRIED} do, so other backends will run it, more slowly",
+                    "qgemm: ggml {version} builds {} in another way than this backend knows, so a model that has it will run it elsewhere, more slowly",
                     op.name
                 ),
             }
