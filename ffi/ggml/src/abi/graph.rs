@@ -2,7 +2,6 @@
 //! that its pointers can be followed.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::{ptr, slice};
@@ -14,7 +13,7 @@ use super::buffers::BufferFields;
 use super::layout::{Api, Graph, TENSOR_FLAG_COMPUTE, TENSOR_FLAG_OUTPUT, Tensor};
 use super::layout::{BACKEND_BUFFER_USAGE_COMPUTE, BACKEND_BUFFER_USAGE_WEIGHTS};
 use super::library::Ggml;
-use super::ops::{LEAVE_THEIR_WEIGHTS, VIEWS};
+use super::ops::{LEAVE_THEIR_WEIGHTS, VIEWS, name};
 use super::placement::Home;
 use crate::step::{Origin, Step, View};
 
@@ -131,8 +130,8 @@ impl Ggml {
     fn describe(&self, node: &Tensor) -> String {
         let first = node.sources().next().map_or(node, |(_, source)| source);
         // SAFETY: the id is one of ggml's own, and names are C strings.
-        let dtype = unsafe { CStr::from_ptr((self.type_name)(first.r#type)) };
-        format!("{} of {}", self.variant_of(node), dtype.to_string_lossy())
+        let dtype = unsafe { name((self.type_name)(first.r#type)) };
+        format!("{} of {dtype}", self.variant_of(node))
     }
 
     fn view_at(&self, tensor: &Tensor, address: usize, origin: Origin) -> Option<View> {

@@ -327,7 +327,7 @@ impl Ggml {
 /// # Safety
 ///
 /// It must be a C string that lives for ever.
-unsafe fn name(text: *const c_char) -> &'static str {
+pub(super) unsafe fn name(text: *const c_char) -> &'static str {
     // SAFETY: the caller vouches for it.
     unsafe { CStr::from_ptr(text) }.to_str().unwrap_or_default()
 }

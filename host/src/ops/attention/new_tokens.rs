@@ -11,6 +11,7 @@ use super::launch::strides;
 use super::{AttentionKernel, Operands};
 use crate::device::Region;
 use crate::error::ensure;
+use crate::ops::rowwise::checks::check_epsilon;
 use crate::tensor::Strided;
 use crate::{Device, Result, Rope, Tensor};
 
@@ -72,8 +73,7 @@ impl NewTokens {
         ensure!(are_alike, Invalid, "the two caches are not the same rows of their tables");
         let mut checked = NewTokens { parts: [k, v], norm: None, rope: None };
         if let Some(([queries, keys], epsilon)) = &self.norm {
-            let is_usable = *epsilon >= 0.0;
-            ensure!(is_usable, Invalid, "epsilon must be zero or more, not {epsilon}");
+            check_epsilon(*epsilon)?;
             checked.norm = Some(([floats(queries, size)?, floats(keys, size)?], *epsilon));
         }
         if let Some((rope, positions, factors)) = &self.rope {

@@ -7,7 +7,7 @@ mod route;
 pub use choices::Choices;
 pub use route::Routing;
 
-use super::rowwise::checks::require_type;
+use super::rowwise::checks::{check_apart, require_type};
 use crate::error::ensure;
 use crate::extent::check_extent;
 use crate::tensor::{Rows, Strided};
@@ -43,8 +43,6 @@ impl Matrix {
 
     /// Fails if this output shares memory with any of the `inputs`.
     pub fn check_apart<'a>(&self, inputs: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let overlaps = inputs.into_iter().any(|input| input.view.may_overlap(&self.view));
-        ensure!(!overlaps, Invalid, "an output overlaps another operand");
-        Ok(())
+        check_apart(&self.view, inputs.into_iter().map(|input| &input.view))
     }
 }

@@ -3,10 +3,11 @@
 use kernels::recurrent::convolution::{Shape, THREADS, convolve};
 use simt::LaunchConfig;
 
-use super::{check_apart, input, operand, output};
+use super::{input, operand, output};
 use crate::error::ensure;
 use crate::ops::blocks_for;
 use crate::ops::rowwise::arguments::divisor;
+use crate::ops::rowwise::checks::check_apart;
 use crate::reference::recurrent as reference;
 use crate::{Activation, Device, Result, Tensor};
 

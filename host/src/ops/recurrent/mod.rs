@@ -21,15 +21,6 @@ fn operand(device: &Device, tensor: &Tensor, shape: [usize; 4], what: &str) -> R
     shape.into_iter().try_for_each(check_extent).map(|()| view)
 }
 
-fn check_apart<'a>(output: &Strided, others: impl IntoIterator<Item = &'a Strided>) -> Result<()> {
-    ensure!(
-        !others.into_iter().any(|other| other.may_overlap(output)),
-        Invalid,
-        "an output overlaps another operand"
-    );
-    Ok(())
-}
-
 /// It repeats along each dimension in which it has one value. The result points into its memory, but doesn't keep that alive.
 fn input(view: &Strided) -> Floats {
     let stride =

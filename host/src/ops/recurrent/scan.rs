@@ -6,13 +6,14 @@ use kernels::bad_index::BadIndex;
 use kernels::recurrent::scan::{Inputs, LANE_VALUES, Shape, States, THREADS, scan};
 use simt::{Global, LaunchConfig, warp};
 
-use super::{check_apart, input, operand, output};
+use super::{input, operand, output};
 use crate::device::{Region, report_bad_index};
 use crate::error::ensure;
 use crate::extent::check_extent;
 use crate::ops::blocks_for;
 use crate::ops::experts::Matrix;
 use crate::ops::rowwise::arguments::divisor;
+use crate::ops::rowwise::checks::check_apart;
 use crate::ops::rowwise::cpu::Cpu;
 use crate::reference::recurrent::{self as reference, Recurrence, Rule};
 use crate::tensor::Strided;

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use kernels::rowwise::rearrange::assemble;
 
 use super::arguments::{Operand, thread_per_value};
-use super::checks::{any_layout, check_periods};
+use super::checks::{any_layout, check_periods, check_same_or_apart};
 use crate::error::ensure;
 use crate::formats::MOVABLE;
 use crate::reference::rowwise::Array;
@@ -84,12 +84,10 @@ impl Device {
         y: Strided,
     ) -> Result<()> {
         let (other, other_start) = other.unzip();
-        let is_apart = |part: &Strided| !part.may_overlap(&y) || part.is_same_view(&y);
-        ensure!(
-            is_apart(&x) && other.iter().all(is_apart),
-            Invalid,
-            "y overlaps an input, but is not the same view of it"
-        );
+        check_same_or_apart((&y, "y"), (&x, "x"))?;
+        if let Some(other) = &other {
+            check_same_or_apart((&y, "y"), (other, "the other part"))?;
+        }
         if y.is_empty() {
             return Ok(());
         }

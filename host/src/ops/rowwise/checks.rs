@@ -150,6 +150,23 @@ pub fn check_periods(input: &Strided, output: &Strided, what: &str) -> Result<()
     Ok(())
 }
 
+/// Fails if `output` shares memory with any of the `others`.
+pub fn check_apart<'a>(
+    output: &Strided,
+    others: impl IntoIterator<Item = &'a Strided>,
+) -> Result<()> {
+    let overlaps = others.into_iter().any(|other| other.may_overlap(output));
+    ensure!(!overlaps, Invalid, "an output overlaps another operand");
+    Ok(())
+}
+
+/// A NaN fails too.
+pub fn check_epsilon(epsilon: f32) -> Result<()> {
+    let is_valid = epsilon >= 0.0;
+    ensure!(is_valid, Invalid, "epsilon must be zero or more, not {epsilon}");
+    Ok(())
+}
+
 pub fn require_type(tensor: &Tensor, types: &[DType], what: &str) -> Result<()> {
     require(format_args!("take {what} as"), tensor.dtype(), types)
 }

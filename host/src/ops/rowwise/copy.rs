@@ -47,10 +47,10 @@ impl Device {
         }
 
         let (x, y) = (any_layout(self, &x, &MOVABLE, "x")?, any_layout(self, &y, &MOVABLE, "y")?);
-        check_same_or_apart((&y, "y"), (&x, "x"))?;
         if x.shape == y.shape {
             return self.assemble((x, [0; 4]), false, None, y);
         }
+        check_same_or_apart((&y, "y"), (&x, "x"))?;
         if count == 0 {
             return Ok(());
         }

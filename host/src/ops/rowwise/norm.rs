@@ -4,8 +4,7 @@ use kernels::accesses;
 use kernels::rowwise::norm::{Settings, norm};
 
 use super::arguments::{Operand, fastest, group_per_row, row_fits};
-use super::checks::Output;
-use crate::error::ensure;
+use super::checks::{Output, check_epsilon};
 use crate::reference::rowwise::normalize;
 use crate::{Device, Result, Tensor};
 
@@ -71,8 +70,7 @@ impl Device {
         y: &Tensor,
     ) -> Result<()> {
         let Norm { centres, epsilon, .. } = *options;
-        let is_valid = epsilon >= 0.0;
-        ensure!(is_valid, Invalid, "epsilon must be zero or more, not {epsilon}");
+        check_epsilon(epsilon)?;
         let inputs_of = |output: &Output<'_>| -> Result<_> {
             let columns = output.view.shape[3];
             Ok((

@@ -5,7 +5,7 @@ use kernels::rowwise::totals::{self, cumulative_sum, l2_norm, reduce_rows};
 use simt::{LaunchConfig, warp};
 
 use super::arguments::{Operand, group_per_row, partition, row_fits};
-use super::checks::{Output, floats, require_type};
+use super::checks::{Output, check_epsilon, floats, require_type};
 use crate::error::ensure;
 use crate::reference::rowwise as reference;
 use crate::{DType, Device, Reduction, Result, Tensor};
@@ -54,8 +54,7 @@ impl Device {
 
     /// Divides each row of `x` by its Euclidean length, or by `epsilon` if that is more. It works in place.
     pub fn l2_norm(&self, x: &Tensor, epsilon: f32, y: &mut Tensor) -> Result<()> {
-        let is_valid = epsilon >= 0.0;
-        ensure!(is_valid, Invalid, "epsilon must be zero or more, not {epsilon}");
+        check_epsilon(epsilon)?;
         let y = Output::new(self, y, "y")?;
         let (x, y) = (y.input(x, "x")?, y.view);
         if y.is_empty() {

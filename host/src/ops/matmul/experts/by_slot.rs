@@ -85,7 +85,7 @@ fn plan_float<T: Float, L: Layout>(
 
 /// The slots in parts that fit along the grid's z axis, each with its length.
 fn launches(mixture: &Mixture) -> impl Iterator<Item = (Slots, u32)> {
-    let (all, most) = (mixture.slots().count as u32, LaunchConfig::MAX_GRID.0[2]);
+    let (all, most) = (mixture.choices.slots() as u32, LaunchConfig::MAX_GRID.0[2]);
     (0..all).step_by(most as usize).map(move |first| {
         let slots = Slots {
             choices: mixture.choices.for_kernel(),

@@ -34,7 +34,8 @@ const MOST_SLOTS: usize = 1 << 24;
 pub fn pays(plan: &Plan<'_>, mixture: &Mixture) -> bool {
     /// With fewer, its two more launches count for too much.
     const LEAST_SLOTS: usize = 32;
-    let (w, slots, experts) = (&mixture.operands.w, mixture.slots().count, mixture.choices.experts);
+    let (w, slots, experts) =
+        (&mixture.operands.w, mixture.choices.slots(), mixture.choices.experts);
     let (format, kernel) = (w.dtype().into(), MatmulKernel::GemmMma);
     let has_whole_tiles = w.rows.is_multiple_of(GROUP_ROWS as usize)
         && w.columns.is_multiple_of(CHUNK as usize)
@@ -155,7 +156,7 @@ impl Sorted {
     fn plan<D: Decoder>(plan: &mut Plan<'_>, mixture: &Mixture, tile_slots: u32) -> Result<Self> {
         const WORD: usize = size_of::<u32>();
         let (operands, slots, experts) =
-            (&mixture.operands, mixture.slots().count, mixture.choices.experts);
+            (&mixture.operands, mixture.choices.slots(), mixture.choices.experts);
         let most_places = slots + experts * (SlotTile::PLACES as usize - 1) + tile_slots as usize;
         let (columns, fragments) =
             (operands.w.columns as u32, (most_places as u32).div_ceil(FRAGMENT_TOKENS));

@@ -10,7 +10,6 @@ use crate::device::Plan;
 use crate::error::ensure;
 use crate::ops::experts::{Choices, Matrix};
 use crate::ops::matmul::kernel::Activations;
-use crate::tensor::Rows;
 use crate::weight::Resident;
 use crate::{Activation, DType, Device, Result, Tensor, Weight};
 
@@ -175,9 +174,5 @@ impl Mixture {
             ..first.clone()
         });
         [first].into_iter().chain(second)
-    }
-
-    fn slots(&self) -> &Rows {
-        &self.operands.y.rows
     }
 }
