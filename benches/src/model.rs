@@ -114,7 +114,9 @@ impl Case {
         let mut session = Session::new(&model, self.tokens)?;
         let mut feed = |at_once| {
             session.truncate(0);
-            tokens.chunks(at_once).try_fold(Vec::new(), |_, batch| session.feed(batch))
+            let (before, last) = tokens.split_at(tokens.len() - at_once);
+            before.chunks(at_once).try_for_each(|batch| session.advance(batch).map(drop))?;
+            session.feed(last)
         };
         let mut logits = Vec::new();
         let time = median_time(|| {

@@ -57,7 +57,7 @@ fn a_failure_comes_after_the_report() {
         ],
     );
     let (text, stderr) = folder.simulated("check m.gguf").exits_with(1);
-    assert_has_row(&text, "bad F32 [1, 2] 1 float NaN NaN WRONG");
+    assert_has_row(&text, "bad F32 [1, 2] 1 sgemm-split-k NaN NaN WRONG");
     assert_has_row(&text, "worst NMSE: NaN");
     assert_has_row(&text, "1 passed, 1 failed,");
     assert_has_row(&stderr, "error: m.gguf: 1 of 2 checks failed");

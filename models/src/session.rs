@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use qgemm::launch::Pinned;
 use qgemm::{DType, Graph, Tensor};
 
 use crate::model::State;
@@ -25,6 +26,8 @@ pub struct Session {
     inputs: Tensor,
     /// `[1, 1, vocab_size]`.
     one_row: Tensor,
+    /// The same on the host.
+    logits: Pinned<f32>,
     step: Graph,
 }
 
@@ -54,7 +57,18 @@ impl Session {
             let stream = model.forward(device, &inputs.narrow(0, 0..2)?, 0..1, &mut state)?;
             model.score(device, &stream, &mut state, &mut one_row)
         })?;
-        Ok(Self { model: model.clone(), context, batch, position: 0, state, inputs, one_row, step })
+        let logits = device.as_ref().pinned(model.vocab_size()).map_err(qgemm::Error::from)?;
+        Ok(Self {
+            model: model.clone(),
+            context,
+            batch,
+            position: 0,
+            state,
+            inputs,
+            one_row,
+            logits,
+            step,
+        })
     }
 
     /// Adds `tokens` to the text, and returns the logits of what follows the last of them.
@@ -64,31 +78,34 @@ impl Session {
     /// If there are no tokens, one is not in the vocabulary, or they don't fit in the context. The
     /// text is then as it was.
     pub fn feed(&mut self, tokens: &[Token]) -> Result<Vec<f32>> {
+        self.advance(tokens).map(<[f32]>::to_vec)
+    }
+
+    /// Like [`feed`](Self::feed), but lends the logits. On a fast card, copying them is a noticeable part of a step.
+    pub fn advance(&mut self, tokens: &[Token]) -> Result<&[f32]> {
         let none = || Error::parameter("the number of tokens", "at least 1", 0);
         let last = tokens.len().checked_sub(1).ok_or_else(none)?;
-        self.feed_for(tokens, last..last + 1)
+        self.feed_to(tokens, last..last + 1, |_| Ok(()))?;
+        Ok(&self.logits)
     }
 
     /// Like [`feed`](Self::feed), but returns a row of logits for each of `tokens[wanted]`.
     pub fn feed_for(&mut self, tokens: &[Token], wanted: Range<usize>) -> Result<Vec<f32>> {
         let mut logits = Vec::new();
         self.feed_to(tokens, wanted, |rows| {
-            if logits.is_empty() {
-                logits = rows
-            } else {
-                logits.extend(rows)
-            }
+            logits.extend_from_slice(rows);
             Ok(())
         })?;
         Ok(logits)
     }
 
     /// Like [`feed_for`](Self::feed_for), but hands the rows to `take` in order, a few at a time.
+    /// A single row also stays in `self.logits`.
     pub(crate) fn feed_to(
         &mut self,
         tokens: &[Token],
         wanted: Range<usize>,
-        mut take: impl FnMut(Vec<f32>) -> Result<()>,
+        mut take: impl FnMut(&[f32]) -> Result<()>,
     ) -> Result<()> {
         self.check(tokens, &wanted)?;
         for (first, batch) in (0..).step_by(self.batch).zip(tokens.chunks(self.batch)) {
@@ -126,7 +143,7 @@ impl Session {
         tokens: &[Token],
         position: usize,
         wanted: Range<usize>,
-        take: &mut impl FnMut(Vec<f32>) -> Result<()>,
+        take: &mut impl FnMut(&[f32]) -> Result<()>,
     ) -> Result<()> {
         let positions = (position..position + tokens.len()).map(|position| position as i32);
         let numbers: Vec<_> = tokens
@@ -140,9 +157,9 @@ impl Session {
 
         if tokens.len() == 1 {
             self.step.launch()?;
-            return take(self.one_row.narrow(1, wanted)?.to_vec()?);
+            return self.hand_over(&self.one_row.narrow(1, wanted)?, take);
         }
-        let (device, count) = (self.model.device(), wanted.len());
+        let (device, count) = (&self.model.device().clone(), wanted.len());
         let stream = self.model.forward(device, &inputs, wanted, &mut self.state)?;
         let room = match count.min(LOGIT_ROWS) {
             0 | 1 => self.one_row.clone(),
@@ -153,9 +170,22 @@ impl Session {
             let rows = first..count.min(first + LOGIT_ROWS);
             let mut logits = room.narrow(1, 0..rows.len())?;
             self.model.score(device, &stream.narrow(1, rows)?, &mut self.state, &mut logits)?;
-            take(logits.to_vec()?)?;
+            self.hand_over(&logits, take)?;
         }
         Ok(())
+    }
+
+    /// Waits for some rows of `logits`, and has `take` see them.
+    fn hand_over(
+        &mut self,
+        logits: &Tensor,
+        take: &mut impl FnMut(&[f32]) -> Result<()>,
+    ) -> Result<()> {
+        if logits.shape()[1] != 1 {
+            return take(&logits.to_vec()?);
+        }
+        logits.read_bytes(bytemuck::cast_slice_mut(&mut self.logits))?;
+        take(&self.logits)
     }
 
     fn check(&self, tokens: &[Token], wanted: &Range<usize>) -> Result<()> {

@@ -191,6 +191,17 @@ impl<T: Pod> Global<T> {
     }
 }
 
+impl Global<u8> {
+    /// [`prefetch`](Self::prefetch) for many `bytes` from here on, in one instruction. They must start and end at multiples of 16.
+    ///
+    /// Before `sm_90a` there is no such instruction, and it does nothing.
+    #[inline]
+    #[track_caller]
+    pub fn prefetch_bytes(self, bytes: u32) {
+        backend::prefetch_bytes(self.pointer, bytes);
+    }
+}
+
 /// Declares `N` elements of shared memory, aligned to 16 bytes and not yet written.
 ///
 /// Each call in the source is an array of its own. Make it once, at the top of the kernel.

@@ -217,3 +217,15 @@ pub fn load_matrices_transposed<T: Pod>(row: Shared<T>) -> [u32; 4] {
 pub fn mma<T: Element>(a: FragmentA<T>, b: FragmentB<T>, c: &mut Accumulator) {
     backend::warp_mma::<T>(a.words, b.words, c);
 }
+
+/// The bits of an f32 that [`mma_tf32`] reads: the sign, the whole exponent, and ten of the fraction.
+pub const TF32_BITS: u32 = 0xFFFF_E000;
+
+/// `C += A · Bᵀ` on f32s that are cut to their [`TF32_BITS`], with 8 values along K (`mma.m16n8k8`). It needs `sm_80`.
+///
+/// A has the layout of C. Of B, lane `4·g + t` has values `2t` and `2t + 1` of row `g`.
+#[inline]
+#[track_caller]
+pub fn mma_tf32(a: Accumulator, b: [f32; 2], c: &mut Accumulator) {
+    backend::warp_mma_tf32(a, b, c);
+}

@@ -7,14 +7,14 @@ use std::sync::PoisonError;
 
 use anyhow::{Result, ensure};
 use example::{Array, Example, Layout};
-use qgemm::AttentionKernel::{self, FlashMma, FlashWgmma, Plain, SplitKv};
+use qgemm::AttentionKernel::{self, FlashMma, FlashPanels, FlashWgmma, Plain, SplitKv};
 use qgemm::{AttentionOptions, DType, Device, DeviceSpec, Tensor, Tier};
 
 use crate::api::assert_refused;
 use crate::huge::ONE_AT_A_TIME;
 
 crate::cases! {
-    Everywhere: every_head_size, other_sizes_and_alignments, lengths_around_a_tile, nothing_at_all,
+    Everywhere: every_head_size, unusual_heads, a_window_is_as_long_on_every_path, other_sizes_and_alignments, lengths_around_a_tile, nothing_at_all,
         grouped_heads_and_shared_batches, windows_of_larger_tensors, masks_that_repeat,
         a_padded_cache, alibi_soft_cap_and_sinks, any_scale, positions_from_the_device,
         one_graph_for_every_step, sums_are_f32, rows_that_see_nothing_or_one_key,
@@ -38,6 +38,49 @@ fn every_head_size(device: &Device) -> Result<()> {
         let mut example = Example::new([1, 2, 5], [1, 1, 70], size)?.causal();
         (example.q.dtype, example.out) = (q, out);
         example.check(device)?;
+    }
+    Ok(())
+}
+
+/// Gemma 4's, DeepSeek's and those of embedding models, with odd numbers of query heads on one of the cache.
+fn unusual_heads(device: &Device) -> Result<()> {
+    let sizes_and_ratios = [
+        (512, 512, 2),
+        (512, 512, 16),
+        (576, 512, 20),
+        (192, 128, 5),
+        (256, 256, 3),
+        (32, 32, 1),
+        (72, 72, 1),
+        (1024, 264, 1),
+    ];
+    for (size, value_size, heads) in sizes_and_ratios {
+        for (tokens, keys) in [(1, 130), (if heads == 1 { 67 } else { 4 }, 70)] {
+            let mut example = Example::new([1, heads, tokens], [1, 1, keys], size)?.causal();
+            example.v = Array::gaussian(DType::F16, [1, 1, keys, value_size], 4)?;
+            assert_ne!(example.upload(device, None)?.kernel()?, Some(Plain));
+            example.check_tuned(device)?;
+        }
+    }
+    // With this many sequences, each block goes through all its tiles.
+    let example = Example::new([133, 1, 1], [1, 1, 200], 72)?;
+    let example = example.masked([1, 1, 1], |[.., key]| shown_if(!(60..130).contains(&key)))?;
+    example.with_garbage(|key| (60..130).contains(&key)).check_tuned(device)
+}
+
+/// All keys score alike, so an output is the mean of the numbers of those that are seen.
+fn a_window_is_as_long_on_every_path(device: &Device) -> Result<()> {
+    for tokens in [300, 1] {
+        let seen = |token: usize| (token + 300 - tokens).saturating_sub(127)..=token + 300 - tokens;
+        let mut example = Example::new([1, 1, tokens], [1, 1, 300], 64)?;
+        example.q.values.fill(0.0);
+        example.v.change(|[.., key, _], _| key as f32);
+        let example = example
+            .masked([1, 1, tokens], |[.., token, key]| shown_if(seen(token).contains(&key)))?;
+        let means = Vec::from_iter(
+            (0..tokens).map(|token| (seen(token).start() + seen(token).end()) as f32 / 2.0),
+        );
+        check_rows(device, &example, &means)?;
     }
     Ok(())
 }
@@ -324,9 +367,14 @@ fn bad_arguments(device: &Device) -> Result<()> {
 
 fn the_choice_of_kernel(device: &Device) -> Result<()> {
     let flash = if device.info().tier == Some(Tier::Sm90a) { FlashWgmma } else { FlashMma };
-    for (tokens, size, expected) in
-        [(1, 128, SplitKv), (512, 128, flash), (512, 80, FlashMma), (1, 72, Plain)]
-    {
+    for (tokens, size, expected) in [
+        (1, 128, SplitKv),
+        (512, 128, flash),
+        (512, 72, FlashMma),
+        (1, 72, FlashPanels),
+        (512, 512, FlashPanels),
+        (1, 36, Plain),
+    ] {
         let (q, k) = (
             device.zeros(DType::F16, &[32, tokens, size])?,
             device.zeros(DType::F16, &[8, 512, size])?,
@@ -347,6 +395,10 @@ fn the_choice_of_kernel(device: &Device) -> Result<()> {
 fn kernels_that_cannot_run(device: &Device) -> Result<()> {
     let example = |size| Example::new([1, 1, 2], [1, 1, 2], size);
     assert_refused(example(72)?.upload(device, Some(SplitKv))?.kernel(), "they have 72 and 72");
+    assert_refused(
+        example(36)?.upload(device, Some(FlashPanels))?.kernel(),
+        "multiples of 8 up to 1024",
+    );
     let shifted = Example { layout: Layout::Window(2), ..example(64)? };
     assert_refused(shifted.upload(device, Some(FlashMma))?.kernel(), "k aligned to 16 bytes");
     let cause =
@@ -361,7 +413,7 @@ fn kernels_that_cannot_run(device: &Device) -> Result<()> {
 }
 
 fn real_shapes(device: &Device) -> Result<()> {
-    for size in [64, 80, 96, 128, 256] {
+    for size in [32, 64, 72, 80, 96, 128, 256, 512] {
         Example::new([1, 4, 700], [1, 2, 900], size)?.causal().check(device)?;
         Example::new([1, 32, 1], [1, 8, 8192], size)?.check(device)?;
     }

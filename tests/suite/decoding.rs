@@ -9,7 +9,7 @@ use workload::{download, gaussian, real_weights, upload_as};
 use crate::oracle::{poisoned, private};
 
 crate::cases! {
-    Kernels: five_launches, many_tokens_are_packed_once, norms_of_any_size, new_tokens_that_share_a_row, a_new_token_with_no_row;
+    Kernels: five_launches, a_gate_in_heads_joins_its_matmul, many_tokens_are_packed_once, norms_of_any_size, new_tokens_that_share_a_row, a_new_token_with_no_row;
 }
 
 const HEADS: usize = 4;
@@ -220,6 +220,24 @@ pub fn compare<const N: usize>(
         ensure!(nmse < 1e-6, "the NMSE of tensor {number} is {nmse:e}");
     }
     Ok(launches)
+}
+
+/// A delta layer ends with `norm · silu(x · wᵀ)`, where both are taken as heads.
+fn a_gate_in_heads_joins_its_matmul(device: &Device) -> Result<()> {
+    let launches = compare(device, || {
+        let (mut graph, [w]) = (OpGraph::default(), stacked(device, DType::Q4_0, [64], 256)?);
+        let (x, y) = (
+            device.upload(&gaussian(3 * 256, 1)?, &[3, 256])?,
+            device.upload(&gaussian(3 * 64, 2)?, &[3, HEADS, 16])?,
+        );
+        let [input, heads] = [&x, &y].map(|tensor| graph.pin(tensor));
+        let product = graph.matmul(input, &w).reshape(heads.shape);
+        let activated = graph.activate(Activation::Silu, product);
+        graph.push(Node::new(Op::Mul, &[Some(heads), Some(activated)], heads));
+        Ok((graph, [y]))
+    })?;
+    assert_eq!(launches, 1);
+    Ok(())
 }
 
 fn five_launches(device: &Device) -> Result<()> {

@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use approx::assert_relative_eq;
-use qgemm::op_graph::{Op, OpGraph};
+use qgemm::op_graph::{Node, Op, OpGraph, View};
 use qgemm::reference::Accuracy;
-use qgemm::{Activation, Convolution, DType, Device, DeviceSpec, Recurrence, Tensor};
+use qgemm::{
+    Activation, Convolution, DType, Device, DeviceSpec, Function, Recurrence, Tensor, Tier,
+};
 use workload::gaussian;
 
 use crate::api::assert_refused;
@@ -13,7 +15,7 @@ use crate::oracle::{poisoned, private};
 
 crate::cases! {
     Everywhere: the_state_goes_to_its_slot, known_scans, a_text_in_pieces, decays_that_vanish, a_slot_that_is_not_there, misuse_is_refused;
-    Kernels: random_convolutions, random_scans, a_convolution_is_one_launch;
+    Kernels: random_convolutions, random_scans, prompts_in_chunks, a_delta_layer_takes_few_launches, a_convolution_is_one_launch;
 }
 
 fn random(
@@ -68,7 +70,7 @@ fn the_state_goes_to_its_slot(device: &Device) -> Result<()> {
 
 fn random_convolutions(device: &Device) -> Result<()> {
     for [sequences, tokens, channels, width] in
-        [[1, 1, 300, 4], [3, 2, 5, 4], [2, 9, 130, 9], [1, 3, 2, 1]]
+        [[1, 1, 300, 4], [3, 2, 5, 4], [2, 9, 130, 9], [1, 17, 3, 2], [1, 3, 2, 1]]
     {
         let on = |device: &Device| -> Result<_> {
             let x = random(device, &[sequences, channels, tokens], 1, |x| x)?.transpose(1, 2)?;
@@ -218,6 +220,81 @@ fn random_scans(device: &Device) -> Result<()> {
         (0..2)
             .try_for_each(|i| check_close(&found[i], &expected[i]))
             .with_context(|| format!("{of_values:?}"))?;
+    }
+    Ok(())
+}
+
+/// The keys of a real text are much alike, which is when a chunk's tokens have the most to settle.
+fn prompts_in_chunks(device: &Device) -> Result<()> {
+    let long = if crate::is_fast(device) { 4096 } else { 100 };
+    for (of_values, [key_heads, columns]) in
+        [([1, 37, 2, 128], [1, 128]), ([2, 16, 4, 70], [2, 36]), ([1, long, 1, 16], [1, 64])]
+    {
+        let on = |device: &Device| {
+            let mut text = text(device, of_values, [key_heads, columns, 1])?;
+            text.keys = random(device, text.keys.shape(), 7, |x| {
+                (0.9 + 0.3 * x) / (columns as f32).sqrt()
+            })?;
+            text.decays = random(device, text.decays.shape(), 8, |x| -1e-3 * x.abs())?;
+            text.slots = Some(
+                device.upload(&Vec::from_iter((0..of_values[0] as i32).rev()), &of_values[..1])?,
+            );
+            run(device, Device::delta_net, &text, 1)
+        };
+        let (found, expected) = (on(device)?, on(&Device::open(DeviceSpec::Cpu)?)?);
+        (0..2)
+            .try_for_each(|i| check_close(&found[i], &expected[i]))
+            .with_context(|| format!("{of_values:?}"))?;
+    }
+    Ok(())
+}
+
+/// As llama.cpp lists Qwen 3.5's: the state is looked up and saved again, and queries, keys and gates each have ops of their own.
+fn a_delta_layer_takes_few_launches(device: &Device) -> Result<()> {
+    const HEADS: usize = 2;
+    const SIZE: usize = 16;
+    let has_chunks = device.info().tier >= Some(Tier::Sm80);
+    // One sequence could read the slot that another writes, so several keep one of the two copies.
+    for (sequences, tokens, expected) in
+        [(1, 1, 2), (2, 3, 3), (1, 20, 2 + usize::from(has_chunks))]
+    {
+        let launches = compare(device, || {
+            let (mut graph, length) = (OpGraph::default(), HEADS * SIZE * SIZE);
+            let cache = random(device, &[3, length], 1, |x| x)?;
+            let y = poisoned(device, DType::F32, &[sequences, tokens, HEADS, SIZE])?;
+            let given = [
+                random(device, &[sequences, tokens, 3 * HEADS, SIZE], 2, |x| x)?,
+                random(device, &[sequences, tokens, HEADS], 3, |x| x)?,
+                random(device, &[HEADS], 4, |x| -x.abs())?,
+                random(device, &[sequences, tokens, HEADS, 1], 5, |x| x)?,
+                device.upload(&[1, 0][..sequences], &[sequences])?,
+            ];
+            let [convolved, paces, rates, strengths, slots] =
+                given.map(|tensor| graph.pin(&tensor));
+            let [cells, output] = [&cache, &y].map(|tensor| graph.pin(tensor));
+
+            let states = graph.get_rows(cells, slots).reshape([sequences, HEADS, SIZE, SIZE]);
+            let mut unary = |op, x: View| compute(&mut graph, op, &[Some(x)], x.shape);
+            let [queries, keys, values] =
+                [0, 1, 2].map(|part| convolved.narrow(2, part * HEADS..(part + 1) * HEADS));
+            let [queries, keys] = [queries, keys].map(|x| {
+                let normed = unary(Op::Norm { centres: false, epsilon: 0.1 }, x);
+                unary(Op::Scale { factor: 0.25, shift: 0.0 }, normed)
+            });
+            let paces = unary(Op::Apply(Function::Softplus), paces);
+            let strengths = unary(Op::Apply(Function::Sigmoid), strengths);
+            let decays = graph.mul(paces, rates).reshape(strengths.shape);
+            let new_states = graph.movable(DType::F32, [1, sequences, HEADS, SIZE * SIZE]);
+            let inputs = [queries, keys, values, decays, strengths, states].map(Some);
+            graph.push(Node {
+                second_output: Some(new_states),
+                ..Node::new(Op::DeltaNet, &inputs, output)
+            });
+            graph
+                .copy(new_states.reshape([1, 1, sequences, length]), cells.narrow(2, 0..sequences));
+            Ok((graph, [y, cache]))
+        })?;
+        assert_eq!(launches, expected, "{sequences} sequences of {tokens}");
     }
     Ok(())
 }

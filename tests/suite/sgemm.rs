@@ -8,7 +8,7 @@ use crate::oracle::{Matrix, Oracle, check_product, multiply, poisoned};
 
 crate::cases! {
     Kernels: tiles_that_hang_over, lengths_around_a_step, either_operand_unaligned,
-        large_batches_get_the_top_rung;
+        the_shapes_of_routers, large_batches_get_the_top_rung;
 }
 
 const UNTILED: &[MatmulKernel] = &[MatmulKernel::SgemmNaive, MatmulKernel::SgemmCoalesced];
@@ -17,6 +17,7 @@ const TILED: &[MatmulKernel] = &[
     MatmulKernel::SgemmStrips,
     MatmulKernel::SgemmRegisters,
     MatmulKernel::SgemmPipelined,
+    MatmulKernel::SgemmSplitK,
 ];
 
 /// A matrix among NaNs, whose rows each start `shift` values after a multiple of 16 bytes.
@@ -62,10 +63,20 @@ fn either_operand_unaligned(device: &Device) -> Result<()> {
     [[2, 0], [0, 1]].into_iter().try_for_each(|shifts| check(device, TILED, [33, 35, 48], shifts))
 }
 
+/// Squares of both sizes, which from one to sixteen warps share.
+fn the_shapes_of_routers(device: &Device) -> Result<()> {
+    for shape in
+        [[1, 1, 2048], [1, 35, 2880], [1, 2500, 300], [5, 9, 1100], [33, 17, 520], [70, 3, 4]]
+    {
+        check(device, &[MatmulKernel::SgemmSplitK], shape, [0, 0])?;
+    }
+    check(device, &[MatmulKernel::SgemmSplitK], [40, 9, 601], [1, 2])
+}
+
 fn large_batches_get_the_top_rung(device: &Device) -> Result<()> {
-    let matrix = Matrix::real(DType::F32, [1024, 4], 3)?;
+    let matrix = Matrix::real(DType::F32, [2176, 4], 3)?;
     let w = device.upload_weight(matrix.view()?)?;
-    assert_eq!(device.matmul_kernel(DType::F32, 8, &w), Some(MatmulKernel::Float));
+    assert_eq!(device.matmul_kernel(DType::F32, 8, &w), Some(MatmulKernel::SgemmSplitK));
     assert_eq!(device.matmul_kernel(DType::F32, 512, &w), Some(MatmulKernel::SgemmPipelined));
     check_product(device, &gaussian(512 * 4, 4)?, &matrix, &w, None)
 }

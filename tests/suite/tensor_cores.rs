@@ -64,6 +64,7 @@ fn fragment_layouts(device: &Device) -> Result<()> {
     };
     check(kernels::mma_f16(), 16, Tier::Sm75)?;
     check(kernels::mma_bf16(), 16, Tier::Sm80)?;
+    check(kernels::mma_tf32(), 16, Tier::Sm80)?;
     check(kernels::wgmma::<f16, 1>(), 8, Tier::Sm90a)?;
     check(kernels::wgmma::<bf16, 4>(), 32, Tier::Sm90a)?;
     check(kernels::wgmma_transposed(), 128, Tier::Sm90a)?;

@@ -105,13 +105,13 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
         args.ctx.map_or(needed.min(model.trained_context()), NonZeroUsize::get)
     })?;
     let started = Instant::now();
-    let mut logits = session.feed(&prompt).context(BAD_PROMPT)?;
+    let mut logits = session.advance(&prompt).context(BAD_PROMPT)?;
     let (prompt_time, started) = (started.elapsed(), Instant::now());
 
     let mut decoder = file.tokenizer.decoder(ControlTokens::Ignored);
     let (mut tokens, mut text) = (Vec::new(), String::new());
     let stop = loop {
-        let token = sampler.sample(&logits).with_context(|| args.model.display().to_string())?;
+        let token = sampler.sample(logits).with_context(|| args.model.display().to_string())?;
         if file.tokenizer.ends_generation(token) {
             break Stop::End;
         }
@@ -127,7 +127,7 @@ pub fn run(args: &Args, device: DeviceChoice, console: Console) -> Result<()> {
         if session.position() == session.context() {
             break Stop::Context;
         }
-        logits = session.feed(&[token])?;
+        logits = session.advance(&[token])?;
     };
     let (steps, step_time) = (session.position() - prompt.len(), started.elapsed());
     let rest = decoder.finish();

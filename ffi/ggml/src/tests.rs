@@ -21,7 +21,7 @@ struct Bench {
 }
 
 impl Bench {
-    const BYTES: usize = 1 << 20;
+    const BYTES: usize = 8 << 20;
 
     fn new(spec: DeviceSpec) -> Self {
         let mut executor = Executor::new(Device::open(spec).unwrap()).unwrap();
@@ -132,7 +132,7 @@ fn a_feed_forward_of_few_tokens_is_two_matmuls() {
 fn an_output_in_the_place_of_the_activations_moves_out_of_their_way() {
     assert_plan(4, |bench| {
         // With fewer tokens the activations are never written.
-        let results = feed_forward(bench, 65);
+        let results = feed_forward(bench, 513);
         let x = bench.steps[1].output.address;
         bench.steps[4].output.address = x;
         bench.steps[5].inputs[1].as_mut().unwrap().address = x;

@@ -28,8 +28,10 @@ impl Device {
     /// # Ok::<(), qgemm::Error>(())
     /// ```
     pub fn capture(&self, record: impl FnOnce(&Device) -> Result<()>) -> Result<Graph> {
-        let workspace = self.workspace.clone();
-        self.stream.capture(|stream| record(&Self { stream: stream.clone(), workspace })).map(Graph)
+        let (workspace, latest) = (self.workspace.clone(), Some(Default::default()));
+        self.stream
+            .capture(|stream| record(&Self { stream: stream.clone(), workspace, latest }))
+            .map(Graph)
     }
 }
 

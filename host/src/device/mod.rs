@@ -1,6 +1,7 @@
 //! Devices, as the ops see them: a stream from [`launch`], and the memory that all its ops share.
 
 mod graph;
+mod lookahead;
 mod plan;
 mod status;
 mod workspace;
@@ -12,6 +13,8 @@ use std::sync::{Arc, MutexGuard};
 pub use graph::Graph;
 use launch::{DeviceInfo, DeviceSpec, GpuInfo, Occupancy};
 pub(crate) use launch::{Queue, Region};
+use lookahead::Latest;
+pub(crate) use lookahead::Lookahead;
 pub(crate) use plan::Plan;
 use simt::{Arguments, Kernel, LaunchConfig, Tier};
 pub(crate) use status::report_bad_index;
@@ -31,12 +34,14 @@ use crate::{Error, Result};
 pub struct Device {
     stream: launch::Device,
     workspace: Arc<Workspace>,
+    /// Only the handle of a capture has it.
+    latest: Option<Arc<Latest>>,
 }
 
 /// Has the ops share a stream with kernels of your own.
 impl From<launch::Device> for Device {
     fn from(stream: launch::Device) -> Self {
-        Self { stream, workspace: Arc::default() }
+        Self { stream, workspace: Arc::default(), latest: None }
     }
 }
 
@@ -77,7 +82,7 @@ impl Device {
     pub unsafe fn on_stream(stream: *mut c_void) -> Result<Self> {
         // SAFETY: the caller vouches for it.
         let stream = unsafe { launch::Device::on_stream(&kernels::PTX, stream) }?;
-        Ok(Self { stream, workspace: Arc::new(Workspace::that_frees_nothing()) })
+        Ok(Self { stream, workspace: Arc::new(Workspace::that_frees_nothing()), latest: None })
     }
 
     /// The GPUs of this machine, or why none can be found.
@@ -142,7 +147,11 @@ impl Device {
 
     /// A handle that runs ops at once, for a tensor to keep.
     pub(crate) fn owner(&self) -> Self {
-        Self { stream: self.stream.outside_capture(), workspace: self.workspace.clone() }
+        Self {
+            stream: self.stream.outside_capture(),
+            workspace: self.workspace.clone(),
+            latest: None,
+        }
     }
 
     /// Fails unless `owner`, the device of the argument called `what`, is this one.

@@ -2,7 +2,7 @@
 
 use simt::{Arguments, Kernel, LaunchConfig, Tier};
 
-use super::{Device, Queue, Region};
+use super::{Device, Lookahead, Queue, Region};
 use crate::Result;
 
 /// The parts of scratch memory start on cache lines of their own.
@@ -66,7 +66,27 @@ impl<'a> Plan<'a> {
         arguments: A,
     ) {
         // SAFETY: the caller vouches for it.
-        self.push(move |queue| Ok(unsafe { queue.launch(kernel, config, arguments) }?));
+        unsafe { self.launch_with(kernel, config, move || arguments) }
+    }
+
+    /// [`launch`](Self::launch), with arguments that are known only once it is the launch's turn.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    pub unsafe fn launch_with<A: Arguments>(
+        &mut self,
+        kernel: Kernel<A>,
+        config: LaunchConfig,
+        arguments: impl Fn() -> A + Send + Sync + 'static,
+    ) {
+        // SAFETY: the caller vouches for it.
+        self.push(move |queue| Ok(unsafe { queue.launch(kernel, config, arguments()) }?));
+    }
+
+    /// Tells the GEMV before that these repacked `weights` come next, and returns where this one learns the same.
+    pub fn read_next(&self, weights: &Region) -> Lookahead {
+        self.device.latest.as_ref().map(|latest| latest.follow_with(weights)).unwrap_or_default()
     }
 
     pub fn submit(self) -> Result<()> {

@@ -36,7 +36,7 @@ impl OpGraph {
 
         let candidates = PATTERNS.iter().filter_map(|pattern| pattern(first, &next));
         let candidates: Vec<_> = candidates
-            .map(|fused| Node { output: second.output, ..fused })
+            .map(|fused| Node { output: next.node.output, ..fused })
             .filter(|fused| {
                 can_wait && (has_one_reader || fused.second_output == Some(first.output))
             })
@@ -62,9 +62,25 @@ impl OpGraph {
     }
 }
 
+/// An op that takes each value by itself, with another `shape` for all its operands. A matmul's result is often read as heads.
+fn reshaped(mut node: Node, shape: [usize; 4]) -> Option<Node> {
+    let own = node.output.shape;
+    let can_be = matches!(node.op, Op::Add | Op::Mul | Op::Activate(_))
+        && own.iter().product::<usize>() == shape.iter().product::<usize>()
+        && node.views().all(|view| view.shape == own && view.is_packed());
+    if !can_be || own == shape {
+        return None;
+    }
+    node.views_mut().for_each(|view| *view = view.reshape(shape));
+    Some(node)
+}
+
 /// `second` with the result of `first` as its first input, if it can be written that way.
 fn as_next_of(first: &Node, mut second: Node) -> Option<Next> {
     let result = Some(first.output);
+    if matches!(first.op, Op::Matmul(_)) {
+        second = reshaped(second, first.output.shape).unwrap_or(second);
+    }
     if matches!(second.op, Op::Add | Op::Mul) && second.inputs[1] == result {
         second.inputs.swap(0, 1);
     }

@@ -30,7 +30,7 @@ fn sides(op: Op) -> Option<Sides> {
             Some(Sides { inputs: &[(0, 2), (BIAS, 3), (GATE, 3), (RESIDUAL, 3)], output: 3 })
         }
         // More heads.
-        Op::Rope(_) => Some(Sides { inputs: &[(0, 2)], output: 2 }),
+        Op::Rope(_) | Op::UnitNorm { .. } => Some(Sides { inputs: &[(0, 2)], output: 2 }),
         Op::SetRows => Some(Sides { inputs: &[(0, 1)], output: 1 }),
         _ => None,
     }

@@ -47,6 +47,11 @@ pub enum Op {
         /// The least that a row is divided by.
         epsilon: f32,
     },
+    /// x, whose rows are divided by `√(Σx² + epsilon)`. ggml lists that as an RMSNorm and a scaling.
+    UnitNorm {
+        /// What is added under the root.
+        epsilon: f32,
+    },
     /// x.
     CumulativeSum,
     /// x.
@@ -94,7 +99,8 @@ pub enum Op {
     WeightedSum,
     /// x, weights, state. Any second output is the new state.
     Convolve(Option<Activation>),
-    /// The fields of a [`Recurrence`](crate::Recurrence), in order. The new states are its second output.
+    /// The fields of a [`Recurrence`](crate::Recurrence), in order. The new states are its second output. A pass may add the
+    /// operand of the ops that it has taken in.
     DeltaNet,
     /// The same.
     SelectiveScan,
@@ -113,6 +119,11 @@ pub(super) mod slot {
     pub const EXPERT_IDS: usize = 2;
     pub const EXPERT_BIAS: usize = 3;
     pub const SUM_ADDEND: usize = 2;
+    pub const DECAYS: usize = 3;
+    pub const STRENGTHS: usize = 4;
+    pub const STATES: usize = 5;
+    pub const STATE_SLOTS: usize = 6;
+    pub const PACES: usize = 7;
     pub const UP: usize = 5;
     pub const INPUT_GAIN: usize = 6;
     /// Of an attention's new tokens: for the keys and then for the values.

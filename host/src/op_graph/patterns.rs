@@ -31,9 +31,11 @@ pub const PATTERNS: &[Pattern] = &[
     norm_gain,
     norm_bias,
     norm_of_a_sum,
+    unit_norm,
     added_rows,
     expert_bias,
     added_mixture,
+    shared_expert,
     activated_convolution,
     destination,
 ];
@@ -79,6 +81,19 @@ fn norm_of_a_sum(first: Node, next: &Next) -> Option<Node> {
     Some(fused)
 }
 
+/// A delta net's queries and keys.
+fn unit_norm(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Norm { centres: false, epsilon }, Op::Scale { factor, shift: 0.0 }) =
+        (first.op, next.op)
+    else {
+        return None;
+    };
+    let columns = first.output.shape[3] as f32;
+    let is_bare = first.inputs[1..].iter().all(Option::is_none) && first.output.dtype == DType::F32;
+    (is_bare && factor == columns.sqrt().recip())
+        .then_some(Node { op: Op::UnitNorm { epsilon: epsilon * columns }, ..first })
+}
+
 fn added_rows(first: Node, next: &Next) -> Option<Node> {
     let (Op::GetRows, Op::Add) = (first.op, next.op) else { return None };
     ending_with(first, ROWS_ADDEND, next.other)
@@ -93,6 +108,17 @@ fn expert_bias(first: Node, next: &Next) -> Option<Node> {
 fn added_mixture(first: Node, next: &Next) -> Option<Node> {
     let (Op::WeightedSum, Op::Add) = (first.op, next.op) else { return None };
     ending_with(first, SUM_ADDEND, next.other)
+}
+
+/// Its result has a weight for each token, which makes it a mixture of one.
+fn shared_expert(first: Node, next: &Next) -> Option<Node> {
+    let (Op::Mul, Op::Add, [Some(x), Some(weights), ..]) = (first.op, next.op, first.inputs) else {
+        return None;
+    };
+    let is_exact = x.fits_rank(2) && first.output.dtype == DType::F32;
+    let inputs = [Some(x.transpose(1, 2)), Some(weights), next.other];
+    (is_exact && weights.shape == [1, 1, x.shape[2], 1])
+        .then(|| Node::new(Op::WeightedSum, &inputs, first.output))
 }
 
 fn activated_convolution(first: Node, next: &Next) -> Option<Node> {

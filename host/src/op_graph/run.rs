@@ -44,6 +44,9 @@ impl Node {
             Op::Pad(before) => device.pad(&input(0)?, &before, y),
             Op::Reduce(reduction) => device.reduce(reduction, &input(0)?, y),
             Op::L2Norm { epsilon } => device.l2_norm(&input(0)?, epsilon, y),
+            Op::UnitNorm { epsilon } => {
+                device.norm(&input(0)?, &Norm { takes_mean: false, ..Norm::rms(epsilon) }, y)
+            }
             Op::CumulativeSum => device.cumulative_sum(&input(0)?, y),
             Op::Argsort(order) => device.argsort(&input(0)?, order, y),
             Op::GetRows => match (weight(0)?, optional(slot::ROWS_ADDEND)?) {
@@ -63,7 +66,7 @@ impl Node {
             },
             Op::Norm { centres, epsilon } => {
                 let (gain, bias) = (optional(slot::NORM_GAIN)?, optional(slot::NORM_BIAS)?);
-                let norm = Norm { centres, epsilon, gain, bias };
+                let norm = Norm { centres, gain, bias, ..Norm::rms(epsilon) };
                 let Some(addend) = optional(slot::NORM_ADDEND)? else {
                     return device.norm(&input(0)?, &norm, y);
                 };
@@ -163,22 +166,23 @@ impl Node {
                 )
             }
             Op::DeltaNet | Op::SelectiveScan => {
-                let slots = optional(6)?;
+                let slots = optional(slot::STATE_SLOTS)?;
                 let recurrence = Recurrence {
                     queries: &input(0)?,
                     keys: &input(1)?,
                     values: &input(2)?,
-                    decays: &input(3)?,
-                    strengths: &input(4)?,
-                    states: &input(5)?,
+                    decays: &input(slot::DECAYS)?,
+                    strengths: &input(slot::STRENGTHS)?,
+                    states: &input(slot::STATES)?,
                     slots: slots.as_ref(),
                 };
-                let scan = if self.op == Op::DeltaNet {
-                    Device::delta_net
-                } else {
-                    Device::selective_scan
-                };
-                scan(device, recurrence, y, &mut second_output()?)
+                let (paces, new_states) = (optional(slot::PACES)?, &mut second_output()?);
+                match self.op {
+                    Op::DeltaNet => {
+                        device.paced_delta_net(recurrence, paces.as_ref(), y, new_states)
+                    }
+                    _ => device.selective_scan(recurrence, y, new_states),
+                }
             }
         }
     }

@@ -68,10 +68,11 @@ impl<T> Recurrence<T> {
 }
 
 /// The outputs, in the shape of the values, and the last `snapshots` states as `[snapshots, sequences, heads, rows · columns]`. A
-/// sequence that has no slot gets NaNs.
+/// sequence that has no slot gets NaNs. With `paces`, a delta net's decays are multiplied by their softplus, and its strengths go through a sigmoid.
 pub fn scan(
     rule: Rule,
     given: Recurrence<&Array>,
+    paces: Option<&Array>,
     slots: &[Option<usize>],
     snapshots: usize,
 ) -> Result<[Array; 2]> {
@@ -100,8 +101,14 @@ pub fn scan(
             );
             let (key, value, strength) =
                 (keys.row(of_keys), f64::from(values.row(at)[row]), strengths.row(at)[0].into());
-            let pace =
-                if rule == Rule::DeltaNet { 1.0 } else { apply(Function::Softplus, strength) };
+            let (strength, pace) = match (rule, paces) {
+                (Rule::DeltaNet, None) => (strength, 1.0),
+                (Rule::DeltaNet, Some(paces)) => (
+                    apply(Function::Sigmoid, strength),
+                    apply(Function::Softplus, paces.row(at)[0].into()),
+                ),
+                (Rule::SelectiveScan, _) => (strength, apply(Function::Softplus, strength)),
+            };
             for (number, &decay) in state.iter_mut().zip(decays.row(at).iter().cycle()) {
                 *number *= (f64::from(decay) * pace).exp();
             }

@@ -52,7 +52,7 @@ const fn tile_keys(size: u32) -> u32 {
 
 /// The shared memory of a block's queries, which follows that of the pipeline.
 pub(super) const fn query_bytes(size: u32) -> u32 {
-    height(size) * size * size_of::<f16>() as u32
+    height(size) * size.next_multiple_of(16) * size_of::<f16>() as u32
 }
 
 /// The dynamic shared memory of a block of [`flash_mma`].
@@ -61,7 +61,7 @@ pub const fn shared_bytes(size: u32, tier: Tier) -> u32 {
 }
 
 /// Launch [`BlockRows::blocks`] for the [`height`]. It may overlap the kernel before.
-#[kernel(max_threads = THREADS, min_blocks = 2, S in crate::kv_sources!, D in [64, 80, 96, 128, 256])]
+#[kernel(max_threads = THREADS, min_blocks = 2, S in crate::kv_sources!, D in [32, 64, 72, 80, 96, 128, 256])]
 pub fn flash_mma<S: KvSource, const D: u32>(problem: Problem, k: S, v: S) {
     const {
         assert!(outputs_per_m_tile(D) <= MAX_OUTPUTS, "an M tile's outputs must fit in registers");
@@ -104,8 +104,8 @@ fn attend<
 
     while pipeline.has_more() {
         let tile = pipeline.next_tile(Consumer::Mma);
-        let mut scores: [AccumulatorTile<KEY_FRAGMENTS>; M_TILES] =
-            mma::scores(|m_tile, step| queries.fragment(m_tile, step), tile.k());
+        let mut scores = [AccumulatorTile::<KEY_FRAGMENTS>::ZERO; M_TILES];
+        mma::add_scores(|m_tile, step| queries.fragment(m_tile, step), tile.k(), D, &mut scores);
         if rows.must_adjust(problem, &tile) {
             for m_tile in 0..M_TILES {
                 rows.adjust(problem, &tile, m_tile, &mut scores[m_tile]);
@@ -113,11 +113,11 @@ fn attend<
         }
         let weights: [OperandTile<f16, KEY_STEPS>; M_TILES] =
             from_fn(|m_tile| softmax[m_tile].weigh(&scores[m_tile], &mut outputs[m_tile]));
-        mma::add_values(&weights, tile.v(), &mut outputs);
+        mma::add_values(&weights, tile.v(), D, &mut outputs);
     }
 
     for m_tile in 0..M_TILES {
-        rows.store::<D, _>(problem, m_tile, softmax[m_tile].finish(), &outputs[m_tile]);
+        rows.store(problem, m_tile, softmax[m_tile].finish(), &outputs[m_tile], 0..D);
     }
     // ANCHOR_END: kernel
 }
@@ -138,7 +138,7 @@ pub(super) fn prologue<'a, S: KvSource, const D: u32, const M_TILES: usize, cons
     let mut rows = WarpRows::new(problem, block, first_row);
     let heads = problem.cache_heads(k, v, block.batch, block.kv_head);
     let pipeline = Pipeline::start(problem, heads, rows, ends, tile_keys);
-    let queries = rows.load_queries(problem);
+    let queries = rows.load_queries::<D, STEPS>(problem);
     let after_stages = pipeline::shared_bytes(D, tile_keys, tier());
     (rows, pipeline, SharedQueries::store(&queries, after_stages))
 }

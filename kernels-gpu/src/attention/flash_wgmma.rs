@@ -79,7 +79,7 @@ fn attend<S: KvSource, const D: u32, const HEAD_STEPS: usize, const HEAD_FRAGMEN
     }
 
     for m_tile in 0..M_TILES {
-        rows.store::<D, _>(problem, m_tile, softmax[m_tile].finish(), &outputs[m_tile]);
+        rows.store(problem, m_tile, softmax[m_tile].finish(), &outputs[m_tile], 0..D);
     }
 }
 

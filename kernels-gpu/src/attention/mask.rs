@@ -2,10 +2,10 @@
 
 use compat::f16;
 use simt::tensor::{AccumulatorTile, Position};
-use simt::{fma, warp};
+use simt::{fma, thread, warp};
 
 use super::Problem;
-use super::rows::{WarpRows, owner_lane};
+use super::rows::{Ends, WarpRows, owner_lane};
 use super::tile::KvTile;
 use crate::formats::Float;
 
@@ -13,11 +13,11 @@ use crate::formats::Float;
 const HIDDEN: f32 = f32::NEG_INFINITY;
 
 /// What a lane has found in its part of a tile's mask.
-pub(super) struct MaskScan {
+struct MaskScan {
     /// Whether it has anything but −∞.
-    pub shows_a_key: bool,
+    shows_a_key: bool,
     /// Whether it has anything but 0.
-    pub has_a_bias: bool,
+    has_a_bias: bool,
 }
 
 impl<const M_TILES: usize> WarpRows<M_TILES> {
@@ -86,8 +86,28 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         });
     }
 
+    /// The block goes on from `tile` until some row sees a key, or the keys end, and finds out whether that tile is masked.
+    pub(super) fn first_visible<const D: u32>(
+        &self,
+        problem: &Problem,
+        ends: Ends,
+        mut tile: KvTile<D>,
+    ) -> KvTile<D> {
+        let mut has_biases = false;
+        while problem.mask.is_present() && tile.first_key < ends.greatest {
+            let mask = self.scan_mask(problem, &tile);
+            if any_thread(mask.shows_a_key) {
+                has_biases = any_thread(mask.has_a_bias);
+                break;
+            }
+            tile = tile.next();
+        }
+        let crosses_an_end = tile.first_key + tile.keys > ends.least;
+        KvTile { is_masked: has_biases || crosses_an_end, ..tile }
+    }
+
     /// Looks through the mask of this lane's own row in `tile`. If two lanes own a row, each takes half.
-    pub(super) fn scan_mask<const D: u32>(&self, problem: &Problem, tile: &KvTile<D>) -> MaskScan {
+    fn scan_mask<const D: u32>(&self, problem: &Problem, tile: &KvTile<D>) -> MaskScan {
         /// The f16s in a load of 16 bytes.
         const VECTOR: u32 = 8;
         let twice = |bias: f16| u32::from(bias.to_bits()) * 0x1_0001;
@@ -113,4 +133,9 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         }
         MaskScan { shows_a_key: unlike_hidden != 0, has_a_bias: unlike_zero != 0 }
     }
+}
+
+/// Whether `predicate` holds anywhere in the block. The vote proves to the compiler that lanes agree.
+fn any_thread(predicate: bool) -> bool {
+    warp::any(thread::sync_threads_or(predicate))
 }

@@ -11,18 +11,22 @@ use simt::warp;
 
 use super::tile::{CHUNK_COLUMNS, SharedTile, below};
 
-/// `Q · Kᵀ`. `queries(m_tile, step)` gives 16 columns of an M tile.
-pub fn scores<const D: u32, const M_TILES: usize, const FRAGMENTS: usize>(
+/// `scores += Q · Kᵀ`, but for the steps that lie past the keys' `columns`. `queries(m_tile, step)` gives 16 columns of an M tile.
+pub fn add_scores<const D: u32, const M_TILES: usize, const FRAGMENTS: usize>(
     queries: impl Fn(usize, usize) -> FragmentA<f16>,
     k: SharedTile<D>,
-) -> [AccumulatorTile<FRAGMENTS>; M_TILES] {
+    columns: u32,
+    scores: &mut [AccumulatorTile<FRAGMENTS>; M_TILES],
+) {
     const { assert!(FRAGMENTS.is_multiple_of(2), "keys are loaded 16 at a time") };
     // The matrices are the left and the right chunk of the first 8 keys, and then of the next 8.
     let (matrix, matrix_row) = (warp::lane_id() / 8, warp::lane_id() % 8);
     let (lane_key, lane_chunk) = (matrix / 2 * 8 + matrix_row, matrix % 2);
 
-    let mut scores = [AccumulatorTile::ZERO; M_TILES];
-    for step in 0..D / 16 {
+    for step in 0..D.div_ceil(16) {
+        if 16 * step >= columns {
+            return;
+        }
         let q: [_; M_TILES] = from_fn(|m_tile| queries(m_tile, step as usize));
         let of_first_keys = k.chunk(lane_key, lane_chunk, 16 * step / CHUNK_COLUMNS);
         for pair in 0..FRAGMENTS / 2 {
@@ -32,10 +36,9 @@ pub fn scores<const D: u32, const M_TILES: usize, const FRAGMENTS: usize>(
             }
         }
     }
-    scores
 }
 
-/// `outputs += weights · V`.
+/// `outputs += weights · V`, but for the fragments that lie past the values' `columns`.
 pub fn add_values<
     const D: u32,
     const M_TILES: usize,
@@ -44,6 +47,7 @@ pub fn add_values<
 >(
     weights: &[OperandTile<f16, STEPS>; M_TILES],
     v: SharedTile<D>,
+    columns: u32,
     outputs: &mut [AccumulatorTile<FRAGMENTS>; M_TILES],
 ) {
     const { assert!(FRAGMENTS.is_multiple_of(2), "values are loaded 16 columns at a time") };
@@ -58,6 +62,9 @@ pub fn add_values<
                 warp::sync_warp();
             }
             let column = 16 * pair as u32;
+            if column >= columns {
+                continue;
+            }
             let of_first_keys = v.chunk(lane_key, lane_chunk, column / CHUNK_COLUMNS);
             // Here the sum runs over keys, which are the rows.
             let values = warp::load_matrices_transposed(below(of_first_keys, 16 * step as u32));

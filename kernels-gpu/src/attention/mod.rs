@@ -8,9 +8,10 @@
 //! | [`plain`] | A warp takes one query, and one key at a time. |
 //! | [`flash`] | A block takes 128 queries and a tile of keys at a time, which makes two matmuls for tensor cores. |
 //! | [`flash_wgmma`] | The same, with Hopper's instruction for the two matmuls. |
+//! | [`flash_panels`] | The same for heads of any size, 64 columns at a time. |
 //! | [`split_kv`] | With too few queries to fill the card, blocks divide the keys among them instead. |
 //!
-//! The last three are made of the same parts:
+//! All but the first are made of the same parts:
 //!
 //! | Part | Its job |
 //! |---|---|
@@ -24,7 +25,7 @@
 /// tiles can be computed from the former, while stable Rust allows no arithmetic on the latter in a type.
 macro_rules! with_head_size {
     ($size:ident as $alias:ident => $code:expr) => {
-        with_head_size!([64, 80, 96, 128, 256] $size as $alias => $code)
+        with_head_size!([32, 64, 72, 80, 96, 128, 256] $size as $alias => $code)
     };
     ([$($listed:literal),*] $size:ident as $alias:ident => $code:expr) => {{
         const { assert!(matches!($size, $($listed)|*), "the head size must be on this macro's list") };
@@ -36,6 +37,7 @@ macro_rules! with_head_size {
 }
 
 pub mod flash;
+pub mod flash_panels;
 pub mod flash_wgmma;
 mod mask;
 mod mma;
@@ -56,12 +58,12 @@ pub const WARPS: u32 = 4;
 /// The threads of a block.
 pub const THREADS: u32 = WARPS * simt::warp::SIZE;
 
-/// The fragments of an accumulator tile that has these `columns`.
+/// The fragments of an accumulator tile that has these `columns`. They are multiplied in pairs.
 const fn fragments(columns: u32) -> usize {
-    columns as usize / 8
+    2 * steps(columns)
 }
 
 /// The steps along K of an operand tile that has these `columns`.
 const fn steps(columns: u32) -> usize {
-    columns as usize / 16
+    columns.div_ceil(16) as usize
 }

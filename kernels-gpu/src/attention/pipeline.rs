@@ -2,7 +2,7 @@
 //! multiplied, and tiles that none of the block's rows can see are never read.
 
 use simt::barrier::fence_async;
-use simt::{Tier, async_copy, thread, tier, warp};
+use simt::{Tier, async_copy, thread, tier};
 
 use super::Problem;
 use super::rows::{Ends, WarpRows};
@@ -60,9 +60,12 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
         ends: Ends,
         tile_keys: u32,
     ) -> Self {
-        let next = KvTile::new(0, tile_keys);
-        let mut pipeline = Self { problem, k, v, rows, ends, next };
-        pipeline.skip_hidden_tiles();
+        let first = KvTile::new(0, tile_keys);
+        for stage in 0..stages(tier()) {
+            KvTile { stage_start: stage * tile_bytes(D, tile_keys), ..first }.pad();
+        }
+        let next = rows.first_visible(problem, ends, first);
+        let pipeline = Self { problem, k, v, rows, ends, next };
         pipeline.load_ahead();
         pipeline
     }
@@ -82,8 +85,7 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
         H::finish_tile([self.k, self.v], tile.first_key..self.ends.greatest, &tile);
         let stage_end = tile.stage_start + tile_bytes(D, tile.keys);
         self.next.stage_start = stage_end % shared_bytes(D, tile.keys, tier());
-        self.advance();
-        self.skip_hidden_tiles();
+        self.next = self.rows.first_visible(self.problem, self.ends, self.next.next());
 
         async_copy::wait::<0>();
         if tile.is_masked {
@@ -102,10 +104,6 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
         tile
     }
 
-    fn advance(&mut self) {
-        self.next.first_key += self.next.keys;
-    }
-
     fn load_ahead(&self) {
         if stages(tier()) > 1 && self.has_more() {
             self.start_loading(&self.next);
@@ -118,24 +116,4 @@ impl<'a, H: KvHead, const D: u32, const M_TILES: usize> Pipeline<'a, H, D, M_TIL
         self.v.start_tile(keys, tile.v());
         async_copy::commit();
     }
-
-    /// Goes on until some row sees a key of the next tile, and finds out whether that is masked.
-    fn skip_hidden_tiles(&mut self) {
-        let mut has_biases = false;
-        while self.problem.mask.is_present() && self.has_more() {
-            let mask = self.rows.scan_mask(self.problem, &self.next);
-            if any_thread(mask.shows_a_key) {
-                has_biases = any_thread(mask.has_a_bias);
-                break;
-            }
-            self.advance();
-        }
-        let crosses_an_end = self.next.first_key + self.next.keys > self.ends.least;
-        self.next.is_masked = has_biases || crosses_an_end;
-    }
-}
-
-/// Whether `predicate` holds anywhere in the block. The vote proves to the compiler that lanes agree.
-fn any_thread(predicate: bool) -> bool {
-    warp::any(thread::sync_threads_or(predicate))
 }

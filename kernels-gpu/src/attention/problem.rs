@@ -1,6 +1,7 @@
 //! The operands of one attention, and what they mean for a single query.
 
 use core::f32::consts::LOG2_E;
+use core::ops::Range;
 
 use bytemuck::Pod;
 use compat::f16;
@@ -82,25 +83,27 @@ impl F32OrF16<Output> {
         }
     }
 
-    /// Writes `count` pairs of neighbouring outputs of `query`, but none from column `D` on. `pair(i)`
-    /// gives the first column and the numbers of each.
-    pub fn store_pairs<const D: u32>(
+    /// Writes `count` pairs of neighbouring outputs of `query`, but only within `columns`. `pair(i)`
+    /// gives the first column of each, counted from their start, and its numbers.
+    pub fn store_pairs(
         &self,
         query: Query,
+        columns: Range<u32>,
         count: usize,
         pair: impl Fn(usize) -> (u32, [f32; 2]),
     ) {
+        let (first, width) = (columns.start, columns.end - columns.start);
         if self.is_f16() {
             for (column, [left, right]) in (0..count).map(pair) {
-                if column < D {
+                if column < width {
                     let word = f16::pack(within_f16(left), within_f16(right));
-                    self.row::<f16>(query).offset(column).cast().store(0_u32, word);
+                    self.row::<f16>(query).offset(first).offset(column).cast().store(0_u32, word);
                 }
             }
         } else {
             for (column, values) in (0..count).map(pair) {
-                if column < D {
-                    self.row(query).store_vector(column, values);
+                if column < width {
+                    self.row(query).offset(first).store_vector(column, values);
                 }
             }
         }

@@ -14,23 +14,23 @@ use crate::formats::Float;
 impl<const M_TILES: usize> WarpRows<M_TILES> {
     /// Loads the warp's queries, times the problem's scale. One that is then too large or too small for
     /// f16s is also divided by a power of two, which [`adjust`](Self::adjust) undoes.
-    pub fn load_queries<const STEPS: usize>(
+    pub fn load_queries<const D: u32, const STEPS: usize>(
         &mut self,
         problem: &Problem,
     ) -> [OperandTile<f16, STEPS>; M_TILES] {
         // For each row of the lane, the left and the right pair of values of each step.
         let mut words = [[[[0; 2]; STEPS]; 2]; M_TILES];
         if problem.q.is_f16() {
-            self.load_rows::<f16, STEPS>(problem, &mut words);
+            self.load_rows::<f16, D, STEPS>(problem, &mut words);
         } else {
-            self.load_rows::<f32, STEPS>(problem, &mut words);
+            self.load_rows::<f32, D, STEPS>(problem, &mut words);
         }
         from_fn(|m_tile| {
             OperandTile::from_words(|at| words[m_tile][at.half].as_flattened()[at.fragment])
         })
     }
 
-    fn load_rows<T: Float, const STEPS: usize>(
+    fn load_rows<T: Float, const D: u32, const STEPS: usize>(
         &mut self,
         problem: &Problem,
         words: &mut [[[[u32; 2]; STEPS]; 2]; M_TILES],
@@ -38,7 +38,7 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         for m_tile in 0..M_TILES {
             for half in 0..2 {
                 let query = self.query_of(owner_lane(m_tile, half));
-                let divisor = load_row::<T, STEPS>(problem, query, &mut words[m_tile][half]);
+                let divisor = load_row::<T, D, STEPS>(problem, query, &mut words[m_tile][half]);
                 // The eight quads have the divisors of eight rows, which eight neighbouring lanes own.
                 let (eight_rows, row_among_them) = (warp::lane_id() / 8, warp::lane_id() % 8);
                 let divisor = warp::shuffle(divisor, row_among_them * QUAD);
@@ -52,7 +52,7 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
 }
 
 /// Fills `words` with this lane's pairs of a `query` that its quad loads, and returns what it was divided by.
-fn load_row<T: Float, const STEPS: usize>(
+fn load_row<T: Float, const D: u32, const STEPS: usize>(
     problem: &Problem,
     query: Query,
     words: &mut [[u32; 2]; STEPS],
@@ -60,7 +60,7 @@ fn load_row<T: Float, const STEPS: usize>(
     let source = problem.q.row::<T>(query).offset(Position::first_column());
     let (mut pairs, mut largest) = ([[[0.0; 2]; 2]; STEPS], 0.0_f32);
     let (pairs, words) = (pairs.as_flattened_mut(), words.as_flattened_mut());
-    for fragment in 0..2 * STEPS {
+    for fragment in 0..D as usize / 8 {
         let [left, right] = source.load_vector(8 * fragment).map(T::widen);
         largest = largest.max(left.abs()).max(right.abs());
         pairs[fragment] = [left, right];

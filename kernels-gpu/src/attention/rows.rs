@@ -11,6 +11,8 @@
 //!
 //! Sixteen rows are an *M tile*, the M of one `mma`. A lane has sums in two rows of it, one in each half.
 
+use core::ops::Range;
+
 use simt::tensor::{AccumulatorTile, Position};
 use simt::{thread, warp};
 
@@ -130,13 +132,14 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         Query { head, token, ..self.own }
     }
 
-    /// Normalizes an M tile's `outputs`, and writes them.
-    pub fn store<const D: u32, const FRAGMENTS: usize>(
+    /// Normalizes an M tile's `outputs`, and writes them to these `columns`.
+    pub fn store<const FRAGMENTS: usize>(
         &self,
         problem: &Problem,
         m_tile: usize,
         statistics: [Statistics; 2],
         outputs: &AccumulatorTile<FRAGMENTS>,
+        columns: Range<u32>,
     ) {
         for half in 0..2 {
             let owner = owner_lane(m_tile, half);
@@ -144,7 +147,7 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
             let is_repeat = warp::shuffle(self.end, owner) < 0;
             if !is_repeat {
                 let normalizer = statistics[half].normalizer(problem.sink(query.head));
-                problem.out.store_pairs::<D>(query, FRAGMENTS, |fragment| {
+                problem.out.store_pairs(query, columns.clone(), FRAGMENTS, |fragment| {
                     let at = Position::of_pair(fragment, half);
                     (at.column(), outputs.pair(at).map(|sum| sum * normalizer))
                 });

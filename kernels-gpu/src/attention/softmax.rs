@@ -120,6 +120,11 @@ impl Softmax {
         }
     }
 
+    /// Makes NaNs of the outputs of this lane's row in one `half`.
+    pub(super) fn spoil(&mut self, half: usize) {
+        self.rows[half].sum = f32::NAN;
+    }
+
     /// The statistics of the whole row in each half.
     pub fn finish(self) -> [Statistics; 2] {
         self.rows.map(Statistics::of_quad)

@@ -38,8 +38,14 @@ pub struct KvTile<const D: u32> {
 impl<const D: u32> KvTile<D> {
     /// The tile with this `number` in the cache, in the first stage.
     pub fn new(number: u32, keys: u32) -> Self {
-        const { assert!(D.is_multiple_of(16), "a head must be whole steps of an mma") };
+        const { assert!(D.is_multiple_of(CHUNK_COLUMNS), "a head must be whole chunks") };
         Self { stage_start: 0, first_key: number * keys, keys, is_masked: false }
+    }
+
+    /// The keys that follow its own.
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self { first_key: self.first_key + self.keys, ..self }
     }
 
     /// Its keys.
@@ -54,6 +60,17 @@ impl<const D: u32> KvTile<D> {
 
     fn k_bytes(&self) -> u32 {
         tile_bytes(D, self.keys) / 2
+    }
+
+    /// If a head ends in the middle of an `mma`'s step, the block fills the rest of that step with zeros. No load changes them.
+    pub fn pad(&self) {
+        if !D.is_multiple_of(2 * CHUNK_COLUMNS) && thread::thread_idx_x() < self.keys {
+            for part in &[self.k(), self.v()] {
+                part.chunk(thread::thread_idx_x(), 0, D / CHUNK_COLUMNS)
+                    .cast()
+                    .store_vector(0_u32, [0_u32; 4]);
+            }
+        }
     }
 
     /// Does [`move_non_finite`] for this thread's chunks.

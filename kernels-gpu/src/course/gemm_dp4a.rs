@@ -43,7 +43,7 @@ const TOKEN_LANES: u32 = 4;
 #[kernel(
     max_threads = THREADS,
     // One block computes while the other loads, if there are the registers and the shared memory for two.
-    min_blocks = if F::HAS_MIN || matches!(simt::tier(), Tier::Sm75) { 1 } else { 2 },
+    min_blocks = match simt::tier() { Tier::Sm90a => 2, Tier::Sm80 if !F::HAS_MIN => 2, _ => 1 },
     F in crate::course_formats!,
     L in [Raw, Tiled],
 )]
@@ -56,7 +56,7 @@ pub fn gemm_dp4a<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Matr
     let token_tiles = x.tokens().div_ceil(TILE_TOKENS);
     let first_token = thread::block_idx_x() % token_tiles * TILE_TOKENS;
     let first_row = thread::block_idx_x() / token_tiles * TILE_ROWS;
-    let (own_row, own_token) = first_own_output();
+    let (own_row, own_token) = first_own_output(thread::thread_idx_x());
     let (rows, tokens) = (weight_tile.skip(own_row), token_tile.skip(own_token));
 
     grid::wait_for_previous();
@@ -83,6 +83,8 @@ pub fn gemm_dp4a<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Matr
     }
     grid::allow_next();
 
+    // The compiler can't see through a shuffle, so it works these out afresh and the loop needn't keep them.
+    let (own_row, own_token) = first_own_output(warp::shuffle_xor(thread::thread_idx_x(), 0));
     for row in 0..THREAD_ROWS {
         for token in 0..THREAD_TOKENS {
             let in_the_tile =
@@ -93,9 +95,9 @@ pub fn gemm_dp4a<F: Format, L: Layout>(x: Activations, w: Weights<F, L>, y: Matr
 }
 // ANCHOR_END: kernel
 
-/// The first row and the first token of the tile whose product this thread adds up.
-fn first_own_output() -> (u32, u32) {
-    let (warp, lane) = (thread::thread_idx_x() / warp::SIZE, thread::thread_idx_x() % warp::SIZE);
+/// The first row and the first token of the tile whose product a `thread` adds up.
+fn first_own_output(thread: u32) -> (u32, u32) {
+    let (warp, lane) = (thread / warp::SIZE, thread % warp::SIZE);
     // Shared memory serves a 16-byte load in half the time if lanes 1 or 2 apart read the same
     // address. So lanes 1 apart share their rows, and lanes 2 apart their tokens.
     let (row_lane, token_lane) = (lane / 2 % ROW_LANES, lane % 2 + lane / 16 * 2);

@@ -3,6 +3,7 @@
 use simt::{Global, Parameter};
 
 use super::prologue::norm::RmsNorm;
+use super::upcoming::Upcoming;
 use crate::formats::layout::{Layout, Weights};
 
 /// With both parts, a GEMV computes `activation(w · norm(x)) · (up · norm(x))`: half of a gated feed-forward.
@@ -13,6 +14,8 @@ pub struct Fusion {
     pub norm: RmsNorm,
     /// A second matrix of the weights' format, layout and shape. It may be absent.
     pub up: Global<u8>,
+    /// What it fetches for the GEMV after it.
+    pub upcoming: Upcoming,
 }
 
 impl Fusion {

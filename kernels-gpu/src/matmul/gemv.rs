@@ -1,7 +1,7 @@
 //! Quantized weights times up to four tokens, with the weights going from global memory straight to registers.
 //!
 //! Each weight is used only a few times, so the limit is memory, and the idea is to *keep it busy*:
-//! every warp always has a tile or two of weights on its way, from before the previous kernel has
+//! every warp always has a tile of weights on its way, from before the previous kernel has
 //! ended until the last one.
 //!
 //! A warp [meets the same 256 activations](super::schedule::gemv) in tile after tile: it converts them itself,
@@ -21,7 +21,6 @@ use super::fusion::Fusion;
 use super::prologue::Activations;
 use super::prologue::norm::{BlockNorms, RmsNorm};
 use super::prologue::tokens::Tokens;
-use super::register_budget::has_room_for_two_tiles;
 use super::schedule::gemv::{GemvSchedule, WarpTile};
 use crate::formats::layout::{GROUP_ROWS, Layout, Weights};
 use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pairs_in_block};
@@ -52,8 +51,6 @@ pub struct Output<F, L> {
 pub trait Multiplier<F: Format> {
     /// The tokens that it has.
     const TOKENS: u32;
-    /// The registers that they take.
-    const REGISTERS: usize;
     /// The dynamic shared memory that a warp needs to load them.
     const SHARED_BYTES: u32 = 0;
     /// What a lane has of a tile's sums.
@@ -101,6 +98,7 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
     let mut x = Tokens { all: x, first: first_token, norms: BlockNorms::new(fusion.norm) };
 
     let mut ahead = tiles.start(first_tile);
+    tiles.prefetch_small(schedule.after(first_tile));
     fusion.norm.prefetch(w.columns);
     let mut first_operands = Operands::NEUTRAL;
     loop {
@@ -114,16 +112,17 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
                 first_operands = partials.load_ahead(y, first_token, warp);
             }
             for own_group in 0..schedule.groups.count {
-                let sums = activations.multiply(tiles.take(&ahead, tile));
+                let sums = activations.multiply(tiles.take(ahead, tile));
                 tile = schedule.after(tile);
                 tiles.advance(&mut ahead, tile);
                 M::accumulate(sums, partials.of(warp, own_group), is_first_pass);
             }
         }
+        fusion.upcoming.prefetch();
         if x.norms.finish(M::TOKENS, w.columns) {
             break;
         }
-        ahead = tiles.start(first_tile);
+        ahead = tiles.start(schedule.first());
     }
 
     partials.store_totals(
@@ -140,9 +139,6 @@ pub fn gemv<F: Format, L: Layout, M: Multiplier<F>>(
 }
 // ANCHOR_END: mainloop
 
-/// The next tile, and the one after it, as far as they are fetched [ahead](Tiles::DEPTH).
-type Ahead<F> = [Fetched<F>; 2];
-
 /// The weights, as one lane loads them.
 struct Tiles<F, L, M> {
     w: Weights<F, L>,
@@ -152,13 +148,6 @@ struct Tiles<F, L, M> {
 }
 
 impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
-    /// How many tiles are on their way to registers ahead of their turn.
-    const DEPTH: usize = match (L::MAY_BE_READ_EARLY, has_room_for_two_tiles::<F>(M::REGISTERS)) {
-        (false, _) => 0,
-        (true, false) => 1,
-        (true, true) => 2,
-    };
-
     /// The matrix that `tile` is of, and this lane's first row of it.
     fn find(&self, tile: WarpTile) -> (Weights<F, L>, u32) {
         let (matrix, row_group) = self.schedule.groups.find(tile.own_group);
@@ -187,49 +176,56 @@ impl<F: Format, L: Layout, M: Multiplier<F>> Tiles<F, L, M> {
         })
     }
 
-    /// Asks for the first tiles, which is allowed before the previous kernel has ended.
+    /// Asks for the `first` tile, which is allowed before the previous kernel has ended.
     #[inline(always)]
-    fn start(&self, first: WarpTile) -> Ahead<F> {
-        if Self::DEPTH == 0 {
-            self.prefetch(first);
+    fn start(&self, first: WarpTile) -> Fetched<F> {
+        if !L::MAY_BE_READ_EARLY {
+            self.prefetch_raw(first);
+            return Zeroable::zeroed();
         }
-        let mut ahead = [Fetched::<F>::zeroed(); 2];
-        if Self::DEPTH > 0 {
-            ahead[0] = self.fetch(first);
-        }
-        let second = self.schedule.after(first);
-        if Self::DEPTH == 2 && self.schedule.has(second) {
-            ahead[1] = self.fetch(second);
-        }
-        ahead
+        self.fetch(first)
     }
 
-    /// The `tile` whose turn it is.
+    /// The `tile` whose turn it is, which may have been fetched `ahead`.
     #[inline(always)]
-    fn take(&self, ahead: &Ahead<F>, tile: WarpTile) -> Fetched<F> {
-        if Self::DEPTH > 0 {
-            return ahead[0];
+    fn take(&self, ahead: Fetched<F>, tile: WarpTile) -> Fetched<F> {
+        if L::MAY_BE_READ_EARLY {
+            return ahead;
         }
         let fetched = self.fetch(tile);
-        self.prefetch(self.schedule.after(tile));
+        self.prefetch_raw(self.schedule.after(tile));
         fetched
     }
 
-    /// Moves on to the `next` tile, and asks for one more.
+    /// Asks for the `next` tile.
     #[inline(always)]
-    fn advance(&self, ahead: &mut Ahead<F>, next: WarpTile) {
-        if Self::DEPTH == 2 {
-            ahead[0] = ahead[1];
+    fn advance(&self, ahead: &mut Fetched<F>, next: WarpTile) {
+        if L::MAY_BE_READ_EARLY && self.schedule.has(next) {
+            *ahead = self.fetch(next);
         }
-        let tile = if Self::DEPTH == 2 { self.schedule.after(next) } else { next };
-        if Self::DEPTH > 0 && self.schedule.has(tile) {
-            ahead[Self::DEPTH / 2] = self.fetch(tile);
+    }
+
+    /// One small tile for each warp is too little to keep memory busy until the activations are ready. A second comes only as far as
+    /// the L2 cache, since the activations would queue behind its loads.
+    #[inline(always)]
+    fn prefetch_small(&self, tile: WarpTile) {
+        const SMALL: u32 = 3 << 10;
+        let tile_bytes = GROUP_ROWS * F::BYTES as u32 * SUPER_BLOCK_PAIRS / pairs_in_block::<F>();
+        // With a grid, the lookups are the limit.
+        let pays = L::MAY_BE_READ_EARLY && tile_bytes <= SMALL && !F::HAS_GRID;
+        if pays && self.schedule.has(tile) && warp::lane_id() == 0 {
+            let (matrix, row_group) = self.schedule.groups.find(tile.own_group);
+            let bytes_before = tile.super_block as usize * tile_bytes as usize;
+            let bytes_left = GROUP_ROWS as usize * self.w.row_bytes as usize - bytes_before;
+            let start =
+                self.fusion.matrix(self.w, matrix).row_group(row_group).offset(bytes_before);
+            start.prefetch_bytes(bytes_left.min(tile_bytes as usize) as u32);
         }
     }
 
     /// Raw weights come only as far as the L2 cache ahead of their turn. The previous kernel may be writing them, and they take
     /// so many loads that the activations would queue behind those.
-    fn prefetch(&self, tile: WarpTile) {
+    fn prefetch_raw(&self, tile: WarpTile) {
         if self.schedule.has(tile) {
             let (w, first_row) = self.find(tile);
             for i in 0..LANE_ROWS {
@@ -252,13 +248,4 @@ pub fn add_to<const N: usize>(
     for i in 0..N {
         first.store(i as u32 * stride, before[i] + sums[i]);
     }
-}
-
-/// The sum of what two lanes `distance` apart have of `low`, in the one that `takes_low`, and of `high` in the other.
-///
-/// A lane hands over the value that it won't end up with, so two sums take one shuffle.
-#[inline]
-pub fn trade(low: f32, high: f32, takes_low: bool, distance: u32) -> f32 {
-    let (kept, given) = if takes_low { (low, high) } else { (high, low) };
-    kept + warp::shuffle_xor(given, distance)
 }

@@ -22,6 +22,7 @@ pub mod prologue;
 mod register_budget;
 pub mod schedule;
 pub mod slot;
+pub mod upcoming;
 #[cfg(feature = "wgmma")]
 pub mod wgmma;
 

@@ -26,9 +26,3 @@ pub const fn max_threads<F: Format, L: Layout>(for_activations: usize) -> u32 {
     let to_spare = if F::HAS_GRID { 2 * TO_SPARE } else { TO_SPARE };
     warp::SIZE * if needed + to_spare <= REGISTERS { MAX_WARPS } else { MAX_WARPS / 2 }
 }
-
-/// Whether such an instance has the registers for a second tile.
-pub const fn has_room_for_two_tiles<F: Format>(for_activations: usize) -> bool {
-    let for_weights = size_of::<Fetched<F>>() / 4;
-    !F::HAS_GRID && for_activations + 2 * for_weights + FOR_THE_REST + TO_SPARE * 3 / 4 <= REGISTERS
-}

@@ -2,7 +2,9 @@
 //!
 //! Every kernel here may overlap the one before.
 
+pub mod chunks;
 pub mod convolution;
+pub mod operands;
 pub mod scan;
 
 use simt::space::{Input, Space};

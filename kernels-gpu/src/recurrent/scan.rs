@@ -18,13 +18,12 @@
 
 use core::array::from_fn;
 
-use simt::approx::{exp, softplus};
+use simt::approx::exp;
 use simt::space::Output;
-use simt::{Global, GlobalMut, Parameter, fma, grid, kernel, thread, warp};
+use simt::{Global, GlobalMut, fma, grid, kernel, thread, warp};
 
 use super::Floats;
-use crate::bad_index::BadIndex;
-use crate::divisor::Divisor;
+use super::operands::{Gates, Inputs, Shape, States};
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
@@ -32,64 +31,6 @@ pub const THREADS: u32 = 128;
 pub const LANE_VALUES: usize = 16;
 
 type Values = [f32; LANE_VALUES];
-
-/// What the tokens bring, as `[sequences, tokens, heads, …]`. All but the `decays` have packed rows.
-#[derive(Clone, Copy, Parameter)]
-#[repr(C)]
-pub struct Inputs {
-    /// A number for each column of the state. There may be fewer heads of these: see [`Shape::key_heads`].
-    pub queries: Floats,
-    /// The same.
-    pub keys: Floats,
-    /// A number for each row of the state.
-    pub values: Floats,
-    /// One number, or one for each column.
-    pub decays: Floats,
-    /// One number.
-    pub strengths: Floats,
-}
-
-/// Where the states come from and go.
-#[derive(Clone, Copy, Parameter)]
-#[repr(C)]
-pub struct States {
-    /// `[slots, heads, rows, columns]`.
-    pub before: Floats,
-    /// Each sequence's slot. Without them, it has that of its own number.
-    pub slots: Global<i32>,
-    /// How many slots there are.
-    pub slot_count: u32,
-    /// Where a slot that doesn't exist is reported.
-    pub status: GlobalMut<u32>,
-    /// `[snapshots, sequences, heads, rows · columns]`: the states after the last token, after the one before it, and so on.
-    pub after: Floats<Output>,
-    /// How many snapshots there is room for.
-    pub snapshots: u32,
-}
-
-/// The sizes of a scan.
-#[derive(Clone, Copy, Parameter)]
-#[repr(C)]
-pub struct Shape {
-    /// The rows of all states together.
-    pub all_rows: u32,
-    /// The tokens of a sequence.
-    pub tokens: u32,
-    /// The heads of values.
-    pub heads: Divisor,
-    /// The rows of a head's state.
-    pub rows: Divisor,
-    /// Its columns.
-    pub columns: u32,
-    /// The lanes of a row are 2 to this power.
-    pub lane_bits: u32,
-    /// In a delta net, the heads of keys, which repeat in turn. In a selective scan, how many neighbouring heads share one.
-    pub key_heads: Divisor,
-    /// How many neighbouring sequences share their queries and keys.
-    pub key_sharers: Divisor,
-    /// What the outputs are multiplied by.
-    pub scale: f32,
-}
 
 /// The columns of a row that this lane has, in vectors of `WIDTH`.
 #[derive(Clone, Copy)]
@@ -149,8 +90,7 @@ struct Token {
     query: Values,
     key: Values,
     value: f32,
-    first_decay: f32,
-    strength: f32,
+    gates: Gates,
 }
 
 /// `y` has the shape of the values. With a `WIDTH` of 4, all rows as long as the state's must be whole, aligned vectors.
@@ -171,19 +111,14 @@ pub fn scan<const IS_DELTA_NET: bool, const WIDTH: usize>(
     let (exists, (state_number, row)) =
         (number < shape.all_rows, shape.rows.divide(number.min(shape.all_rows - 1)));
     let (sequence, head) = shape.heads.divide(state_number);
-    let key_head =
-        if IS_DELTA_NET { shape.key_heads.remainder(head) } else { shape.key_heads.quotient(head) };
     let load = |token: u32| {
-        let (of_keys, of_head) = (
-            [shape.key_sharers.quotient(sequence), token, key_head, 0],
-            [sequence, token, head, 0],
-        );
+        let (of_keys, of_head) =
+            (shape.place_of_key::<IS_DELTA_NET>(sequence, token, head), [sequence, token, head, 0]);
         Token {
             query: columns.load(inputs.queries.at(of_keys)),
             key: columns.load(inputs.keys.at(of_keys)),
             value: inputs.values.at(of_head).load(row),
-            first_decay: inputs.decays.at(of_head).load(0_u32),
-            strength: inputs.strengths.at(of_head).load(0_u32),
+            gates: inputs.load_gates(of_head),
         }
     };
     grid::wait_for_previous();
@@ -195,13 +130,12 @@ pub fn scan<const IS_DELTA_NET: bool, const WIDTH: usize>(
     };
     for token in 0..tokens {
         // The next token's loads travel while this one is worked on.
-        let Token { query, key, value, first_decay, strength } = next;
+        let Token { query, key, value, gates } = next;
         next = load((token + 1).min(tokens - 1));
 
-        let (strength, pace) =
-            if IS_DELTA_NET { (strength, 1.0) } else { (softplus(strength), softplus(strength)) };
+        let (strength, pace) = inputs.strength_and_pace::<IS_DELTA_NET>(gates);
         let fading = if inputs.decays.strides[3] == 0 {
-            [exp(first_decay * pace); LANE_VALUES]
+            [exp(gates.first_decay * pace); LANE_VALUES]
         } else {
             columns
                 .load(inputs.decays.at([sequence, token, head, 0]))
@@ -221,16 +155,5 @@ pub fn scan<const IS_DELTA_NET: bool, const WIDTH: usize>(
             let of_head = states.after.at([snapshot, sequence, head, 0]);
             columns.store(of_head.offset(row as usize * shape.columns as usize), state);
         }
-    }
-}
-
-impl States {
-    #[inline]
-    #[track_caller]
-    fn slot_of(self, sequence: u32) -> Option<u32> {
-        if self.slots.address() == 0 {
-            return Some(sequence);
-        }
-        BadIndex::check_read(self.slots.load(sequence), self.slot_count, self.status)
     }
 }

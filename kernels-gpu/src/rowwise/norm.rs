@@ -20,7 +20,7 @@ pub struct Settings {
     pub bias: Numbers,
     /// What is added to the variance.
     pub epsilon: f32,
-    /// One over the length of a row.
+    /// What makes a mean of a row's sum: one over its length. With 1, an RMSNorm gives rows of unit length.
     pub per_column: f32,
     /// Whether to subtract the mean.
     pub centres: u32,

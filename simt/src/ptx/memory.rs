@@ -123,6 +123,19 @@ pub fn prefetch(pointer: Pointer) {
 }
 
 #[inline]
+pub fn prefetch_bytes(pointer: Pointer, bytes: u32) {
+    // SAFETY: a prefetch changes no memory.
+    unsafe {
+        asm!(
+            "#if sm_90a", "cp.async.bulk.prefetch.L2.global [{}], {};", "#endif",
+            in(reg64) pointer.address(),
+            in(reg32) bytes,
+            options(nomem, nostack),
+        );
+    }
+}
+
+#[inline]
 pub fn shared_array<T, const N: usize>() -> Pointer {
     let address: u32;
     // SAFETY: it declares memory and touches none. The braces keep the name local to this one use.

@@ -135,6 +135,23 @@ pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
     }
 }
 
+/// The hardware takes a lane's two values of a row as numbers `t` and `t + 4` along K. It does so for both operands, and a sum
+/// doesn't depend on the order of its terms.
+#[inline]
+pub fn warp_mma_tf32(a: Accumulator, b: [f32; 2], c: &mut Accumulator) {
+    // SAFETY: it touches only its registers, and the whole warp is here.
+    unsafe {
+        asm_from!(
+            "sm_80",
+            "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {{{0},{1},{2},{3}}}, {{{4},{5},{6},{7}}}, {{{8},{9}}}, {{{0},{1},{2},{3}}};",
+            inout(reg32) c[0], inout(reg32) c[1], inout(reg32) c[2], inout(reg32) c[3],
+            in(reg32) a[0].to_bits(), in(reg32) a[2].to_bits(), in(reg32) a[1].to_bits(), in(reg32) a[3].to_bits(),
+            in(reg32) b[0].to_bits(), in(reg32) b[1].to_bits(),
+            options(nomem, nostack),
+        );
+    }
+}
+
 /// The upper half of a matrix descriptor: the 128-byte swizzle, with 1024 bytes to each eight rows.
 const TILE_LAYOUT: u32 = 1 << 30 | (1024 / 16);
 

@@ -82,6 +82,24 @@ pub fn mma_bf16(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
     multiply_by_warps::<bf16>(a, b, c);
 }
 
+/// The same on TF32s. Each value gets a last bit, which the tensor core must drop.
+#[kernel(tier = Sm80)]
+pub fn mma_tf32(a: Global<f32>, b: Global<f32>, c: GlobalMut<f32>) {
+    let (first_row, mut sums) = (16 * warp::broadcast_warp_id(), [[1.0; 4]; 2]);
+    let (g, t) = (warp::lane_id() / 4, warp::lane_id() % 4);
+    for step in 0..8 {
+        let pair = |matrix: Global<f32>, row: u32| {
+            let values = matrix.load_vector::<2>(64 * row + 8 * step + 2 * t);
+            values.map(|value| f32::from_bits(value.to_bits() | 1 << 12))
+        };
+        let a = bytemuck::cast([pair(a, first_row + g), pair(a, first_row + g + 8)]);
+        for (fragment, sums) in (0..).zip(&mut sums) {
+            warp::mma_tf32(a, pair(b, 8 * fragment + g), sums);
+        }
+    }
+    store_c(c, first_row, &sums);
+}
+
 /// The same with `wgmma`, for `8 · FRAGMENTS` rows of `b`.
 #[kernel(tier = Sm90a, max_threads = warpgroup::SIZE, T in [f16, bf16], FRAGMENTS in [1, 4, 12, 32])]
 pub fn wgmma<T: Element, const FRAGMENTS: usize>(

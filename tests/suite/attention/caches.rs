@@ -4,16 +4,36 @@ use anyhow::Result;
 use qgemm::DType::{BF16, F16, F32, I32, IQ4_NL, Q4_0, Q5_1, Q8_0};
 use qgemm::{AttentionKernel, AttentionOptions, CACHE_TYPES, Device};
 
-use super::example::{Example, Layout};
+use super::example::{Array, Example, Layout};
 use super::{check_rows, shown_if};
 use crate::api::assert_refused;
 use crate::oracle::private;
 
 crate::cases! {
-    Everywhere: every_type, every_head_size, windows_of_larger_caches, garbage_in_hidden_rows,
+    Everywhere: every_type, every_head_size, values_that_are_part_of_their_keys, windows_of_larger_caches, garbage_in_hidden_rows,
         numbers_past_f16, sequences_that_share_a_cache, padding_is_the_first_row, a_row_past_the_cache,
         bad_rows;
     LargeGpu: real_shapes;
+}
+
+/// As DeepSeek's latent attention has them, for two sequences that each use 40 of 64 slots.
+fn values_that_are_part_of_their_keys(device: &Device) -> Result<()> {
+    let mut slots = Example::new([2, 3, 1], [2, 1, 64], 576)?;
+    slots.k.dtype = Q8_0;
+    let mut example = Example::new([2, 3, 1], [2, 1, 40], 576)?;
+    for (part, size) in [(&mut example.k, 576), (&mut example.v, 512)] {
+        *part = Array::gaussian(Q8_0, [2, 1, 40, size], 0)?;
+        part.change(|[batch, _, key, column], _| slots.k.values[(batch * 64 + key) * 576 + column]);
+    }
+    for sinks in [None, Some(vec![1.0, -2.0, 4.0])] {
+        let example = Example { sinks, ..example.clone() };
+        let mut call = example.upload(device, None)?;
+        call.k = slots.upload(device, None)?.k.narrow(2, 0..40)?;
+        call.v = call.k.narrow(3, 0..512)?;
+        call.run(device)?;
+        call.check(&example.expected()?)?;
+    }
+    Ok(())
 }
 
 fn every_type(device: &Device) -> Result<()> {

@@ -186,10 +186,14 @@ impl Example {
         let Some(tier) = device.info().tier else { return vec![None] };
         let size = self.q.shape[3];
         let is_aligned = !matches!(self.layout, Layout::Window(shift) if shift % 8 != 0);
-        if !is_aligned || size != self.v.shape[3] || ![64, 80, 96, 128, 256].contains(&size) {
+        if !is_aligned || [size, self.v.shape[3]].iter().any(|&size| size == 0 || size % 8 != 0) {
             return vec![None];
         }
+        let is_usual = size == self.v.shape[3] && [64, 80, 96, 128, 256].contains(&size);
         let has = |kernel: &AttentionKernel| match kernel {
+            AttentionKernel::Plain | AttentionKernel::FlashPanels => true,
+            AttentionKernel::FlashMma if [32, 72].contains(&size) => size == self.v.shape[3],
+            _ if !is_usual => false,
             AttentionKernel::FlashWgmma => tier == Tier::Sm90a && [64, 128].contains(&size),
             AttentionKernel::SplitKv => {
                 [&self.k, &self.v].iter().all(|cache| cache.is_whole_chunks(self.layout))

@@ -9,7 +9,7 @@ use workload::{gaussian, real_weights};
 use crate::decoding::{compare, compute};
 
 crate::cases! {
-    Kernels: four_launches, what_is_read_from_outside_is_written;
+    Kernels: four_launches, what_is_read_from_outside_is_written, a_shared_expert_is_weighed_and_added_at_once;
 }
 
 const EXPERTS: usize = 8;
@@ -118,5 +118,23 @@ fn four_launches(device: &Device) -> Result<()> {
 
 fn what_is_read_from_outside_is_written(device: &Device) -> Result<()> {
     assert_eq!(compare(device, || layer(device, Router::Softmax, 2, true))?, 6);
+    Ok(())
+}
+
+fn a_shared_expert_is_weighed_and_added_at_once(device: &Device) -> Result<()> {
+    let launches = compare(device, || {
+        let (mut graph, stream) =
+            (OpGraph::default(), device.upload(&gaussian(3 * WIDTH, 1)?, &[3, WIDTH])?);
+        let given = [
+            device.upload(&gaussian(3 * WIDTH, 2)?, &[3, WIDTH])?,
+            device.upload(&[0.5_f32, -2.0, 7.0], &[3, 1])?,
+        ];
+        let [result, weights, residual] =
+            [&given[0], &given[1], &stream].map(|tensor| graph.pin(tensor));
+        let weighted = graph.mul(result, weights);
+        graph.add_to(residual, weighted);
+        Ok((graph, [stream]))
+    })?;
+    assert_eq!(launches, 1);
     Ok(())
 }

@@ -20,7 +20,7 @@ use super::interleave::Changes;
 use super::{Node, OpGraph, Storage, View};
 
 /// How far apart the nodes of one rule may be.
-const REACH: usize = 12;
+const REACH: usize = 24;
 
 /// What a rule has found.
 pub struct Absorption {
@@ -104,7 +104,11 @@ impl OpGraph {
 
     /// The nodes after `writer` that touch any of its result; none if that may be read from outside.
     fn readers(&self, writer: usize) -> Option<Vec<usize>> {
-        let result = &self.nodes[writer].output;
+        self.readers_of(&self.nodes[writer].output, writer)
+    }
+
+    /// The same for any one `result` that it has.
+    fn readers_of(&self, result: &View, writer: usize) -> Option<Vec<usize>> {
         let touches = |&index: &usize| {
             self.nodes[index].views().any(|view| self.is_same_memory(view, result))
         };

@@ -11,7 +11,7 @@ pub fn kernel(
     multiprocessors: u32,
     can_run: impl Fn(AttentionKernel) -> bool,
 ) -> AttentionKernel {
-    use AttentionKernel::{FlashMma, FlashWgmma, Plain, SplitKv};
+    use AttentionKernel::{FlashMma, FlashPanels, FlashWgmma, Plain, SplitKv};
     /// About how many times as long a row takes in `split-kv` as in a flash kernel.
     const SPLIT_COST: usize = 6;
     let ([batches, heads, tokens, size], kv_heads) = (operands.q.shape, operands.k.shape[1]);
@@ -20,9 +20,9 @@ pub fn kernel(
     let has_few_queries =
         rows <= M_TILE as usize || flash_blocks <= multiprocessors as usize / SPLIT_COST;
     let preferred = if has_few_queries {
-        &[SplitKv, FlashWgmma, FlashMma][..]
+        &[SplitKv, FlashPanels][..]
     } else {
-        &[FlashWgmma, FlashMma]
+        &[FlashWgmma, FlashMma, FlashPanels]
     };
     preferred.iter().copied().find(|&kernel| can_run(kernel)).unwrap_or(Plain)
 }

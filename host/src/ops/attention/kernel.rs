@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use kernels::attention::flash_panels::MOST_SIZE;
 use kernels::attention::source::F16Cache;
 
 use super::Operands;
@@ -12,25 +13,28 @@ use crate::{DType, Error, Result, Tier};
 
 /// An attention kernel. It parses from, and prints as, its [`name`](Self::name).
 ///
-/// All but `plain` need keys and values of one size, in rows that are aligned to 16 bytes unless they are
+/// All but `plain` need keys and values in rows that are aligned to 16 bytes unless they are
 /// quantized, and rows of `q` and `out` that are aligned to two numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AttentionKernel {
     /// `plain`: for reading, and for whatever the others can't take.
     Plain,
-    /// `flash-mma`: many queries, with heads of 64, 80, 96, 128 or 256.
+    /// `flash-mma`: many queries, with keys and values of 32, 64, 72, 80, 96, 128 or 256.
     FlashMma,
     /// `flash-wgmma`: the same on `sm_90a`, with heads of 64 or 128.
     FlashWgmma,
-    /// `split-kv`: few queries, with the heads of `flash-mma`. Its cache is not F32, and starts and ends at
+    /// `split-kv`: few queries, with those heads but for 32 and 72. Its cache is not F32, and starts and ends at
     /// multiples of 16 bytes.
     SplitKv,
+    /// `flash-panels`: any number of queries, with keys and values whose sizes are any multiples of 8 up to 1024.
+    FlashPanels,
 }
 
 impl AttentionKernel {
     /// Every kernel, simplest first.
-    pub const ALL: &[Self] = &[Self::Plain, Self::FlashMma, Self::FlashWgmma, Self::SplitKv];
+    pub const ALL: &[Self] =
+        &[Self::Plain, Self::FlashMma, Self::FlashWgmma, Self::SplitKv, Self::FlashPanels];
 
     /// What the command line calls it.
     pub fn name(self) -> &'static str {
@@ -39,6 +43,7 @@ impl AttentionKernel {
             Self::FlashMma => "flash-mma",
             Self::FlashWgmma => "flash-wgmma",
             Self::SplitKv => "split-kv",
+            Self::FlashPanels => "flash-panels",
         }
     }
 
@@ -49,22 +54,33 @@ impl AttentionKernel {
             Self::FlashMma => "tiles of queries and keys on tensor cores, with scores in registers",
             Self::FlashWgmma => "the same tiles, with Hopper's wgmma",
             Self::SplitKv => "blocks divide the keys of a few queries, and the last one merges",
+            Self::FlashPanels => "heads of any size, 64 columns at a time",
         }
     }
 
     /// What keeps it from running on a device of `tier`, if anything does.
     pub(super) fn limit(self, operands: &Operands, tier: Option<Tier>) -> Option<Limit> {
         let Some(tier) = tier else { return Some(Limit::NoKernels) };
-        let sizes: &[usize] = match self {
-            Self::Plain => return None,
-            Self::FlashWgmma if tier < Tier::Sm90a => return Some(Limit::Tier(tier)),
-            Self::FlashWgmma => &[64, 128],
-            Self::FlashMma | Self::SplitKv => &[64, 80, 96, 128, 256],
-        };
         let Operands { q, k, v, out, .. } = operands;
         let found = [k.shape[3], v.shape[3]];
-        if found[0] != found[1] || !sizes.contains(&found[0]) {
-            return Some(Limit::Size { found, sizes });
+        let unless_among = |sizes: &'static [usize]| {
+            (found[0] != found[1] || !sizes.contains(&found[0]))
+                .then_some(Limit::Size { found, sizes })
+        };
+        let suits_panels =
+            |size: usize| size.is_multiple_of(8) && (8..=MOST_SIZE as usize).contains(&size);
+        let of_sizes = match self {
+            Self::Plain => return None,
+            Self::FlashWgmma if tier < Tier::Sm90a => Some(Limit::Tier(tier)),
+            Self::FlashWgmma => unless_among(&[64, 128]),
+            Self::FlashMma => unless_among(&[32, 64, 72, 80, 96, 128, 256]),
+            Self::SplitKv => unless_among(&[64, 80, 96, 128, 256]),
+            Self::FlashPanels => {
+                (!found.into_iter().all(suits_panels)).then_some(Limit::PanelSize(found))
+            }
+        };
+        if of_sizes.is_some() {
+            return of_sizes;
         }
         if [k, v].iter().any(|cache| strides(cache)[2] > F16Cache::MAX_STRIDE) {
             return Some(Limit::Distance);
@@ -99,6 +115,8 @@ pub(super) enum Limit {
     Tier(Tier),
     #[error("needs keys and values of one size among {sizes:?}, but they have {} and {}", found[0], found[1])]
     Size { found: [usize; 2], sizes: &'static [usize] },
+    #[error("needs keys and values whose sizes are multiples of 8 up to {MOST_SIZE}, but they have {} and {}", .0[0], .0[1])]
+    PanelSize([usize; 2]),
     #[error("needs neighbouring keys, and values, at most 64 MiB apart")]
     Distance,
     #[error("needs a cache that is not F32, and that starts and ends at multiples of 16 bytes")]

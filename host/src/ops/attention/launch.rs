@@ -14,7 +14,7 @@ use kernels::formats::kind::Kind;
 use simt::{Global, LaunchConfig, Parameter};
 
 use super::new_tokens::NewTokens;
-use super::{AttentionKernel, Operands, split};
+use super::{AttentionKernel, Operands, panels, split};
 use crate::device::{Plan, Region};
 use crate::tensor::Strided;
 use crate::{DType, Device, Result};
@@ -43,7 +43,10 @@ pub fn submit(
 
     let (problem, caches) = (problem(operands), [&operands.k, &operands.v]);
     let is_f16 = caches.iter().all(|cache| cache.dtype == DType::F16);
-    if is_f16 && operands.rows.is_none() && kernel != AttentionKernel::SplitKv {
+    if is_f16
+        && operands.rows.is_none()
+        && !matches!(kernel, AttentionKernel::SplitKv | AttentionKernel::FlashPanels)
+    {
         launch(&mut plan, kernel, problem, caches.map(|cache| F16Cache(input_rows(cache))));
         return plan.submit();
     }
@@ -59,6 +62,8 @@ pub fn submit(
     if kernel == AttentionKernel::SplitKv {
         let new = new.map(|new| new.for_kernel(operands, &status)).unwrap_or_default();
         split::launch(&mut plan, problem, [k, v], new)?;
+    } else if kernel == AttentionKernel::FlashPanels {
+        panels::launch(&mut plan, problem, [k, v])?;
     } else {
         launch(&mut plan, kernel, problem, [k, v]);
     }
@@ -84,14 +89,14 @@ fn launch<S: KvSource + Parameter>(
     let (kernel, config) = match kernel {
         AttentionKernel::Plain => (plain_attention::<S>(), plain_config(&problem)),
         AttentionKernel::FlashMma => (
-            instance!(flash_mma::<S>, size, [64, 80, 96, 128, 256]),
+            instance!(flash_mma::<S>, size, [32, 64, 72, 80, 96, 128, 256]),
             flash_config(flash::shared_bytes(size, plan.tier())),
         ),
         AttentionKernel::FlashWgmma => (
             instance!(flash_wgmma::<S>, size, [64, 128]),
             flash_config(flash_wgmma::shared_bytes(size)),
         ),
-        AttentionKernel::SplitKv => {
+        AttentionKernel::SplitKv | AttentionKernel::FlashPanels => {
             unreachable!("it takes one source, and has a launch of its own")
         }
     };

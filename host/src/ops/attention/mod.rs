@@ -6,6 +6,7 @@ mod launch;
 pub(crate) mod new_tokens;
 mod operands;
 mod options;
+mod panels;
 mod split;
 
 pub use kernel::AttentionKernel;

@@ -9,7 +9,7 @@ use crate::reference::experts::{self as reference, RoutingSettings, Scores};
 use crate::reference::rowwise::Array;
 use crate::{DType, Device, Result, Tensor};
 
-/// Two words for each must fit in a block's shared memory.
+/// Three words for each must fit in a block's shared memory.
 const MOST_EXPERTS: usize = 4096;
 
 /// How [`Device::route`] chooses a token's experts: those with the best scores, which are also their weights.
@@ -148,7 +148,7 @@ impl Device {
             });
         }
         let config = LaunchConfig::new(tokens as u32, warp::SIZE)
-            .shared_bytes((2 * experts * size_of::<f32>()) as u32);
+            .shared_bytes(((2 * experts + used) * size_of::<f32>()) as u32);
         self.submit(move |queue| {
             let settings = Settings {
                 takes_softmax: (settings.scores == Scores::Softmax).into(),

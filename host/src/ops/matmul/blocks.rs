@@ -15,7 +15,7 @@ use simt::{Kernel, LaunchConfig, warp};
 use super::operands::Operands;
 use super::{MatmulKernel, gemv_grid};
 use crate::Result;
-use crate::device::Plan;
+use crate::device::{Lookahead, Plan};
 use crate::formats::dispatch;
 use crate::ops::blocks_for;
 
@@ -97,9 +97,12 @@ fn plan_gemv<F: Format, L: Layout>(
         gemv_grid::Needs { tokens, max_warps: kernel.max_threads() / warp::SIZE, bytes_per_warp };
     for part in operands.within_grid(tokens) {
         let config = part.w.overlapping_if_safe(needs.config(plan, &part));
-        let arguments =
+        let (x, w, y, fusion) =
             (part.activations(), part.w.weights(), part.y.epilogue(), part.fused.for_kernel());
+        let next =
+            if part.w.is_tiled() { plan.read_next(&part.w.region) } else { Lookahead::default() };
+        let arguments = move || (x, w, y, Fusion { upcoming: next.for_kernel(), ..fusion });
         // SAFETY: as for the other kernels.
-        unsafe { plan.launch(kernel, config, arguments) };
+        unsafe { plan.launch_with(kernel, config, arguments) };
     }
 }

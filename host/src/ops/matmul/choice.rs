@@ -2,10 +2,11 @@
 
 use compat::DType;
 use kernels::formats::layout::GROUP_ROWS;
+use kernels::matmul::float::sgemm_pipelined;
 use kernels::matmul::mma::gemv_direct;
 use simt::Tier;
 
-use super::{MatmulKernel, sgemm};
+use super::MatmulKernel;
 use crate::WeightFormat;
 use crate::weight::Layout;
 
@@ -31,11 +32,7 @@ impl Problem {
             WeightFormat::Marlin if self.layout == Layout::Raw => MatmulKernel::Step4,
             WeightFormat::Marlin => self.on_tiles(),
             WeightFormat::Ggml(_) if self.tiles_pay() => self.on_tiles(),
-            WeightFormat::Ggml(DType::F32)
-                if sgemm::pays(self.tokens, self.rows, self.multiprocessors) =>
-            {
-                MatmulKernel::SgemmPipelined
-            }
+            WeightFormat::Ggml(DType::F32) => self.on_f32s(),
             WeightFormat::Ggml(dtype) if !dtype.is_quantized() => MatmulKernel::Float,
             // These have only one byte to begin with.
             _ if self.x == DType::Q8_1 && self.can_run(MatmulKernel::GemvDp4a) => {
@@ -45,6 +42,17 @@ impl Problem {
             _ if self.tokens <= 2 || self.format.is_rare() => MatmulKernel::GemvDp2a,
             _ => MatmulKernel::GemvDirect,
         }
+    }
+
+    fn on_f32s(self) -> MatmulKernel {
+        // `float` does a whole batch in one launch. With each is how many times faster `sgemm-pipelined` is at its best.
+        let (otherwise, advantage) =
+            if self.is_batched { (MatmulKernel::Float, 8) } else { (MatmulKernel::SgemmSplitK, 2) };
+        let side = sgemm_pipelined::TILE as usize;
+        let fills_its_tiles = self.tokens.min(self.rows) > side / advantage;
+        let fills_the_card = self.tokens.saturating_mul(self.rows)
+            >= self.multiprocessors as usize * side * side / advantage;
+        if fills_its_tiles && fills_the_card { MatmulKernel::SgemmPipelined } else { otherwise }
     }
 
     fn can_run(self, kernel: MatmulKernel) -> bool {

@@ -18,7 +18,7 @@ pub fn multiply(queue: &mut Queue, Operands { x, w, y, fused }: &Operands) -> Re
     if let Some((gain, epsilon)) = &fused.norm {
         let array = |rows, values| Array { shape: [1, 1, rows, x.columns], values };
         let (mut tokens, gain) = (array(x.count, activations), array(1, read(queue, gain)?));
-        sim::on_workers(|| normalize(&mut tokens, false, *epsilon, [Some(gain), None]));
+        sim::on_workers(|| normalize(&mut tokens, false, x.columns, *epsilon, [Some(gain), None]));
         activations = tokens.values;
     }
     let ups = fused.up.as_ref().map(|up| product(queue, &activations, x.count, up)).transpose()?;

@@ -1,4 +1,4 @@
-//! What the graph of ops can have a matmul of few tokens take in: the norm before it, and a second matrix.
+//! What the graph of ops can have a matmul take in: the norm before it, and a second matrix.
 
 use compat::DType;
 use kernels::formats::layout::GROUP_ROWS;
@@ -81,7 +81,7 @@ impl Fused {
             .as_ref()
             .map(|(gain, epsilon)| RmsNorm { gain: gain.region.global(), epsilon: *epsilon });
         let up = self.up.as_ref().map_or_else(Global::default, |up| up.region.global());
-        Fusion { norm: norm.unwrap_or_default(), up }
+        Fusion { norm: norm.unwrap_or_default(), up, ..Fusion::default() }
     }
 }
 
@@ -95,8 +95,8 @@ impl Device {
     /// Whether the matmul of these `tokens` with `w` has kernels that can take the parts in.
     pub(crate) fn can_fuse(&self, x: DType, tokens: usize, w: &Weight) -> bool {
         use MatmulKernel::{GemmMma, GemmWgmma, GemvDirect, GemvDp2a, GemvMma};
-        /// With more, a launch counts for little, and the memory that fusing may have to move counts for more.
-        const MOST_TOKENS: usize = 64;
+        /// llama.cpp's usual batch. Fusing may move a value to memory that its owner has not reckoned with, which mustn't grow without end.
+        const MOST_TOKENS: usize = 512;
         let is_one_matrix =
             !w.is_batch() && w.ggml_type().is_ok() && w.rows() > 0 && w.columns() > 0;
         let is_all_tiled = w.is_tiled() && w.rows().is_multiple_of(GROUP_ROWS as usize);

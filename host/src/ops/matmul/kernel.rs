@@ -96,6 +96,7 @@ kernels! {
     SgemmStrips: "sgemm-strips", Sm75, F32, F32, "f32 ladder: a strip of outputs in each thread's registers";
     SgemmRegisters: "sgemm-registers", Sm75, F32, F32, "f32 ladder: a tile of outputs in each thread's registers";
     SgemmPipelined: "sgemm-pipelined", Sm75, F32, F32, "f32 ladder: 16-byte loads, a step ahead of the arithmetic";
+    SgemmSplitK: "sgemm-split-k", Sm75, F32, F32, "few outputs of F32 weights, with K spread over lanes and warps";
     /// The weights must be within the range of an f16.
     Step1: "step1", Sm75, PlainMarlin, F32, "4-bit ladder: unpack all the weights to f16, then multiply";
     /// From this step on, activations are narrowed to f16s as they are, and must be within their range.
@@ -153,7 +154,8 @@ impl MatmulKernel {
 
     /// Whether it writes only bare f32 sums, and so leaves the rest to a kernel after it.
     pub(super) fn writes_bare_sums(self) -> bool {
-        matches!(self, Self::Plain | Self::GemmDp4a) || self.weights() == Weights::F32
+        matches!(self, Self::Plain | Self::GemmDp4a)
+            || self.weights() == Weights::F32 && self != Self::SgemmSplitK
     }
 }
 

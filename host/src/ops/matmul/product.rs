@@ -53,6 +53,7 @@ fn multiply(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
         | K::SgemmStrips
         | K::SgemmRegisters
         | K::SgemmPipelined => sgemm::plan(plan, kernel, operands),
+        K::SgemmSplitK => sgemm::plan_split_k(plan, operands),
         K::Step1 | K::Step2 | K::Step3 | K::Step4 | K::Step5 | K::Step6 | K::Step7 => {
             ladder::plan(plan, kernel, operands)
         }

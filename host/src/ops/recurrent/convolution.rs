@@ -1,6 +1,6 @@
 //! The short convolution that comes before a scan.
 
-use kernels::recurrent::convolution::{Shape, THREADS, convolve};
+use kernels::recurrent::convolution::{Shape, THREAD_TOKENS, THREADS, convolve};
 use simt::LaunchConfig;
 
 use super::{input, operand, output};
@@ -56,9 +56,11 @@ impl Device {
             new_state.map(|new| operand(self, new, of_states, "the new state")).transpose()?;
         check_apart(&y, [&x, &weights, &state].into_iter().chain(&new_state))?;
         new_state.iter().try_for_each(|new| check_apart(new, [&x, &weights, &state]))?;
-        let (results, activation) =
-            (tokens + new_state.as_ref().map_or(0, |_| width - 1), convolution.activation);
-        if [sequences, results, channels].contains(&0) {
+        let (tasks, activation) = (
+            tokens.div_ceil(THREAD_TOKENS) + new_state.as_ref().map_or(0, |_| width - 1),
+            convolution.activation,
+        );
+        if [sequences, tasks, channels].contains(&0) {
             return Ok(());
         }
 
@@ -73,15 +75,14 @@ impl Device {
             });
         }
         let channel_blocks = channels.div_ceil(THREADS as usize);
-        let blocks =
-            blocks_for(sequences.saturating_mul(results).saturating_mul(channel_blocks), 1)?;
+        let blocks = blocks_for(sequences.saturating_mul(tasks).saturating_mul(channel_blocks), 1)?;
         let [channels, tokens, width] = [channels, tokens, width].map(|extent| extent as u32);
         let shape = Shape {
             channels,
             tokens,
             width,
             channel_blocks: divisor(channel_blocks),
-            results: divisor(results),
+            tasks: divisor(tasks),
         };
         self.submit(move |queue| {
             let (new_state, activation) =
@@ -95,7 +96,7 @@ impl Device {
                 shape,
                 activation,
             );
-            // SAFETY: the shapes fit together, and there are results for a new state only if there is one.
+            // SAFETY: the shapes fit together, and there are tasks for a new state only if there is one.
             unsafe {
                 queue.launch(
                     convolve(),

@@ -1,6 +1,7 @@
 //! The recurrent layers. All their floats are F32s.
 
 mod convolution;
+mod launch;
 mod scan;
 
 pub use convolution::Convolution;

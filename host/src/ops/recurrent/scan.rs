@@ -3,16 +3,14 @@
 use std::array::from_fn;
 
 use kernels::bad_index::BadIndex;
-use kernels::recurrent::scan::{Inputs, LANE_VALUES, Shape, States, THREADS, scan};
-use simt::{Global, LaunchConfig, warp};
+use kernels::recurrent::scan::LANE_VALUES;
+use simt::warp;
 
-use super::{input, operand, output};
+use super::operand;
 use crate::device::{Region, report_bad_index};
 use crate::error::ensure;
 use crate::extent::check_extent;
-use crate::ops::blocks_for;
 use crate::ops::experts::Matrix;
-use crate::ops::rowwise::arguments::divisor;
 use crate::ops::rowwise::checks::check_apart;
 use crate::ops::rowwise::cpu::Cpu;
 use crate::reference::recurrent::{self as reference, Recurrence, Rule};
@@ -24,8 +22,8 @@ const MOST_COLUMNS: usize = warp::SIZE as usize * LANE_VALUES;
 
 /// Both keep a state of `[rows, columns]` for each head of each sequence, where `columns` is at most 512. Both write `y` in the shape of
 /// the values, and `new_states[snapshots, sequences, heads, rows · columns]`. The first snapshot is the state after the last token, the
-/// second that after the token before, and so on for as long as there are tokens. If there are no slots, a single
-/// snapshot may be the memory of the states themselves.
+/// second that after the token before, and so on for as long as there are tokens. A single snapshot may be the memory of the
+/// states themselves if there are no slots, or that of any one slot if there is one sequence.
 ///
 /// A slot that doesn't exist gives NaNs, and is an error of the next `synchronize` or read.
 impl Device {
@@ -42,7 +40,19 @@ impl Device {
         y: &mut Tensor,
         new_states: &mut Tensor,
     ) -> Result<()> {
-        Scan::new(self, Rule::DeltaNet, recurrence, y, new_states)?.submit(self)
+        self.paced_delta_net(recurrence, None, y, new_states)
+    }
+
+    /// [`delta_net`](Self::delta_net), whose decays are first multiplied by the softplus of any `paces`. The strengths then go through
+    /// a sigmoid too.
+    pub(crate) fn paced_delta_net(
+        &self,
+        recurrence: Recurrence<&Tensor>,
+        paces: Option<&Tensor>,
+        y: &mut Tensor,
+        new_states: &mut Tensor,
+    ) -> Result<()> {
+        Scan::new(self, Rule::DeltaNet, recurrence, paces, y, new_states)?.submit(self)
     }
 
     /// Mamba's selective scan, in which the keys are `B`, the queries `C`, the decays `A` and the strengths `Δ` before its softplus:
@@ -58,17 +68,18 @@ impl Device {
         y: &mut Tensor,
         new_states: &mut Tensor,
     ) -> Result<()> {
-        Scan::new(self, Rule::SelectiveScan, recurrence, y, new_states)?.submit(self)
+        Scan::new(self, Rule::SelectiveScan, recurrence, None, y, new_states)?.submit(self)
     }
 }
 
 /// Operands that fit together.
-struct Scan {
-    rule: Rule,
-    given: Recurrence<Strided>,
-    y: Strided,
-    new_states: Strided,
-    status: Region,
+pub struct Scan {
+    pub rule: Rule,
+    pub given: Recurrence<Strided>,
+    pub paces: Option<Strided>,
+    pub y: Strided,
+    pub new_states: Strided,
+    pub status: Region,
 }
 
 impl Scan {
@@ -76,6 +87,7 @@ impl Scan {
         device: &Device,
         rule: Rule,
         given: Recurrence<&Tensor>,
+        paces: Option<&Tensor>,
         y: &Tensor,
         new_states: &Tensor,
     ) -> Result<Self> {
@@ -119,23 +131,45 @@ impl Scan {
             slots: slots.transpose()?.map(|slots| slots.view),
         };
         let y = take(y, of_values, "y")?;
-        let mut new_states = take(
+        let new_states = take(
             new_states,
             [new_states.layout().shape[0], sequences, heads, rows * columns],
             "the new states",
         )?;
 
-        let Recurrence { queries, keys, values, decays, strengths, states, slots } = &given;
-        let inputs = || [queries, keys, values, decays, strengths].into_iter().chain(slots);
-        let is_in_place = slots.is_none()
-            && new_states.shape[0] == 1
-            && new_states.region.address() == states.region.address()
-            && new_states.is_packed()
-            && states.is_packed();
-        check_apart(&y, inputs().chain([states, &new_states]))?;
-        check_apart(&new_states, inputs().chain(Some(states).filter(|_| !is_in_place)))?;
-        new_states.shape[0] = new_states.shape[0].min(tokens);
-        Ok(Self { rule, given, y, new_states, status: device.status()? })
+        let paces = paces
+            .map(|paces| take(paces, [sequences, tokens, heads, 1], "the paces"))
+            .transpose()?;
+        let mut scan = Self { rule, given, paces, y, new_states, status: device.status()? };
+        let states = &scan.given.states;
+        check_apart(&scan.y, scan.inputs().chain([states, &scan.new_states]))?;
+        check_apart(
+            &scan.new_states,
+            scan.inputs().chain(Some(states).filter(|_| !scan.is_in_place())),
+        )?;
+        scan.new_states.shape[0] = scan.new_states.shape[0].min(tokens);
+        Ok(scan)
+    }
+
+    /// All but the states.
+    pub fn inputs(&self) -> impl Iterator<Item = &Strided> {
+        let Recurrence { queries, keys, values, decays, strengths, slots, .. } = &self.given;
+        [queries, keys, values, decays, strengths].into_iter().chain(slots).chain(&self.paces)
+    }
+
+    /// Whether each row of the new states lies where only its own thread reads. With slots, one sequence could read what another writes.
+    fn is_in_place(&self) -> bool {
+        let (before, after) = (&self.given.states, &self.new_states);
+        let Some(bytes_before) = after.region.address().checked_sub(before.region.address()) else {
+            return false;
+        };
+        let is_in_a_slot = match self.given.slots {
+            None => bytes_before == 0,
+            Some(_) => {
+                after.shape[1] == 1 && bytes_before.is_multiple_of(after.region.len() as u64)
+            }
+        };
+        is_in_a_slot && after.shape[0] == 1 && before.is_packed() && after.is_packed()
     }
 
     fn submit(self, device: &Device) -> Result<()> {
@@ -179,67 +213,10 @@ impl Scan {
             slots: None,
         };
         let slots = Vec::from_iter(slots.iter().map(in_range));
-        let [outputs, after] = reference::scan(self.rule, given, &slots, self.new_states.shape[0])?;
+        let paces = cpu.read_optional(&self.paces)?;
+        let [outputs, after] =
+            reference::scan(self.rule, given, paces.as_ref(), &slots, self.new_states.shape[0])?;
         cpu.write(&self.y, &outputs)?;
         cpu.write(&self.new_states, &after)
-    }
-
-    fn launch(self, device: &Device) -> Result<()> {
-        let Recurrence { queries, keys, decays, states, .. } = &self.given;
-        let ([sequences, tokens, heads, rows], [key_sequences, _, key_heads, columns]) =
-            (self.y.shape, keys.shape);
-        let has_vectors = |view: &Strided| {
-            let steps = (0..3).filter(|&d| view.shape[d] > 1).map(|d| view.strides[d]);
-            view.shape[3] == 1
-                || steps
-                    .chain([view.region.address() as usize])
-                    .all(|bytes| bytes.is_multiple_of(16))
-        };
-        let is_aligned = columns.is_multiple_of(4)
-            && [queries, keys, decays, states, &self.new_states].into_iter().all(has_vectors);
-        let is_delta_net = self.rule == Rule::DeltaNet;
-        let kernel = match (is_delta_net, is_aligned) {
-            (true, true) => scan::<true, 4>(),
-            (true, false) => scan::<true, 1>(),
-            (false, true) => scan::<false, 4>(),
-            (false, false) => scan::<false, 1>(),
-        };
-        let (all_rows, lanes) =
-            (sequences * heads * rows, columns.div_ceil(LANE_VALUES).next_power_of_two());
-        let config =
-            LaunchConfig::new(blocks_for(all_rows * lanes, THREADS)?, THREADS).overlapping();
-        let shape = Shape {
-            all_rows: all_rows as u32,
-            tokens: tokens as u32,
-            heads: divisor(heads),
-            rows: divisor(rows),
-            columns: columns as u32,
-            lane_bits: lanes.ilog2(),
-            key_heads: divisor(if is_delta_net { key_heads } else { heads / key_heads }),
-            key_sharers: divisor(sequences / key_sequences),
-            scale: if is_delta_net { (columns as f32).sqrt().recip() } else { 1.0 },
-        };
-        device.submit(move |queue| {
-            let Recurrence { queries, keys, values, decays, strengths, states, slots } =
-                &self.given;
-            let [queries, keys, values, decays, strengths] =
-                [queries, keys, values, decays, strengths].map(input);
-            let states = States {
-                before: input(states),
-                slots: slots.as_ref().map_or_else(Global::default, |slots| slots.region.global()),
-                slot_count: states.shape[0] as u32,
-                status: self.status.global_mut(),
-                after: output(&self.new_states),
-                snapshots: self.new_states.shape[0] as u32,
-            };
-            let arguments = (
-                Inputs { queries, keys, values, decays, strengths },
-                states,
-                output(&self.y),
-                shape,
-            );
-            // SAFETY: the shapes fit together, the instance suits the alignment, and the kernel checks each slot.
-            unsafe { queue.launch(kernel, config, arguments) }
-        })
     }
 }

@@ -13,6 +13,8 @@ use crate::{Device, Result, Tensor};
 #[must_use]
 pub struct Norm {
     pub(crate) centres: bool,
+    /// Whether the mean of the squares goes under the root, rather than their sum.
+    pub(crate) takes_mean: bool,
     pub(crate) epsilon: f32,
     pub(crate) gain: Option<Tensor>,
     pub(crate) bias: Option<Tensor>,
@@ -21,7 +23,7 @@ pub struct Norm {
 impl Norm {
     /// RMSNorm: `x / √(mean(x²) + epsilon)`.
     pub fn rms(epsilon: f32) -> Self {
-        Self { centres: false, epsilon, gain: None, bias: None }
+        Self { centres: false, takes_mean: true, epsilon, gain: None, bias: None }
     }
 
     /// LayerNorm: `(x − mean) / √(variance + epsilon)`, with the population's variance.
@@ -92,6 +94,7 @@ impl Device {
             return Ok(());
         }
 
+        let squares = if options.takes_mean { y.shape[3] } else { 1 };
         if self.is_reference() {
             return self.submit_to_cpu(move |cpu| {
                 let mut values = cpu.read(&x)?;
@@ -101,7 +104,7 @@ impl Device {
                     values = cpu.read(sum)?;
                 }
                 let weights = [cpu.read_optional(&gain)?, cpu.read_optional(&bias)?];
-                normalize(&mut values, centres, epsilon, weights);
+                normalize(&mut values, centres, squares, epsilon, weights);
                 cpu.write(&y, &values)
             });
         }
@@ -114,7 +117,7 @@ impl Device {
                 gain: gain.input().first,
                 bias: bias.input().first,
                 epsilon,
-                per_column: (partition.columns as f32).recip(),
+                per_column: (squares as f32).recip(),
                 centres: centres.into(),
             };
             let arguments =

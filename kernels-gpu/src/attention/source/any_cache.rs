@@ -5,9 +5,13 @@
 //! through registers. So while the tile before is multiplied it is only asked into L2, and it is
 //! decoded from there when its turn comes.
 
+use core::array::from_fn;
 use core::ops::Range;
 
-use simt::{Global, GlobalMut, Parameter, Tier, async_copy, tier, warp};
+use bytemuck::Zeroable;
+use compat::f16;
+use simt::tensor::TILE_COLUMNS;
+use simt::{Global, GlobalMut, Parameter, Shared, Tier, async_copy, thread, tier, warp};
 
 use super::encoding::{self, BLOCK};
 use super::{KvHead, KvSource};
@@ -110,6 +114,53 @@ impl KvHead for AnyHead {
 }
 
 impl AnyHead {
+    /// The block starts to fill a `panel` with the first of some `columns` of some `keys`. If the columns end before the panel does,
+    /// the rest are zeros. The caller commits the copies.
+    #[inline(always)]
+    pub fn start_panel(
+        self,
+        keys: Range<u32>,
+        columns: Range<u32>,
+        panel: SharedTile<TILE_COLUMNS>,
+    ) {
+        let (rows, thread) = (self.rows_afresh(), thread_afresh());
+        let (key, first_of_block) = (key_in(&keys, thread / 2), columns.start + thread % 2 * BLOCK);
+        rows.check_index(key);
+        let row = rows.row(key);
+        let mut decoded: [[_; 4]; 4] = Zeroable::zeroed();
+        if rows.kind != Kind::F16 && first_of_block < columns.end {
+            decoded = encoding::block(rows.kind, row, columns.end, first_of_block / BLOCK);
+        }
+        let thread = thread_afresh();
+        for i in 0..decoded.len() {
+            let chunk = self.own_chunk(thread, i);
+            let (place, column) =
+                (panel.chunk(thread / 2, chunk, 0), columns.start + chunk * CHUNK_COLUMNS);
+            match (column < columns.end, rows.kind) {
+                (true, Kind::F16) => async_copy::start(place, row.cast().offset(column)),
+                (true, _) => place.cast().store_vector(0_u32, decoded[i]),
+                (false, _) => place.cast().store_vector(0_u32, [0_u32; 4]),
+            }
+        }
+    }
+
+    /// The chunks of a `panel` that this thread writes. Threads `2r` and `2r + 1` have row `r`.
+    #[inline(always)]
+    pub fn own_chunks_of(self, panel: SharedTile<TILE_COLUMNS>) -> [Shared<f16>; 4] {
+        let thread = thread_afresh();
+        from_fn(|i| panel.chunk(thread / 2, self.own_chunk(thread, i), 0))
+    }
+
+    /// Two threads that copy take turns, so that each copy fills a sector. Two that decode take a block each.
+    #[inline]
+    fn own_chunk(self, thread: u32, i: usize) -> u32 {
+        if self.cache.kind == Kind::F16 {
+            2 * i as u32 + thread % 2
+        } else {
+            thread % 2 * 4 + i as u32
+        }
+    }
+
     fn rows(self) -> HeadRows {
         let AnyCache { bytes, index, kind, row_bytes } = self.cache;
         let RowIndex { numbers, status, cache_rows } = index;
@@ -166,7 +217,7 @@ impl HeadRows {
         let (mut block_in_tile, blocks_per_row) = (thread, D.div_ceil(BLOCK));
         while block_in_tile < tile.rows() * blocks_per_row {
             let (row, block) = (block_in_tile / blocks_per_row, block_in_tile % blocks_per_row);
-            let chunks = encoding::block::<D, _>(self.kind, self.row(key_in(&keys, row)), block);
+            let chunks = encoding::block(self.kind, self.row(key_in(&keys, row)), D, block);
             for chunk in 0..chunks.len() {
                 let column = block * BLOCK + chunk as u32 * CHUNK_COLUMNS;
                 if D.is_multiple_of(BLOCK) || column < D {
@@ -181,7 +232,7 @@ impl HeadRows {
 
 /// The thread's index, hidden from the compiler as in [`AnyHead::rows_afresh`].
 fn thread_afresh() -> u32 {
-    warp::broadcast_warp_id() * warp::SIZE + warp::lane_id()
+    warp::shuffle_xor(thread::thread_idx_x(), 0)
 }
 
 /// The key in a `row` of the tile of `keys`. Rows past the last repeat it.

@@ -43,30 +43,30 @@ pub(super) fn element(kind: Kind, row: Global<u8>, column: u32) -> f32 {
     }
 }
 
-/// Block `index` of a `row` of `D` values, as four chunks of eight.
+/// Block `index` of a `row` of `size` values, as four chunks of eight.
 #[track_caller]
-pub fn block<const D: u32, S: Space>(kind: Kind, row: View<u8, S>, index: u32) -> [[Half2; 4]; 4] {
+pub fn block<S: Space>(kind: Kind, row: View<u8, S>, size: u32, index: u32) -> [[Half2; 4]; 4] {
     let quantized = crate::cache_formats!(with_format!(kind, F => {
         ByteBlock::new::<F>(Weights::<F, Raw, S>::at(row, 0).fetch(0, index))
     }));
     let chunks = match (quantized, kind) {
         (Some(block), _) => cast(block.to_f16s()),
-        (None, Kind::BF16) => floats::<bf16, D>(row.cast(), index),
+        (None, Kind::BF16) => floats::<bf16>(row.cast(), size, index),
         // Rows of f32s never come to shared memory, and only Turing doesn't copy f16s as they are.
-        (None, Kind::F32) if !S::SHARED => floats::<f32, D>(row.cast(), index),
+        (None, Kind::F32) if !S::SHARED => floats::<f32>(row.cast(), size, index),
         (None, Kind::F16) if !S::SHARED && tier() == Tier::Sm75 => {
-            floats::<f16, D>(row.cast(), index)
+            floats::<f16>(row.cast(), size, index)
         }
-        (None, _) => floats::<F8E4M3, D>(row.cast(), index),
+        (None, _) => floats::<F8E4M3>(row.cast(), size, index),
     };
     chunks.map(|chunk| chunk.map(nan_unless_finite))
 }
 
 /// If the row ends inside the block, its last chunk is repeated.
 #[track_caller]
-fn floats<T: Float, const D: u32>(row: View<T, impl Space>, index: u32) -> [[Half2; 4]; 4] {
+fn floats<T: Float>(row: View<T, impl Space>, size: u32, index: u32) -> [[Half2; 4]; 4] {
     from_fn(|chunk| {
-        let values: [T; 8] = row.load_vector((index * BLOCK + 8 * chunk as u32).min(D - 8));
+        let values: [T; 8] = row.load_vector((index * BLOCK + 8 * chunk as u32).min(size - 8));
         from_fn(|pair| Half2(f16::pack(values[2 * pair].widen(), values[2 * pair + 1].widen())))
     })
 }

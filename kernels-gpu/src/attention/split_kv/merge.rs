@@ -14,7 +14,7 @@ use crate::attention::rows::BlockRows;
 use crate::attention::softmax::Statistics;
 
 /// The f32s of a row: its sums, its [`Statistics`], and a gap that puts neighbouring rows on different banks.
-const fn row_floats(size: u32) -> u32 {
+pub const fn row_floats(size: u32) -> u32 {
     size + 4
 }
 
@@ -25,7 +25,7 @@ pub const fn partial_floats(size: u32, halves: usize) -> u32 {
 
 /// What several *parts* have found for a block's queries, in shared or in global memory.
 #[derive(Clone, Copy)]
-pub(super) struct Partials<const D: u32, S> {
+pub(in crate::attention) struct Partials<const D: u32, S> {
     first: View<f32, S>,
     stride: u32,
 }
@@ -62,7 +62,7 @@ impl<const D: u32, S: Writable> Partials<D, S> {
         self.for_each_own_pair(block.count, parts, |row, column, statistics, sums| {
             let query = block.query(row);
             let normalizer = statistics.normalizer(problem.sink(query.head));
-            problem.out.store_pairs::<D>(query, 1, |_| (column, sums.map(|sum| sum * normalizer)));
+            problem.out.store_pairs(query, 0..D, 1, |_| (column, sums.map(|sum| sum * normalizer)));
         });
     }
 
@@ -89,7 +89,7 @@ impl<const D: u32, S: Writable> Partials<D, S> {
 
     /// Each lane works out the weight of one part, and the others ask it.
     #[inline(always)]
-    fn add_up(self, row: u32, column: u32, parts: u32) -> (Statistics, [f32; 2]) {
+    pub fn add_up(self, row: u32, column: u32, parts: u32) -> (Statistics, [f32; 2]) {
         /// Everything else waits for this, so the loads of this many parts are under way at a time.
         const AT_ONCE: u32 = 16;
         let (mut merged, mut sums, mut first) = (Statistics::NONE, [0.0; 2], 0);

@@ -278,7 +278,7 @@ impl<'a, const D: u32, const HALVES: usize> Tiles<'a, D, HALVES> {
             };
             let ours = self.memory.offset(number * pitch(D));
             let bytes = ours.offset(source.address() as u32 % CHUNK_BYTES);
-            let chunks = encoding::block::<D, _>(kind, bytes, block.min((D - 1) / BLOCK));
+            let chunks = encoding::block(kind, bytes, D, block.min((D - 1) / BLOCK));
             warp::sync_warp();
             for chunk in 0..chunks.len() {
                 let column = block * BLOCK + chunk as u32 * CHUNK_COLUMNS;

@@ -20,9 +20,9 @@ use simt::{Global, Shared, kernel, thread, warp};
 use super::dot::{ActivationBlock, Scales, add_dot, sum_of};
 use crate::formats::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
 use crate::formats::{Format, PAIR, SUPER_BLOCK_PAIRS, pair_has_one_scale, pairs_in_block, unpack};
-use crate::matmul::epilogue::Epilogue;
+use crate::matmul::epilogue::{Epilogue, trade};
 use crate::matmul::fusion::Fusion;
-use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, add_to, gemv, trade};
+use crate::matmul::gemv::{Fetched, LANE_ROWS, Multiplier, ROW_LANES, add_to, gemv};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::quantize::{self, Quantized, quantize};
 use crate::matmul::prologue::tokens::Tokens;
@@ -91,7 +91,6 @@ struct Integers<const TOKENS: usize, const BYTES: usize>([[ActivationBlock<BYTES
 
 impl<F: Format, const TOKENS: usize, const BYTES: usize> Multiplier<F> for Integers<TOKENS, BYTES> {
     const TOKENS: u32 = TOKENS as u32;
-    const REGISTERS: usize = registers::<F>(TOKENS, BYTES);
     type Sums = [[f32; LANE_ROWS]; TOKENS];
 
     fn own_pair() -> u32 {

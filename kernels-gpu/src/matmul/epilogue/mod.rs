@@ -20,7 +20,7 @@ use core::array::from_fn;
 
 use bytemuck::Zeroable;
 use simt::space::{self, Space};
-use simt::{Global, Parameter, View, thread};
+use simt::{Global, Parameter, View, thread, warp};
 
 use crate::activation::Activation;
 use crate::formats::Float;
@@ -208,4 +208,13 @@ impl Epilogue {
             }
         });
     }
+}
+
+/// The sum of what two lanes `distance` apart have of `low`, in the one that `takes_low`, and of `high` in the other.
+///
+/// A lane hands over the value that it won't end up with, so two sums take one shuffle.
+#[inline]
+pub fn trade(low: f32, high: f32, takes_low: bool, distance: u32) -> f32 {
+    let (kept, given) = if takes_low { (low, high) } else { (high, low) };
+    kept + warp::shuffle_xor(given, distance)
 }

@@ -26,10 +26,10 @@ use simt::{Half2, Shared, kernel, thread, warp};
 use crate::formats::fragments::{from_rows, to_halves};
 use crate::formats::layout::{GROUP_ROWS, Layout, Raw, Tiled, Weights};
 use crate::formats::{Format, PAIR, SUB_BLOCK, SUPER_BLOCK, SubBlock, pairs_in_block, vanishes};
-use crate::matmul::epilogue::Epilogue;
+use crate::matmul::epilogue::{Epilogue, trade};
 use crate::matmul::float::exact::add_pair;
 use crate::matmul::fusion::Fusion;
-use crate::matmul::gemv::{Fetched, Multiplier, Output, ROW_LANES, add_to, gemv, trade};
+use crate::matmul::gemv::{Fetched, Multiplier, Output, ROW_LANES, add_to, gemv};
 use crate::matmul::prologue::Activations;
 use crate::matmul::prologue::scaling::{Scaling, largest};
 use crate::matmul::prologue::tokens::{LANE_VALUES, Tokens};
@@ -91,8 +91,6 @@ fn own_pair() -> u32 {
 
 impl<F: Format> Multiplier<F> for Halves {
     const TOKENS: u32 = TOKENS;
-    /// And as many again for two rows that are being decoded.
-    const REGISTERS: usize = 2 * size_of::<Self>() / 4;
     const SHARED_BYTES: u32 = SHARED_BYTES_PER_WARP;
     /// In the lanes that have any: two tokens of two rows.
     type Sums = Accumulator;

@@ -148,7 +148,10 @@ impl BlockNorms {
     /// a [prescale](prescale_for), it returns false, and all the columns have to be gone through once more.
     #[inline(always)]
     pub fn finish(&mut self, tokens: u32, columns: u32) -> bool {
-        let of_warps = self.of_warps;
+        // Only this end needs them. Through a shuffle, the compiler can't see that they could be worked out early, and kept in registers.
+        let [nothing, columns, warps] =
+            [0, columns, thread::block_dim_x() / warp::SIZE].map(|number| warp::shuffle(number, 0));
+        let of_warps = self.of_warps.offset(nothing);
         for token in 0..tokens {
             if self.norm.is_present() {
                 let sum = warp::sum(self.squares[token as usize]);
@@ -161,8 +164,7 @@ impl BlockNorms {
         if !self.norm.is_present() {
             return true;
         }
-        let (token, warps) =
-            ((warp::lane_id() / TOKEN_LANES).min(tokens - 1), thread::block_dim_x() / warp::SIZE);
+        let token = (warp::lane_id() / TOKEN_LANES).min(tokens - 1);
         let of_warp =
             |warp: u32| if warp < warps { of_warps.load(token * MAX_WARPS + warp) } else { 0.0 };
         let of_two_warps = of_warp(warp::lane_id() % TOKEN_LANES)

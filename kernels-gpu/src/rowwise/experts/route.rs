@@ -3,6 +3,8 @@
 //! A warp owns a token. It keeps the experts' scores and their [ranks](rank) in shared memory, and takes the best
 //! that is left once for each choice.
 
+use core::array::from_fn;
+
 use simt::approx::{exp, sigmoid};
 use simt::{Global, Parameter, Shared, dynamic_shared, grid, kernel, thread, warp};
 
@@ -36,7 +38,7 @@ pub struct Settings {
     pub scale: f32,
 }
 
-/// Launch a warp for each token, with two words of shared memory for each expert.
+/// Launch a warp for each token, with two words of shared memory for each expert and one for each choice.
 #[kernel(max_threads = warp::SIZE)]
 pub fn route(
     logits: Matrix<f32>,
@@ -47,37 +49,36 @@ pub fn route(
     grid::allow_next();
     let (token, experts, used) = (thread::block_idx_x(), logits.columns, ids.columns);
     let (scores, ranks) = (dynamic_shared::<f32>(), dynamic_shared::<u32>().offset(experts));
+    let chosen = scores.offset(2 * experts);
     let for_choosing = |expert: u32| {
         let bias = if settings.bias.address() == 0 { 0.0 } else { settings.bias.load(expert) };
         scores.load(expert) + bias
     };
     grid::wait_for_previous();
 
-    for expert in own(experts) {
-        let logit = logits.row(token).load(expert);
-        scores.store(expert, if settings.takes_sigmoid != 0 { sigmoid(logit) } else { logit });
-    }
+    for_own(
+        experts,
+        |expert| logits.row(token).load(expert),
+        |expert, logit| {
+            scores.store(expert, if settings.takes_sigmoid != 0 { sigmoid(logit) } else { logit });
+        },
+    );
     if settings.takes_softmax != 0 {
         softmax(scores, experts);
     }
-    for expert in own(experts) {
-        ranks.store(expert, rank(for_choosing(expert), true));
-    }
+    for_own(experts, for_choosing, |expert, score| ranks.store(expert, rank(score, true)));
     if settings.groups_used < settings.groups {
         keep_best_groups(ranks, experts / settings.groups, settings, for_choosing);
     }
 
-    // Each lane writes the ids of the same choices whose weights it goes on to work out.
+    // Each lane notes the same choices whose weights it goes on to work out.
+    warp::sync_warp();
     for choice in 0..used {
         let best = take_best(ranks, experts);
         if choice % warp::SIZE == warp::lane_id() {
             ids.store(token, choice, best as i32);
+            chosen.store(choice, scores.load(best));
         }
-    }
-    warp::sync_warp();
-    let chosen = ranks.cast::<f32>();
-    for choice in own(used) {
-        chosen.store(choice, scores.load(ids.row(token).load(choice) as u32));
     }
     if settings.softmax_of_chosen != 0 {
         softmax(chosen, used);
@@ -99,22 +100,50 @@ fn own(count: u32) -> impl Iterator<Item = u32> {
     (warp::lane_id()..count).step_by(warp::SIZE as usize)
 }
 
+/// Has `take` see what `load` gives for each of those. A whole layer waits for this one warp, so several loads are under way at a time.
+#[inline(always)]
+fn for_own<T: Copy + Default>(count: u32, load: impl Fn(u32) -> T, mut take: impl FnMut(u32, T)) {
+    const AT_ONCE: usize = 8;
+    let mut first = warp::lane_id();
+    while first < count {
+        let number = |i: usize| first + i as u32 * warp::SIZE;
+        let loaded: [T; AT_ONCE] =
+            from_fn(|i| if number(i) < count { load(number(i)) } else { T::default() });
+        for i in 0..AT_ONCE {
+            if number(i) < count {
+                take(number(i), loaded[i]);
+            }
+        }
+        first = number(AT_ONCE);
+    }
+}
+
 /// In place. If all are −∞, they become zeros.
 #[inline]
 fn softmax(values: Shared<f32>, count: u32) {
-    let own_largest = own(count).map(|i| values.load(i)).fold(f32::MIN, f32::max);
-    let largest = warp::reduce::<{ warp::SIZE }, _>(own_largest, f32::max);
-    let total = warp::sum(own(count).map(|i| exp(values.load(i) - largest)).sum::<f32>());
+    let (mut largest, mut total, load) = (f32::MIN, 0.0, |i: u32| values.load(i));
+    for_own(count, load, |_, value| largest = largest.max(value));
+    let largest = warp::reduce::<{ warp::SIZE }, _>(largest, f32::max);
+    for_own(count, load, |_, value| total += exp(value - largest));
+    let total = warp::sum(total);
     let factor = if total == 0.0 { 0.0 } else { 1.0 / total };
-    own(count).for_each(|i| values.store(i, exp(values.load(i) - largest) * factor));
+    for_own(count, load, |i, value| values.store(i, exp(value - largest) * factor));
 }
 
 /// The first expert with the least rank, which then is out.
 #[inline]
 fn take_best(ranks: Shared<u32>, experts: u32) -> u32 {
     let least = |value: u32| !warp::greatest(!value);
-    let (own_rank, own_best) =
-        own(experts).map(|expert| (ranks.load(expert), expert)).min().unwrap_or((OUT, 0));
+    let (mut own_rank, mut own_best) = (OUT, 0);
+    for_own(
+        experts,
+        |expert| ranks.load(expert),
+        |expert, rank| {
+            if rank < own_rank {
+                (own_rank, own_best) = (rank, expert);
+            }
+        },
+    );
     let best = least(if own_rank == least(own_rank) { own_best } else { u32::MAX });
     if best % warp::SIZE == warp::lane_id() {
         ranks.store(best, OUT);

@@ -199,11 +199,21 @@ pub fn store<T: Pod, S: Space>(pointer: Pointer, width: usize, value: T) {
 
 #[track_caller]
 pub fn prefetch(pointer: Pointer) {
+    check_prefetch(pointer, 1, 1);
+}
+
+#[track_caller]
+pub fn prefetch_bytes(pointer: Pointer, bytes: u32) {
+    check_prefetch(pointer, bytes as usize, 16);
+}
+
+#[track_caller]
+fn check_prefetch(pointer: Pointer, bytes: usize, width: usize) {
     let request = Request {
         pointer,
         shared: false,
-        bytes: 1,
-        width: 1,
+        bytes,
+        width,
         kind: Kind::Read,
         site: Location::caller(),
     };

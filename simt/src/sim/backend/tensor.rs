@@ -130,6 +130,29 @@ pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
     accumulate(Scope::Warp, std::slice::from_mut(c));
 }
 
+#[track_caller]
+pub fn warp_mma_tf32(a: Accumulator, b: [f32; 2], c: &mut Accumulator) {
+    with_block(|block| block.note_product(Call::Mma));
+    let own =
+        [a[0], a[1], a[2], a[3], b[0], b[1]].map(|value| value.to_bits() & crate::warp::TF32_BITS);
+    exchange(Scope::Warp, Tier::Sm80, &own, |words, _| {
+        // It takes a tensor core as long as 16 values of f16s do.
+        let row = |quad: usize, first: usize| -> [f32; 16] {
+            from_fn(|k| {
+                if k < 8 {
+                    f32::from_bits(words[(4 * quad + k / 2) * 6 + first + k % 2])
+                } else {
+                    0.0
+                }
+            })
+        };
+        let (a, b): ([_; 16], [_; 8]) =
+            (from_fn(|i| row(i % 8, i / 8 * 2)), from_fn(|i| row(i, 4)));
+        *words = product(&a, &b);
+    });
+    accumulate(Scope::Warp, std::slice::from_mut(c));
+}
+
 pub fn separate_zero() -> f32 {
     0.0
 }
