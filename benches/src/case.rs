@@ -9,7 +9,7 @@ use workload::{Judge, Precision, Rotation, Source, upload_as};
 use crate::report::{LLAMA_CPP, MARLIN, Measurement, Report};
 
 /// The limit of llama.cpp's own tests.
-const LLAMA_CPP_NMSE: f64 = 5e-4;
+pub const LLAMA_CPP_NMSE: f64 = 5e-4;
 
 /// The median time of one call, what the last of the timed calls wrote, and what that may have rounded.
 pub type Outcome = (Duration, Vec<f32>, Precision);
@@ -132,7 +132,7 @@ fn checked_tokens(tokens: usize) -> impl Iterator<Item = usize> {
     (0..tokens).rev().step_by((tokens / 8) | 1).take(9)
 }
 
-fn some_tokens(matrix: &[f32], tokens: usize) -> Vec<f32> {
+pub fn some_tokens<T: Copy>(matrix: &[T], tokens: usize) -> Vec<T> {
     let width = matrix.len() / tokens;
     checked_tokens(tokens).flat_map(|token| &matrix[token * width..][..width]).copied().collect()
 }

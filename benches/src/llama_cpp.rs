@@ -1,4 +1,4 @@
-//! llama.cpp's CUDA `mul_mat`, called through ggml's C interface.
+//! llama.cpp's CUDA `mul_mat` and `mul_mat_id`, called through ggml's C interface.
 
 use std::ffi::c_char;
 use std::path::Path;
@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
+use qgemm::gguf::TensorView;
 use qgemm::launch::median_time;
 use qgemm::{DType, Device};
+use workload::{Precision, Rotation};
 
 use crate::case::{Case, Outcome};
 use crate::ffi::{Handle, Owned, c_path, functions};
@@ -27,12 +29,14 @@ functions! {
     fn ggml_free(Handle);
     fn ggml_tensor_overhead() -> usize;
     fn ggml_graph_overhead_custom(usize, bool) -> usize;
-    fn ggml_new_tensor_2d(Handle, u32, i64, i64) -> Handle;
+    fn ggml_new_tensor_3d(Handle, u32, i64, i64, i64) -> Handle;
     fn ggml_mul_mat(Handle, Handle, Handle) -> Handle;
+    fn ggml_mul_mat_id(Handle, Handle, Handle, Handle) -> Handle;
     fn ggml_new_graph_custom(Handle, usize, bool) -> Handle;
     fn ggml_build_forward_expand(Handle, Handle);
     fn ggml_backend_load(*const c_char) -> Handle;
     fn ggml_backend_reg_dev_get(Handle, usize) -> Handle;
+    fn ggml_backend_dev_supports_op(Handle, Handle) -> bool;
     fn ggml_backend_dev_init(Handle, *const c_char) -> Handle;
     fn ggml_backend_free(Handle);
     fn ggml_backend_alloc_ctx_tensors(Handle, Handle) -> Handle;
@@ -42,6 +46,25 @@ functions! {
     fn ggml_backend_tensor_get(Handle, *mut u8, usize, usize);
     fn ggml_backend_graph_compute_async(Handle, Handle) -> i32;
     fn ggml_backend_synchronize(Handle);
+}
+
+/// The calls that are timed together.
+pub struct Products<'a> {
+    /// A matrix, or a stack of experts.
+    pub w: TensorView<'a>,
+    pub x: &'a [f32],
+    /// With experts, the ids of each call.
+    pub choices: &'a [Vec<i32>],
+    pub rotation: Rotation,
+}
+
+impl Products<'_> {
+    /// M, the products of each token, N and K.
+    pub fn shape(&self) -> [usize; 4] {
+        let &[.., n, k] = self.w.shape() else { unreachable!("weights have rows") };
+        let m = self.x.len() / k;
+        [m, self.choices.first().map_or(1, |ids| ids.len() / m), n, k]
+    }
 }
 
 pub struct LlamaCpp {
@@ -93,40 +116,74 @@ impl LlamaCpp {
         }
     }
 
+    /// Whether its CUDA backend multiplies weights of this type.
+    pub fn takes(&self, dtype: DType) -> Result<bool> {
+        let (ggml, side) = (&self.ggml, 256);
+        // SAFETY: the context has room for the three tensors, and outlives them.
+        unsafe {
+            let context = self.context(3 * (ggml.ggml_tensor_overhead)())?;
+            let [w, x] = [dtype, DType::F32]
+                .map(|dtype| (ggml.ggml_new_tensor_3d)(context.0, dtype.id(), side, side, 1));
+            Ok((ggml.ggml_backend_dev_supports_op)(
+                self.device,
+                (ggml.ggml_mul_mat)(context.0, w, x),
+            ))
+        }
+    }
+
+    /// One whose tensors have no data yet.
+    fn context(&self, mem_size: usize) -> Result<Owned> {
+        let parameters = InitParams { mem_size, mem_buffer: null_mut(), no_alloc: true };
+        // SAFETY: that is the function which frees it.
+        unsafe { Owned::new((self.ggml.ggml_init)(parameters), self.ggml.ggml_free) }
+    }
+
     pub fn time_matmul(&self, case: &Case<'_>) -> Result<Outcome> {
+        let (time, y) = self.time(&Products {
+            w: case.w.view,
+            x: &case.x,
+            choices: &[],
+            rotation: case.rotation,
+        })?;
+        // Only its NMSE is looked at.
+        Ok((time, y, Precision::F16))
+    }
+
+    /// The median time of one call, and what the last one wrote.
+    pub fn time(&self, products: &Products<'_>) -> Result<(Duration, Vec<f32>)> {
         const USAGE_WEIGHTS: u32 = 1;
         let Self { ggml, device } = self;
-        let [m, n, k] = case.shape().map(|size| size as i64);
-        let (copies, calls) = (case.rotation.copies, case.rotation.calls);
+        let &Products { w, x, choices, rotation: Rotation { copies, calls } } = products;
+        let [m, used, n, k] = products.shape().map(|size| size as i64);
+        let experts = w.shape().iter().rev().nth(2).map_or(1, |&count| count as i64);
         // SAFETY: each call gets objects that the ones before it have made, and sizes that match them.
         unsafe {
             let backend =
                 Owned::new((ggml.ggml_backend_dev_init)(*device, null()), ggml.ggml_backend_free)?;
-            let capacity = calls + copies + 2;
+            let capacity = 2 * calls + copies + 2;
             let mem_size = capacity * (ggml.ggml_tensor_overhead)()
                 + (ggml.ggml_graph_overhead_custom)(capacity, false);
-            let context = || {
-                Owned::new(
-                    (ggml.ggml_init)(InitParams {
-                        mem_size,
-                        mem_buffer: null_mut(),
-                        no_alloc: true,
-                    }),
-                    ggml.ggml_free,
-                )
-            };
-            let (for_weights, for_rest) = (context()?, context()?);
+            let (for_weights, for_rest) = (self.context(mem_size)?, self.context(mem_size)?);
 
-            let weights: Vec<_> = (0..copies)
-                .map(|_| (ggml.ggml_new_tensor_2d)(for_weights.0, case.w.view.dtype().id(), k, n))
-                .collect();
+            let tensor = |context: &Owned, dtype: DType, [a, b, c]: [i64; 3]| {
+                (ggml.ggml_new_tensor_3d)(context.0, dtype.id(), c, b, a)
+            };
+            let weights = Vec::from_iter(
+                (0..copies).map(|_| tensor(&for_weights, w.dtype(), [experts, n, k])),
+            );
+            let ids =
+                Vec::from_iter(choices.iter().map(|_| tensor(&for_rest, DType::I32, [1, m, used])));
+            let of_inputs = if ids.is_empty() { [1, m, k] } else { [m, 1, k] };
             // Neighbouring calls read different tensors, so that none can reuse another's quantized input.
-            let inputs =
-                [(); 2].map(|()| (ggml.ggml_new_tensor_2d)(for_rest.0, DType::F32.id(), k, m));
+            let inputs = [(); 2].map(|()| tensor(&for_rest, DType::F32, of_inputs));
             let graph = (ggml.ggml_new_graph_custom)(for_rest.0, capacity, false);
             let mut output = null_mut();
             for call in 0..calls {
-                output = (ggml.ggml_mul_mat)(for_rest.0, weights[call % copies], inputs[call % 2]);
+                let (w, x) = (weights[call % copies], inputs[call % 2]);
+                output = match ids.get(call) {
+                    Some(&ids) => (ggml.ggml_mul_mat_id)(for_rest.0, w, x, ids),
+                    None => (ggml.ggml_mul_mat)(for_rest.0, w, x),
+                };
                 (ggml.ggml_build_forward_expand)(graph, output);
             }
 
@@ -141,14 +198,16 @@ impl LlamaCpp {
             let fill = |tensor, bytes: &[u8]| {
                 (ggml.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len())
             };
-            weights.iter().for_each(|&tensor| fill(tensor, case.w.view.data()));
-            inputs.iter().for_each(|&tensor| fill(tensor, bytemuck::cast_slice(&case.x)));
+            weights.iter().for_each(|&tensor| fill(tensor, w.data()));
+            inputs.iter().for_each(|&tensor| fill(tensor, bytemuck::cast_slice(x)));
+            ids.iter()
+                .zip(choices)
+                .for_each(|(&tensor, ids)| fill(tensor, bytemuck::cast_slice(ids)));
 
             let time = median_time(|| self.time_graph(backend.0, graph))? / calls as u32;
-            let mut y = vec![f32::NAN; (m * n) as usize];
+            let mut y = vec![f32::NAN; (m * used * n) as usize];
             (ggml.ggml_backend_tensor_get)(output, y.as_mut_ptr().cast(), 0, size_of_val(&y[..]));
-            // Only its NMSE is looked at.
-            Ok((time, y, workload::Precision::F16))
+            Ok((time, y))
         }
     }
 

@@ -6,6 +6,7 @@ mod basket;
 mod case;
 mod chart;
 mod cublas;
+mod experts;
 mod ffi;
 mod ladder;
 mod libllama;
@@ -86,6 +87,8 @@ enum Suite {
     Limit,
     /// Each format of weights
     Matmul,
+    /// The products of three mixtures of experts
+    Experts,
     /// Each step of the 4-bit ladder with one token, and each rung of the f32 ladder at 4096³
     Ladder,
     /// The other ladders of the course, from a copy to attention
@@ -205,7 +208,7 @@ fn measure_times(device: &Device, options: &Options) -> Result<Report> {
     if wanted(Suite::Matmul) {
         peers.marlin = Marlin::load(device, options.marlin.as_deref())?;
     }
-    if wanted(Suite::Matmul) || wanted(Suite::Sweep) {
+    if wanted(Suite::Matmul) || wanted(Suite::Experts) || wanted(Suite::Sweep) {
         peers.llama_cpp = LlamaCpp::load(device, options.llama_cpp.as_deref())?;
     }
     if wanted(Suite::Matmul) || wanted(Suite::Ladder) {
@@ -218,6 +221,9 @@ fn measure_times(device: &Device, options: &Options) -> Result<Report> {
     }
     if wanted(Suite::Matmul) {
         matmul::run(device, &options.matmul, &peers, &mut report)?;
+    }
+    if wanted(Suite::Experts) {
+        experts::run(device, peers.llama_cpp.as_ref(), &mut report)?;
     }
     if wanted(Suite::Ladder) {
         ladder::run_4_bit(device, &options.matmul.shapes, &mut report)?;

@@ -117,7 +117,9 @@ fn measure(
         for &kernel in &named {
             case.record(report, kernel.name(), time(&repacked, Some(kernel))?)?;
         }
-        if let (Some(llama_cpp), None) = (&peers.llama_cpp, w.marlin) {
+        if let (Some(llama_cpp), None) = (&peers.llama_cpp, w.marlin)
+            && llama_cpp.takes(dtype)?
+        {
             case.record(report, LLAMA_CPP, llama_cpp.time_matmul(&case)?)?;
         }
         if let (Some(marlin), Some(copies)) = (&peers.marlin, &for_marlin)
