@@ -54,8 +54,10 @@ pub fn headline(results: &Results) -> Result<String> {
 }
 
 pub fn quantized(results: &Results) -> Result<String> {
-    let formats =
-        ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ2_S", "MXFP4"];
+    let formats = [
+        "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ2_S", "IQ3_S",
+        "IQ4_XS", "MXFP4",
+    ];
     let pairs = [["qgemm", LLAMA_CPP], ["qgemm-raw", LLAMA_CPP]];
     let rows = formats.into_iter().flat_map(|format| {
         batches(results, format).into_iter().map(move |(tokens, series)| {
@@ -63,6 +65,19 @@ pub fn quantized(results: &Results) -> Result<String> {
         })
     });
     table(&format!("Weights | M | {} | Repacked | Raw", shape_headings()), rows)
+}
+
+/// The formats that have only a GEMV of their own, and that llama.cpp's CUDA takes too.
+pub fn rare(results: &Results) -> Result<String> {
+    let formats = [
+        "Q1_0", "Q2_0", "Q2_K", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ4_NL", "NVFP4",
+    ];
+    let rows = [1, 512].map(|tokens| {
+        let speedup =
+            |format| ratio(results.speedup(SUITE, &series(format, tokens), ["qgemm", LLAMA_CPP]));
+        Ok([tokens.to_string()].into_iter().chain(formats.map(speedup)).collect())
+    });
+    table(&format!("M | {}", formats.join(" | ")), rows)
 }
 
 /// A row for each batch of one format.

@@ -4,6 +4,7 @@
 //! the source, and a chapter can include it.
 
 mod accuracy;
+mod basket;
 mod ladders;
 mod matmul;
 mod operators;
@@ -52,6 +53,10 @@ fn named(name: &str, results: &Results, accuracy: &[accuracy::Row]) -> Result<St
         "prefill" => operators::prefill(results),
         "decode" => operators::decode(results),
         "models" => operators::models(results),
+        "basket" => basket::models(results),
+        "serving" => basket::serving(results),
+        "experts" => basket::experts(results),
+        "rare" => matmul::rare(results),
         "step" => step::budget(results),
         _ => bail!("no table is called {name}"),
     }

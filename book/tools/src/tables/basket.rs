@@ -1,0 +1,90 @@
+//! The `basket` and `experts` suites.
+
+use anyhow::Result;
+
+use super::results::Results;
+use super::{ratio, table, time};
+
+const LLAMA_CPP: &str = "llama.cpp";
+const MODELS: [&str; 11] = [
+    "llama-8b-q4_0",
+    "llama-8b-q4_k_m",
+    "llama-1b-q8_0",
+    "gemma3-12b-q4_k_m",
+    "llama-8b-iq4_xs",
+    "llama-8b-q3_k_m",
+    "llama-8b-iq2_m",
+    "qwen3-30b-a3b-q4_k_m",
+    "gpt-oss-20b-mxfp4",
+    "qwen35-9b-q4_k_m",
+    "qwen35-35b-a3b-q4_k_m",
+];
+
+/// Tokens a second on llama.cpp's CUDA, and on our backend. A run leaves out the cases that it can't finish.
+fn rates(results: &Results, case: &str) -> Vec<String> {
+    let [Ok(theirs), Ok(ours)] =
+        [LLAMA_CPP, "qgemm-ggml"].map(|name| results.get("basket", case, name))
+    else {
+        return vec!["not measured".into(); 2];
+    };
+    let speedup = ratio(Some(ours.speedup_over(theirs)));
+    vec![
+        format!("{:.0}", 1e6 / theirs.microseconds),
+        format!("{:.0} ({speedup})", 1e6 / ours.microseconds),
+    ]
+}
+
+pub fn models(results: &Results) -> Result<String> {
+    let rows = MODELS.map(|model| {
+        let [prompt, generating] =
+            ["pp512", "tg128"].map(|task| rates(results, &format!("{model} {task}")));
+        Ok([vec![format!("`{model}`")], prompt, generating].concat())
+    });
+    table(
+        "Tokens a second | A prompt of 512, on CUDA | on qgemm | Generating, on CUDA | on qgemm",
+        rows,
+    )
+}
+
+pub fn serving(results: &Results) -> Result<String> {
+    let tasks = [
+        ("pp512 d=32768", "A prompt of 512, after 32,768 tokens"),
+        ("tg d=32768", "Generating, after 32,768 tokens"),
+        ("tg d=32768 cache=q8_0", "The same, with a Q8_0 cache"),
+        ("serve 4x512", "4 sequences of 512"),
+        ("serve 16x512", "16 sequences of 512"),
+        ("serve 64x512", "64 sequences of 512"),
+        ("serve 4x8192", "4 sequences of 8192"),
+    ];
+    let rows = tasks.map(|(task, name)| {
+        Ok([vec![name.into()], rates(results, &format!("llama-8b-q4_k_m {task}"))].concat())
+    });
+    table("Tokens a second, `llama-8b-q4_k_m` | llama.cpp's CUDA | llama.cpp on qgemm", rows)
+}
+
+pub fn experts(results: &Results) -> Result<String> {
+    let mixtures = [
+        ("Q4_K", [128, 768, 2048], 8),
+        ("MXFP4", [32, 2880, 2880], 4),
+        ("Q4_K", [256, 512, 2048], 8),
+    ];
+    let rows = mixtures.map(|(format, [experts, n, k], used)| {
+        let cell = |tokens: u32| {
+            let case = format!(
+                "{} m={tokens} n={n} k={k} experts={experts} used={used}",
+                format.to_lowercase()
+            );
+            let (ours, theirs) = (
+                results.get("experts", &case, "qgemm")?,
+                results.get("experts", &case, LLAMA_CPP)?,
+            );
+            let speedup = ratio(Some(ours.speedup_over(theirs)));
+            Ok(format!("{} / {} ({speedup})", time(ours.microseconds), time(theirs.microseconds)))
+        };
+        [Ok(format!("{used} of {experts}, {format}, {n}×{k}"))]
+            .into_iter()
+            .chain([1, 16, 512].map(cell))
+            .collect()
+    });
+    table("Experts | 1 token | 16 tokens | 512 tokens", rows)
+}
