@@ -198,6 +198,24 @@ fn known_scans(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Compares a `scan` with the reference, on a text whose sequences have their slots in reverse.
+fn check_scan(
+    device: &Device,
+    scan: Scan,
+    snapshots: usize,
+    text_on: impl Fn(&Device) -> Result<Recurrence<Tensor>>,
+) -> Result<()> {
+    let on = |device: &Device| {
+        let mut text = text_on(device)?;
+        let sequences = text.values.shape()[0];
+        let slots = Vec::from_iter((0..sequences as i32).rev());
+        text.slots = Some(device.upload(&slots, &[sequences])?);
+        run(device, scan, &text, snapshots)
+    };
+    let (found, expected) = (on(device)?, on(&Device::open(DeviceSpec::Cpu)?)?);
+    (0..2).try_for_each(|i| check_close(&found[i], &expected[i]))
+}
+
 fn random_scans(device: &Device) -> Result<()> {
     let cases = [
         ([1, 3, 4, 128], [2, 128, 1]),
@@ -209,16 +227,7 @@ fn random_scans(device: &Device) -> Result<()> {
     for ((of_values, of_keys), scan) in
         cases.into_iter().flat_map(|case| SCANS.map(|scan| (case, scan)))
     {
-        let on = |device: &Device| {
-            let mut text = text(device, of_values, of_keys)?;
-            text.slots = Some(
-                device.upload(&Vec::from_iter((0..of_values[0] as i32).rev()), &of_values[..1])?,
-            );
-            run(device, scan, &text, 2)
-        };
-        let (found, expected) = (on(device)?, on(&Device::open(DeviceSpec::Cpu)?)?);
-        (0..2)
-            .try_for_each(|i| check_close(&found[i], &expected[i]))
+        check_scan(device, scan, 2, |device| text(device, of_values, of_keys))
             .with_context(|| format!("{of_values:?}"))?;
     }
     Ok(())
@@ -230,20 +239,15 @@ fn prompts_in_chunks(device: &Device) -> Result<()> {
     for (of_values, [key_heads, columns]) in
         [([1, 37, 2, 128], [1, 128]), ([2, 16, 4, 70], [2, 36]), ([1, long, 1, 16], [1, 64])]
     {
-        let on = |device: &Device| {
+        let alike = |device: &Device| {
             let mut text = text(device, of_values, [key_heads, columns, 1])?;
             text.keys = random(device, text.keys.shape(), 7, |x| {
                 (0.9 + 0.3 * x) / (columns as f32).sqrt()
             })?;
             text.decays = random(device, text.decays.shape(), 8, |x| -1e-3 * x.abs())?;
-            text.slots = Some(
-                device.upload(&Vec::from_iter((0..of_values[0] as i32).rev()), &of_values[..1])?,
-            );
-            run(device, Device::delta_net, &text, 1)
+            Ok(text)
         };
-        let (found, expected) = (on(device)?, on(&Device::open(DeviceSpec::Cpu)?)?);
-        (0..2)
-            .try_for_each(|i| check_close(&found[i], &expected[i]))
+        check_scan(device, Device::delta_net, 1, alike)
             .with_context(|| format!("{of_values:?}"))?;
     }
     Ok(())

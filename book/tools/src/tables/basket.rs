@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
+use super::matmul::LLAMA_CPP;
 use super::results::Results;
 use super::{ratio, table, time};
 
-const LLAMA_CPP: &str = "llama.cpp";
 const MODELS: [&str; 11] = [
     "llama-8b-q4_0",
     "llama-8b-q4_k_m",

@@ -6,7 +6,7 @@ use super::results::{Results, shape_headings};
 use super::{ratio, table, time};
 
 const SUITE: &str = "matmul";
-const LLAMA_CPP: &str = "llama.cpp";
+pub const LLAMA_CPP: &str = "llama.cpp";
 const CUBLAS: &str = "cublas-f16";
 const TOKENS: [u32; 6] = [1, 4, 16, 64, 512, 4096];
 
