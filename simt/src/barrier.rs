@@ -33,6 +33,13 @@ impl NamedBarrier {
     pub fn sync(self) {
         backend::named_barrier(self.id, self.threads, true);
     }
+
+    /// [`sync`](Self::sync), which also tells whether any thread's `predicate` holds. All its threads must use this.
+    #[inline]
+    #[track_caller]
+    pub fn sync_or(self, predicate: bool) -> bool {
+        backend::named_barrier_or(self.id, self.threads, predicate)
+    }
 }
 
 /// A barrier in shared memory that counts bytes as well as arrivals (`mbarrier`, on `sm_90a`).
@@ -65,6 +72,13 @@ impl MBarrier {
         backend::mbarrier_arrive(self.0, None);
     }
 
+    /// Arrives at the same barrier in the block of the [cluster](crate::cluster) that has this `rank`.
+    #[inline]
+    #[track_caller]
+    pub fn arrive_in(self, rank: u32) {
+        backend::mbarrier_arrive_in(self.0, rank);
+    }
+
     /// Arrives, and makes the phase also wait for `bytes` from [`copy`](Self::copy).
     #[inline]
     #[track_caller]
@@ -77,7 +91,15 @@ impl MBarrier {
     #[inline]
     #[track_caller]
     pub fn copy<T: Pod>(self, destination: Shared<T>, source: Global<T>, bytes: u32) {
-        backend::bulk_copy(destination.pointer, source.pointer, bytes, self.0);
+        backend::bulk_copy::<false>(destination.pointer, source.pointer, bytes, self.0);
+    }
+
+    /// [`copy`](Self::copy) to the same place in every block of the [cluster](crate::cluster), for one read of
+    /// global memory. Each block counts the bytes on its own barrier, so each must expect them.
+    #[inline]
+    #[track_caller]
+    pub fn multicast<T: Pod>(self, destination: Shared<T>, source: Global<T>, bytes: u32) {
+        backend::bulk_copy::<true>(destination.pointer, source.pointer, bytes, self.0);
     }
 
     /// Has TMA copy the tile of `map` that starts at `row` and `column`, swizzle it on the way, and count
@@ -92,7 +114,34 @@ impl MBarrier {
         row: u32,
         column: u32,
     ) {
-        backend::tile_copy(destination.start.pointer, map, [row, column], self.0);
+        backend::tile_copy::<false>(destination.start.pointer, map, [row, column], self.0);
+    }
+
+    /// [`copy_tile`](Self::copy_tile) as a [`multicast`](Self::multicast).
+    #[inline]
+    #[track_caller]
+    pub fn multicast_tile<T: Element>(
+        self,
+        destination: SwizzledTile<T>,
+        map: TensorMap,
+        row: u32,
+        column: u32,
+    ) {
+        backend::tile_copy::<true>(destination.start.pointer, map, [row, column], self.0);
+    }
+
+    /// [`copy_tile`](Self::copy_tile) from one `matrix` of a map that describes a batch of them, in two dimensions.
+    #[inline]
+    #[track_caller]
+    pub fn copy_tile_of<T: Element>(
+        self,
+        destination: SwizzledTile<T>,
+        map: TensorMap,
+        matrix: [u32; 2],
+        row: u32,
+        column: u32,
+    ) {
+        backend::batched_tile_copy(destination.start.pointer, map, matrix, [row, column], self.0);
     }
 
     /// Waits until the latest phase with this `parity` (0 or 1) has ended. On a new barrier, parity 1

@@ -38,6 +38,7 @@ pub mod approx;
 pub mod async_copy;
 mod atomic;
 pub mod barrier;
+pub mod cluster;
 pub mod generated;
 pub mod grid;
 mod half2;
@@ -60,7 +61,7 @@ mod host;
 #[cfg(not(target_arch = "nvptx64"))]
 pub mod sim;
 #[cfg(not(target_arch = "nvptx64"))]
-pub use host::{Arguments, Dim3, Kernel, LaunchConfig, MissingPtx, Parameter, Ptx};
+pub use host::{Arguments, Dim3, Invocation, Kernel, LaunchConfig, MissingPtx, Parameter, Ptx};
 #[cfg(not(target_arch = "nvptx64"))]
 use sim::backend;
 

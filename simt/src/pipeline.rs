@@ -13,7 +13,7 @@ pub enum Release {
     /// One lane for its whole warp, which is cheaper. NVIDIA's racecheck can't follow this for data
     /// that the other lanes have loaded, so keep it for data that only `wgmma` reads.
     ByWarp,
-    /// Each lane for itself.
+    /// Each lane for itself, unless the ring is [shared](Ring::shared_by).
     ByLane,
 }
 
@@ -25,8 +25,12 @@ pub struct Ring {
     stages: u32,
     stage_bytes: u32,
     release: Release,
-    /// The stages that this thread has been through.
-    turns: u32,
+    /// The blocks that fill one another's stages.
+    blocks: u32,
+    /// The stage that is next for this thread.
+    stage: u32,
+    /// How often it has gone round, modulo 2.
+    lap: u32,
 }
 
 impl Ring {
@@ -39,19 +43,27 @@ impl Ring {
         stage_bytes: u32,
         release: Release,
     ) -> Self {
-        Self { barriers, buffers, stages, stage_bytes, release, turns: 0 }
+        Self { barriers, buffers, stages, stage_bytes, release, blocks: 1, stage: 0, lap: 0 }
     }
 
-    /// Sets the barriers up. Every lane of one warp does this, before a `sync_threads`.
+    /// The same ring for all the `blocks` of a [cluster](crate::cluster), whose producers
+    /// [`multicast`](MBarrier::multicast). A stage is then empty only when the consumers of every block have released it.
+    #[inline]
+    #[must_use]
+    pub fn shared_by(self, blocks: u32) -> Self {
+        Self { blocks, ..self }
+    }
+
+    /// Sets the barriers up. Every lane of one warp does this, before a `sync_threads`, or for a shared ring before a
+    /// `cluster::sync`.
     #[inline]
     #[track_caller]
     pub fn init(self, consumer_warps: u32) {
-        let ours = Self { turns: warp::lane_id(), ..self };
-        if ours.turns < self.stages {
+        let ours = Self { stage: warp::lane_id(), ..self };
+        if ours.stage < self.stages {
             ours.full().init(1);
-            ours.empty().init(
-                consumer_warps * if self.release == Release::ByLane { warp::SIZE } else { 1 },
-            );
+            let is_by_lane = self.release == Release::ByLane && self.blocks == 1;
+            ours.empty().init(consumer_warps * if is_by_lane { warp::SIZE } else { self.blocks });
         }
     }
 
@@ -61,10 +73,18 @@ impl Ring {
     #[inline]
     #[track_caller]
     pub fn produce(&mut self, bytes: u32) -> (Shared<u8>, MBarrier) {
-        let (buffer, full) = (self.buffer(), self.full());
-        self.empty().wait(self.lap() ^ 1);
+        let (buffer, full) = self.reserve();
         full.arrive_expecting(bytes);
-        self.turns += 1;
+        (buffer, full)
+    }
+
+    /// The same without the arrival, for a producer that has more to do before that.
+    #[inline]
+    #[track_caller]
+    pub fn reserve(&mut self) -> (Shared<u8>, MBarrier) {
+        let (buffer, full) = (self.buffer(), self.full());
+        self.empty().wait(self.lap ^ 1);
+        self.skip();
         (buffer, full)
     }
 
@@ -72,7 +92,7 @@ impl Ring {
     #[inline]
     #[track_caller]
     pub fn wait(&self) -> Shared<u8> {
-        self.full().wait(self.lap());
+        self.full().wait(self.lap);
         self.buffer()
     }
 
@@ -80,39 +100,49 @@ impl Ring {
     #[inline]
     #[track_caller]
     pub fn release(&mut self) {
-        if self.release == Release::ByWarp {
-            warp::sync_warp();
-        }
-        if self.release == Release::ByLane || warp::lane_id() == 0 {
+        if self.release == Release::ByLane && self.blocks == 1 {
             self.empty().arrive();
+        } else {
+            warp::sync_warp();
+            // One lane tells each block.
+            match (warp::lane_id(), self.blocks) {
+                (0, 1) => self.empty().arrive(),
+                (lane, blocks @ 2..) if lane < blocks => self.empty().arrive_in(lane),
+                _ => {}
+            }
         }
-        self.turns += 1;
+        self.skip();
     }
     // ANCHOR_END: turns
 
+    /// The number of the stage that is next for this thread.
+    #[inline]
+    pub fn stage(&self) -> u32 {
+        self.stage
+    }
+
+    /// Goes on to the stage after that, and leaves this one to another thread, or to a copy of the ring. A consumer that keeps
+    /// a `wgmma` in flight waits with one copy, and releases with another that follows it.
+    #[inline]
+    pub fn skip(&mut self) {
+        self.stage += 1;
+        if self.stage == self.stages {
+            (self.stage, self.lap) = (0, self.lap ^ 1);
+        }
+    }
+
     #[inline]
     fn buffer(&self) -> Shared<u8> {
-        self.buffers.offset(self.stage() * self.stage_bytes)
+        self.buffers.offset(self.stage * self.stage_bytes)
     }
 
     #[inline]
     fn full(&self) -> MBarrier {
-        MBarrier::at(self.barriers.offset(self.stage()))
+        MBarrier::at(self.barriers.offset(self.stage))
     }
 
     #[inline]
     fn empty(&self) -> MBarrier {
-        MBarrier::at(self.barriers.offset(self.stage()).offset(self.stages))
-    }
-
-    #[inline]
-    fn stage(&self) -> u32 {
-        self.turns % self.stages
-    }
-
-    /// How often this thread has gone round, modulo 2.
-    #[inline]
-    fn lap(&self) -> u32 {
-        self.turns / self.stages % 2
+        MBarrier::at(self.barriers.offset(self.stage).offset(self.stages))
     }
 }

@@ -58,7 +58,18 @@ impl TensorMap {
         stride: u64,
         tile_rows: u32,
     ) -> [u8; Self::DESCRIPTOR_BYTES] {
-        bytemuck::cast([[rows, columns, stride, tile_rows.into()], [0; 4], [0; 4], [0; 4]])
+        Self::simulated_descriptor_of_batch([0, 0, rows, columns], [0, 0, stride], tile_rows)
+    }
+
+    /// For a batch of matrices, with the bytes of a step along each dimension but the last.
+    pub fn simulated_descriptor_of_batch(
+        [outer, inner, rows, columns]: [u64; 4],
+        [outer_stride, inner_stride, stride]: [u64; 3],
+        tile_rows: u32,
+    ) -> [u8; Self::DESCRIPTOR_BYTES] {
+        let (matrix, batch) =
+            ([rows, columns, stride, tile_rows.into()], [outer, inner, outer_stride, inner_stride]);
+        bytemuck::cast([matrix, batch, [0; 4], [0; 4]])
     }
 }
 

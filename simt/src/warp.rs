@@ -18,6 +18,7 @@ pub const SIZE: u32 = 32;
 pub(crate) enum Shuffle {
     Index,
     InQuad,
+    FromQuad,
     Up,
     Down,
     Xor,
@@ -74,6 +75,14 @@ pub fn shuffle<T: Pod>(value: T, source: u32) -> T {
 #[track_caller]
 pub fn shuffle_in_quad<T: Pod>(value: T, source: u32) -> T {
     shuffle_by(Shuffle::InQuad, value, source)
+}
+
+/// The `value` of the lane that has the same place as this one in another `quad` (modulo 8). Unlike a [`shuffle`] from
+/// `4 * quad + lane % 4`, it takes no register for a constant.
+#[inline]
+#[track_caller]
+pub fn shuffle_from_quad<T: Pod>(value: T, quad: u32) -> T {
+    shuffle_by(Shuffle::FromQuad, value, quad)
 }
 
 /// The `value` of the lane `distance` below this one; its own if there is none.

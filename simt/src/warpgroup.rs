@@ -20,7 +20,9 @@
 //! ```
 
 use crate::backend;
-use crate::tensor::{Accumulator, AccumulatorTile, Element, FragmentA, OperandTile, SwizzledTile};
+use crate::tensor::{
+    Accumulator, AccumulatorTile, Element, FragmentA, OperandTile, SharedOperand, SwizzledTile,
+};
 
 /// The number of threads in a warpgroup. The first one's index is a multiple of it.
 pub const SIZE: u32 = 128;
@@ -29,7 +31,7 @@ pub const SIZE: u32 = 128;
 ///
 /// Each warp brings its own 16 rows of A, as four steps along K, and gets those rows of C. The tensor
 /// cores read B straight from shared memory; if ordinary stores put it there, their threads need
-/// [`fence_async`](crate::barrier::fence_async) before the barrier. `FRAGMENTS` is 1, 2, 4, 8, 12, 16 or 32.
+/// [`fence_async`](crate::barrier::fence_async) before the barrier. `FRAGMENTS` is 1, 2, 4, 8, 10, 12, 16 or 32.
 ///
 /// This waits for the result, so it takes several warpgroups to keep the tensor cores busy.
 #[inline]
@@ -78,26 +80,52 @@ pub fn issue<T: Element, const FRAGMENTS: usize>(
     b: SwizzledTile<T>,
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
-    const {
-        assert!(
-            matches!(FRAGMENTS, 1 | 2 | 4 | 8 | 12 | 16 | 32),
-            "B must have 8, 16, 32, 64, 96, 128 or 256 rows"
-        )
-    };
-    backend::wgmma_issue::<T, FRAGMENTS, false>(a, b.start.pointer, c);
+    const { check_fragments(FRAGMENTS) };
+    backend::wgmma_issue::<T, 4, FRAGMENTS, false>(a, b.start.pointer, c);
 }
 
-/// Starts the product of [`mma_transposed`], as [`issue`] does. Each 64 columns of `c` take the next
-/// tile of 64 rows, from `b` on.
+/// [`issue`] for an A in shared memory, which then takes no registers. Nothing may write to it either, until the group has ended.
 #[inline]
 #[track_caller]
-pub fn issue_transposed<T: Element, const FRAGMENTS: usize>(
-    a: &OperandTile<T, 4>,
+pub fn issue_from_shared<T: Element, const FRAGMENTS: usize>(
+    a: SharedOperand<T>,
     b: SwizzledTile<T>,
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
-    const { assert!(FRAGMENTS.is_multiple_of(8), "B must be whole tiles of 64 columns") };
-    backend::wgmma_issue::<T, FRAGMENTS, true>(a, b.start.pointer, c);
+    const { check_fragments(FRAGMENTS) };
+    backend::wgmma_issue_from_shared::<T, FRAGMENTS, true>(a, b.start.pointer, c);
+}
+
+/// The same for `C = A · Bᵀ`. What `c` held is lost, which spares clearing it.
+#[inline]
+#[track_caller]
+pub fn issue_afresh<T: Element, const FRAGMENTS: usize>(
+    a: SharedOperand<T>,
+    b: SwizzledTile<T>,
+    c: &mut AccumulatorTile<FRAGMENTS>,
+) {
+    const { check_fragments(FRAGMENTS) };
+    backend::wgmma_issue_from_shared::<T, FRAGMENTS, false>(a, b.start.pointer, c);
+}
+
+const fn check_fragments(count: usize) {
+    assert!(
+        matches!(count, 1 | 2 | 4 | 8 | 10 | 12 | 16 | 32),
+        "B must have 8, 16, 32, 64, 80, 96, 128 or 256 rows"
+    );
+}
+
+/// Starts the product of [`mma_transposed`], as [`issue`] does. Each 64 columns of `c` take the next
+/// tile of `16 · STEPS` rows, from `b` on.
+#[inline]
+#[track_caller]
+pub fn issue_transposed<T: Element, const STEPS: usize, const FRAGMENTS: usize>(
+    a: &OperandTile<T, STEPS>,
+    b: SwizzledTile<T>,
+    c: &mut AccumulatorTile<FRAGMENTS>,
+) {
+    const { assert!(matches!(FRAGMENTS, 8 | 16 | 32), "B must have 64, 128 or 256 columns") };
+    backend::wgmma_issue::<T, STEPS, FRAGMENTS, true>(a, b.start.pointer, c);
 }
 
 /// Waits until at most the latest `PENDING` groups are in flight (`wgmma.wait_group`).
@@ -111,10 +139,11 @@ pub fn wait<const PENDING: usize>(c: &mut impl Accumulators) {
     c.after_wait();
 }
 
-/// What [`wait`] can name: an [`AccumulatorTile`], or an array of them.
+/// What [`wait`] can name: an [`AccumulatorTile`], an array of them, or with `()` none.
 pub trait Accumulators: sealed::AfterWait {}
 
 impl<const FRAGMENTS: usize> Accumulators for AccumulatorTile<FRAGMENTS> {}
+impl Accumulators for () {}
 impl<A: Accumulators, const N: usize> Accumulators for [A; N] {}
 
 mod sealed {
@@ -129,6 +158,11 @@ mod sealed {
         fn after_wait(&mut self) {
             backend::wgmma_hand_back(self);
         }
+    }
+
+    impl AfterWait for () {
+        #[inline]
+        fn after_wait(&mut self) {}
     }
 
     impl<A: AfterWait, const N: usize> AfterWait for [A; N] {

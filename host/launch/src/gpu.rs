@@ -56,16 +56,9 @@ pub enum Placement {
     Host,
 }
 
-/// Fails if a launch breaks a limit of the kernel or of `tier`, or its arguments have broken one.
-pub fn check_limits(
-    kernel: &Kernel<()>,
-    config: &LaunchConfig,
-    limit_of_arguments: Option<String>,
-    tier: Tier,
-) -> Result<()> {
-    let Some(limit) = kernel.broken_limit(config, tier).or(limit_of_arguments) else {
-        return Ok(());
-    };
+/// Fails if a launch of `kernel` has `broken` a limit.
+pub fn check_limit(kernel: &Kernel<()>, broken: Option<String>) -> Result<()> {
+    let Some(limit) = broken else { return Ok(()) };
     Err(Error::Invalid(format!("can't launch `{}`: {limit}", kernel.name())))
 }
 

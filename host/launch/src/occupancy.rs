@@ -2,7 +2,7 @@
 
 use simt::{Kernel, LaunchConfig};
 
-use crate::gpu::check_limits;
+use crate::gpu::check_limit;
 use crate::{Device, Error, Result};
 
 /// What a GPU's driver made of a kernel.
@@ -25,7 +25,7 @@ impl Device {
             let what = format!("only a GPU has an occupancy, and this is {}", self.info());
             return Err(Error::Unsupported(what));
         };
-        check_limits(&kernel.erased(), config, None, gpu.tier())?;
+        check_limit(&kernel.erased(), kernel.broken_limit(config, gpu.tier()))?;
         gpu.occupancy(&kernel.erased(), config)
     }
 }

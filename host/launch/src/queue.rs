@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, slice};
 
-use simt::{Arguments, Kernel, LaunchConfig, Tier, sim};
+use simt::{Arguments, Invocation, Kernel, LaunchConfig, Tier, sim};
 
 use crate::error::ensure;
-use crate::gpu::{SharedGpu, check_limits};
+use crate::gpu::{SharedGpu, check_limit};
 use crate::memory::host_pointer;
 use crate::{Error, Region, Result};
 
@@ -60,21 +60,27 @@ impl Queue {
         config: LaunchConfig,
         arguments: A,
     ) -> Result<()> {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.run(&Invocation::new(&kernel, &arguments), &config) }
+    }
+
+    /// All of [`launch`](Self::launch) that is the same for every kernel.
+    #[track_caller]
+    unsafe fn run(&mut self, invocation: &Invocation<'_>, config: &LaunchConfig) -> Result<()> {
+        let kernel = invocation.kernel();
+        let check = |tier| check_limit(&kernel, invocation.broken_limit(config, tier));
         if let (Some(launches), Some(tier)) = (&mut self.dry_run, self.executor.tier()) {
-            check_limits(&kernel.erased(), &config, arguments.broken_limit(), tier)?;
-            launches.push((kernel.erased(), config));
-            return Ok(());
+            return check(tier).map(|()| launches.push((kernel, *config)));
         }
         match &mut self.executor {
             Executor::Gpu(gpu) => {
-                let kernel = kernel.erased();
-                check_limits(&kernel, &config, arguments.broken_limit(), gpu.tier())?;
-                // SAFETY: `A` is the kernel's own parameter types, and the caller vouches for the values.
-                arguments
-                    .with_pointers(|pointers| unsafe { gpu.launch(&kernel, &config, pointers) })
+                check(gpu.tier())?;
+                // SAFETY: the arguments have the kernel's own parameter types, and the caller vouches for their values.
+                invocation
+                    .with_pointers(|pointers| unsafe { gpu.launch(&kernel, config, pointers) })
             }
             // SAFETY: this device's memory is the host's, and only the holder of its queue touches it.
-            Executor::Sim(stream) => Ok(unsafe { stream.launch(&kernel, &config, arguments) }?),
+            Executor::Sim(stream) => Ok(unsafe { stream.run(invocation, config) }?),
             Executor::Cpu => Err(Error::runs_no_kernels()),
         }
     }

@@ -22,6 +22,9 @@ const LLVM_SETTINGS: &str = "-Cllvm-args=-inline-threshold=1000000 -unroll-thres
 /// there becomes two, and a warp whose lanes wait at both never goes on.
 const KEEP_BARRIERS_WHOLE: &str = "-Zmir-enable-passes=-JumpThreading";
 
+/// Kernels use very little of `core`. With this, a function of a dependency is compiled only where it is used.
+const ONLY_WHAT_IS_USED: &str = "-Zhint-mostly-unused";
+
 /// These are flags, because a workspace's settings for single packages would override a profile's. Those
 /// are meant for the host, and must not make a GPU's code slow.
 const OPTIMIZED: [&str; 5] = [
@@ -155,6 +158,7 @@ fn flags() -> Vec<String> {
         "-Cpanic=immediate-abort".into(),
         LLVM_SETTINGS.into(),
         KEEP_BARRIERS_WHOLE.into(),
+        ONLY_WHAT_IS_USED.into(),
     ];
     flags.extend(OPTIMIZED.map(String::from));
     flags

@@ -1,6 +1,5 @@
 //! How arguments reach a kernel.
 
-use std::ffi::c_void;
 use std::ops::Range;
 
 use bytemuck::Pod;
@@ -21,21 +20,48 @@ pub struct Buffer {
 #[derive(Default)]
 pub struct Encoded {
     bytes: SmallVec<[u8; 512]>,
+    /// Where each argument starts.
+    offsets: SmallVec<[usize; 12]>,
     pub(crate) buffers: SmallVec<[Buffer; 8]>,
     /// Those of its tensor maps, which a GPU gets as one more parameter.
     pub(crate) descriptors: Vec<[u8; TensorMap::DESCRIPTOR_BYTES]>,
 }
 
+// Hundreds of kernels have argument types of their own. With these few functions kept out of line, the code for each is only calls.
 impl Encoded {
-    /// Appends `value` as a field of a `repr(C)` struct, and returns its offset.
-    pub fn push<T: Parameter>(&mut self, value: &T) -> usize {
-        let pad =
-            |bytes: &mut SmallVec<_>| bytes.resize(bytes.len().next_multiple_of(T::ALIGNMENT), 0);
-        pad(&mut self.bytes);
-        let offset = self.bytes.len();
+    /// Appends `value` as a field of a `repr(C)` struct.
+    #[inline(never)]
+    pub fn push<T: Parameter>(&mut self, value: &T) {
+        self.align(T::ALIGNMENT);
         value.encode(self);
-        pad(&mut self.bytes);
-        offset
+        self.align(T::ALIGNMENT);
+    }
+
+    /// The bytes from each argument on.
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        self.offsets.iter().map(|&offset| &self.bytes[offset..])
+    }
+
+    #[inline(never)]
+    fn start_argument(&mut self, alignment: usize) {
+        self.align(alignment);
+        self.offsets.push(self.bytes.len());
+    }
+
+    #[inline(never)]
+    fn align(&mut self, alignment: usize) {
+        self.bytes.resize(self.bytes.len().next_multiple_of(alignment), 0);
+    }
+
+    #[inline(never)]
+    fn push_bytes(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline(never)]
+    fn push_view(&mut self, pointer: &Pointer, writable: bool) {
+        pointer.address().encode(self);
+        self.buffers.push(Buffer { addresses: pointer.bounds(), writable });
     }
 }
 
@@ -53,7 +79,7 @@ impl<T: Pod + Send + Sync> Parameter for T {
     const ALIGNMENT: usize = align_of::<T>();
 
     fn encode(&self, encoded: &mut Encoded) {
-        encoded.bytes.extend_from_slice(bytemuck::bytes_of(self));
+        encoded.push_bytes(bytemuck::bytes_of(self));
     }
 }
 
@@ -63,8 +89,7 @@ macro_rules! global_view {
             const ALIGNMENT: usize = align_of::<u64>();
 
             fn encode(&self, encoded: &mut Encoded) {
-                self.pointer.address().encode(encoded);
-                encoded.buffers.push(Buffer { addresses: self.pointer.bounds(), writable: <$space>::WRITABLE });
+                encoded.push_view(&self.pointer, <$space>::WRITABLE);
             }
         }
 
@@ -109,30 +134,12 @@ impl<T: Pod> GlobalMut<T> {
 
 mod sealed {
     pub trait Arguments {
-        /// Also gives each argument's offset.
-        fn encode(&self) -> (super::Encoded, smallvec::SmallVec<[usize; 12]>);
+        fn encode(&self, encoded: &mut super::Encoded);
     }
 }
 
 /// A tuple of up to twelve [`Parameter`]s.
-pub trait Arguments: sealed::Arguments + Copy + Send + Sync + 'static {
-    /// Calls `launch` with a pointer to each argument, which is how CUDA's driver takes them, and one more
-    /// to the descriptors of all tensor maps. The driver reads that only if the kernel uses one.
-    fn with_pointers<R>(&self, launch: impl FnOnce(&[*mut c_void]) -> R) -> R {
-        let (encoded, offsets) = self.encode();
-        let mut descriptors = [[0; TensorMap::DESCRIPTOR_BYTES]; TensorMap::MOST_IN_A_LAUNCH];
-        descriptors[..encoded.descriptors.len()].copy_from_slice(&encoded.descriptors);
-        let starts = offsets.iter().map(|&offset| &encoded.bytes[offset..]);
-        let starts = starts.chain([descriptors.as_flattened()]);
-        launch(&starts.map(|bytes| bytes.as_ptr().cast_mut().cast()).collect::<SmallVec<[_; 13]>>())
-    }
-
-    /// Why no kernel can take them, if none can.
-    fn broken_limit(&self) -> Option<String> {
-        let (maps, most) = (self.encode().0.descriptors.len(), TensorMap::MOST_IN_A_LAUNCH);
-        (maps > most).then(|| format!("it has {maps} tensor maps, but a launch takes {most}"))
-    }
-}
+pub trait Arguments: sealed::Arguments + Copy + Send + Sync + 'static {}
 
 macro_rules! tuples {
     () => { tuples!(@one); };
@@ -140,12 +147,11 @@ macro_rules! tuples {
     (@one $($name:ident)*) => {
         impl<$($name: Parameter),*> Arguments for ($($name,)*) {}
 
-        #[allow(non_snake_case, unused_mut, reason = "each element is named after its type, and there may be none")]
+        #[allow(non_snake_case, unused_variables, reason = "each element is named after its type, and there may be none")]
         impl<$($name: Parameter),*> sealed::Arguments for ($($name,)*) {
-            fn encode(&self) -> (Encoded, SmallVec<[usize; 12]>) {
-                let (($($name,)*), mut encoded) = (self, Encoded::default());
-                let offsets = SmallVec::from_slice(&[$(encoded.push($name)),*]);
-                (encoded, offsets)
+            fn encode(&self, encoded: &mut Encoded) {
+                let ($($name,)*) = self;
+                $(encoded.start_argument($name::ALIGNMENT); encoded.push($name);)*
             }
         }
     };

@@ -14,6 +14,12 @@ impl Dim3 {
         self.0.into_iter().fold(1, |count, extent| count.saturating_mul(extent.into()))
     }
 
+    /// The number of a `place` in this extent. It undoes [`place`](Self::place).
+    pub(crate) fn number(self, place: Self) -> u64 {
+        let ([width, height, _], [x, y, z]) = (self.0.map(u64::from), place.0.map(u64::from));
+        (z * height + y) * width + x
+    }
+
     /// The place with this number in this extent, where x counts fastest.
     pub(crate) fn place(self, number: u64) -> Self {
         let [width, height, _] = self.0.map(u64::from);
@@ -55,6 +61,8 @@ pub struct LaunchConfig {
     pub grid: Dim3,
     /// The threads of each block.
     pub block: Dim3,
+    /// The blocks of each [cluster](crate::cluster).
+    pub cluster: Dim3,
     /// The size of each block's [`dynamic_shared`](crate::dynamic_shared) memory.
     pub shared_bytes: u32,
     /// Whether the kernel may start before the previous one has ended; see [`grid`](crate::grid).
@@ -65,15 +73,23 @@ impl LaunchConfig {
     /// The largest grid along each axis.
     pub const MAX_GRID: Dim3 = Dim3([i32::MAX as u32, 65535, 65535]);
     const MAX_BLOCK: Dim3 = Dim3([1024, 1024, 64]);
+    pub(crate) const MOST_IN_A_CLUSTER: u64 = 8;
 
     /// A `grid` of blocks with `block` threads each.
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
-        Self { grid: grid.into(), block: block.into(), shared_bytes: 0, overlaps_previous: false }
+        let (grid, block) = (grid.into(), block.into());
+        Self { grid, block, cluster: 1.into(), shared_bytes: 0, overlaps_previous: false }
     }
 
     /// Gives each block `bytes` of dynamic shared memory.
     pub fn shared_bytes(self, bytes: u32) -> Self {
         Self { shared_bytes: bytes, ..self }
+    }
+
+    /// Makes a [cluster](crate::cluster) of each so many neighbouring `blocks`. It needs `sm_90a`, at most 8 of them, and a
+    /// grid of whole clusters.
+    pub fn cluster(self, blocks: impl Into<Dim3>) -> Self {
+        Self { cluster: blocks.into(), ..self }
     }
 
     /// Lets the kernel start early. It must call [`wait_for_previous`](crate::grid::wait_for_previous).
@@ -83,11 +99,12 @@ impl LaunchConfig {
 
     /// The limit that this launch breaks, if any, for a kernel that allows `max_threads` in a block.
     pub(super) fn broken_limit(&self, max_threads: u32, tier: Tier) -> Option<String> {
-        let Self { grid, block, shared_bytes, .. } = *self;
+        let Self { grid, block, cluster, shared_bytes, .. } = *self;
         let outside = |extent: Dim3, most: Dim3| {
             (0..3).any(|axis| !(1..=most.0[axis]).contains(&extent.0[axis]))
         };
         let (max_threads, max_shared) = (max_threads.min(1024), tier.max_shared_bytes());
+        let most_in_a_cluster = if tier < Tier::Sm90a { 1 } else { Self::MOST_IN_A_CLUSTER };
         if outside(grid, Self::MAX_GRID) {
             Some(format!("the grid is {grid}, but must be from (1, 1, 1) to {}", Self::MAX_GRID))
         } else if outside(block, Self::MAX_BLOCK) {
@@ -104,6 +121,12 @@ impl LaunchConfig {
             Some(format!(
                 "a block asks for {shared_bytes} bytes of shared memory, but {tier} has {max_shared}"
             ))
+        } else if !(1..=most_in_a_cluster).contains(&cluster.count()) {
+            Some(format!(
+                "a cluster is {cluster}, but {tier} takes from 1 to {most_in_a_cluster} blocks in one"
+            ))
+        } else if (0..3).any(|axis| !grid.0[axis].is_multiple_of(cluster.0[axis])) {
+            Some(format!("the grid is {grid}, which is not whole clusters of {cluster}"))
         } else {
             None
         }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod config;
+mod invocation;
 mod ptx;
 
 use std::marker::PhantomData;
@@ -9,6 +10,7 @@ use std::marker::PhantomData;
 pub(crate) use arguments::Buffer;
 pub use arguments::{Arguments, Encoded, Parameter};
 pub use config::{Dim3, LaunchConfig};
+pub use invocation::Invocation;
 pub use ptx::{MissingPtx, Module, Ptx, ptx};
 
 use crate::Tier;
@@ -45,11 +47,6 @@ impl<A> Kernel<A> {
     /// A handle that says all that this one does, whatever the arguments. The simulator runs nothing for it.
     pub fn erased(&self) -> Kernel<()> {
         kernel(self.name, self.module_path, self.ptx, self.max_threads, self.tier, |_| ())
-    }
-
-    pub(crate) fn run_thread(&self, arguments: &A) {
-        // SAFETY: `#[kernel]` made the function for just this type.
-        unsafe { (self.run_thread)(std::ptr::from_ref(arguments).cast()) }
     }
 
     /// The name of its PTX entry point: the function's name, then its generic arguments.

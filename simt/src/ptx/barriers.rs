@@ -19,6 +19,23 @@ pub fn named_barrier(id: u32, threads: u32, waits: bool) {
 }
 
 #[inline]
+pub fn named_barrier_or(id: u32, threads: u32, predicate: bool) -> bool {
+    let any: u32;
+    // SAFETY: see the module's comment.
+    unsafe {
+        asm!(
+            "{{ .reg .pred vote; setp.ne.u32 vote, {0}, 0;",
+            "barrier.red.or.pred vote, {1}, {2}, vote; selp.u32 {0}, 1, 0, vote; }}",
+            inout(reg32) u32::from(predicate) => any,
+            in(reg32) id,
+            in(reg32) threads,
+            options(nostack),
+        );
+    }
+    any != 0
+}
+
+#[inline]
 pub fn mbarrier_init(barrier: Pointer, arrivals: u32) {
     let at = barrier.address() as u32;
     // SAFETY: see the module's comment.
@@ -43,6 +60,21 @@ pub fn mbarrier_arrive(barrier: Pointer, expected_bytes: Option<u32>) {
 }
 
 #[inline]
+pub fn mbarrier_arrive_in(barrier: Pointer, rank: u32) {
+    // SAFETY: see the module's comment.
+    unsafe {
+        asm_from!(
+            "sm_90a",
+            "{{ .reg .b32 theirs; mapa.shared::cluster.u32 theirs, {}, {};",
+            "mbarrier.arrive.shared::cluster.b64 _, [theirs]; }}",
+            in(reg32) barrier.address() as u32,
+            in(reg32) rank,
+            options(nostack),
+        );
+    }
+}
+
+#[inline]
 pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
     // SAFETY: see the module's comment. `try_wait` sleeps for a while, and may then give up.
     #[allow(named_asm_labels, reason = "the braces make the label local to this one use")]
@@ -59,33 +91,76 @@ pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
     }
 }
 
-#[inline]
-pub fn bulk_copy(destination: Pointer, source: Pointer, bytes: u32, barrier: Pointer) {
-    // SAFETY: see the module's comment.
-    unsafe {
-        asm_from!(
-            "sm_90a",
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{}], [{}], {}, [{}];",
-            in(reg32) destination.address() as u32,
-            in(reg64) source.address(),
-            in(reg32) bytes,
-            in(reg32) barrier.address() as u32,
-            options(nostack),
-        );
-    }
+/// A copy by TMA with these `$operands`, to this block or, if `MULTICAST` is true, to all of its cluster.
+macro_rules! copy_by_tma {
+    ($instruction:literal, $places:literal, $($operands:tt)*) => {
+        if MULTICAST {
+            let everyone = ((1_u32 << super::cluster_size()) - 1) as u16;
+            // SAFETY: see the module's comment.
+            unsafe {
+                asm_from!("sm_90a", concat!($instruction, ".multicast::cluster ", $places, ", {};"), $($operands)* in(reg16) everyone, options(nostack))
+            }
+        } else {
+            // SAFETY: see the module's comment.
+            unsafe { asm_from!("sm_90a", concat!($instruction, " ", $places, ";"), $($operands)* options(nostack)) }
+        }
+    };
 }
 
 #[inline]
-pub fn tile_copy(destination: Pointer, map: TensorMap, [row, column]: [u32; 2], barrier: Pointer) {
+pub fn bulk_copy<const MULTICAST: bool>(
+    destination: Pointer,
+    source: Pointer,
+    bytes: u32,
+    barrier: Pointer,
+) {
+    copy_by_tma!(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes",
+        "[{}], [{}], {}, [{}]",
+        in(reg32) destination.address() as u32,
+        in(reg64) source.address(),
+        in(reg32) bytes,
+        in(reg32) barrier.address() as u32,
+    );
+}
+
+#[inline]
+pub fn tile_copy<const MULTICAST: bool>(
+    destination: Pointer,
+    map: TensorMap,
+    [row, column]: [u32; 2],
+    barrier: Pointer,
+) {
+    copy_by_tma!(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes",
+        "[{}], [{}, {{{}, {}}}], [{}]",
+        in(reg32) destination.address() as u32,
+        in(reg64) descriptor(map),
+        in(reg32) column,
+        in(reg32) row,
+        in(reg32) barrier.address() as u32,
+    );
+}
+
+#[inline]
+pub fn batched_tile_copy(
+    destination: Pointer,
+    map: TensorMap,
+    [outer, inner]: [u32; 2],
+    [row, column]: [u32; 2],
+    barrier: Pointer,
+) {
     // SAFETY: see the module's comment.
     unsafe {
         asm_from!(
             "sm_90a",
-            "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}}}], [{}];",
+            "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [{}], [{}, {{{}, {}, {}, {}}}], [{}];",
             in(reg32) destination.address() as u32,
             in(reg64) descriptor(map),
             in(reg32) column,
             in(reg32) row,
+            in(reg32) inner,
+            in(reg32) outer,
             in(reg32) barrier.address() as u32,
             options(nostack),
         );

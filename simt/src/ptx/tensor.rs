@@ -5,7 +5,9 @@ use core::arch::asm;
 use seq_macro::seq;
 
 use super::Pointer;
-use crate::tensor::{Accumulator, AccumulatorTile, Element, OperandTile, TILE_ROW_BYTES};
+use crate::tensor::{
+    Accumulator, AccumulatorTile, Element, Layout, OperandTile, SharedOperand, TILE_ROW_BYTES,
+};
 
 #[inline]
 pub fn fma_half2(a: u32, b: u32, c: u32) -> u32 {
@@ -155,48 +157,91 @@ pub fn warp_mma_tf32(a: Accumulator, b: [f32; 2], c: &mut Accumulator) {
 /// The upper half of a matrix descriptor: the 128-byte swizzle, with 1024 bytes to each eight rows.
 const TILE_LAYOUT: u32 = 1 << 30 | (1024 / 16);
 
-/// One `wgmma` of 16 values along K, which names each of its accumulators.
+/// A descriptor counts in units of this many bytes.
+const UNIT: u32 = 16;
+
+/// One `wgmma` of 16 values along K, which names each of its accumulators. `$a` is the text of its A operand, and `$flags` that of what
+/// follows the scales.
 macro_rules! wgmma {
-    ($type:literal, $rows:literal, $a:ident, $start:ident, $c:ident, $($i:literal)*) => {
-        // SAFETY: whoever launched the kernel vouched for the tile, and that the whole warpgroup is here.
+    ($type:literal, $rows:literal, $c:ident, [$($i:literal)*], $before:literal, $a:literal, $flags:literal, $($operands:tt)*) => {
+        // SAFETY: whoever launched the kernel vouched for the tiles, and that the whole warpgroup is here.
         unsafe {
             asm_from!(
                 "sm_90a",
                 concat!(
-                    "{{ .reg .b64 descriptor; mov.b64 descriptor, {{{start}, {layout}}};",
+                    "{{ .reg .b64 a, b; mov.b64 b, {{{b}, {layout}}};", $before,
                     " wgmma.mma_async.sync.aligned.m64n", $rows, "k16.f32.", $type, ".", $type,
-                    " {{{0}", $(",{", $i, "}",)* "}}, {{{a0},{a1},{a2},{a3}}}, descriptor, 1, 1, 1, {transposed}; }}"
+                    " {{{0}", $(",{", $i, "}",)* "}}, ", $a, ", b, {adds}, 1, 1, ", $flags, "; }}"
                 ),
                 inout(reg32) $c[0], $(inout(reg32) $c[$i],)*
-                a0 = in(reg32) $a[0], a1 = in(reg32) $a[1], a2 = in(reg32) $a[2], a3 = in(reg32) $a[3],
-                start = in(reg32) $start, layout = const TILE_LAYOUT, transposed = const TRANSPOSED as u32,
+                layout = const TILE_LAYOUT, $($operands)*
                 options(nostack),
             )
         }
     };
 }
 
+/// [`wgmma`] for the function's own `T` and `FRAGMENTS`.
+macro_rules! wgmma_of_any_shape {
+    ($c:ident, $rest:tt) => {
+        wgmma_of_any_shape!($c, $rest, 8 4, 16 8, 32 16, 64 32, 80 40, 96 48, 128 64, 256 128)
+    };
+    ($c:ident, $rest:tt, $($rows:literal $sums:literal),*) => {$(
+        wgmma_of_any_shape!(@one $c, $rows, $sums, $rest);
+    )*};
+    (@one $c:ident, $rows:literal, $sums:literal, [$($rest:tt)*]) => {
+        seq!(I in 1..$sums {
+            if const { 8 * FRAGMENTS == $rows && T::IS_BF16 } {
+                wgmma!("bf16", $rows, $c, [#(I)*], $($rest)*);
+            } else if const { 8 * FRAGMENTS == $rows } {
+                wgmma!("f16", $rows, $c, [#(I)*], $($rest)*);
+            }
+        })
+    };
+}
+
+/// `b` is the lower half of B's descriptor.
 #[inline]
 fn multiply_step<T: Element, const FRAGMENTS: usize, const TRANSPOSED: bool>(
     a: [u32; 4],
-    start: u32,
+    b: u32,
     c: &mut [Accumulator; FRAGMENTS],
 ) {
     let c = c.as_flattened_mut();
-    macro_rules! shapes {
-        ($($rows:literal $sums:literal),*) => {$(
-            if 8 * FRAGMENTS == $rows {
-                seq!(I in 1..$sums {
-                    if T::IS_BF16 {
-                        wgmma!("bf16", $rows, a, start, c, #(I)*);
-                    } else {
-                        wgmma!("f16", $rows, a, start, c, #(I)*);
-                    }
-                });
-            }
-        )*};
-    }
-    shapes!(8 4, 16 8, 32 16, 64 32, 96 48, 128 64, 256 128);
+    wgmma_of_any_shape!(c, [
+        "", "{{{a0},{a1},{a2},{a3}}}", "{transposed}",
+        a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3],
+        b = in(reg32) b, adds = const 1, transposed = const TRANSPOSED as u32,
+    ]);
+}
+
+/// The same, where `a` is both halves of a descriptor.
+#[inline]
+fn multiply_step_from_shared<T: Element, const FRAGMENTS: usize, const ADDS: bool>(
+    a: [u32; 2],
+    b: u32,
+    c: &mut [Accumulator; FRAGMENTS],
+) {
+    let c = c.as_flattened_mut();
+    wgmma_of_any_shape!(c, [
+        " mov.b64 a, {{{low}, {high}}};", "a", "0, 0",
+        low = in(reg32) a[0], high = in(reg32) a[1], b = in(reg32) b, adds = const ADDS as u32,
+    ]);
+}
+
+/// The lower half of the descriptor of an operand at `start`. In a cluster, an address has its block's rank in its high bits. Those
+/// would be added to the stride that comes next in the descriptor, if the layout `has_a_stride` there.
+#[inline]
+fn start_of(start: Pointer, has_a_stride: bool) -> u32 {
+    const ADDRESS_BITS: u32 = (1 << 14) - 1;
+    let units = start.address() as u32 / UNIT;
+    if has_a_stride { units & ADDRESS_BITS } else { units }
+}
+
+/// How far a `step` along K is from the start of an operand whose rows run along K, in panels of so many `rows`.
+#[inline]
+fn step_along_rows(step: u32, rows: u32) -> u32 {
+    (step / 4 * rows * TILE_ROW_BYTES + step % 4 * 32) / UNIT
 }
 
 /// Keeps the compiler from moving work on these registers past this point, in either direction.
@@ -231,28 +276,66 @@ impl InFlight {
 }
 
 #[inline]
-pub fn wgmma_issue<T: Element, const FRAGMENTS: usize, const TRANSPOSED: bool>(
-    a: &OperandTile<T, 4>,
+pub fn wgmma_issue<
+    T: Element,
+    const STEPS: usize,
+    const FRAGMENTS: usize,
+    const TRANSPOSED: bool,
+>(
+    a: &OperandTile<T, STEPS>,
     b: Pointer,
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
-    // A descriptor counts in units of 16 bytes, so a step along a row adds 2.
-    let start = b.address() as u32 / 16;
-    let (mut a, c) = (a.fragments.map(|fragment| fragment.words), &mut c.fragments);
+    const STEP_OF_ROWS: u32 = 16 * TILE_ROW_BYTES / UNIT;
+    let start = start_of(b, TRANSPOSED);
+    let mut a = a.fragments.map(|fragment| fragment.words);
     pin(&mut a);
-    pin(c);
+    as_one_group(c, |c| {
+        for step in 0..STEPS as u32 {
+            let b = match TRANSPOSED {
+                // From bit 16 on, a descriptor says how far the next 64 columns are.
+                true => start + (step * STEP_OF_ROWS + ((STEPS as u32 * STEP_OF_ROWS) << 16)),
+                false => start + step_along_rows(step, 8 * FRAGMENTS as u32),
+            };
+            multiply_step::<T, FRAGMENTS, TRANSPOSED>(a[step as usize], b, c);
+        }
+    });
+}
+
+#[inline]
+pub fn wgmma_issue_from_shared<T: Element, const FRAGMENTS: usize, const ADDS: bool>(
+    a: SharedOperand<T>,
+    b: Pointer,
+    c: &mut AccumulatorTile<FRAGMENTS>,
+) {
+    let a_start = start_of(a.start.pointer, matches!(a.layout, Layout::CoreMatrices { .. }));
+    let b_start = start_of(b, false);
+    let steps = if let Layout::Swizzled { panels } = a.layout { 4 * panels } else { 4 };
+    let a = |step: u32| match a.layout {
+        Layout::Swizzled { .. } => [a_start + step_along_rows(step, 64), TILE_LAYOUT],
+        Layout::CoreMatrices { to_the_right, below } => [
+            a_start + (2 * step * to_the_right / UNIT + ((to_the_right / UNIT) << 16)),
+            below / UNIT,
+        ],
+    };
+    let b = |step: u32| b_start + step_along_rows(step, 8 * FRAGMENTS as u32);
+    as_one_group(c, |c| {
+        multiply_step_from_shared::<T, FRAGMENTS, ADDS>(a(0), b(0), c);
+        for step in 1..steps {
+            multiply_step_from_shared::<T, FRAGMENTS, true>(a(step), b(step), c);
+        }
+    });
+}
+
+#[inline]
+fn as_one_group<const FRAGMENTS: usize>(
+    c: &mut AccumulatorTile<FRAGMENTS>,
+    multiply: impl FnOnce(&mut [Accumulator; FRAGMENTS]),
+) {
+    pin(&mut c.fragments);
     // SAFETY: it only orders this warpgroup's use of registers.
     unsafe { asm_from!("sm_90a", "wgmma.fence.sync.aligned;", options(nostack)) }
-    for (step, &a) in a.iter().enumerate() {
-        if TRANSPOSED {
-            for (tile, c) in c.as_chunks_mut().0.iter_mut().enumerate() {
-                let row = (64 * tile + 16 * step) as u32;
-                multiply_step::<T, 8, true>(a, start + row * (TILE_ROW_BYTES / 16), c);
-            }
-        } else {
-            multiply_step::<T, FRAGMENTS, false>(a, start + 2 * step as u32, c);
-        }
-    }
+    multiply(&mut c.fragments);
     // SAFETY: it only closes the group.
     unsafe { asm_from!("sm_90a", "wgmma.commit_group.sync.aligned;", options(nostack)) }
 }

@@ -47,6 +47,35 @@ coordinates! {
 }
 
 #[inline]
+pub fn cluster_size() -> u32 {
+    let size;
+    // SAFETY: it only reads a special register.
+    unsafe {
+        asm!("#if sm_90a", "mov.u32 {0}, %cluster_nctarank;", "#else", "mov.u32 {0}, 1;", "#endif", out(reg32) size, options(pure, nomem, nostack))
+    }
+    size
+}
+
+#[inline]
+pub fn cluster_rank() -> u32 {
+    let rank;
+    // SAFETY: it only reads a special register.
+    unsafe {
+        asm!("#if sm_90a", "mov.u32 {0}, %cluster_ctarank;", "#else", "mov.u32 {0}, 0;", "#endif", out(reg32) rank, options(pure, nomem, nostack))
+    }
+    rank
+}
+
+/// These barriers are not `.aligned`, so it does no harm if the optimizer copies them into the arms of a branch.
+#[inline]
+pub fn sync_cluster() {
+    // SAFETY: whoever launched the kernel vouched that all threads reach its barriers.
+    unsafe {
+        asm_from!("sm_90a", "barrier.cluster.arrive;", "barrier.cluster.wait;", options(nostack))
+    }
+}
+
+#[inline]
 pub fn sync_threads() {
     // SAFETY: whoever launched the kernel vouched that all threads reach its barriers.
     unsafe { nvptx::_syncthreads() }
@@ -101,6 +130,7 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
     match mode {
         Shuffle::Index => shfl_idx(ALL_LANES, value, operand, 31),
         Shuffle::InQuad => shfl_idx(ALL_LANES, value, operand, 0b11100 << 8 | 31),
+        Shuffle::FromQuad => shfl_idx(ALL_LANES, value, 4 * operand, 0b00011 << 8 | 31),
         Shuffle::Up => shfl_up(ALL_LANES, value, operand, 0),
         Shuffle::Down => shfl_down(ALL_LANES, value, operand, 31),
         Shuffle::Xor => shfl_bfly(ALL_LANES, value, operand, 31),

@@ -1,8 +1,9 @@
-//! The state of one running block.
+//! The state of one running block, or of all those of a [cluster](super::cluster).
 
 use std::collections::VecDeque;
 
 use super::clock::Clock;
+use super::cluster::{self, MOST_THREADS, Visit};
 use super::collectives::{Scope, ThreadGroup};
 use super::counters::Counter;
 use super::fault::{Checked, Mistake, mistake};
@@ -16,9 +17,10 @@ use crate::Dim3;
 
 pub struct Block<'a> {
     pub launch: &'a Launch,
-    /// The block's number in the grid.
+    /// The cluster's number in the grid.
     pub number: u64,
-    pub place: Dim3,
+    /// The place in the grid of the block with each rank.
+    pub places: Vec<Dim3>,
     /// The number of the thread whose turn it is.
     pub current: usize,
     /// The threads that could go on, in the order in which they will.
@@ -29,41 +31,50 @@ pub struct Block<'a> {
     pub copies: Vec<Copies>,
     pub wgmmas: Vec<Wgmmas>,
     /// The groups of each [`Scope`].
-    pub groups: [Vec<ThreadGroup>; 3],
+    pub groups: [Vec<ThreadGroup>; Scope::ALL.len()],
     pub counters: Vec<Counter>,
     pub shared: SharedMemory,
-    /// What other blocks are known to have done.
-    pub handed_over: HandedOver,
+    /// For each rank, what other clusters are known to have done.
+    pub handed_over: Vec<HandedOver>,
+    pub visits: Vec<Visit>,
     pub recorder: Option<Recorder>,
 }
 
 impl<'a> Block<'a> {
     pub fn new(launch: &'a Launch, number: u64) -> Self {
-        let threads = launch.config.block.count() as usize;
+        let config = &launch.config;
+        let (blocks, in_a_block) = (config.cluster.count() as usize, config.block.count() as usize);
+        let places =
+            Vec::from_iter((0..blocks).map(|rank| cluster::block_place(config, number, rank)));
+        let threads = (blocks - 1) * MOST_THREADS + in_a_block;
+        let members =
+            Vec::from_iter((0..threads).filter(|thread| thread % MOST_THREADS < in_a_block));
+        let numbers = places.iter().map(|&place| config.grid.number(place));
         Self {
             launch,
             number,
-            place: launch.config.grid.place(number),
             current: 0,
-            runnable: (0..threads).collect(),
             clocks: vec![Clock::new(); threads],
             steps: vec![0; threads],
             copies: vec![Copies::default(); threads],
             wgmmas: vec![Wgmmas::default(); threads],
-            groups: Scope::ALL.map(|scope| scope.groups(threads)),
+            groups: Scope::ALL.map(|scope| scope.groups(&members)),
+            runnable: members.into(),
             counters: Vec::new(),
-            shared: SharedMemory::new(launch.config.shared_bytes as usize),
-            handed_over: HandedOver::default(),
+            shared: SharedMemory::new(launch.config.shared_bytes as usize, blocks),
+            handed_over: vec![HandedOver::default(); blocks],
+            visits: Vec::new(),
             recorder: launch
                 .tally
                 .is_some()
-                .then(|| Recorder::new(number, threads, launch.options.traces)),
+                .then(|| Recorder::new(numbers.collect(), threads, launch.options.traces)),
+            places,
         }
     }
 
     /// Where the thread with this number stands in the block.
     pub fn thread_place(&self, thread: usize) -> Dim3 {
-        self.launch.config.block.place(thread as u64)
+        self.launch.config.block.place((thread % MOST_THREADS) as u64)
     }
 
     /// For the profile: the current thread runs `instruction` on each part of `bytes` bytes.
@@ -105,7 +116,7 @@ impl<'a> Block<'a> {
 
     /// `mistake`, as made by the current thread.
     pub fn fault(&self, Mistake { kind, site, detail }: Mistake) -> Box<Fault> {
-        let thread = Some((self.place, self.thread_place(self.current)));
+        let thread = Some((self.places[self.rank()], self.thread_place(self.current)));
         Box::new(Fault { kind, kernel: self.launch.kernel, thread, location: site, detail })
     }
 }

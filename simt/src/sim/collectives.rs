@@ -1,13 +1,14 @@
-//! Barriers and collectives: calls at which a warp, a warpgroup or the whole block must converge.
+//! Barriers and collectives: calls at which a warp, a warpgroup, a block or a whole cluster must converge.
 
 use std::mem;
 use std::ops::Range;
 
 use super::block::Block;
 use super::clock::Handover;
+use super::cluster::MOST_THREADS;
 use super::fault::{Checked, Line, mistake};
 use super::{FaultKind, Site};
-use crate::{warp, warpgroup};
+use crate::{LaunchConfig, warp, warpgroup};
 
 /// Whether a thread goes on after arriving, or waits to be made runnable again.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,33 +23,43 @@ pub enum Scope {
     Warp,
     Warpgroup,
     Block,
+    Cluster,
 }
 
 impl Scope {
-    pub const ALL: [Self; 3] = [Self::Warp, Self::Warpgroup, Self::Block];
+    pub const ALL: [Self; 4] = [Self::Warp, Self::Warpgroup, Self::Block, Self::Cluster];
 
     /// The threads of a full group.
     pub fn size(self) -> usize {
         match self {
             Self::Warp => warp::SIZE as usize,
             Self::Warpgroup => warpgroup::SIZE as usize,
-            Self::Block => 1024,
+            Self::Block => MOST_THREADS,
+            Self::Cluster => MOST_THREADS * LaunchConfig::MOST_IN_A_CLUSTER as usize,
         }
     }
 
-    /// The groups of a block of `threads`.
-    pub fn groups(self, threads: usize) -> Vec<ThreadGroup> {
-        let group = |first| ThreadGroup {
-            members: first..threads.min(first + self.size()),
-            ..ThreadGroup::default()
-        };
-        (0..threads).step_by(self.size()).map(group).collect()
+    /// The groups of the `threads` with these numbers, in order. Those between two blocks are empty.
+    pub fn groups(self, threads: &[usize]) -> Vec<ThreadGroup> {
+        let mut groups = Vec::new();
+        for members in threads.chunk_by(|a, b| a / self.size() == b / self.size()) {
+            groups.resize_with(members[0] / self.size(), ThreadGroup::default);
+            let numbers = members[0]..members[members.len() - 1] + 1;
+            groups.push(ThreadGroup {
+                members: numbers,
+                count: members.len(),
+                ..ThreadGroup::default()
+            });
+        }
+        groups
     }
 }
 
 #[derive(Default)]
 pub struct ThreadGroup {
+    /// Those of a cluster have gaps, where its blocks meet.
     members: Range<usize>,
+    count: usize,
     waiting: Vec<usize>,
     /// The call at which they wait.
     site: Option<Site>,
@@ -76,7 +87,7 @@ impl Block<'_> {
                 format_args!("thread {} waits at {} instead", group.waiting[0], Line(expected));
             return mistake(FaultKind::Divergence, site, detail);
         }
-        if group.waiting.len() + 1 < group.members.len() {
+        if group.waiting.len() + 1 < group.count {
             group.waiting.push(self.current);
             return Ok(Arrival::Waits);
         }
@@ -110,7 +121,7 @@ impl Block<'_> {
     ) -> Checked<Arrival> {
         let (arrival, member) = (self.arrive(scope, site)?, self.current % scope.size());
         let group = &mut self.groups[scope as usize][self.current / scope.size()];
-        group.brought.resize(group.members.len() * words.len(), 0);
+        group.brought.resize(group.count * words.len(), 0);
         group.brought[member * words.len()..][..words.len()].copy_from_slice(words);
         if arrival == Arrival::GoesOn {
             combine(&mut group.brought, self.shared.bytes());
@@ -126,7 +137,7 @@ impl Block<'_> {
 
     /// Tensor cores have no meaning for a group that the end of the block cuts short.
     pub fn check_group_is_whole(&mut self, scope: Scope, site: Site) -> Checked {
-        let (present, needed) = (self.group(scope).members.len(), scope.size());
+        let (present, needed) = (self.group(scope).count, scope.size());
         if present == needed {
             return Ok(());
         }
@@ -141,14 +152,21 @@ impl Block<'_> {
 
     /// With no thread left to run, any that still waits does so for ever.
     pub fn check_no_group_waits(&mut self) -> Checked {
-        for ThreadGroup { members, waiting, site, .. } in self.groups.iter().flatten() {
+        for ThreadGroup { members, count, waiting, site, .. } in self.groups.iter().flatten() {
             let Some(site) = site else { continue };
-            let absent =
-                members.clone().find(|thread| !waiting.contains(thread)).unwrap_or_default();
+            let exists =
+                |thread: &usize| thread % MOST_THREADS < self.launch.config.block.count() as usize;
+            let mut members = members.clone().filter(exists);
+            let absent = members.find(|thread| !waiting.contains(thread)).unwrap_or_default();
             self.current = waiting[0];
-            let (absent, present, all) = (self.thread_place(absent), waiting.len(), members.len());
-            let detail =
-                format_args!("{present} of {all} threads wait here; thread {absent} never comes");
+            let its_block = match absent / MOST_THREADS {
+                rank if rank == self.rank() => String::new(),
+                rank => format!(" of block {}", self.places[rank]),
+            };
+            let (absent, present) = (self.thread_place(absent), waiting.len());
+            let detail = format_args!(
+                "{present} of {count} threads wait here; thread {absent}{its_block} never comes"
+            );
             return mistake(FaultKind::Divergence, site, detail);
         }
         Ok(())

@@ -13,7 +13,8 @@ use crate::warp;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Name {
-    Hardware(u32),
+    /// By the rank of its block, and its id there.
+    Hardware(usize, u32),
     SharedAddress(u64),
 }
 
@@ -27,6 +28,9 @@ pub struct Counter {
     phase: u32,
     /// The phase that the latest copy completes on.
     phase_of_last_copy: Option<u32>,
+    /// Whether any thread has voted yes in this phase, and in the last.
+    has_a_vote: bool,
+    had_a_vote: bool,
     this_phase: Handover,
     last_phase: Handover,
     waiting: Vec<(usize, Site)>,
@@ -42,6 +46,8 @@ impl Counter {
             missing_bytes: 0,
             phase: 0,
             phase_of_last_copy: None,
+            has_a_vote: false,
+            had_a_vote: false,
             this_phase,
             last_phase,
             waiting: Vec::new(),
@@ -53,7 +59,7 @@ impl Counter {
         let Self { phase, arrived, arrivals, missing_bytes, .. } = self;
         let lack = format!("phase {phase} never ends: it has {arrived} of {arrivals} arrivals");
         match self.name {
-            Name::Hardware(_) => lack,
+            Name::Hardware(..) => lack,
             Name::SharedAddress(_) => {
                 format!(
                     "{lack}, and lacks {missing_bytes} bytes (the wait is for parity {})",
@@ -87,6 +93,7 @@ impl Block<'_> {
             return;
         }
         (counter.arrived, counter.phase) = (0, counter.phase + 1);
+        counter.had_a_vote = mem::take(&mut counter.has_a_vote);
         counter.last_phase = mem::take(&mut counter.this_phase);
         counter.last_phase.knowledge.add(self.clocks.len() + index, counter.phase);
         for (thread, _) in counter.waiting.drain(..) {
@@ -106,6 +113,26 @@ impl Block<'_> {
         Arrival::GoesOn
     }
 
+    fn named_barrier(&mut self, id: u32, threads: u32) -> usize {
+        let name = Name::Hardware(self.rank(), id);
+        self.find_counter(name).unwrap_or_else(|| {
+            self.counters.push(Counter::new(name, threads));
+            self.counters.len() - 1
+        })
+    }
+
+    /// For a thread that is about to wait there.
+    pub fn vote_at_named_barrier(&mut self, id: u32, threads: u32, predicate: bool) {
+        let index = self.named_barrier(id, threads);
+        self.counters[index].has_a_vote |= predicate;
+    }
+
+    /// For a thread that has just left it. The next phase can't end without that thread.
+    pub fn outcome_of_vote(&mut self, id: u32, threads: u32) -> bool {
+        let index = self.named_barrier(id, threads);
+        self.counters[index].had_a_vote
+    }
+
     pub fn arrive_at_named_barrier(
         &mut self,
         id: u32,
@@ -120,10 +147,7 @@ impl Block<'_> {
             );
             return mistake(FaultKind::Limit, site, detail);
         }
-        let index = self.find_counter(Name::Hardware(id)).unwrap_or_else(|| {
-            self.counters.push(Counter::new(Name::Hardware(id), threads));
-            self.counters.len() - 1
-        });
+        let index = self.named_barrier(id, threads);
         let counter = &mut self.counters[index];
         if counter.arrived > 0 && counter.arrivals != threads {
             let detail = format_args!(
@@ -183,6 +207,12 @@ impl Block<'_> {
         self.count_arrival(index, site)
     }
 
+    /// Arrives at the same `mbarrier` in the block with this `rank`.
+    pub fn arrive_in_block(&mut self, rank: usize, pointer: Pointer, site: Site) -> Checked {
+        self.note_visit(rank, self.current, self.clocks[self.current].epoch, site);
+        self.arrive_at_mbarrier(self.in_block(rank, pointer, site)?, 0, site)
+    }
+
     pub fn wait_at_mbarrier(
         &mut self,
         pointer: Pointer,
@@ -193,12 +223,21 @@ impl Block<'_> {
         Ok(self.wait_for_phase(index, parity % 2, site))
     }
 
-    /// Records `write` as done by the phase under way, and returns where its bytes are on the host.
-    pub fn land_copy(&mut self, write: &Request, barrier: Pointer) -> Checked<*mut u8> {
-        let index = self.mbarrier(barrier, write.site)?;
+    /// Records `write` as done in the block with this `rank`, by the phase under way there, and returns where its bytes are on the host.
+    pub fn land_copy(&mut self, rank: usize, write: Request, barrier: Pointer) -> Checked<*mut u8> {
+        let write = &Request { pointer: self.in_block(rank, write.pointer, write.site)?, ..write };
+        let index = self.mbarrier(self.in_block(rank, barrier, write.site)?, write.site)?;
         self.check_fenced(write)?;
-        let bytes =
-            self.access_as(write, self.clocks.len() + index, self.counters[index].phase + 1)?;
+        let (agent, epoch) = (self.clocks.len() + index, self.counters[index].phase + 1);
+        self.note_visit(rank, agent, epoch, write.site);
+        let bytes = self.access_as(write, agent, epoch).map_err(|mut mistake| {
+            if rank != self.rank() && matches!(mistake.kind, FaultKind::Race | FaultKind::PendingCopy) {
+                let block = self.places[rank];
+                mistake.kind = FaultKind::Race;
+                mistake.detail = format!("it overwrites shared memory of block {block}, which that block has not released to it; a ring must be shared_by the whole cluster, and only one block may fill each part of a stage");
+            }
+            mistake
+        })?;
         let counter = &mut self.counters[index];
         counter.missing_bytes -= write.bytes as i64;
         counter.phase_of_last_copy = Some(counter.phase);

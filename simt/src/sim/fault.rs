@@ -26,6 +26,8 @@ pub enum FaultKind {
     Unfenced,
     /// An overlapping launch touches what an earlier kernel uses, before it has waited for it.
     PreviousKernel,
+    /// A use of the shared memory of another block of the cluster, which may have ended by then.
+    EndedBlock,
     /// A barrier or a shuffle that some threads never reach.
     Divergence,
     /// A launch, a shared array or a barrier past CUDA's limits, or an instruction past the tier's.
@@ -49,6 +51,7 @@ impl fmt::Display for FaultKind {
             Self::PendingMma => "use of a wgmma's operands before waiting for it",
             Self::Unfenced => "wgmma or TMA without a fence",
             Self::PreviousKernel => "use of the previous kernel's memory before waiting for it",
+            Self::EndedBlock => "use of the shared memory of a block that may have ended",
             Self::Divergence => "barrier or shuffle that some threads never reach",
             Self::Limit => "launch past CUDA's limits",
             Self::Panic => "panic",

@@ -8,8 +8,8 @@ use super::fault::{Checked, mistake};
 use super::shadow::Access;
 use super::{FaultKind, Site};
 
-/// For each of some blocks, the latest epoch of each thread that has been handed over.
-#[derive(Default)]
+/// For each of some clusters, the latest epoch of each thread that has been handed over.
+#[derive(Clone, Default)]
 pub struct HandedOver(HashMap<u64, Vec<u32>>);
 
 impl HandedOver {
@@ -21,9 +21,9 @@ impl HandedOver {
 
     fn join(&mut self, other: impl IntoIterator<Item = (u64, Vec<u32>)>) {
         for (block, epochs) in other {
-            // A block hands over just after a barrier, so its later epochs are later in every thread.
             let known = self.0.entry(block).or_default();
-            *known = epochs.max(std::mem::take(known));
+            known.resize(known.len().max(epochs.len()), 0);
+            known.iter_mut().zip(epochs).for_each(|(known, epoch)| *known = epoch.max(*known));
         }
     }
 }
@@ -52,10 +52,11 @@ impl Block<'_> {
         }
         *count = (before + 1) % blocks;
         let left = counters.entry(counter.addr()).or_default();
-        left.join(self.handed_over.0.clone());
+        let rank = self.rank();
+        left.join(self.handed_over[rank].0.clone());
         left.join([(self.number, self.clocks[self.current].known.epochs().to_vec())]);
         if *count == 0 {
-            self.handed_over.join(counters.remove(&counter.addr()).unwrap_or_default().0);
+            self.handed_over[rank].join(counters.remove(&counter.addr()).unwrap_or_default().0);
         }
         Ok(before)
     }

@@ -5,10 +5,13 @@ use std::ops::Range;
 use std::ptr;
 
 use super::block::Block;
+use super::cluster::{self, MOST_THREADS};
 use super::fault::{Checked, Line, mistake};
 use super::profile::Call;
 use super::shadow::{Access, GRANULE, History, Kind};
 use super::{FaultKind, Site};
+
+const DYNAMIC_ALIGNMENT: usize = 1024;
 
 /// An address, with the bounds of the buffer or array that it was derived from.
 ///
@@ -107,26 +110,42 @@ fn verb(kind: Kind) -> &'static str {
     }
 }
 
-/// A block's shared memory: the dynamic part, then each array in the order of its first use.
+/// A cluster's shared memory: the dynamic part, then each array in the order of its first use. Each is there once for every block.
 pub struct SharedMemory {
     /// As words, so that atomics find them aligned.
     granules: Vec<[u64; 2]>,
     histories: Vec<History>,
-    dynamic_bytes: usize,
+    dynamic: Replicas,
+    blocks: usize,
     arrays: Vec<SharedArray>,
+}
+
+/// The same part of the shared memory of each block.
+#[derive(Clone, Copy)]
+struct Replicas {
+    first: Pointer,
+    stride: usize,
+}
+
+impl Replicas {
+    fn of(self, rank: usize) -> Pointer {
+        let bytes = (self.first.end - self.first.start) as usize;
+        Pointer::new(self.first.start + (rank * self.stride) as u64, bytes)
+    }
 }
 
 struct SharedArray {
     site: Site,
-    pointer: Pointer,
+    replicas: Replicas,
     declared_by: Vec<bool>,
 }
 
 impl SharedMemory {
-    pub fn new(dynamic_bytes: usize) -> Self {
-        let mut memory =
-            Self { granules: Vec::new(), histories: Vec::new(), dynamic_bytes, arrays: Vec::new() };
-        memory.allocate(dynamic_bytes);
+    pub fn new(dynamic_bytes: usize, blocks: usize) -> Self {
+        let (granules, histories, arrays) = Default::default();
+        let dynamic = Replicas { first: Pointer::NULL, stride: 0 };
+        let mut memory = Self { granules, histories, dynamic, blocks, arrays };
+        memory.dynamic = memory.allocate(dynamic_bytes);
         memory
     }
 
@@ -134,15 +153,25 @@ impl SharedMemory {
         bytemuck::cast_slice(&self.granules)
     }
 
-    pub fn dynamic(&self) -> Pointer {
-        Pointer::new(0, self.dynamic_bytes)
+    pub fn dynamic(&self, rank: usize) -> Pointer {
+        self.dynamic.of(rank)
     }
 
-    fn allocate(&mut self, bytes: usize) -> Pointer {
-        let start = self.bytes().len();
-        self.granules.resize((start + bytes).div_ceil(GRANULE as usize), [0; 2]);
+    /// Where block `other` has what block `own` has at `pointer`.
+    pub fn counterpart(&self, pointer: Pointer, own: usize, other: usize) -> Pointer {
+        let mut parts = self.arrays.iter().map(|array| array.replicas);
+        let is_its_part = |part: &Replicas| part.of(own).bounds() == pointer.bounds();
+        let part = parts.find(is_its_part).unwrap_or(self.dynamic);
+        part.of(other).add(pointer.address.wrapping_sub(pointer.start) as usize)
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Replicas {
+        // Every block's part is then aligned alike.
+        let (start, stride) = (self.bytes().len(), bytes.next_multiple_of(DYNAMIC_ALIGNMENT));
+        let end = start + (self.blocks - 1) * stride + bytes;
+        self.granules.resize(end.div_ceil(GRANULE as usize), [0; 2]);
         self.histories.resize_with(self.granules.len(), History::default);
-        Pointer::new(start as u64, bytes)
+        Replicas { first: Pointer::new(start as u64, bytes), stride }
     }
 }
 
@@ -232,7 +261,7 @@ impl Block<'_> {
     fn record(&mut self, request: &Request, granule: u64, access: Access) -> Checked {
         let Access { site, block, bytes, kind, .. } = access;
         let (thread, known) = (self.current as u16, &self.clocks[self.current].known);
-        let handed_over = &self.handed_over;
+        let handed_over = &self.handed_over[self.current / MOST_THREADS];
         let happened_before = |earlier: &Access| {
             if earlier.block != block {
                 return handed_over.has(earlier);
@@ -266,8 +295,9 @@ impl Block<'_> {
             );
             return mistake(FaultKind::PendingCopy, request.site, detail);
         }
-        let (block, thread) =
-            (self.launch.config.grid.place(earlier.block), self.thread_place(earlier.agent.into()));
+        let rank = usize::from(earlier.agent) / MOST_THREADS;
+        let block = cluster::block_place(&self.launch.config, earlier.block, rank);
+        let thread = self.thread_place(earlier.agent.into());
         let memory = if request.shared { "shared" } else { "global" };
         let is_uncommitted = || {
             let mut destinations = self.copies[usize::from(earlier.agent)].uncommitted.iter();
@@ -298,7 +328,6 @@ impl Block<'_> {
     /// The array that the call at `site` declares.
     pub fn shared_array(&mut self, bytes: usize, site: Site) -> Checked<Pointer> {
         const MOST_IN_ARRAYS: usize = 48 << 10;
-        const DYNAMIC_ALIGNMENT: usize = 1024;
         if bytes > MOST_IN_ARRAYS {
             let detail =
                 format_args!("this array has {bytes} bytes, but all may have {MOST_IN_ARRAYS}");
@@ -307,18 +336,23 @@ impl Block<'_> {
         let shared = &mut self.shared;
         let index =
             shared.arrays.iter().position(|array| array.site == site).unwrap_or_else(|| {
-                let pointer = shared.allocate(bytes);
+                let replicas = shared.allocate(bytes);
                 shared.arrays.push(SharedArray {
                     site,
-                    pointer,
+                    replicas,
                     declared_by: vec![false; self.clocks.len()],
                 });
                 shared.arrays.len() - 1
             });
-        let in_arrays =
-            shared.bytes().len() - shared.dynamic_bytes.next_multiple_of(GRANULE as usize);
+        let bytes_of = |array: &SharedArray| array.replicas.first.bounds().count();
+        let in_arrays: usize = shared
+            .arrays
+            .iter()
+            .map(|array| bytes_of(array).next_multiple_of(GRANULE as usize))
+            .sum();
         // On a GPU the arrays come first, and the dynamic part starts at the next aligned address.
-        let total = in_arrays.next_multiple_of(DYNAMIC_ALIGNMENT) + shared.dynamic_bytes;
+        let total = in_arrays.next_multiple_of(DYNAMIC_ALIGNMENT)
+            + self.launch.config.shared_bytes as usize;
         let most = self.launch.tier.max_shared_bytes() as usize;
         if in_arrays > MOST_IN_ARRAYS || total > most {
             let detail = format_args!(
@@ -333,7 +367,7 @@ impl Block<'_> {
             );
             return mistake(FaultKind::Limit, site, detail);
         }
-        Ok(shared.arrays[index].pointer)
+        Ok(shared.arrays[index].replicas.of(self.current / MOST_THREADS))
     }
 
     /// For the profile: the current thread has tensor cores multiply.

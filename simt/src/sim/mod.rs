@@ -12,6 +12,7 @@
 pub(crate) mod backend;
 mod block;
 mod clock;
+mod cluster;
 mod collectives;
 mod counters;
 mod fault;

@@ -29,10 +29,10 @@ thread_local! {
     static SPARE_STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Runs block `number` of `launch`, with `body` as each of its threads.
+/// Runs cluster `number` of `launch`, which is mostly a single block, with `body` as each of its threads.
 pub fn run_block(launch: &Launch, number: u64, body: &dyn Fn()) -> Result<(), Box<Fault>> {
     let block = RefCell::new(Block::new(launch, number));
-    let mut threads: Vec<Option<Thread>> = (0..launch.config.block.count()).map(|_| None).collect();
+    let mut threads: Vec<Option<Thread>> = (0..block.borrow().clocks.len()).map(|_| None).collect();
     BLOCK.set(ptr::from_ref(&block).cast());
     let outcome = take_turns(&block, &mut threads, body);
     BLOCK.set(ptr::null());
@@ -53,7 +53,9 @@ fn take_turns(
     loop {
         let Some(next) = block.borrow_mut().runnable.pop_front() else {
             let mut block = block.borrow_mut();
-            return block.check_no_counter_waits().and_then(|()| block.check_no_group_waits());
+            block.check_no_counter_waits()?;
+            block.check_no_group_waits()?;
+            return block.check_visited_blocks_were_running();
         };
         block.borrow_mut().current = next;
         let thread = match &mut threads[next] {
@@ -108,6 +110,14 @@ pub fn with_block<R>(action: impl FnOnce(&mut Block<'_>) -> R) -> R {
     let block =
         unsafe { BLOCK.get().as_ref() }.expect("simt's primitives work only inside a kernel");
     action(&mut block.borrow_mut())
+}
+
+/// The same for a primitive that the host may call too. It then does nothing.
+#[inline]
+pub fn with_any_block(action: impl FnOnce(&mut Block<'_>)) {
+    if !BLOCK.get().is_null() {
+        with_block(action);
+    }
 }
 
 /// Like [`with_block`], but a mistake ends the calling thread's block.

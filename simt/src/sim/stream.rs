@@ -8,9 +8,11 @@ use std::sync::{Mutex, PoisonError};
 use rayon::prelude::*;
 
 use super::launch::Launch;
-use super::{Fault, FaultKind, Profile, ProfileOptions, on_workers, scheduler, start_workers};
+use super::{
+    Fault, FaultKind, Profile, ProfileOptions, cluster, on_workers, scheduler, start_workers,
+};
 use crate::host::Buffer;
-use crate::{Arguments, Kernel, LaunchConfig, Tier};
+use crate::{Arguments, Invocation, Kernel, LaunchConfig, Tier};
 
 /// A simulated CUDA stream.
 ///
@@ -71,25 +73,27 @@ impl Stream {
         config: &LaunchConfig,
         arguments: A,
     ) -> Result<(), Box<Fault>> {
-        let (limit, buffers) = (arguments.broken_limit(), arguments.encode().0.buffers);
-        self.run(kernel.erased(), config, limit, &buffers, &|| kernel.run_thread(&arguments))
+        // SAFETY: the caller vouches for it.
+        unsafe { self.run(&Invocation::new(kernel, &arguments), config) }
     }
 
-    /// All of a launch that is the same for every type of arguments, and so is compiled only once.
+    /// [`launch`](Self::launch), for a kernel that has its arguments already.
+    ///
+    /// # Safety
+    ///
+    /// The same.
     #[track_caller]
-    fn run(
+    pub unsafe fn run(
         &mut self,
-        kernel: Kernel<()>,
+        invocation: &Invocation<'_>,
         config: &LaunchConfig,
-        limit_of_arguments: Option<String>,
-        buffers: &[Buffer],
-        thread_body: &(dyn Fn() + Sync),
     ) -> Result<(), Box<Fault>> {
+        let (kernel, buffers) = (invocation.kernel(), invocation.buffers());
         let location = Some(Location::caller());
         let before_the_start = |kind, detail| {
             Box::new(Fault { kind, kernel: kernel.name(), thread: None, location, detail })
         };
-        if let Some(detail) = kernel.broken_limit(config, self.tier).or(limit_of_arguments) {
+        if let Some(detail) = invocation.broken_limit(config, self.tier) {
             return Err(before_the_start(FaultKind::Limit, detail));
         }
         start_workers()
@@ -102,7 +106,8 @@ impl Stream {
         self.in_flight.extend(buffers.iter().cloned());
         launch.tally = self.profiles.is_some().then(Mutex::default);
         launch.options = self.options;
-        run_grid(&launch, thread_body, self.watcher.as_ref()).map_or(Ok(()), Err)?;
+        run_grid(&launch, &|| invocation.run_thread(), self.watcher.as_ref())
+            .map_or(Ok(()), Err)?;
         if let Some((profiles, tally)) = self.profiles.as_mut().zip(launch.tally) {
             let tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
             profiles.push(tally.finish(kernel, *config));
@@ -139,10 +144,10 @@ fn run_grid(
     thread_body: &(dyn Fn() + Sync),
     watcher: Option<&Watcher>,
 ) -> Option<Box<Fault>> {
-    let run = |block| {
-        let outcome = scheduler::run_block(launch, block, thread_body);
-        watcher.inspect(|watcher| watcher.0());
+    let run = |number| {
+        let outcome = scheduler::run_block(launch, number, thread_body);
+        watcher.inspect(|watcher| (0..launch.config.cluster.count()).for_each(|_| watcher.0()));
         outcome.err()
     };
-    on_workers(|| (0..launch.config.grid.count()).into_par_iter().find_map_first(run))
+    on_workers(|| (0..cluster::count(&launch.config)).into_par_iter().find_map_first(run))
 }

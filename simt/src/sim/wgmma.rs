@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::panic::Location;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::block::Block;
 use super::fault::{Checked, Line, mistake};
 use super::memory::{Pointer, Request};
@@ -12,6 +14,7 @@ use super::profile::Call;
 use super::scheduler::{checked, with_block};
 use super::shadow::Kind;
 use super::{FaultKind, Site};
+use crate::tensor::{Layout, SwizzledTile, TILE_ROW_BYTES};
 use crate::{warp, warpgroup};
 
 /// One thread's groups of `wgmma`s, which are numbered as they are issued, and end in that order.
@@ -23,30 +26,102 @@ pub struct Wgmmas {
 
 #[derive(Clone)]
 struct Group {
-    /// All of B.
-    tile: Range<u64>,
-    /// The part of B whose reading is put down to this thread.
-    read: Request,
+    /// B, and A if that is in shared memory too.
+    operands: SmallVec<[Operand; 3]>,
+    site: Site,
     /// The thread's epoch when it issued the group.
     epoch: u32,
 }
 
+#[derive(Clone)]
+struct Operand {
+    name: char,
+    tile: Range<u64>,
+    /// The part whose reading is put down to this thread.
+    read: Request,
+}
+
+/// An operand in shared memory. A *chunk* of it is eight values of a row.
+#[derive(Clone, Copy)]
+pub(super) struct SharedMatrix {
+    /// A or B.
+    pub name: char,
+    pub start: Pointer,
+    pub rows: usize,
+    pub layout: Layout,
+}
+
+impl SharedMatrix {
+    pub fn alignment(self) -> usize {
+        if let Layout::Swizzled { .. } = self.layout { 1024 } else { 16 }
+    }
+
+    /// Those of a row.
+    pub fn chunks(self) -> usize {
+        if let Layout::Swizzled { panels } = self.layout { 8 * panels as usize } else { 8 }
+    }
+
+    pub fn address_of(self, row: usize, chunk: usize) -> usize {
+        self.start.address() as usize + self.offset_of(row as u32, chunk as u32)
+    }
+
+    fn offset_of(self, row: u32, chunk: u32) -> usize {
+        let offset = match self.layout {
+            Layout::Swizzled { .. } => {
+                chunk / 8 * self.rows as u32 * TILE_ROW_BYTES
+                    + SwizzledTile::<half::f16>::chunk_offset(row, chunk % 8)
+            }
+            Layout::CoreMatrices { to_the_right, below } => {
+                row / 8 * below + chunk * to_the_right + row % 8 * 16
+            }
+        };
+        offset as usize
+    }
+
+    /// From its first byte to its last, with any gaps.
+    fn addresses(self) -> Range<u64> {
+        let last_row = (0..self.chunks()).map(|chunk| self.address_of(self.rows - 1, chunk));
+        self.start.address()..last_row.max().unwrap_or_default() as u64 + 16
+    }
+
+    /// The runs of bytes that are put down to one `lane` of a warp.
+    fn share_of(self, lane: usize) -> SmallVec<[(Pointer, usize); 2]> {
+        if let Layout::Swizzled { .. } = self.layout {
+            let bytes = 16 * self.rows * self.chunks() / warp::SIZE as usize;
+            return smallvec![(self.start.add(lane * bytes), bytes)];
+        }
+        let core_matrix =
+            |number: u32| (self.start.add(self.offset_of(number / 8 * 8, number % 8)), 8 * 16);
+        smallvec![core_matrix(2 * lane as u32), core_matrix(2 * lane as u32 + 1)]
+    }
+}
+
 impl Block<'_> {
-    /// Starts a group that reads `bytes` of shared memory at `b`, and returns its number.
-    pub fn issue_wgmma(&mut self, b: Pointer, bytes: usize, site: Site) -> Checked<usize> {
-        // Each warp reads the whole tile, so its lanes divide the checks among them.
-        let lane_bytes = bytes / warp::SIZE as usize;
-        let pointer = b.add(self.lane() * lane_bytes);
-        let read =
-            Request { pointer, shared: true, bytes: lane_bytes, width: 16, kind: Kind::Read, site };
-        self.check_fenced(&read)?;
-        self.access(&read)?;
+    /// Starts a group that reads these `matrices`, and returns its number.
+    pub(super) fn issue_wgmma(&mut self, matrices: &[SharedMatrix], site: Site) -> Checked<usize> {
+        let mut operands = SmallVec::new();
+        for matrix in matrices {
+            // Each warp reads the whole matrix, so its lanes divide the checks among them.
+            for (pointer, bytes) in matrix.share_of(self.lane()) {
+                let read =
+                    Request { pointer, shared: true, bytes, width: 16, kind: Kind::Read, site };
+                self.check_fenced(&read)?;
+                self.access(&read)?;
+                operands.push(Operand { name: matrix.name, tile: matrix.addresses(), read });
+            }
+        }
         self.note_product(Call::Wgmma);
-        let (tile, epoch) =
-            (b.address()..b.address() + bytes as u64, self.clocks[self.current].epoch);
+        let epoch = self.clocks[self.current].epoch;
         let wgmmas = &mut self.wgmmas[self.current];
-        wgmmas.in_flight.push_back(Group { tile, read, epoch });
+        wgmmas.in_flight.push_back(Group { operands, site, epoch });
         Ok(wgmmas.ended + wgmmas.in_flight.len() - 1)
+    }
+
+    /// For the profile: the current thread works out an exponential.
+    pub fn note_exponential(&mut self) {
+        if !self.wgmmas[self.current].in_flight.is_empty() {
+            self.note_call(Call::ExpWithWgmmaInFlight);
+        }
     }
 
     /// Ends all but the latest `pending` groups.
@@ -58,7 +133,10 @@ impl Block<'_> {
             self.wgmmas[thread].ended += 1;
             // B has been read until now, so a barrier that came in between doesn't free it.
             if group.epoch != self.clocks[thread].epoch {
-                self.access(&group.read)?;
+                group
+                    .operands
+                    .iter()
+                    .try_for_each(|operand| self.access(&operand.read).map(drop))?;
             }
         }
         Ok(())
@@ -69,12 +147,15 @@ impl Block<'_> {
         let written = write.addresses();
         // The threads of a warpgroup issue the same groups, so the first speaks for all.
         let first_threads = self.wgmmas.iter().step_by(warpgroup::SIZE as usize);
-        let mut groups = first_threads.flat_map(|wgmmas| &wgmmas.in_flight);
-        match groups.find(|group| group.tile.start < written.end && written.start < group.tile.end)
+        let groups = first_threads.flat_map(|wgmmas| &wgmmas.in_flight);
+        let mut operands = groups.flat_map(|group| &group.operands);
+        match operands
+            .find(|Operand { tile, .. }| tile.start < written.end && written.start < tile.end)
         {
-            Some(group) => {
-                let there = Line(group.read.site);
-                let detail = format_args!("it overwrites B, which the wgmma at {there} is reading");
+            Some(Operand { name, read, .. }) => {
+                let there = Line(read.site);
+                let detail =
+                    format_args!("it overwrites {name}, which the wgmma at {there} is reading");
                 mistake(FaultKind::PendingMma, write.site, detail)
             }
             None => Ok(()),
@@ -85,7 +166,7 @@ impl Block<'_> {
     pub fn check_no_wgmma_in_flight(&self) -> Checked {
         let Some(group) = self.wgmmas[self.current].in_flight.front() else { return Ok(()) };
         let detail = format_args!("the thread ends while this wgmma is in flight");
-        mistake(FaultKind::PendingMma, group.read.site, detail)
+        mistake(FaultKind::PendingMma, group.site, detail)
     }
 }
 

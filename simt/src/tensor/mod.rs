@@ -116,3 +116,31 @@ impl<T: Element> SwizzledTile<T> {
         [Fragment::new([a, b]), Fragment::new([c, d])]
     }
 }
+
+/// A warpgroup's 64 rows of an A operand, which `wgmma` [reads from shared memory](crate::warpgroup::issue_from_shared).
+#[derive(Clone, Copy, Debug)]
+pub struct SharedOperand<T> {
+    pub(crate) start: Shared<T>,
+    pub(crate) layout: Layout,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Layout {
+    Swizzled { panels: u32 },
+    CoreMatrices { to_the_right: u32, below: u32 },
+}
+
+impl<T: Element> SharedOperand<T> {
+    /// So many tiles of 64 rows, or *panels*, from the `first` on. Each has the next 64 values along K, and B must have as many.
+    #[inline]
+    pub fn swizzled(first: SwizzledTile<T>, panels: u32) -> Self {
+        Self { start: first.start, layout: Layout::Swizzled { panels } }
+    }
+
+    /// 64 values along K, as *core matrices*: each is 8 rows of 8 values, in 128 bytes without gaps. From any of them, the one
+    /// `to_the_right` and the one `below` are so many bytes on. Those and the `start` are multiples of 16.
+    #[inline]
+    pub fn of_core_matrices(start: Shared<T>, to_the_right: u32, below: u32) -> Self {
+        Self { start, layout: Layout::CoreMatrices { to_the_right, below } }
+    }
+}

@@ -100,9 +100,18 @@ pub struct LaunchAttribute {
     value: [u64; 8],
 }
 
-/// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, switched on.
-pub static OVERLAP_PREVIOUS: LaunchAttribute =
-    LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+impl LaunchAttribute {
+    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
+    pub fn overlap_previous(is_on: bool) -> Self {
+        Self { id: 6, value: [is_on.into(), 0, 0, 0, 0, 0, 0, 0] }
+    }
+
+    /// `CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION`, which is three 32-bit numbers.
+    pub fn cluster(extents: [u32; 3]) -> Self {
+        let [x, y, z] = extents.map(u64::from);
+        Self { id: 4, value: [y << 32 | x, z, 0, 0, 0, 0, 0, 0] }
+    }
+}
 
 /// Calls the driver's function of this name, and gives its status.
 macro_rules! call {

@@ -11,7 +11,7 @@ use cust::stream::Stream;
 use simt::{Kernel, LaunchConfig, Tier};
 
 use super::Call;
-use super::driver::{self, Handle};
+use super::driver::{self, Handle, LaunchAttribute};
 use crate::Result;
 
 /// Each kernel that has been used, by its module's path and its name. Its context must be current.
@@ -87,21 +87,25 @@ impl Loaded {
     ) -> Result<()> {
         let action = format_args!("launch kernel `{}`", self.name);
         let (grid, block, shared_bytes) = (config.grid.0, config.block.0, config.shared_bytes);
-        if !config.overlaps_previous || self.tier < Tier::Sm90a {
+        let has_clusters = config.cluster.count() > 1;
+        if !config.overlaps_previous && !has_clusters || self.tier < Tier::Sm90a {
             let [grid, block] = [grid, block].map(<(u32, u32, u32)>::from);
             // SAFETY: the caller vouches for the arguments.
             return unsafe { stream.launch(&self.function, grid, block, shared_bytes, arguments) }
                 .to(action);
         }
         // Launch attributes are newer than `cust`.
-        let (stream, attributes) = (stream.as_inner().cast(), &raw const driver::OVERLAP_PREVIOUS);
+        let attributes = [
+            LaunchAttribute::overlap_previous(config.overlaps_previous),
+            LaunchAttribute::cluster(config.cluster.0),
+        ];
         let config = driver::LaunchConfig {
             grid,
             block,
             shared_bytes,
-            stream,
-            attributes,
-            attribute_count: 1,
+            stream: stream.as_inner().cast(),
+            attributes: attributes.as_ptr(),
+            attribute_count: if has_clusters { 2 } else { 1 },
         };
         let function = self.function.to_raw().cast();
         // SAFETY: the caller vouches for the arguments.

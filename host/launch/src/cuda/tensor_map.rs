@@ -18,19 +18,21 @@ const ZEROS_OUTSIDE: u32 = 0;
 pub fn describe(matrix: TiledMatrix) -> Result<[u8; TensorMap::DESCRIPTOR_BYTES]> {
     #[repr(C, align(128))]
     struct Aligned([u8; TensorMap::DESCRIPTOR_BYTES]);
-    let (mut map, TiledMatrix { address, shape: [rows, columns], stride, tile_rows }) =
+    let (mut map, TiledMatrix { address, rank, mut shape, mut strides, tile_rows }) =
         (Aligned([0; _]), matrix);
     // The driver lists the fastest dimension first, and takes no stride for it.
-    let (extents, tile, steps) = ([columns, rows], [TILE_COLUMNS, tile_rows], [1, 1]);
-    // SAFETY: the arrays have the lengths that a rank of 2 calls for, and only `map` is written.
+    shape.reverse();
+    strides.reverse();
+    let (tile, steps) = ([TILE_COLUMNS, tile_rows, 1, 1], [1; 4]);
+    // SAFETY: the arrays have the lengths that the highest rank calls for, and only `map` is written.
     let status = unsafe {
         driver::cuTensorMapEncodeTiled(
             (&raw mut map).cast(),
             ANY_16_BITS,
-            2,
+            rank,
             address,
-            extents.as_ptr(),
-            &stride,
+            shape.as_ptr(),
+            strides.as_ptr(),
             tile.as_ptr(),
             steps.as_ptr(),
             NOT_INTERLEAVED,

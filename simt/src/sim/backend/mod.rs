@@ -18,7 +18,7 @@ use super::fault::mistake;
 pub use super::memory::Pointer;
 use super::memory::Request;
 use super::profile::{Call, Instruction, Operation, count};
-use super::scheduler::{checked, converge, with_block};
+use super::scheduler::{checked, converge, with_any_block, with_block};
 use super::shadow::Kind;
 use super::{FaultKind, Site};
 use crate::Tier;
@@ -65,11 +65,26 @@ pub fn block_dim() -> [u32; 3] {
 }
 
 pub fn block_idx() -> [u32; 3] {
-    with_block(|block| block.place.0)
+    with_block(|block| block.places[block.rank()].0)
 }
 
 pub fn grid_dim() -> [u32; 3] {
     with_block(|block| block.launch.config.grid.0)
+}
+
+pub fn cluster_size() -> u32 {
+    with_block(|block| block.places.len() as u32)
+}
+
+pub fn cluster_rank() -> u32 {
+    with_block(|block| block.rank() as u32)
+}
+
+#[track_caller]
+pub fn sync_cluster() {
+    let site = require(Tier::Sm90a);
+    note(Operation::Barrier);
+    converge(|block| block.arrive_at_barrier(Scope::Cluster, site));
 }
 
 pub fn lane_id() -> u32 {
@@ -116,6 +131,7 @@ pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
         let source = match mode {
             Shuffle::Index => operand,
             Shuffle::InQuad => lane - lane % 4 + operand % 4,
+            Shuffle::FromQuad => 4 * (operand % 8) + lane % 4,
             Shuffle::Up => lane.checked_sub(operand).unwrap_or(lane),
             Shuffle::Down if lane + operand < warp::SIZE as usize => lane + operand,
             Shuffle::Down => lane,
@@ -227,7 +243,7 @@ pub fn shared_array<T, const N: usize>() -> Pointer {
 }
 
 pub fn dynamic_shared() -> Pointer {
-    with_block(|block| block.shared.dynamic())
+    with_block(|block| block.shared.dynamic(block.rank()))
 }
 
 #[track_caller]
@@ -310,6 +326,9 @@ pub fn f32_to_bf16(value: f32) -> bf16 {
 #[inline]
 pub fn special(function: Special, x: f32) -> f32 {
     let flush = |x: f32| if x.is_subnormal() { 0_f32.copysign(x) } else { x };
+    if let Special::Exp2 = function {
+        with_any_block(|block| block.note_exponential());
+    }
     let x = f64::from(flush(x));
     flush(match function {
         Special::Exp2 => x.exp2(),

@@ -13,8 +13,9 @@ use crate::sim::profile::{Call, Instruction, Operation, count};
 use crate::sim::scheduler::{checked, converge, with_block};
 use crate::sim::shadow::Kind;
 pub use crate::sim::wgmma::InFlight;
+use crate::sim::wgmma::SharedMatrix;
 use crate::tensor::{
-    Accumulator, AccumulatorTile, Element, OperandTile, SwizzledTile, TILE_ROW_BYTES,
+    Accumulator, AccumulatorTile, Element, Layout, OperandTile, SharedOperand, TILE_COLUMNS,
 };
 
 pub fn fma_half2(a: u32, b: u32, c: u32) -> u32 {
@@ -95,14 +96,19 @@ fn row_of_a<T: Element>(warp: &[u32], stride: usize, first: usize, row: usize) -
     row_of::<T>(|half, t| warp[(4 * (row % 8) + t) * stride + first + 2 * half + row / 8])
 }
 
-/// `A · Bᵀ`, row after row, as bits.
-fn product<const K: usize>(a: &[[f32; K]], b: &[[f32; K]]) -> Vec<u32> {
-    count(|done| done.tensor += (a.len() * b.len() * K) as u64);
-    let dot = |a: &[f32; K], b: &[f32; K]| {
+/// `A · Bᵀ`, row after row, as bits. Both have rows of `depth` values.
+#[inline]
+fn product(a: &[f32], b: &[f32], depth: usize) -> Vec<u32> {
+    count(|done| done.tensor += (a.len() * b.len() / depth) as u64);
+    let dot = |a: &[f32], b: &[f32]| {
         let steps = a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0);
         steps.fold([0.0; 16], |sums, (a, b)| from_fn(|i| sums[i] + a[i] * b[i])).iter().sum::<f32>()
     };
-    a.iter().flat_map(|a| b.iter().map(move |b| dot(a, b).to_bits())).collect()
+    let mut sums = Vec::with_capacity(a.len() / depth * (b.len() / depth));
+    for a in a.chunks_exact(depth) {
+        sums.extend(b.chunks_exact(depth).map(|b| dot(a, b).to_bits()));
+    }
+    sums
 }
 
 /// Adds the calling thread's share of the group's [`product`] to `c`.
@@ -125,7 +131,7 @@ pub fn warp_mma<T: Element>(a: [u32; 4], b: [u32; 2], c: &mut Accumulator) {
     exchange(Scope::Warp, tier, &[a[0], a[1], a[2], a[3], b[0], b[1]], |words, _| {
         let a: [_; 16] = from_fn(|row| row_of_a::<T>(words, 6, 0, row));
         let b: [_; 8] = from_fn(|row| row_of::<T>(|half, t| words[(4 * row + t) * 6 + 4 + half]));
-        *words = product(&a, &b);
+        *words = product(a.as_flattened(), b.as_flattened(), 16);
     });
     accumulate(Scope::Warp, std::slice::from_mut(c));
 }
@@ -148,7 +154,7 @@ pub fn warp_mma_tf32(a: Accumulator, b: [f32; 2], c: &mut Accumulator) {
         };
         let (a, b): ([_; 16], [_; 8]) =
             (from_fn(|i| row(i % 8, i / 8 * 2)), from_fn(|i| row(i, 4)));
-        *words = product(&a, &b);
+        *words = product(a.as_flattened(), b.as_flattened(), 16);
     });
     accumulate(Scope::Warp, std::slice::from_mut(c));
 }
@@ -159,26 +165,115 @@ pub fn separate_zero() -> f32 {
 
 /// The sums can be added at once, since any look at them before the wait is a fault.
 #[track_caller]
-pub fn wgmma_issue<T: Element, const FRAGMENTS: usize, const TRANSPOSED: bool>(
-    a: &OperandTile<T, 4>,
+pub fn wgmma_issue<
+    T: Element,
+    const STEPS: usize,
+    const FRAGMENTS: usize,
+    const TRANSPOSED: bool,
+>(
+    a: &OperandTile<T, STEPS>,
     b: Pointer,
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
-    let site = require(Tier::Sm90a);
-    // An access of no bytes checks only the alignment.
-    access(b, true, 0, 1024, Kind::Read);
-    let group =
-        checked(|block| block.issue_wgmma(b, FRAGMENTS * 8 * TILE_ROW_BYTES as usize, site));
     let words = a.fragments.map(|fragment| fragment.words);
-    if TRANSPOSED {
-        for (tile, c) in c.fragments.as_chunks_mut().0.iter_mut().enumerate() {
-            multiply_tile::<T, 8>(words, b.add(tile * 64 * TILE_ROW_BYTES as usize), c, true);
-        }
-    } else {
-        multiply_tile::<T, FRAGMENTS>(words, b, &mut c.fragments, false);
+    let group =
+        start_product::<T>(A::InRegisters(words.as_flattened()), b, TRANSPOSED, &mut c.fragments);
+    a.in_flight.mark_operand(group, Location::caller());
+    c.in_flight.mark_accumulators(group, Location::caller());
+}
+
+#[track_caller]
+pub fn wgmma_issue_from_shared<T: Element, const FRAGMENTS: usize, const ADDS: bool>(
+    a: SharedOperand<T>,
+    b: Pointer,
+    c: &mut AccumulatorTile<FRAGMENTS>,
+) {
+    if !ADDS {
+        c.fragments.fill([0.0; 4]);
     }
-    a.in_flight.mark_operand(group, site);
-    c.in_flight.mark_accumulators(group, site);
+    let group =
+        start_product::<T>(A::InShared(a.start.pointer, a.layout), b, false, &mut c.fragments);
+    c.in_flight.mark_accumulators(group, Location::caller());
+}
+
+/// Where a `wgmma` finds its A.
+#[derive(Clone, Copy)]
+enum A<'a> {
+    /// Four words for each step.
+    InRegisters(&'a [u32]),
+    InShared(Pointer, Layout),
+}
+
+/// Returns the number of the group.
+#[track_caller]
+fn start_product<T: Element>(
+    a: A<'_>,
+    b: Pointer,
+    is_transposed: bool,
+    c: &mut [Accumulator],
+) -> usize {
+    const ROWS: usize = 64;
+    let (site, columns) = (require(Tier::Sm90a), 8 * c.len());
+    let (own_words, depth) = match a {
+        A::InRegisters(words) => (words, 4 * words.len()),
+        A::InShared(_, Layout::Swizzled { panels }) => (&[][..], (panels * TILE_COLUMNS) as usize),
+        A::InShared(_, Layout::CoreMatrices { .. }) => (&[][..], TILE_COLUMNS as usize),
+    };
+    let panels = |width: usize| Layout::Swizzled { panels: (width / TILE_COLUMNS as usize) as u32 };
+    let b = if is_transposed {
+        SharedMatrix { name: 'B', start: b, rows: depth, layout: panels(columns) }
+    } else {
+        SharedMatrix { name: 'B', start: b, rows: columns, layout: panels(depth) }
+    };
+    let mut in_shared = vec![b];
+    if let A::InShared(start, layout) = a {
+        in_shared.push(SharedMatrix { name: 'A', start, rows: ROWS, layout });
+    }
+    for matrix in &in_shared {
+        // An access of no bytes checks only the alignment.
+        access(matrix.start, true, 0, matrix.alignment(), Kind::Read);
+    }
+    let group = checked(|block| block.issue_wgmma(&in_shared, site));
+    exchange(Scope::Warpgroup, Tier::Sm90a, own_words, |words, shared| {
+        let a = match a {
+            A::InShared(..) => read::<T>(shared, in_shared[1]),
+            A::InRegisters(own) => {
+                let (lane_words, steps) = (own.len(), depth / 16);
+                let step = |i: usize| {
+                    let (row, step) = (i / steps, i % steps);
+                    row_of_a::<T>(
+                        &words[row / 16 * 32 * lane_words..],
+                        lane_words,
+                        4 * step,
+                        row % 16,
+                    )
+                };
+                Vec::from_iter((0..ROWS * steps).map(step)).into_flattened()
+            }
+        };
+        let b = if is_transposed {
+            let stored = read::<T>(shared, b);
+            (0..columns * depth).map(|i| stored[i % depth * columns + i / depth]).collect()
+        } else {
+            read::<T>(shared, b)
+        };
+        *words = product(&a, &b, depth);
+    });
+    accumulate(Scope::Warpgroup, c);
+    group
+}
+
+/// The values of `matrix`, row after row.
+fn read<T: Element>(shared: &[u8], matrix: SharedMatrix) -> Vec<f32> {
+    let mut values = Vec::with_capacity(matrix.rows * matrix.chunks() * 8);
+    for row in 0..matrix.rows {
+        for chunk in 0..matrix.chunks() {
+            let words: [u32; 4] =
+                pod_read_unaligned(&shared[matrix.address_of(row, chunk)..][..16]);
+            values.extend_from_slice(words.map(unpack::<T>).as_flattened());
+        }
+    }
+    values
 }
 
 #[track_caller]
@@ -189,35 +284,6 @@ pub fn wgmma_wait<const PENDING: usize>() {
 
 pub fn wgmma_hand_back<const FRAGMENTS: usize>(c: &mut AccumulatorTile<FRAGMENTS>) {
     c.in_flight.clear_if_ended();
-}
-
-#[track_caller]
-fn multiply_tile<T: Element, const FRAGMENTS: usize>(
-    a: [[u32; 4]; 4],
-    b: Pointer,
-    c: &mut [Accumulator; FRAGMENTS],
-    is_transposed: bool,
-) {
-    exchange(Scope::Warpgroup, Tier::Sm90a, a.as_flattened(), |words, shared| {
-        let row_a = |row: usize| {
-            cast(from_fn::<_, 4, _>(|step| {
-                row_of_a::<T>(&words[row / 16 * 32 * 16..], 16, 4 * step, row % 16)
-            }))
-        };
-        let pair = |row: usize, pair: usize| {
-            let offset = SwizzledTile::<T>::chunk_offset(row as u32, pair as u32 / 4) as usize
-                + 4 * (pair % 4);
-            unpack::<T>(pod_read_unaligned(&shared[b.address() as usize + offset..][..4]))
-        };
-        let a: Vec<[f32; 64]> = (0..64).map(row_a).collect();
-        let mut b: Vec<[f32; 64]> =
-            (0..8 * FRAGMENTS).map(|row| cast(from_fn::<_, 32, _>(|i| pair(row, i)))).collect();
-        if is_transposed {
-            b = (0..64).map(|column| from_fn(|row| b[row][column])).collect();
-        }
-        *words = product(&a, &b);
-    });
-    accumulate(Scope::Warpgroup, c);
 }
 
 /// Simulated threads have all the registers that they like; what is left to check is who comes.

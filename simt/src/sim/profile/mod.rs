@@ -130,8 +130,12 @@ pub enum Call {
     LoadMatrices,
     /// [`warp::mma`].
     Mma,
-    /// A [`wgmma`](crate::warpgroup), over 64 values of K.
+    /// A group of [`wgmma`](crate::warpgroup)s.
     Wgmma,
+    /// An exponential while the thread has such a group in flight.
+    ExpWithWgmmaInFlight,
+    /// A [multicast](crate::barrier::MBarrier::multicast) to several blocks.
+    Multicast,
 }
 
 /// One request, with the addresses that its lanes brought.

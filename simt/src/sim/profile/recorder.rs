@@ -9,6 +9,7 @@ use std::{mem, ptr};
 use super::cost::{self, LINE_BYTES, Lanes};
 use super::{Call, Counts, Example, Operation, Tally, TracedRequest, WarpAccess, arithmetic};
 use crate::sim::Site;
+use crate::sim::cluster::MOST_THREADS;
 use crate::warp;
 
 const LANES: usize = warp::SIZE as usize;
@@ -58,17 +59,18 @@ struct Open {
 
 /// The counts of one running block.
 pub struct Recorder {
-    block: u64,
+    /// The number in the grid of each block of the cluster.
+    blocks: Vec<u64>,
     warps: Vec<Vec<Open>>,
     traces: fn(u64, Operation) -> bool,
     tally: Tally,
 }
 
 impl Recorder {
-    pub fn new(block: u64, threads: usize, traces: fn(u64, Operation) -> bool) -> Self {
+    pub fn new(blocks: Vec<u64>, threads: usize, traces: fn(u64, Operation) -> bool) -> Self {
         arithmetic::take();
         let warps = (0..threads.div_ceil(LANES)).map(|_| Vec::new()).collect();
-        Self { block, warps, traces, tally: Tally::default() }
+        Self { blocks, warps, traces, tally: Tally::default() }
     }
 
     /// Notes that `thread` runs `instruction` once.
@@ -110,6 +112,8 @@ impl Recorder {
     }
 
     fn add(&mut self, warp: u32, instruction: Instruction, lanes: &Lanes) {
+        const MOST_WARPS: u32 = (MOST_THREADS / LANES) as u32;
+        let (block, warp) = (self.blocks[(warp / MOST_WARPS) as usize], warp % MOST_WARPS);
         let Instruction { site, operation, width, .. } = instruction;
         if width > 0 && Operation::GLOBAL.contains(&operation) {
             self.tally.sectors.extend(cost::pieces(lanes, Counts::SECTOR_BYTES));
@@ -121,11 +125,11 @@ impl Recorder {
             let first = lanes.iter().flatten().min().map_or(0, |lowest| lowest & !(LINE_BYTES - 1));
             let offsets = lanes.map(|address| Some(address? - first));
             let access = WarpAccess { width: width as u32, offsets };
-            line.example = Some(Example { waste, block: self.block, access });
+            line.example = Some(Example { waste, block, access });
         }
-        if width > 0 && (self.traces)(self.block, operation) {
+        if width > 0 && (self.traces)(block, operation) {
             self.tally.trace.push(TracedRequest {
-                block: self.block,
+                block,
                 warp,
                 location: site,
                 operation,
