@@ -3,9 +3,11 @@
 use simt::barrier::{MBarrier, NamedBarrier, fence_async};
 use simt::pipeline::{Release, Ring};
 use simt::sim::{Fault, FaultKind, ProfileOptions, Stream};
-use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SwizzledTile};
+use simt::tensor::{AccumulatorTile, Fragment, OperandTile, SharedOperand, SwizzledTile};
 use simt::{Dim3, Global, GlobalMut, Kernel, LaunchConfig, Tier};
-use simt::{async_copy, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup};
+use simt::{
+    async_copy, cluster, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup,
+};
 use test_kernels::PTX;
 
 type Faulty = Kernel<(Global<u32>, GlobalMut<u32>)>;
@@ -741,6 +743,9 @@ fn launches_past_the_limits() {
         LaunchConfig::new(1, (1, 1, 65)),
         LaunchConfig::new(1, (32, 9)),
         one_block(32).shared_bytes(228 << 10),
+        LaunchConfig::new(3, 32).cluster(2),
+        LaunchConfig::new(9, 32).cluster(9),
+        LaunchConfig::new(2, 32).cluster(0),
     ];
     for config in too_much {
         assert_eq!(assert_at(run(copy(), config), FaultKind::Limit, "the launch").thread, None);
@@ -802,3 +807,106 @@ fn neighbouring_bytes_are_no_race() {
 
     run(bytes(), LaunchConfig::new(85, 3)).unwrap();
 }
+
+fn two_blocks_in_a_cluster() -> LaunchConfig {
+    LaunchConfig::new(2, 1).cluster(2)
+}
+
+/// A barrier for one arrival, which every block of the cluster has set up.
+fn barrier_in_each_block() -> MBarrier {
+    let barrier = MBarrier::at(shared_array::<u64, 1>());
+    barrier.init(1);
+    cluster::sync();
+    barrier
+}
+
+caught!(a_neighbours_barrier_before_it_is_set_up, Race, two_blocks_in_a_cluster(), |_, _| {
+    let barrier = MBarrier::at(shared_array::<u64, 1>());
+    barrier.init(1);
+    if cluster::rank() == 1 {
+        barrier.arrive_in(0); // marks: a_neighbours_barrier_before_it_is_set_up
+    }
+    cluster::sync();
+});
+
+caught!(
+    an_arrival_in_a_block_that_may_have_ended,
+    EndedBlock,
+    two_blocks_in_a_cluster(),
+    |_, _| {
+        let barrier = barrier_in_each_block();
+        if cluster::rank() == 1 {
+            barrier.arrive_in(0); // marks: an_arrival_in_a_block_that_may_have_ended
+        }
+    },
+    |fault| assert_eq!(fault.thread.map(|(block, _)| block), Some(Dim3([1, 0, 0])))
+);
+
+caught!(a_rank_past_the_cluster, OutOfBounds, two_blocks_in_a_cluster(), |_, _| {
+    barrier_in_each_block().arrive_in(2); // marks: a_rank_past_the_cluster
+});
+
+caught!(a_multicast_that_a_neighbour_ignores, EndedBlock, two_blocks_in_a_cluster(), |input, _| {
+    let (tile, barrier) = (shared_array::<u32, 4>(), barrier_in_each_block());
+    if cluster::rank() == 0 {
+        barrier.arrive_expecting(16);
+        barrier.multicast(tile, input, 16); // marks: a_multicast_that_a_neighbour_ignores
+        barrier.wait(0);
+    }
+});
+
+caught!(a_multicast_over_what_a_neighbour_reads, Race, two_blocks_in_a_cluster(), |input, _| {
+    let (tile, barrier) = (shared_array::<u32, 4>(), barrier_in_each_block());
+    for turn in 0..2 {
+        barrier.arrive_expecting(16);
+        if cluster::rank() == turn {
+            barrier.multicast(tile, input, 16); // marks: a_multicast_over_what_a_neighbour_reads
+        }
+        barrier.wait(turn);
+        tile.load(0_u32);
+    }
+    cluster::sync();
+});
+
+caught!(
+    a_block_that_misses_its_clusters_barrier,
+    Divergence,
+    two_blocks_in_a_cluster(),
+    |_, _| {
+        if cluster::rank() == 0 {
+            cluster::sync(); // marks: a_block_that_misses_its_clusters_barrier
+        }
+    },
+    |fault| assert!(
+        fault.detail.contains("1 of 2 threads") && fault.detail.contains("block (1, 0, 0)")
+    )
+);
+
+caught!(
+    a_blocks_barrier_does_not_order_its_cluster,
+    Race,
+    two_blocks_in_a_cluster(),
+    |_, output| {
+        thread::sync_threads();
+        output.store(0_u32, 1); // marks: a_blocks_barrier_does_not_order_its_cluster
+    }
+);
+
+caught!(
+    a_store_to_an_a_in_shared_memory,
+    PendingMma,
+    LaunchConfig::new(1, 128).shared_bytes(9 << 10),
+    |_, _| {
+        let words = dynamic_shared::<u32>();
+        (own()..9 << 8).step_by(128).for_each(|word| words.store(word, 0));
+        fence_async();
+        thread::sync_threads();
+        let [a, b] =
+            [0, 8 << 8].map(|word: u32| SwizzledTile::<qgemm::f16>::new(words.offset(word).cast()));
+        let mut sums = AccumulatorTile::<1>::ZERO;
+        warpgroup::issue_afresh(SharedOperand::swizzled(a, 1), b, &mut sums);
+        words.store(own(), 1); // marks: a_store_to_an_a_in_shared_memory
+        warpgroup::wait::<0>(&mut sums);
+    },
+    |fault| assert!(fault.detail.contains("overwrites A"))
+);

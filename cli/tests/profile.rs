@@ -46,8 +46,7 @@ fn idle_lanes_barriers_and_conflicts_are_counted() {
 #[test]
 fn every_kernel_has_a_profile() {
     let matmul = qgemm::MatmulKernel::ALL.iter().map(|kernel| kernel.name());
-    let others =
-        "plain-attention flash-mma flash-wgmma split-kv add swiglu layer-norm softmax rope";
+    let others = "plain-attention flash-mma flash-wgmma flash-pingpong split-kv add swiglu layer-norm softmax rope";
     for kernel in matmul.chain(others.split(' ')) {
         let mut command =
             Folder::new().qgemm(&format!("profile {kernel} --shape 16x128 --device sim"));

@@ -28,9 +28,11 @@ pub fn gelu(x: f32) -> f32 {
 /// `x/2 · (1 + tanh u)` with `u = √(2/π) · (x + 0.044715·x³)`, which is `x · sigmoid(2u)`.
 #[inline]
 pub fn gelu_tanh(x: f32) -> f32 {
-    const LINEAR: f32 = SQRT_2 * FRAC_2_SQRT_PI;
-    x * sigmoid(x * fma(x * x, 0.044_715 * LINEAR, LINEAR))
+    x * sigmoid(x * fma(x * x, CUBIC, LINEAR))
 }
+
+const LINEAR: f32 = SQRT_2 * FRAC_2_SQRT_PI;
+const CUBIC: f32 = 0.044_715 * LINEAR;
 // ANCHOR_END: functions
 
 /// One of the functions, chosen at launch. All threads take the same branch, so it needs no instances.
@@ -60,5 +62,38 @@ impl Activation {
             Self::GELU_TANH => values.map(gelu_tanh),
             _ => values,
         }
+    }
+}
+
+/// `x · sigmoid(linear·x + cubic·x³)`. That is [`silu`] or [`gelu_tanh`], to the bit, by the same instructions.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct SigmoidGate {
+    linear: f32,
+    cubic: f32,
+}
+
+impl SigmoidGate {
+    /// The one that does as `activation` does, if there is one. For none, it is not [present](Self::is_present).
+    pub fn of(activation: Activation) -> Option<Self> {
+        match activation {
+            Activation::NONE => Some(Self::default()),
+            Activation::SILU => Some(Self { linear: 1.0, cubic: 0.0 }),
+            Activation::GELU_TANH => Some(Self { linear: LINEAR, cubic: CUBIC }),
+            _ => None,
+        }
+    }
+
+    /// Whether it is to be applied at all.
+    #[inline]
+    pub fn is_present(self) -> bool {
+        self.linear != 0.0
+    }
+
+    /// Its value at `x`.
+    #[inline]
+    pub fn apply(self, x: f32) -> f32 {
+        // An infinite square times a `cubic` of zero would be NaN.
+        x * sigmoid(x * fma((x * x).min(f32::MAX), self.cubic, self.linear))
     }
 }

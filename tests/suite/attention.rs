@@ -7,14 +7,16 @@ use std::sync::PoisonError;
 
 use anyhow::{Result, ensure};
 use example::{Array, Example, Layout};
-use qgemm::AttentionKernel::{self, FlashMma, FlashPanels, FlashWgmma, Plain, SplitKv};
+use qgemm::AttentionKernel::{
+    self, FlashMma, FlashPanels, FlashPingpong, FlashWgmma, Plain, SplitKv,
+};
 use qgemm::{AttentionOptions, DType, Device, DeviceSpec, Tensor, Tier};
 
 use crate::api::assert_refused;
 use crate::huge::ONE_AT_A_TIME;
 
 crate::cases! {
-    Everywhere: every_head_size, unusual_heads, a_window_is_as_long_on_every_path, other_sizes_and_alignments, lengths_around_a_tile, nothing_at_all,
+    Everywhere: every_head_size, unusual_heads, a_window_is_as_long_on_every_path, other_sizes_and_alignments, lengths_around_a_tile, many_tiles_and_items, nothing_at_all,
         grouped_heads_and_shared_batches, windows_of_larger_tensors, masks_that_repeat,
         a_padded_cache, alibi_soft_cap_and_sinks, any_scale, positions_from_the_device,
         one_graph_for_every_step, sums_are_f32, rows_that_see_nothing_or_one_key,
@@ -107,6 +109,19 @@ fn lengths_around_a_tile(device: &Device) -> Result<()> {
             .check_some(device, |k| k != Plain && k != SplitKv)?;
     }
     Ok(())
+}
+
+/// The rings of `flash-pingpong` go round more than once, with masked, hidden and plain tiles in every order. And a block takes
+/// several items, in sections of heads.
+fn many_tiles_and_items(device: &Device) -> Result<()> {
+    let check = |example: Example| example.check_some(device, |kernel| kernel == FlashPingpong);
+    let is_unused = |key: usize| (256..400).contains(&key) || key == 700;
+    for size in [64, 128, 256] {
+        let example = Example::new([1, 3, 5], [1, 1, 1160], size)?;
+        let example = example.masked([1, 1, 5], |[.., key]| shown_if(!is_unused(key)))?;
+        check(example.with_garbage(is_unused).causal())?;
+    }
+    check(Example::new([2, 35, 130], [2, 35, 140], 64)?.causal())
 }
 
 fn nothing_at_all(device: &Device) -> Result<()> {
@@ -366,7 +381,7 @@ fn bad_arguments(device: &Device) -> Result<()> {
 }
 
 fn the_choice_of_kernel(device: &Device) -> Result<()> {
-    let flash = if device.info().tier == Some(Tier::Sm90a) { FlashWgmma } else { FlashMma };
+    let flash = if device.info().tier == Some(Tier::Sm90a) { FlashPingpong } else { FlashMma };
     for (tokens, size, expected) in [
         (1, 128, SplitKv),
         (512, 128, flash),

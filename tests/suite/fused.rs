@@ -10,7 +10,7 @@ use crate::oracle::{Matrix, kernels, multiply, options, poisoned};
 
 crate::cases! {
     Everywhere: on_every_kernel, each_part_alone, in_place, without_columns, bad_operands_are_refused;
-    Kernels: on_split_tiles;
+    Kernels: on_split_tiles, on_the_widest_tiles;
 }
 
 /// The types of the operands that are there.
@@ -132,6 +132,24 @@ fn on_split_tiles(device: &Device) -> Result<()> {
     for (m, k) in [(70, 64), (20, 1152)] {
         let w = device.upload_weight(Matrix::real(DType::Q4_0, [48, k], 4)?.view()?)?;
         check(&activations(device, m, k)?, &w, None, Fusion { y: DType::BF16, ..EVERYTHING })?;
+    }
+    Ok(())
+}
+
+/// The first tile of tokens and the first row group are whole, and the others are not.
+fn on_the_widest_tiles(device: &Device) -> Result<()> {
+    let (x, f32) = (activations(device, 250, 64)?, Some(DType::F32));
+    let fusions = [
+        Fusion { activation: Some(Activation::Silu), ..NOTHING },
+        Fusion { activation: Some(Activation::GeluTanh), gate: f32, y: DType::F16, ..NOTHING },
+        Fusion { bias: Some(DType::F16), residual: f32, ..NOTHING },
+        Fusion { gate: f32, residual: f32, ..NOTHING },
+    ];
+    for (dtype, rows) in [(DType::Q4_0, 32), (DType::F16, 48)] {
+        let w = device.upload_weight(Matrix::real(dtype, [rows + 3, 64], 4)?.view()?)?;
+        fusions.into_iter().try_for_each(|fusion| {
+            check(&x, &w, None, fusion).with_context(|| format!("{fusion:?} on {w:?}"))
+        })?;
     }
     Ok(())
 }

@@ -22,7 +22,8 @@ crate::cases! {
         sums_past_f16, one_large_activation, activations_near_the_ends_of_f32, nan_reaches_its_token_alone,
         nan_reaches_its_row_of_weights_alone, odd_numbers_of_blocks, every_f8;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
-         every_tile_of_tokens, whole_and_split_tiles;
+        every_tile_of_tokens, floats_in_clusters, whole_and_split_tiles;
+    LargeGpu: tapered_tiles;
 }
 
 pub fn quantized_types() -> impl Iterator<Item = DType> {
@@ -269,6 +270,25 @@ fn whole_and_split_tiles(device: &Device) -> Result<()> {
     cases
         .into_iter()
         .try_for_each(|(dtype, shape)| check_with(device, dtype, shape, TENSOR_GEMMS, F32))
+}
+
+/// Two tiles of tokens share their weights. K goes round both rings, and is long enough to be split in the last case.
+fn floats_in_clusters(device: &Device) -> Result<()> {
+    for (dtype, shape) in [
+        (DType::F16, [250, 144, 704]),
+        (DType::BF16, [256, 16, 128]),
+        (DType::F16, [200, 32, 3072]),
+    ] {
+        check_with(device, dtype, shape, CHOSEN, &[DType::F32, dtype])?;
+    }
+    Ok(())
+}
+
+/// The tiles of the last round have fewer rows, so some warpgroups only pass the stages on.
+fn tapered_tiles(device: &Device) -> Result<()> {
+    check_with(device, DType::Q4_0, [17, 50_000, 64], CHOSEN, F32)?;
+    check_with(device, DType::Q4_K, [500, 14_320, 512], CHOSEN, F32)?;
+    check_with(device, DType::F16, [500, 12_000, 256], CHOSEN, F32)
 }
 
 /// All three matrices are windows of wider ones, and no row is aligned any better than it must be.

@@ -11,7 +11,7 @@ use simt::{Global, GlobalMut, Kernel, LaunchConfig};
 use test_kernels::{primitives as kernels, printing::greet};
 
 crate::cases! {
-    Kernels: coordinates, exchanges, arithmetic, approximate_functions, careful_functions, narrowing, last_block_to_arrive,
+    Kernels: coordinates, exchanges, clusters, arithmetic, approximate_functions, careful_functions, narrowing, last_block_to_arrive,
         accesses_of_every_width, shared_arrays_are_apart,
         asynchronous_copies, overlapping_launches, tier, printing, sines_of_large_angles;
 }
@@ -49,6 +49,32 @@ fn coordinates(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn clusters(device: &Device) -> Result<()> {
+    let input = upload(device, &Vec::from_iter(0..4 * 8_u32))?;
+    for [width, height] in [[1, 1], [2, 1], [1, 2], [2, 2]] {
+        let config = LaunchConfig::new((4, 2), 32).cluster((width, height));
+        let found = outputs(device, 8 * 32, kernels::share_in_a_cluster(), config, |output| {
+            (input.global(), output)
+        });
+        if device.info().tier < Some(Tier::Sm90a) {
+            assert!(found.unwrap_err().to_string().contains("needs sm_90a"));
+            continue;
+        }
+        for (thread, found) in (0..).zip(found?) {
+            let (x, y, word) = (thread / 32 % 4, thread / 32 / 4, thread % (4 * width * height));
+            let (its_x, its_y) =
+                (x - x % width + word / 4 % width, y - y % height + word / 4 / width);
+            let expected = [
+                y % height * width + x % width,
+                width * height,
+                4 * (4 * its_y + its_x) + word % 4,
+            ];
+            assert_eq!(found, expected, "thread {thread}, in clusters of {width} by {height}");
+        }
+    }
+    Ok(())
+}
+
 fn exchanges(device: &Device) -> Result<()> {
     let found =
         outputs(device, 64, kernels::exchanges(), LaunchConfig::new(1, 64), |output| (output,))?;
@@ -60,7 +86,20 @@ fn exchanges(device: &Device) -> Result<()> {
         let (ballot, sum) = [(0x4924_9249, 496), (0x9249_2492, 1520)][warp as usize];
         assert_eq!(
             found,
-            [down, up, own ^ 5, first, next, ballot, sum, own | 3, warp, next_in_quad, first + 31]
+            [
+                down,
+                up,
+                own ^ 5,
+                first,
+                next,
+                ballot,
+                sum,
+                own | 3,
+                warp,
+                next_in_quad,
+                first + 31,
+                first + 20 + own % 4
+            ]
         );
     }
     Ok(())

@@ -29,7 +29,7 @@ impl Device {
         self.at_least(bytes, &self.workspace.scratch)
     }
 
-    /// Zeros for [`simt::grid::is_last_to_arrive`]. Each op leaves zeros behind.
+    /// Zeros for blocks to count on, as in [`simt::grid::is_last_to_arrive`]. Each op leaves zeros behind.
     pub(super) fn counters(&self, count: usize) -> Result<Region> {
         let bytes = count.saturating_mul(size_of::<u32>());
         Ok(self.at_least(bytes, &self.workspace.counters)?.part(0, bytes))

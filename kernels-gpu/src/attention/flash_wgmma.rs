@@ -19,14 +19,15 @@ use super::flash::{m_tiles, prologue, query_bytes};
 use super::pipeline::{self, Consumer};
 use super::queries::SharedQueries;
 use super::softmax::Softmax;
-use super::source::KvSource;
+use super::source::AnyCache;
 use super::tile::SharedTile;
 use super::{Problem, THREADS, fragments, steps};
 
-/// The keys in a tile: the K of one [`warpgroup::issue_transposed`].
+/// The keys in a tile.
 const TILE_KEYS: u32 = 64;
 const M_TILES: usize = 2;
 
+type Weights = OperandTile<f16, { steps(TILE_KEYS) }>;
 type Scores = AccumulatorTile<{ fragments(TILE_KEYS) }>;
 
 /// The dynamic shared memory of a block, for heads of `size`.
@@ -34,9 +35,9 @@ pub const fn shared_bytes(size: u32) -> u32 {
     pipeline::shared_bytes(size, TILE_KEYS, Tier::Sm90a) + query_bytes(size)
 }
 
-/// Launch it as [`flash_mma`](super::flash::flash_mma), with its own [`shared_bytes`].
-#[kernel(tier = Sm90a, max_threads = THREADS, min_blocks = 2, S in crate::kv_sources!, D in [64, 128])]
-pub fn flash_wgmma<S: KvSource, const D: u32>(problem: Problem, k: S, v: S) {
+/// It is for the caches that TMA can't read for [`flash_pingpong`](super::flash_pingpong). Launch it as [`flash_mma`](super::flash::flash_mma), with its own [`shared_bytes`].
+#[kernel(tier = Sm90a, max_threads = THREADS, min_blocks = 2, D in [64, 128])]
+pub fn flash_wgmma<const D: u32>(problem: Problem, k: AnyCache, v: AnyCache) {
     const {
         assert!(THREADS == warpgroup::SIZE, "a block must be one warpgroup");
         assert!(D.is_multiple_of(TILE_COLUMNS), "a head must be whole panels");
@@ -47,17 +48,17 @@ pub fn flash_wgmma<S: KvSource, const D: u32>(problem: Problem, k: S, v: S) {
         );
     }
     with_head_size!([64, 128] D as SIZE => {
-        attend::<S, SIZE, { steps(SIZE) }, { fragments(SIZE) }>(&problem, &k, &v)
+        attend::<SIZE, { steps(SIZE) }, { fragments(SIZE) }>(&problem, &k, &v)
     });
 }
 
-fn attend<S: KvSource, const D: u32, const HEAD_STEPS: usize, const HEAD_FRAGMENTS: usize>(
+fn attend<const D: u32, const HEAD_STEPS: usize, const HEAD_FRAGMENTS: usize>(
     problem: &Problem,
-    k: &S,
-    v: &S,
+    k: &AnyCache,
+    v: &AnyCache,
 ) {
     let (rows, mut pipeline, queries) =
-        prologue::<S, D, M_TILES, HEAD_STEPS>(problem, k, v, TILE_KEYS);
+        prologue::<_, D, M_TILES, HEAD_STEPS>(problem, k, v, TILE_KEYS);
     let mut softmax = [Softmax::NEW; M_TILES];
     let mut outputs = [AccumulatorTile::<HEAD_FRAGMENTS>::ZERO; M_TILES];
 
@@ -69,13 +70,11 @@ fn attend<S: KvSource, const D: u32, const HEAD_STEPS: usize, const HEAD_FRAGMEN
                 rows.adjust(problem, &tile, m_tile, &mut scores[m_tile]);
             }
         }
-        // ANCHOR: overlap
-        let first_weights = softmax[0].weigh(&scores[0], &mut outputs[0]);
+        let first_weights: Weights = softmax[0].weigh(&scores[0], &mut outputs[0]);
         warpgroup::issue_transposed(&first_weights, tile.v().panel(0), &mut outputs[0]);
-        let second_weights = softmax[1].weigh(&scores[1], &mut outputs[1]);
+        let second_weights: Weights = softmax[1].weigh(&scores[1], &mut outputs[1]);
         warpgroup::issue_transposed(&second_weights, tile.v().panel(0), &mut outputs[1]);
         warpgroup::wait::<0>(&mut outputs);
-        // ANCHOR_END: overlap
     }
 
     for m_tile in 0..M_TILES {

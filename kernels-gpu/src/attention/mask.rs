@@ -2,22 +2,62 @@
 
 use compat::f16;
 use simt::tensor::{AccumulatorTile, Position};
-use simt::{fma, thread, warp};
+use simt::{Global, fma, thread, warp};
 
-use super::Problem;
 use super::rows::{Ends, WarpRows, owner_lane};
 use super::tile::KvTile;
+use super::{Problem, Query};
 use crate::formats::Float;
 
 /// The score of a key that a row doesn't see. It replaces the product, which may be NaN for an unused slot.
 const HIDDEN: f32 = f32::NEG_INFINITY;
 
-/// What a lane has found in its part of a tile's mask.
-struct MaskScan {
+/// What a lane has found in its part of a tile's mask: the bits in which any bias differs from −∞, and from 0.
+#[derive(Default)]
+pub(super) struct MaskScan {
+    unlike_hidden: u32,
+    unlike_zero: u32,
+}
+
+impl MaskScan {
+    /// The biases in a load of 16 bytes.
+    pub const VECTOR: u32 = 8;
+
+    /// Looks at that many `biases`, which must be aligned.
+    #[inline]
+    pub fn take_vector(&mut self, biases: Global<f16>) {
+        let pairs: [u32; 4] = biases.cast().load_vector(0_u32);
+        pairs.iter().for_each(|&pair| self.take_pair(pair));
+    }
+
+    /// Looks at `count` of them, wherever they lie.
+    #[inline]
+    pub fn take_singly(&mut self, biases: Global<f16>, count: u32) {
+        (0..count).for_each(|key| self.take_pair(twice(biases.load(key))));
+    }
+
+    #[inline]
+    fn take_pair(&mut self, pair: u32) {
+        self.unlike_hidden |= pair ^ twice(f16::NEG_INFINITY);
+        self.unlike_zero |= pair;
+    }
+
     /// Whether it has anything but −∞.
-    shows_a_key: bool,
+    #[inline]
+    pub fn shows_a_key(&self) -> bool {
+        self.unlike_hidden != 0
+    }
+
     /// Whether it has anything but 0.
-    has_a_bias: bool,
+    #[inline]
+    pub fn has_a_bias(&self) -> bool {
+        self.unlike_zero != 0
+    }
+}
+
+#[inline]
+fn twice(bias: f16) -> u32 {
+    u32::from(bias.to_bits()) * 0x1_0001
 }
 
 impl<const M_TILES: usize> WarpRows<M_TILES> {
@@ -26,8 +66,22 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         tile.is_masked | self.has_scaled_queries | (problem.soft_cap != 0.0)
     }
 
+    /// Both of those, for the first M tile.
+    #[inline(always)]
+    pub fn adjust_if_needed<const D: u32, const FRAGMENTS: usize>(
+        &self,
+        problem: &Problem,
+        tile: &KvTile<D>,
+        scores: &mut AccumulatorTile<FRAGMENTS>,
+    ) {
+        if self.must_adjust(problem, tile) {
+            self.adjust(problem, tile, 0, scores);
+        }
+    }
+
     /// Undoes any scaling of an M tile's queries in its `scores`, applies the soft cap and the mask, and
     /// hides the keys past each row's end.
+    #[inline(always)]
     pub fn adjust<const D: u32, const FRAGMENTS: usize>(
         &self,
         problem: &Problem,
@@ -52,6 +106,7 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
     }
 
     /// Masks this lane's row in one `half` of an M tile, whose `scores` are for the keys from `first_key` on.
+    #[inline(always)]
     fn mask_row<const FRAGMENTS: usize>(
         &self,
         problem: &Problem,
@@ -71,19 +126,30 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
                 .update_row(half, |at, score| if is_before_end(at) { score } else { HIDDEN });
         }
 
-        let query = self.query_of(owner);
+        // Through a shuffle, the compiler can't see that a part of the address could be worked out early, and kept in registers.
+        let query = Query { batch: warp::shuffle(self.own.batch, owner), ..self.query_of(owner) };
         let (mask, slope) = (problem.mask_row(query).offset(lane_key), problem.slope(query.head));
-        // All the loads are under way before the first is needed.
-        let mut biases = [[f16::NEG_INFINITY; 2]; FRAGMENTS];
-        for at in AccumulatorTile::<FRAGMENTS>::row_positions(half) {
-            if is_before_end(at) {
-                biases[at.fragment][at.element] = mask.load(at.column_offset());
+        // There are registers for the loads of only some fragments to be under way together.
+        let at_once = if FRAGMENTS <= 8 { FRAGMENTS } else { 2 };
+        for first in (0..FRAGMENTS).step_by(at_once) {
+            let positions = (0..2 * at_once).map(|i| Position {
+                fragment: first + i / 2,
+                half,
+                element: i % 2,
+            });
+            let mut biases = [[f16::NEG_INFINITY; 2]; FRAGMENTS];
+            for at in positions.clone() {
+                if is_before_end(at) {
+                    biases[at.fragment][at.element] = mask.load(at.column_offset());
+                }
+            }
+            for at in positions {
+                scores[at] = match biases[at.fragment][at.element].widen() {
+                    HIDDEN => HIDDEN,
+                    bias => fma(slope, bias, scores[at]),
+                };
             }
         }
-        scores.update_row(half, |at, score| match biases[at.fragment][at.element].widen() {
-            HIDDEN => HIDDEN,
-            bias => fma(slope, bias, score),
-        });
     }
 
     /// The block goes on from `tile` until some row sees a key, or the keys end, and finds out whether that tile is masked.
@@ -96,8 +162,8 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
         let mut has_biases = false;
         while problem.mask.is_present() && tile.first_key < ends.greatest {
             let mask = self.scan_mask(problem, &tile);
-            if any_thread(mask.shows_a_key) {
-                has_biases = any_thread(mask.has_a_bias);
+            if any_thread(mask.shows_a_key()) {
+                has_biases = any_thread(mask.has_a_bias());
                 break;
             }
             tile = tile.next();
@@ -108,34 +174,24 @@ impl<const M_TILES: usize> WarpRows<M_TILES> {
 
     /// Looks through the mask of this lane's own row in `tile`. If two lanes own a row, each takes half.
     fn scan_mask<const D: u32>(&self, problem: &Problem, tile: &KvTile<D>) -> MaskScan {
-        /// The f16s in a load of 16 bytes.
-        const VECTOR: u32 = 8;
-        let twice = |bias: f16| u32::from(bias.to_bits()) * 0x1_0001;
         let lane_keys = tile.keys / (warp::SIZE / Self::COUNT);
         let first_key = tile.first_key + warp::lane_id() / Self::COUNT * lane_keys;
         let mask = problem.mask_row(self.own).offset(first_key);
 
-        // The bits in which any bias differs from −∞, and from 0. A word holds two biases.
-        let (mut unlike_hidden, mut unlike_zero) = (0, 0);
-        let mut compare = |pair: u32| {
-            unlike_hidden |= pair ^ twice(f16::NEG_INFINITY);
-            unlike_zero |= pair;
-        };
+        let mut scan = MaskScan::default();
         if mask.address().is_multiple_of(16) && first_key + lane_keys <= problem.keys {
-            for vector in 0..lane_keys / VECTOR {
-                let pairs: [u32; 4] = mask.offset(vector * VECTOR).cast().load_vector(0_u32);
-                pairs.iter().for_each(|&pair| compare(pair));
+            for vector in 0..lane_keys / MaskScan::VECTOR {
+                scan.take_vector(mask.offset(vector * MaskScan::VECTOR));
             }
         } else {
-            for key in 0..lane_keys.min(problem.keys.saturating_sub(first_key)) {
-                compare(twice(mask.load(key)));
-            }
+            scan.take_singly(mask, lane_keys.min(problem.keys.saturating_sub(first_key)));
         }
-        MaskScan { shows_a_key: unlike_hidden != 0, has_a_bias: unlike_zero != 0 }
+        scan
     }
 }
 
 /// Whether `predicate` holds anywhere in the block. The vote proves to the compiler that lanes agree.
-fn any_thread(predicate: bool) -> bool {
+#[inline]
+pub(super) fn any_thread(predicate: bool) -> bool {
     warp::any(thread::sync_threads_or(predicate))
 }

@@ -8,6 +8,7 @@
 //! | [`plain`] | A warp takes one query, and one key at a time. |
 //! | [`flash`] | A block takes 128 queries and a tile of keys at a time, which makes two matmuls for tensor cores. |
 //! | [`flash_wgmma`] | The same, with Hopper's instruction for the two matmuls. |
+//! | [`flash_pingpong`] | The same with a producer, and with the softmax overlapped with both matmuls. |
 //! | [`flash_panels`] | The same for heads of any size, 64 columns at a time. |
 //! | [`split_kv`] | With too few queries to fill the card, blocks divide the keys among them instead. |
 //!
@@ -38,6 +39,7 @@ macro_rules! with_head_size {
 
 pub mod flash;
 pub mod flash_panels;
+pub mod flash_pingpong;
 pub mod flash_wgmma;
 mod mask;
 mod mma;
@@ -53,7 +55,7 @@ pub mod tile;
 
 pub use problem::{F32OrF16, Operand, Problem, Query};
 
-/// The warps of a block, in every kernel but [`split_kv`].
+/// The warps of a block, in every kernel but [`flash_pingpong`] and [`split_kv`].
 pub const WARPS: u32 = 4;
 /// The threads of a block.
 pub const THREADS: u32 = WARPS * simt::warp::SIZE;

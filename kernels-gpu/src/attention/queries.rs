@@ -4,10 +4,15 @@ use core::array::from_fn;
 use core::ops::Range;
 
 use compat::f16;
-use simt::tensor::{Element, Fragment, FragmentA, OperandTile, Position};
-use simt::{Shared, approx, dynamic_shared, thread, warp};
+use simt::barrier::{NamedBarrier, fence_async};
+use simt::tensor::{
+    Element, Fragment, FragmentA, OperandTile, Position, SharedOperand, SwizzledTile, TILE_COLUMNS,
+    TILE_ROW_BYTES,
+};
+use simt::{Shared, approx, dynamic_shared, thread, warp, warpgroup};
 
-use super::rows::{QUAD, WarpRows, owner_lane};
+use super::rows::{M_TILE, QUAD, WarpRows, owner_lane};
+use super::tile::CHUNK_COLUMNS;
 use super::{Problem, Query, THREADS};
 use crate::formats::Float;
 
@@ -121,4 +126,33 @@ impl<const STEPS: usize> SharedQueries<STEPS> {
     fn place(self, m_tile: usize, step: usize) -> Shared<u32> {
         self.0.offset((m_tile * STEPS + step) * THREADS as usize).cast()
     }
+}
+
+/// Puts a warpgroup's 64 queries where `wgmma` can read them itself, in the place of any earlier ones. Each `warp` brings its own,
+/// and the `barrier` is for that warpgroup alone. Those of all warpgroups are in dynamic shared memory from byte `start` on.
+#[inline(always)]
+pub fn share<const STEPS: usize>(
+    queries: &OperandTile<f16, STEPS>,
+    start: u32,
+    warp: u32,
+    barrier: NamedBarrier,
+) -> SharedOperand<f16> {
+    const WARPS: u32 = warpgroup::SIZE / warp::SIZE;
+    const PANEL_BYTES: u32 = WARPS * M_TILE * TILE_ROW_BYTES;
+    const PANEL_CHUNKS: u32 = TILE_COLUMNS / CHUNK_COLUMNS;
+    let panels = 2 * STEPS as u32 / PANEL_CHUNKS;
+    let first_panel = dynamic_shared::<u8>().offset(start + warp / WARPS * panels * PANEL_BYTES);
+    barrier.sync();
+    for step in 0..STEPS {
+        for (i, &word) in queries[step].words().iter().enumerate() {
+            let (row, chunk) =
+                (warp % WARPS * M_TILE + Position::row_in_half(i % 2), (2 * step + i / 2) as u32);
+            let panel = first_panel.offset(chunk / PANEL_CHUNKS * PANEL_BYTES);
+            let place = panel.offset(SwizzledTile::<f16>::chunk_offset(row, chunk % PANEL_CHUNKS));
+            place.cast().store(warp::lane_id() % QUAD, word);
+        }
+    }
+    fence_async();
+    barrier.sync();
+    SharedOperand::swizzled(SwizzledTile::new(first_panel.cast()), panels)
 }

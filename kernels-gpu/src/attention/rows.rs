@@ -59,6 +59,17 @@ impl BlockRows {
         let index = thread::block_idx_x();
         let (rest, kv_head) = problem.kv_heads.divide(index);
         let (blocks_from_last, batch) = problem.batches.divide(rest);
+        Self::of_head(problem, height, [batch, kv_head], blocks_from_last)
+    }
+
+    /// Those of one head of the cache that lie so many blocks before its last.
+    #[inline]
+    pub fn of_head(
+        problem: &Problem,
+        height: u32,
+        [batch, kv_head]: [u32; 2],
+        blocks_from_last: u32,
+    ) -> Self {
         let rows = problem.rows_per_kv_head();
         let first = (rows.div_ceil(height) - 1 - blocks_from_last) * height;
         let count = height.min(rows - first);

@@ -94,30 +94,45 @@ impl Softmax {
         outputs: &mut AccumulatorTile<FRAGMENTS>,
     ) -> OperandTile<f16, KEY_STEPS> {
         const { assert!(KEY_FRAGMENTS == 2 * KEY_STEPS, "there is a weight for each score") };
-        self.rescale(scores, outputs);
-        OperandTile::from_pairs(|at| {
-            let row = &mut self.rows[at.half];
-            let [left, right] = scores.pair(at).map(|score| row.weight(score));
-            row.sum += left + right;
-            [left, right]
-        })
+        correct(outputs, self.raise_for(scores));
+        OperandTile::from_pairs(|at| self.weigh_pair(scores, at))
     }
 
-    /// Raises the references if `scores` call for it, and scales the `outputs` to match.
-    fn rescale<const KEY_FRAGMENTS: usize, const FRAGMENTS: usize>(
+    /// The part of [`weigh`](Self::weigh) that can be done while a product has the outputs, and the weights before. It
+    /// turns `scores` into weights where they are, and returns what to [`correct`] the outputs by.
+    pub fn exponentiate<const FRAGMENTS: usize>(
         &mut self,
-        scores: &AccumulatorTile<KEY_FRAGMENTS>,
-        outputs: &mut AccumulatorTile<FRAGMENTS>,
-    ) {
+        scores: &mut AccumulatorTile<FRAGMENTS>,
+    ) -> Corrections {
+        let corrections = self.raise_for(scores);
+        for pair in 0..2 * FRAGMENTS {
+            let at = Position::of_pair(pair / 2, pair % 2);
+            [scores[at], scores[Position { element: 1, ..at }]] = self.weigh_pair(scores, at);
+        }
+        corrections
+    }
+
+    /// Raises the references if `scores` call for it.
+    fn raise_for<const FRAGMENTS: usize>(
+        &mut self,
+        scores: &AccumulatorTile<FRAGMENTS>,
+    ) -> Corrections {
         let best = [best_in_lane(scores, 0), best_in_lane(scores, 1)];
         let outgrows = |half: usize| self.rows[half].is_outgrown_by(best[half]);
-        if !warp::any(outgrows(0) | outgrows(1)) {
-            return;
-        }
-        for half in 0..2 {
-            let correction = self.rows[half].raise_with_quad(best[half]);
-            outputs.update_row(half, |_, sum| sum * correction);
-        }
+        warp::any(outgrows(0) | outgrows(1))
+            .then(|| [0, 1].map(|half| self.rows[half].raise_with_quad(best[half])))
+    }
+
+    /// The weights of two neighbouring scores, which are added to their row's sum.
+    fn weigh_pair<const FRAGMENTS: usize>(
+        &mut self,
+        scores: &AccumulatorTile<FRAGMENTS>,
+        at: Position,
+    ) -> [f32; 2] {
+        let row = &mut self.rows[at.half];
+        let [left, right] = scores.pair(at).map(|score| row.weight(score));
+        row.sum += left + right;
+        [left, right]
     }
 
     /// Makes NaNs of the outputs of this lane's row in one `half`.
@@ -129,6 +144,29 @@ impl Softmax {
     pub fn finish(self) -> [Statistics; 2] {
         self.rows.map(Statistics::of_quad)
     }
+}
+
+/// If references have been raised, what that scales the earlier weights of the row in each half by.
+pub type Corrections = Option<[f32; 2]>;
+
+/// Scales `outputs` to match raised references.
+pub fn correct<const FRAGMENTS: usize>(
+    outputs: &mut AccumulatorTile<FRAGMENTS>,
+    corrections: Corrections,
+) {
+    if let Some(corrections) = corrections {
+        for half in 0..2 {
+            outputs.update_row(half, |_, sum| sum * corrections[half]);
+        }
+    }
+}
+
+/// What [`Softmax::exponentiate`] has left, as the A operand of the next product.
+pub fn narrow<const FRAGMENTS: usize, const STEPS: usize>(
+    weights: &AccumulatorTile<FRAGMENTS>,
+) -> OperandTile<f16, STEPS> {
+    const { assert!(FRAGMENTS == 2 * STEPS, "there is a weight for each score") };
+    OperandTile::from_pairs(|at| weights.pair(at))
 }
 
 /// The greatest of this lane's scores in its row of one `half`.

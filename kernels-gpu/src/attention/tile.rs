@@ -29,7 +29,7 @@ pub struct KvTile<const D: u32> {
     pub stage_start: u32,
     /// Where it starts in the cache.
     pub first_key: u32,
-    /// 32 or 64. It is a constant once the kernel is compiled, so loops over it are unrolled.
+    /// A multiple of 16. It is a constant once the kernel is compiled, so loops over it are unrolled.
     pub keys: u32,
     /// False if every row of the block sees all its keys, with nothing added to their scores.
     pub is_masked: bool,

@@ -1,10 +1,13 @@
 //! Which index writes a row that several of a batch name: the last, whatever order threads run in.
 //!
-//! Among a few indices, each thread looks through those after its own. Many first *claim* their rows in
-//! a hash table, with linear probing. One with a slot for each row would be simpler, but a transposed cache has far more rows
+//! Among a few indices, each thread looks through those after its own. Among a prompt's, which nearly always ascend, each block
+//! first checks for that. Many more first *claim* their rows in a hash table, with linear probing. One with a slot for each row would be simpler, but a transposed cache has far more rows
 //! than indices.
 
-use simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
+use simt::thread::{
+    block_dim_x, block_dim_y, block_idx_x, sync_threads, sync_threads_or, thread_idx_x,
+    thread_idx_y,
+};
 use simt::{GlobalMut, Parameter, grid, kernel};
 
 use super::indices::Indices;
@@ -13,6 +16,8 @@ use crate::divisor::Divisor;
 
 /// The most indices in a batch that need no claims.
 pub const FEW: u32 = 64;
+/// The same, if there is only one batch.
+pub const MOST_UNCLAIMED: u32 = 512;
 /// The threads of a block of [`claim_rows`].
 pub const THREADS: u32 = 1024;
 
@@ -22,13 +27,32 @@ pub const THREADS: u32 = 1024;
 pub struct Claims {
     /// Those of all batches.
     pub slots: GlobalMut<u32>,
-    /// A batch has 2 to this power of slots, which is at least twice its indices; or 0 if those are [`FEW`].
+    /// A batch has 2 to this power of slots, which is at least twice its indices; or 0 if those are not claimed.
     pub bits: u32,
     /// The indices in a batch, or 0 if they are absent.
     pub count: u32,
 }
 
 impl Claims {
+    /// Claims that leave [`is_last`](Self::is_last) nothing to do, if the indices ascend. The whole block must call it.
+    #[inline]
+    #[must_use]
+    pub fn unless_ascending(self, indices: Indices) -> Self {
+        if self.bits != 0 || self.count <= FEW {
+            return self;
+        }
+        let mut may_repeat = false;
+        let (own, threads) =
+            (thread_idx_y() * block_dim_x() + thread_idx_x(), block_dim_x() * block_dim_y());
+        for first in (own..self.count).step_by(4 * threads as usize) {
+            for i in 0..4 {
+                let place = (first + i * threads).min(self.count - 2);
+                may_repeat |= indices.get([0, 0, place]) >= indices.get([0, 0, place + 1]);
+            }
+        }
+        Self { count: if sync_threads_or(may_repeat) { self.count } else { 0 }, ..self }
+    }
+
     /// Whether the index `at` these coordinates is the last of its batch that names `row`.
     pub fn is_last(self, indices: Indices, at @ [a, b, own]: Coordinates, row: u32) -> bool {
         let names_row = |place| indices.get([a, b, place]) == row.into();

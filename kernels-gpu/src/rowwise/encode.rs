@@ -27,6 +27,7 @@ pub fn encode_rows<Q: Quantize>(
     grid::allow_next();
     let (at @ [a, b, _], items) = partition.items::<SubBlocks>();
     grid::wait_for_previous();
+    let claims = claims.unless_ascending(indices);
     let first = items.column(0);
     if !items.has(0) || !first.is_multiple_of(Q::VALUES) {
         return;

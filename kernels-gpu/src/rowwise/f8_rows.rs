@@ -43,6 +43,7 @@ pub fn set_f8_rows(
     grid::allow_next();
     let (at @ [a, b, _], items) = partition.items::<Scalars>();
     grid::wait_for_previous();
+    let claims = claims.unless_ascending(indices);
 
     let values = x.row(at).fetch(items).widen();
     if let Some(row) = indices.row_to_write(at, items)

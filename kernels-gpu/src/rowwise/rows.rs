@@ -47,6 +47,7 @@ pub fn set_rows<A: Access>(
     grid::wait_for_previous();
 
     let values = x.row(at).fetch(items);
+    let claims = claims.unless_ascending(indices);
     if let Some(row) = indices.row_to_write(at, items)
         && claims.is_last(indices, at, row)
     {

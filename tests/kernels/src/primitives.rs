@@ -2,9 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 use half::f16;
+use simt::barrier::MBarrier;
 use simt::{
-    Global, GlobalMut, Parameter, approx, async_copy, dynamic_shared, grid, kernel, shared_array,
-    thread, warp,
+    Global, GlobalMut, Parameter, approx, async_copy, cluster, dynamic_shared, grid, kernel,
+    shared_array, thread, warp,
 };
 
 /// Each thread writes its place, its block's, both extents, its lane and its warp, in the order of the threads.
@@ -23,7 +24,7 @@ pub fn coordinates(output: GlobalMut<[u32; 14]>) {
 
 /// Each thread puts its own index through every exchange.
 #[kernel]
-pub fn exchanges(output: GlobalMut<[u32; 11]>) {
+pub fn exchanges(output: GlobalMut<[u32; 12]>) {
     let own = thread::thread_idx_x();
     let results = [
         warp::shuffle_down(own, 1),
@@ -37,6 +38,7 @@ pub fn exchanges(output: GlobalMut<[u32; 11]>) {
         warp::broadcast_warp_id(),
         warp::shuffle_in_quad(own, own + 5),
         warp::greatest(own ^ 5),
+        warp::shuffle_from_quad(own, 13),
     ];
     output.store(own, results);
 }
@@ -196,4 +198,23 @@ pub fn own_tier(output: GlobalMut<u32>) {
         simt::barrier::fence_async();
     }
     output.store(0_u32, simt::tier() as u32);
+}
+
+/// Each block of a cluster fetches four words for all of them. It then writes its place in the cluster, and all the words.
+#[kernel(tier = Sm90a, max_threads = 32)]
+pub fn share_in_a_cluster(input: Global<u32>, output: GlobalMut<[u32; 3]>) {
+    let (words, full) = (shared_array::<u32, 32>(), MBarrier::at(shared_array::<u64, 1>()));
+    let (rank, size, own) = (cluster::rank(), cluster::size(), thread::thread_idx_x());
+    let block = thread::block_idx_y() * thread::grid_dim_x() + thread::block_idx_x();
+    if own == 0 {
+        full.init(1);
+    }
+    cluster::sync();
+    if own == 0 {
+        full.arrive_expecting(16 * size);
+        full.multicast(words.offset(4 * rank), input.offset(4 * block), 16);
+    }
+    full.wait(0);
+    output.store(32 * block + own, [rank, size, words.load(own % (4 * size))]);
+    cluster::sync();
 }

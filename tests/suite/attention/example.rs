@@ -195,6 +195,15 @@ impl Example {
             AttentionKernel::FlashMma if [32, 72].contains(&size) => size == self.v.shape[3],
             _ if !is_usual => false,
             AttentionKernel::FlashWgmma => tier == Tier::Sm90a && [64, 128].contains(&size),
+            AttentionKernel::FlashPingpong => {
+                let suits_tma = [&self.k, &self.v]
+                    .iter()
+                    .all(|cache| cache.dtype == DType::F16 && cache.shape[2] > 0);
+                tier == Tier::Sm90a
+                    && [64, 128, 256].contains(&size)
+                    && suits_tma
+                    && self.rows.is_none()
+            }
             AttentionKernel::SplitKv => {
                 [&self.k, &self.v].iter().all(|cache| cache.is_whole_chunks(self.layout))
             }

@@ -12,7 +12,7 @@ crate::cases! {
     Everywhere: random_lookups, every_format_of_table, batches_of_quantized_tables, random_writes,
         quantized_writes, copies_quantize_and_dequantize, a_range_of_positions,
         a_replayed_graph_follows_its_indices, a_stray_index_is_reported_once,
-        the_last_of_repeated_indices_wins, tables_of_8_bit_floats;
+        the_last_of_repeated_indices_wins, the_indices_of_a_prompt, tables_of_8_bit_floats;
 }
 
 /// Indices for `[a, b, count]` rows. Some repeat, and some are out of range.
@@ -233,6 +233,33 @@ fn the_last_of_repeated_indices_wins(device: &Device) -> Result<()> {
         device.set_rows(&x, &indices, &mut table)?;
         let encode = if dtype == float { reference::narrow } else { reference::quantize };
         assert!(table.to_bytes()? == encode(dtype, &expected)?, "{count} indices");
+    }
+    Ok(())
+}
+
+/// They ascend, or do so but for one that repeats its neighbour.
+fn the_indices_of_a_prompt(device: &Device) -> Result<()> {
+    for (count, repeated) in [
+        (65, None),
+        (65, Some(64)),
+        (512, None),
+        (512, Some(1)),
+        (512, Some(300)),
+        (513, Some(512)),
+    ] {
+        let named =
+            Vec::from_iter((0..count).map(|i| (i - usize::from(Some(i) == repeated)) as i32));
+        let (x, mut expected) = (gaussian(count * 8, 2)?, vec![0.0; count * 8]);
+        for (row, &place) in x.chunks(8).zip(&named) {
+            expected[place as usize * 8..][..8].copy_from_slice(row);
+        }
+        let mut table = device.zeros(DType::F32, &[count, 8])?;
+        device.set_rows(
+            &device.upload(&x, &[count, 8])?,
+            &device.upload(&named, &[count])?,
+            &mut table,
+        )?;
+        assert!(table.to_vec::<f32>()? == expected, "{count} indices, with {repeated:?} repeated");
     }
     Ok(())
 }

@@ -35,12 +35,13 @@ launches! {
     hgemm_mma: by_tiles(hgemm::mma::hgemm_mma(), 1);
     hgemm_pipelined: by_tiles(hgemm::pipelined::hgemm_pipelined(), STAGES);
     hgemm_wgmma: by_tiles(hgemm::wgmma::hgemm_wgmma(), STAGES);
-    hgemm_tma: with_tma(hgemm::tma::hgemm_tma(), u32::MAX);
-    hgemm_producer: with_tma(hgemm::producer::hgemm_producer(), u32::MAX);
-    attention_passes: by_queries(attention::by_warp::attention_passes(), attention::THREADS / warp::SIZE);
-    attention_online: by_queries(attention::by_warp::attention_online(), attention::THREADS / warp::SIZE);
-    attention_tiled: by_queries(attention::tiled::attention_tiled(), attention::THREADS);
-    attention_mma: by_queries(attention::mma::attention_mma(), attention::mma::QUERIES);
+    hgemm_tma: with_tma(hgemm::tma::hgemm_tma(), u32::MAX, 1);
+    hgemm_producer: with_tma(hgemm::producer::hgemm_producer(), u32::MAX, 1);
+    attention_passes: by_queries(attention::by_warp::attention_passes(), attention::THREADS / warp::SIZE, 0);
+    attention_online: by_queries(attention::by_warp::attention_online(), attention::THREADS / warp::SIZE, 0);
+    attention_tiled: by_queries(attention::tiled::attention_tiled(), attention::THREADS, 0);
+    attention_mma: by_queries(attention::mma::attention_mma(), attention::mma::QUERIES, 0);
+    attention_overlapped: by_queries(attention::overlapped::attention_overlapped(), attention::mma::QUERIES, attention::overlapped::SHARED_BYTES);
 }
 
 type In = Global<f32>;
@@ -107,6 +108,7 @@ fn with_tma(
     task: &Task,
     kernel: Kernel<(TensorMap, TensorMap, MatrixMut<f32>, u32)>,
     most_blocks: u32,
+    cluster: u32,
 ) -> Result<()> {
     let (y, columns) = (task.output(), task.size.columns);
     // ANCHOR: maps
@@ -116,15 +118,30 @@ fn with_tma(
     };
     let (x, w) = (map(0, task.size.batch)?, map(1, task.size.rows)?);
     // ANCHOR_END: maps
-    let config = LaunchConfig::new(tiles(y).min(most_blocks), kernel.max_threads());
+    let blocks = tiles(y).min(most_blocks).next_multiple_of(cluster);
+    let config = LaunchConfig::new(blocks, kernel.max_threads()).cluster(cluster);
     let arguments = (x.global(), w.global(), y, columns as u32);
     run(device, kernel, config.shared_bytes(STAGES * STAGE_BYTES), arguments)
 }
 
+/// A multiprocessor holds two persistent blocks. The simulator stands for a card of one, so that even a small product has
+/// several tiles for a block.
+fn blocks_at_once(device: &Device) -> u32 {
+    2 * device.info().gpu.as_ref().map_or(1, |gpu| gpu.multiprocessors)
+}
+
 pub fn hgemm_persistent(device: &Device, task: &Task) -> Result<()> {
-    // The simulator stands for a card of two here, so that even a small product has several tiles for a block.
-    let multiprocessors = device.info().gpu.as_ref().map_or(2, |gpu| gpu.multiprocessors);
-    with_tma(device, task, hgemm::persistent::hgemm_persistent(), multiprocessors)
+    with_tma(device, task, hgemm::persistent::hgemm_persistent(), blocks_at_once(device), 1)
+}
+
+pub fn hgemm_cluster(device: &Device, task: &Task) -> Result<()> {
+    with_tma(
+        device,
+        task,
+        hgemm::cluster::hgemm_cluster(),
+        blocks_at_once(device),
+        hgemm::cluster::BLOCKS,
+    )
 }
 
 fn by_queries(
@@ -132,10 +149,11 @@ fn by_queries(
     task: &Task,
     kernel: Kernel<(Halves, Halves, Halves, MatrixMut<f32>)>,
     queries_per_block: u32,
+    shared_bytes: u32,
 ) -> Result<()> {
     let [q, k, v] = [0, 1, 2].map(|number| task.input(number));
     let config = LaunchConfig::new(q.rows.div_ceil(queries_per_block), kernel.max_threads());
-    run(device, kernel, config, (q, k, v, task.output()))
+    run(device, kernel, config.shared_bytes(shared_bytes), (q, k, v, task.output()))
 }
 
 pub fn experts_gather(device: &Device, task: &Task) -> Result<()> {

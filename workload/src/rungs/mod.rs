@@ -59,10 +59,12 @@ pub static RUNGS: &[Rung] = rungs! {
     "hgemm-tma", Hgemm, Sm90a, hgemm_tma, "one thread has TMA make the copies";
     "hgemm-producer", Hgemm, Sm90a, hgemm_producer, "a producer warp, and a ring of stages";
     "hgemm-persistent", Hgemm, Sm90a, hgemm_persistent, "each block takes tile after tile";
+    "hgemm-cluster", Hgemm, Sm90a, hgemm_cluster, "two blocks share each read of their weights";
     "attention-passes", Attention, Sm75, attention_passes, "a warp for each query, and two passes";
     "attention-online", Attention, Sm75, attention_online, "one pass, with the online softmax";
     "attention-tiled", Attention, Sm75, attention_tiled, "a block's queries share tiles of keys";
     "attention-mma", Attention, Sm75, attention_mma, "two matmuls on tensor cores";
+    "attention-overlapped", Attention, Sm90a, attention_overlapped, "the softmax is done while wgmma runs";
     "experts-gather", Experts, Sm75, experts_gather, "a warp looks up its token's expert";
     "experts-grouped", Experts, Sm75, experts_grouped, "tokens of one expert share a tile";
 };

@@ -11,7 +11,7 @@ pub fn kernel(
     multiprocessors: u32,
     can_run: impl Fn(AttentionKernel) -> bool,
 ) -> AttentionKernel {
-    use AttentionKernel::{FlashMma, FlashPanels, FlashWgmma, Plain, SplitKv};
+    use AttentionKernel::{FlashMma, FlashPanels, FlashPingpong, FlashWgmma, Plain, SplitKv};
     /// About how many times as long a row takes in `split-kv` as in a flash kernel.
     const SPLIT_COST: usize = 6;
     let ([batches, heads, tokens, size], kv_heads) = (operands.q.shape, operands.k.shape[1]);
@@ -22,7 +22,7 @@ pub fn kernel(
     let preferred = if has_few_queries {
         &[SplitKv, FlashPanels][..]
     } else {
-        &[FlashWgmma, FlashMma, FlashPanels]
+        &[FlashPingpong, FlashWgmma, FlashMma, FlashPanels]
     };
     preferred.iter().copied().find(|&kernel| can_run(kernel)).unwrap_or(Plain)
 }

@@ -1,6 +1,7 @@
 //! The attention kernels that a caller can name, and what each can take.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use kernels::attention::flash_panels::MOST_SIZE;
@@ -29,12 +30,21 @@ pub enum AttentionKernel {
     SplitKv,
     /// `flash-panels`: any number of queries, with keys and values whose sizes are any multiples of 8 up to 1024.
     FlashPanels,
+    /// `flash-pingpong`: many queries on `sm_90a`, with heads of 64, 128 or 256. Its cache is F16, is not empty, and has no
+    /// index of rows.
+    FlashPingpong,
 }
 
 impl AttentionKernel {
     /// Every kernel, simplest first.
-    pub const ALL: &[Self] =
-        &[Self::Plain, Self::FlashMma, Self::FlashWgmma, Self::SplitKv, Self::FlashPanels];
+    pub const ALL: &[Self] = &[
+        Self::Plain,
+        Self::FlashMma,
+        Self::FlashWgmma,
+        Self::FlashPingpong,
+        Self::SplitKv,
+        Self::FlashPanels,
+    ];
 
     /// What the command line calls it.
     pub fn name(self) -> &'static str {
@@ -42,6 +52,7 @@ impl AttentionKernel {
             Self::Plain => "plain",
             Self::FlashMma => "flash-mma",
             Self::FlashWgmma => "flash-wgmma",
+            Self::FlashPingpong => "flash-pingpong",
             Self::SplitKv => "split-kv",
             Self::FlashPanels => "flash-panels",
         }
@@ -53,6 +64,7 @@ impl AttentionKernel {
             Self::Plain => "a warp per query, with a running softmax",
             Self::FlashMma => "tiles of queries and keys on tensor cores, with scores in registers",
             Self::FlashWgmma => "the same tiles, with Hopper's wgmma",
+            Self::FlashPingpong => "two warpgroups take turns at the tensor cores, fed by TMA",
             Self::SplitKv => "blocks divide the keys of a few queries, and the last one merges",
             Self::FlashPanels => "heads of any size, 64 columns at a time",
         }
@@ -71,8 +83,9 @@ impl AttentionKernel {
             |size: usize| size.is_multiple_of(8) && (8..=MOST_SIZE as usize).contains(&size);
         let of_sizes = match self {
             Self::Plain => return None,
-            Self::FlashWgmma if tier < Tier::Sm90a => Some(Limit::Tier(tier)),
+            Self::FlashWgmma | Self::FlashPingpong if tier < Tier::Sm90a => Some(Limit::Tier(tier)),
             Self::FlashWgmma => unless_among(&[64, 128]),
+            Self::FlashPingpong => unless_among(&[64, 128, 256]),
             Self::FlashMma => unless_among(&[32, 64, 72, 80, 96, 128, 256]),
             Self::SplitKv => unless_among(&[64, 80, 96, 128, 256]),
             Self::FlashPanels => {
@@ -84,6 +97,11 @@ impl AttentionKernel {
         }
         if [k, v].iter().any(|cache| strides(cache)[2] > F16Cache::MAX_STRIDE) {
             return Some(Limit::Distance);
+        }
+        if self == Self::FlashPingpong
+            && (operands.rows.is_some() || !suits_tma(k) || !suits_tma(v))
+        {
+            return Some(Limit::Tma);
         }
         let has_whole_chunks = |cache: &Strided| {
             (cache.region.address() | cache.region.len() as u64).is_multiple_of(16)
@@ -106,6 +124,12 @@ impl AttentionKernel {
     }
 }
 
+fn suits_tma(cache: &Strided) -> bool {
+    const STRIDES: Range<u64> = 1..1 << 40;
+    let has_a_stride = |d: usize| cache.shape[d] <= 1 || STRIDES.contains(&strides(cache)[d]);
+    cache.dtype == DType::F16 && cache.shape[2] > 0 && (0..3).all(has_a_stride)
+}
+
 /// It prints as the rest of a sentence about the kernel.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Limit {
@@ -121,6 +145,8 @@ pub(super) enum Limit {
     Distance,
     #[error("needs a cache that is not F32, and that starts and ends at multiples of 16 bytes")]
     Cache,
+    #[error("needs an F16 cache that has keys, and no index of rows")]
+    Tma,
     #[error("needs the rows of {what} aligned to {bytes} bytes")]
     Alignment { what: &'static str, bytes: u64 },
 }

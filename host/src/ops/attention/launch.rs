@@ -14,7 +14,7 @@ use kernels::formats::kind::Kind;
 use simt::{Global, LaunchConfig, Parameter};
 
 use super::new_tokens::NewTokens;
-use super::{AttentionKernel, Operands, panels, split};
+use super::{AttentionKernel, Operands, panels, pingpong, split};
 use crate::device::{Plan, Region};
 use crate::tensor::Strided;
 use crate::{DType, Device, Result};
@@ -43,9 +43,13 @@ pub fn submit(
 
     let (problem, caches) = (problem(operands), [&operands.k, &operands.v]);
     let is_f16 = caches.iter().all(|cache| cache.dtype == DType::F16);
+    if kernel == AttentionKernel::FlashPingpong {
+        pingpong::launch(&mut plan, problem, caches)?;
+        return plan.submit();
+    }
     if is_f16
         && operands.rows.is_none()
-        && !matches!(kernel, AttentionKernel::SplitKv | AttentionKernel::FlashPanels)
+        && matches!(kernel, AttentionKernel::Plain | AttentionKernel::FlashMma)
     {
         launch(&mut plan, kernel, problem, caches.map(|cache| F16Cache(input_rows(cache))));
         return plan.submit();
@@ -64,6 +68,17 @@ pub fn submit(
         split::launch(&mut plan, problem, [k, v], new)?;
     } else if kernel == AttentionKernel::FlashPanels {
         panels::launch(&mut plan, problem, [k, v])?;
+    } else if kernel == AttentionKernel::FlashWgmma {
+        let size = problem.key_size;
+        let kernel = if size == 64 { flash_wgmma::<64>() } else { flash_wgmma::<128>() };
+        // SAFETY: as for `flash-mma`.
+        unsafe {
+            plan.launch(
+                kernel,
+                flash_config(&problem, flash_wgmma::shared_bytes(size)),
+                (problem, k, v),
+            )
+        };
     } else {
         launch(&mut plan, kernel, problem, [k, v]);
     }
@@ -75,6 +90,7 @@ pub fn submit(
     plan.submit()
 }
 
+/// For `plain` and `flash-mma`, which take either source.
 fn launch<S: KvSource + Parameter>(
     plan: &mut Plan<'_>,
     kernel: AttentionKernel,
@@ -82,27 +98,20 @@ fn launch<S: KvSource + Parameter>(
     [k, v]: [S; 2],
 ) {
     let size = problem.key_size;
-    let flash_config = |shared_bytes| {
-        let config = LaunchConfig::new(BlockRows::blocks(&problem, flash::height(size)), THREADS);
-        config.shared_bytes(shared_bytes).overlapping()
-    };
-    let (kernel, config) = match kernel {
-        AttentionKernel::Plain => (plain_attention::<S>(), plain_config(&problem)),
-        AttentionKernel::FlashMma => (
-            instance!(flash_mma::<S>, size, [32, 64, 72, 80, 96, 128, 256]),
-            flash_config(flash::shared_bytes(size, plan.tier())),
-        ),
-        AttentionKernel::FlashWgmma => (
-            instance!(flash_wgmma::<S>, size, [64, 128]),
-            flash_config(flash_wgmma::shared_bytes(size)),
-        ),
-        AttentionKernel::SplitKv | AttentionKernel::FlashPanels => {
-            unreachable!("it takes one source, and has a launch of its own")
-        }
+    let (kernel, config) = if kernel == AttentionKernel::Plain {
+        (plain_attention::<S>(), plain_config(&problem))
+    } else {
+        let kernel = instance!(flash_mma::<S>, size, [32, 64, 72, 80, 96, 128, 256]);
+        (kernel, flash_config(&problem, flash::shared_bytes(size, plan.tier())))
     };
     // SAFETY: the arguments describe operands whose shapes and alignment have been checked, `problem` bounds
     // every position, and the kernel checks every index. The launch is as the kernel documents it.
     unsafe { plan.launch(kernel, config, (problem, k, v)) };
+}
+
+fn flash_config(problem: &Problem, shared_bytes: u32) -> LaunchConfig {
+    let blocks = BlockRows::blocks(problem, flash::height(problem.key_size));
+    LaunchConfig::new(blocks, THREADS).shared_bytes(shared_bytes).overlapping()
 }
 
 fn plain_config(problem: &Problem) -> LaunchConfig {

@@ -7,6 +7,7 @@ pub(crate) mod new_tokens;
 mod operands;
 mod options;
 mod panels;
+mod pingpong;
 mod split;
 
 pub use kernel::AttentionKernel;

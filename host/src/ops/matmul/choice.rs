@@ -105,13 +105,15 @@ impl Problem {
     fn on_tiles(self) -> MatmulKernel {
         use MatmulKernel::{GemmMma, GemmWgmma, GemvMma, Step7};
         let is_huge = self.rows.saturating_mul(self.columns) > 1 << 27;
+        // `gemv-mma` has fewer warps to hide the lookups of IQ4_XS behind, which tells in long rows.
+        let is_slow_and_long = self.format == DType::IQ4_XS.into() && self.columns >= 8192;
         let preferred = match self.tokens {
             17.. => GemmWgmma,
             // It is `gemm-mma` in one launch, for activations that need no packing.
             _ if self.x == DType::F16 && self.can_run(Step7) => Step7,
             // The last block of `gemv-mma` would have so much to add up that a GEMM's two more launches cost less.
             9.. if is_huge && self.has_float_weights() => GemmWgmma,
-            9.. if is_huge => GemmMma,
+            9.. if is_huge || is_slow_and_long => GemmMma,
             _ if self.x == DType::Q8_1 => GemmMma,
             _ => GemvMma,
         };

@@ -85,7 +85,12 @@ fn plan_step7<D: Grouped>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
     let (x, tier) = (operands.x.matrix(), plan.tier());
     let fragments = tile_choice::fragments(x.rows, &[1, 2]);
     let kernel = if fragments == 1 { step7::step7::<D, 1>() } else { step7::step7::<D, 2>() };
-    let tile = tile_choice::Tile { row_groups: step7::ROW_GROUPS, fragments, step: BLOCK };
+    let tile = tile_choice::Tile {
+        row_groups: step7::ROW_GROUPS,
+        fragments,
+        step: BLOCK,
+        least_groups: step7::ROW_GROUPS,
+    };
     let blocks_at_once = if tier >= Tier::Sm90a { 2 } else { 1 };
     let work = Gemm::new(plan, operands, &[tile], blocks_at_once, Global::default())?;
     let counters = plan.counters((work.schedule.split_tiles * work.schedule.cohorts) as usize)?;

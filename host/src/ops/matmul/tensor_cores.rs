@@ -2,17 +2,21 @@
 
 use compat::{DType, bf16, f16};
 use kernels::formats::SUB_BLOCK;
-use kernels::formats::fragments::Decoder;
+use kernels::formats::fragments::{Decoder, Operand};
+use kernels::formats::layout::{Tiled, Weights};
 use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::epilogue::reduce;
 use kernels::matmul::epilogue::tile::GemmEpilogue;
+use kernels::matmul::epilogue::usual::UsualEpilogue;
 use kernels::matmul::mma::gemm::{self as mma, gemm_mma};
 use kernels::matmul::prologue::Activations;
 use kernels::matmul::prologue::norm::RmsNorm;
 use kernels::matmul::prologue::pack::{self, Order, norm_and_pack, pack};
 use kernels::matmul::prologue::packed::{Packed, tile_bytes};
 use kernels::matmul::schedule::stream_k::StreamK;
-use kernels::matmul::wgmma::gemm::{self as wgmma, PackedOrMapped, gemm_wgmma};
+use kernels::matmul::wgmma::float::{self, gemm_wgmma_float};
+use kernels::matmul::wgmma::gemm::{self as wgmma, gemm_wgmma};
+use kernels::matmul::wgmma::rings::{self, PackedOrMapped};
 use kernels::tensor_formats;
 use simt::space::Output;
 use simt::tensor::Element;
@@ -29,6 +33,7 @@ use crate::formats::dispatch_decoder;
 pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> Result<()> {
     type Planner = fn(&mut Plan<'_>, &Operands) -> Result<()>;
     let encoding = staging::encoding(&operands.w);
+    let is_wide = wgmma_fragments(operands) == float::FRAGMENTS as u32;
     let planner = match kernel {
         MatmulKernel::GemvMma => {
             tensor_formats!(dispatch_decoder!(encoding, D => split_k::plan::<D> as Planner))
@@ -36,6 +41,8 @@ pub fn plan(plan: &mut Plan<'_>, kernel: MatmulKernel, operands: &Operands) -> R
         MatmulKernel::GemmMma => {
             tensor_formats!(dispatch_decoder!(encoding, D => plan_mma::<D> as Planner))
         }
+        _ if is_wide && encoding == f16::ENCODING => Some(plan_float::<f16> as Planner),
+        _ if is_wide && encoding == bf16::ENCODING => Some(plan_float::<bf16> as Planner),
         _ => tensor_formats!(dispatch_decoder!(encoding, D => plan_wgmma::<D> as Planner)),
     };
     planner.expect("the op has checked the format")(plan, operands)
@@ -50,7 +57,12 @@ fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> 
         4 => gemm_mma::<D, 4>(),
         _ => gemm_mma::<D, 8>(),
     };
-    let tile = Tile { row_groups: mma::ROW_GROUPS, fragments, step: D::STEP };
+    let tile = Tile {
+        row_groups: mma::ROW_GROUPS,
+        fragments,
+        step: D::STEP,
+        least_groups: mma::ROW_GROUPS,
+    };
     let x = PackedActivations::plan::<D>(plan, operands, fragments)?;
     for_each_matrix(plan, operands, &|plan, panel| {
         let blocks_at_once = mma::blocks_at_once::<D>(fragments, tier);
@@ -67,15 +79,39 @@ fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> 
 }
 
 fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    let fragments = tile_choice::fragments(operands.x.count as u32, &[4, 8, 12, 16]);
+    let fragments = wgmma_fragments(operands);
     let kernel = match fragments {
         4 => gemm_wgmma::<D, 4>(),
         8 => gemm_wgmma::<D, 8>(),
         12 => gemm_wgmma::<D, 12>(),
         _ => gemm_wgmma::<D, 16>(),
     };
-    let step = wgmma::step_size::<D>();
-    let tiles = [wgmma::ROW_GROUPS, 12, 8].map(|row_groups| Tile { row_groups, fragments, step });
+    plan_on_rings(plan, operands, kernel, wgmma::WARPGROUP_GROUPS, false)
+}
+
+fn plan_float<T: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
+    plan_on_rings(plan, operands, gemm_wgmma_float::<T>(), float::WARPGROUP_GROUPS, true)
+}
+
+fn wgmma_fragments(operands: &Operands) -> u32 {
+    tile_choice::fragments(operands.x.count as u32, &[4, 8, 12, 16])
+}
+
+type OnRings<D> = Kernel<(PackedOrMapped<Operand<D>>, Weights<D, Tiled>, GemmEpilogue, StreamK)>;
+
+/// For a `kernel` whose tiles are any multiple of `least_groups` from 8 on, and that `multicasts` its weights if it is given clusters.
+fn plan_on_rings<D: Decoder>(
+    plan: &mut Plan<'_>,
+    operands: &Operands,
+    kernel: OnRings<D>,
+    least_groups: u32,
+    multicasts: bool,
+) -> Result<()> {
+    let (fragments, step) = (wgmma_fragments(operands), rings::step_size::<D>());
+    let sizes = (8..=rings::ROW_GROUPS).rev().step_by(least_groups as usize);
+    let tiles =
+        Vec::from_iter(sizes.map(|row_groups| Tile { row_groups, fragments, step, least_groups }));
+    let threads = if multicasts { float::THREADS } else { wgmma::THREADS };
     let operand_type = if D::Operand::IS_BF16 { DType::BF16 } else { DType::F16 };
     let (x, factors) = if !D::EVENS_FIRST && operands.x.dtype == operand_type {
         let map = plan.device.tensor_map_of(&operands.x, fragments * FRAGMENT_TOKENS)?.global();
@@ -87,7 +123,11 @@ fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
     };
     for_each_matrix(plan, operands, &|plan, panel| {
         let gemm = Gemm::new(plan, panel, &tiles, 1, factors)?;
-        let config = gemm.config(panel, wgmma::THREADS, wgmma::shared_bytes::<D>(fragments));
+        let StreamK { row_groups, cohorts, .. } = gemm.schedule;
+        let config = gemm.config(panel, threads, rings::shared_bytes::<D>(fragments, row_groups));
+        // Pairs can have every multiprocessor of a card, which larger clusters can't.
+        let config =
+            if multicasts && cohorts.is_multiple_of(2) { config.cluster((1, 2)) } else { config };
         // SAFETY: as for `gemm_mma`.
         unsafe { plan.launch(kernel, config, (x, panel.w.weights(), gemm.y, gemm.schedule)) };
         gemm.plan_reduce(plan);
@@ -189,7 +229,11 @@ impl Gemm {
         let Tiling { schedule, grid, .. } = tile_choice::fastest(operands.shape(), tiles, at_once)?;
         let partials = plan.scratch(schedule.partial_sums() * size_of::<f32>())?.global_mut();
         let (y, common_factor) = (operands.y.epilogue(), operands.w.scale);
-        Ok(Self { schedule, y: GemmEpilogue { y, partials, factors, common_factor }, grid })
+        Ok(Self {
+            schedule,
+            y: GemmEpilogue { y, usual: UsualEpilogue::of(y), partials, factors, common_factor },
+            grid,
+        })
     }
 
     pub fn config(&self, operands: &Operands, threads: u32, shared_bytes: u32) -> LaunchConfig {

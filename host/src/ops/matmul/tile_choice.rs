@@ -29,6 +29,8 @@ pub struct Tile {
     pub fragments: u32,
     /// The values along K in a step.
     pub step: u32,
+    /// In the same launch, the kernel takes smaller tiles whose row groups are a multiple of this.
+    pub least_groups: u32,
 }
 
 /// How a matmul is shared out, and the blocks along x and y that do it.
@@ -44,7 +46,8 @@ pub fn fastest(shape: [u32; 3], tiles: &[Tile], at_once: u32) -> Result<Tiling> 
     let mut tilings = Vec::new();
     for &tile in tiles {
         let whole = Tiling::whole_tiles(shape, tile, at_once)?;
-        tilings.extend([Some(whole), whole.split(at_once)].into_iter().flatten());
+        let tapered = whole.tapered(shape[1], tile.least_groups);
+        tilings.extend([Some(whole), tapered, whole.split(at_once)].into_iter().flatten());
     }
     let fastest = tilings.into_iter().min_by(|a, b| a.nanoseconds().total_cmp(&b.nanoseconds()));
     Ok(fastest.expect("a kernel has a tile"))
@@ -52,7 +55,7 @@ pub fn fastest(shape: [u32; 3], tiles: &[Tile], at_once: u32) -> Result<Tiling> 
 
 impl Tiling {
     fn whole_tiles([m, n, k]: [u32; 3], tile: Tile, at_once: u32) -> Result<Self> {
-        let Tile { row_groups, fragments, step } = tile;
+        let Tile { row_groups, fragments, step, .. } = tile;
         let (token_tiles, steps) = (m.div_ceil(fragments * FRAGMENT_TOKENS), k.div_ceil(step));
         let divides =
             |&cohorts: &u32| token_tiles.is_multiple_of(cohorts) && at_once.is_multiple_of(cohorts);
@@ -61,6 +64,8 @@ impl Tiling {
         let whole_tiles = blocks_for(row_tiles as usize * token_tiles as usize, 1)?;
         let schedule = StreamK {
             row_groups,
+            full_row_tiles: row_tiles,
+            tapered_groups: row_groups,
             fragments,
             token_tiles: Divisor::new(token_tiles),
             steps: Divisor::new(steps),
@@ -71,6 +76,21 @@ impl Tiling {
             cohort: 0,
         };
         Ok(Self { schedule, grid: (whole_tiles.min(at_once / cohorts), cohorts), step })
+    }
+
+    /// The same with fewer row groups in each tile of the last round, if these `rows` then take no more rounds.
+    fn tapered(self, rows: u32, least_groups: u32) -> Option<Self> {
+        let StreamK { row_groups, token_tiles, whole_tiles, .. } = self.schedule;
+        let (blocks, token_tiles) = (self.grid.0, token_tiles.get());
+        let full_rounds = whole_tiles.div_ceil(blocks) - 1;
+        let row_tiles_in = |rounds: u32| rounds * blocks / token_tiles;
+        let full_row_tiles = row_tiles_in(full_rounds);
+        let groups_left = rows.div_ceil(GROUP_ROWS) - full_row_tiles * row_groups;
+        let room = row_tiles_in(full_rounds + 1) - full_row_tiles;
+        let tapered_groups = groups_left.div_ceil(room).next_multiple_of(least_groups);
+        let whole_tiles = (full_row_tiles + groups_left.div_ceil(tapered_groups)) * token_tiles;
+        let schedule = StreamK { full_row_tiles, tapered_groups, whole_tiles, ..self.schedule };
+        (full_rounds > 0 && tapered_groups < row_groups).then_some(Self { schedule, ..self })
     }
 
     /// The same with the last round of tiles cut into stripes, if that round isn't full.
@@ -104,10 +124,13 @@ impl Tiling {
         const PARTIAL_SUM: f64 = 0.0024;
         let StreamK { row_groups, fragments, steps, whole_tiles, split_tiles, stripe, .. } =
             self.schedule;
-        let per_step =
-            MULTIPLYING * f64::from(self.step * (row_groups + WAITING) * (fragments + DECODING));
-        let whole =
-            per_step * f64::from(steps.get()) * f64::from(whole_tiles.div_ceil(self.grid.0));
+        let step_of = |groups: u32| {
+            MULTIPLYING * f64::from(self.step * (groups + WAITING) * (fragments + DECODING))
+        };
+        let (per_step, rounds) =
+            (step_of(row_groups), f64::from(whole_tiles.div_ceil(self.grid.0)));
+        let saved_by_tapering = per_step - step_of(self.schedule.tapered_groups);
+        let whole = (per_step * rounds - saved_by_tapering) * f64::from(steps.get());
         if split_tiles == 0 {
             return whole;
         }
@@ -118,15 +141,25 @@ impl Tiling {
 
 #[cfg(test)]
 mod tests {
+    use kernels::matmul::schedule::Schedule;
+
     use super::*;
 
     /// The row groups, whole tiles and split tiles of `gemm-wgmma` on an H100, with 4-bit weights.
-    fn tiles([m, n, k]: [u32; 3]) -> [u32; 3] {
-        let fragments = fragments(m, &[4, 8, 12, 16]);
-        let tiles = [16, 12, 8].map(|row_groups| Tile { row_groups, fragments, step: 256 });
-        let StreamK { row_groups, whole_tiles, split_tiles, cohorts, .. } =
-            fastest([m, n, k], &tiles, 132).unwrap().schedule;
+    fn tiles(shape: [u32; 3]) -> [u32; 3] {
+        let StreamK { row_groups, whole_tiles, split_tiles, cohorts, .. } = schedule(shape);
         [row_groups, whole_tiles * cohorts, split_tiles * cohorts]
+    }
+
+    fn schedule([m, n, k]: [u32; 3]) -> StreamK {
+        let fragments = fragments(m, &[4, 8, 12, 16]);
+        let tiles = [16, 12, 8].map(|row_groups| Tile {
+            row_groups,
+            fragments,
+            step: 256,
+            least_groups: 4,
+        });
+        fastest([m, n, k], &tiles, 132).unwrap().schedule
     }
 
     #[test]
@@ -144,5 +177,34 @@ mod tests {
         assert_eq!(tiles([17, 3344, 1088]), [8, 0, 27]);
         assert_eq!(tiles([2, 25_392, 1600]), [12, 132, 1]);
         assert_eq!(tiles([2, 34_320, 1088]), [16, 132, 3]);
+    }
+
+    /// The last two are shapes of `tapered_tiles` in the suite.
+    #[test]
+    fn the_last_round_tapers() {
+        for (shape, expected) in [
+            ([512, 14336, 4096], [33, 12]),
+            ([17, 50_000, 64], [132, 8]),
+            ([500, 14_320, 512], [33, 12]),
+        ] {
+            let StreamK { full_row_tiles, tapered_groups, .. } = schedule(shape);
+            assert_eq!([full_row_tiles, tapered_groups], expected, "{shape:?}");
+        }
+    }
+
+    #[test]
+    fn tiles_have_each_row_group_once() {
+        for (tokens, rows) in
+            [17, 512, 2000].into_iter().flat_map(|m| (1..400).map(move |i| (m, 163 * i)))
+        {
+            let schedule = schedule([tokens, rows, 512]);
+            let tiles = (0..schedule.whole_tiles + schedule.split_tiles)
+                .step_by(schedule.token_tiles.get() as usize);
+            let end = tiles.fold(0, |first, tile| {
+                assert!(schedule.first_group(tile) == first && first * GROUP_ROWS < rows);
+                first + schedule.row_groups_of(tile)
+            });
+            assert!(end * GROUP_ROWS >= rows, "{tokens} tokens and {rows} rows");
+        }
     }
 }

@@ -78,7 +78,7 @@ impl RowIndices {
         /// Beyond this, a second launch takes less time than one block would.
         const MOST_FOR_ONE_BLOCK: usize = 4 * claims::THREADS as usize;
         let [a, b, count, _] = self.numbers.as_ref().map_or([0; 4], |numbers| numbers.shape);
-        if count <= claims::FEW as usize {
+        if count <= if a * b == 1 { claims::MOST_UNCLAIMED } else { claims::FEW } as usize {
             return Ok(Claims { slots: Default::default(), bits: 0, count: count as u32 });
         }
         let bits = (2 * count).next_power_of_two().ilog2();

@@ -6,6 +6,7 @@ use simt::tensor::{TILE_COLUMNS, TILE_ROW_BYTES};
 use simt::{Half2, Shared, async_copy, shared_array, thread, warp};
 
 use super::{TILE_KEYS, Tile, own_keys_that};
+use crate::attention::mask::any_thread;
 use crate::attention::rows::Ends;
 use crate::attention::source::AnyHead;
 use crate::attention::tile::{SharedTile, zero_or_nan};
@@ -111,7 +112,7 @@ impl Ring {
     /// must get NaN after all.
     #[inline(always)]
     pub fn zeroed_values(&mut self) -> u32 {
-        if !warp::any(thread::sync_threads_or(self.has_zeroed)) {
+        if !any_thread(self.has_zeroed) {
             return 0;
         }
         let of_lanes = warp::ballot(core::mem::take(&mut self.has_zeroed));

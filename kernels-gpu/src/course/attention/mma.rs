@@ -19,7 +19,7 @@ use crate::formats::{Matrix, MatrixMut};
 
 /// The queries of a block.
 pub const QUERIES: u32 = THREADS / warp::SIZE * 16;
-const TILE_KEYS: u32 = 64;
+pub(super) const TILE_KEYS: u32 = 64;
 
 // ANCHOR: kernel
 /// A warp's 16 queries, by 64 keys or by 64 channels.
@@ -97,7 +97,7 @@ fn add_times_values(weights: &Operand, values: Shared<f16>, outputs: &mut Sums) 
 // ANCHOR_END: products
 
 /// Has the block copy a tile, and swizzle it on the way.
-fn stage(tile: Shared<f16>, matrix: Matrix<f16>, first_key: u32) {
+pub(super) fn stage(tile: Shared<f16>, matrix: Matrix<f16>, first_key: u32) {
     const LINES_AT_ONCE: u32 = THREADS / 8;
     let (own_line, chunk) = (thread::thread_idx_x() / 8, thread::thread_idx_x() % 8);
     for turn in 0..TILE_KEYS / LINES_AT_ONCE {

@@ -6,11 +6,13 @@
 //! | [`by_warp::attention_online`] | The online softmax needs only one pass. |
 //! | [`tiled`] | A block's queries share each tile of keys and values. |
 //! | [`mma`] | Scores and outputs are two matmuls on tensor cores. |
+//! | [`overlapped`] | A tile's softmax is done while Hopper's tensor cores multiply. |
 //!
-//! The top rung is `attention::flash`.
+//! The top rung is `attention::flash_pingpong`, and before Hopper `attention::flash`.
 
 pub mod by_warp;
 pub mod mma;
+pub mod overlapped;
 pub mod tiled;
 
 // ANCHOR: sizes

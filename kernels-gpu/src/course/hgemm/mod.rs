@@ -9,10 +9,12 @@
 //! | [`tma`] | One thread has TMA make the copies. |
 //! | [`producer`] | That thread gets a warp of its own, and no warp waits for all the others. |
 //! | [`persistent`] | A block takes tile after tile, so the copies never stop. |
+//! | [`cluster`] | Two blocks share each read of their weights. |
 //!
-//! All have the same [`tile`], so that each differs from the one before in its idea alone. The top rung is
-//! `matmul::wgmma::gemm`.
+//! All have the same [`tile`], so that each differs from the one before in its idea alone. The top rungs are
+//! in `matmul::wgmma`.
 
+pub mod cluster;
 pub mod fragments;
 pub mod mma;
 pub mod persistent;

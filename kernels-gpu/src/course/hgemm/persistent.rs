@@ -10,7 +10,7 @@ use super::tile::{Corner, TILE, WARPS};
 use crate::formats::MatrixMut;
 
 // ANCHOR: kernel
-/// Launch a block for each multiprocessor, with the shared memory of three stages.
+/// Launch as many blocks as the card holds at once, with the shared memory of three stages.
 #[kernel(tier = Sm90a, max_threads = THREADS)]
 pub fn hgemm_persistent(x: TensorMap, w: TensorMap, y: MatrixMut<f32>, columns: u32) {
     let (mut ring, tiles) = (set_up_ring(), y.rows.div_ceil(TILE) * y.columns.div_ceil(TILE));

@@ -91,6 +91,11 @@ impl Stage {
     }
     // ANCHOR_END: fill_by_tma
 
+    /// Its tokens and its weights.
+    pub fn tiles(self) -> [SwizzledTile<f16>; 2] {
+        [self.x, self.w].map(SwizzledTile::new)
+    }
+
     // ANCHOR: multiply
     /// This warp's 16 tokens, as four A operands of 16 columns each.
     fn own_tokens(self) -> OperandTile<f16, 4> {

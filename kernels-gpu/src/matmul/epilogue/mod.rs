@@ -15,6 +15,7 @@ pub mod reduce;
 #[cfg(feature = "mma")]
 pub mod split_k;
 pub mod tile;
+pub mod usual;
 
 use core::array::from_fn;
 

@@ -8,6 +8,7 @@ use simt::tensor::{Accumulator, AccumulatorTile, Position};
 use simt::{Global, GlobalMut, Parameter, warp};
 
 use super::Epilogue;
+use super::usual::UsualEpilogue;
 use crate::formats::Float;
 use crate::formats::kind::with_float;
 use crate::formats::layout::GROUP_ROWS;
@@ -15,12 +16,17 @@ use crate::matmul::FRAGMENT_TOKENS;
 use crate::matmul::schedule::Schedule;
 use crate::matmul::schedule::stream_k::StreamK;
 
+/// The most fragments of tokens in a tile.
+const WIDEST: usize = 16;
+
 /// The epilogue of a GEMM on tensor cores.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]
 pub struct GemmEpilogue {
     /// Where whole sums go.
     pub y: Epilogue,
+    /// The same, for the widest tiles.
+    pub usual: UsualEpilogue,
     /// The slots, as `[slot][cohort][row group][fragment][lane]`.
     pub partials: GlobalMut<Accumulator>,
     /// What sums are multiplied by, to undo the scaling of their operands. There is one for each token of
@@ -54,9 +60,17 @@ impl WarpEpilogue {
         self.first_row() < self.all.y.rows && first_token < self.all.y.tokens
     }
 
+    /// Whether all its outputs are inside `y`.
+    #[inline]
+    fn is_inside(self) -> bool {
+        let end = self.first_token() + self.schedule.fragments * FRAGMENT_TOKENS;
+        self.first_row() + GROUP_ROWS <= self.all.y.rows && end <= self.all.y.tokens
+    }
+
     /// Stores what this warp has summed over its work tile.
+    #[inline(always)]
     pub fn store_work_tile<const FRAGMENTS: usize>(self, sums: &AccumulatorTile<FRAGMENTS>) {
-        const { assert!(FRAGMENTS <= 16, "a lane holds the factors of two fragments") };
+        const { assert!(FRAGMENTS <= WIDEST, "a lane holds the factors of two fragments") };
         if let Some(slot) = self.schedule.own_slot(self.tile) {
             for fragment in 0..FRAGMENTS as u32 {
                 if self.has(fragment) {
@@ -109,13 +123,13 @@ impl WarpEpilogue {
         let first_eight = held(0);
         let second_eight = if fragments > QUADS { held(QUADS) } else { first_eight };
         move |fragment| {
-            let source = 4 * (fragment % QUADS) + warp::lane_id() % 4;
             let held = if fragment < QUADS { first_eight } else { second_eight };
-            held.map(|factor| warp::shuffle(factor, source))
+            held.map(|factor| warp::shuffle_from_quad(factor, fragment % QUADS))
         }
     }
 
     /// Stores whole sums from `first_fragment` on, each times its `factors`.
+    #[inline(always)]
     pub fn store<const FRAGMENTS: usize>(
         self,
         first_fragment: u32,
@@ -138,8 +152,13 @@ impl WarpEpilogue {
         };
         if FRAGMENTS == 1 {
             store_fragment(0, sums[0]);
-        } else if y.is_bare() {
-            let sums = from_fn(|fragment| scaled(fragment as u32, sums[fragment]));
+        } else if y.is_bare()
+            || const { FRAGMENTS == WIDEST } && self.all.usual.applies() && self.is_inside()
+        {
+            let mut sums = from_fn(|fragment| scaled(fragment as u32, sums[fragment]));
+            if const { FRAGMENTS == WIDEST } && !y.is_bare() {
+                self.all.usual.finish(y, [token, row], self.schedule.fragments, &mut sums);
+            }
             with_float!(y.y.kind, T => store_bare::<T, FRAGMENTS>(y, token, row, &sums));
         } else {
             // Unrolled, all that an output may need would be several times the size of the kernel. But a

@@ -43,8 +43,12 @@ pub trait Schedule: Copy {
     /// Whether the chunks of a tile's activations follow one another without gaps.
     const HAS_PACKED_TILES: bool;
 
-    /// The row groups in a tile.
+    /// The most row groups in a tile.
     fn row_groups(self) -> u32;
+    /// Those of `tile`, of which the last may lie outside the matrix.
+    fn row_groups_of(self, _tile: u32) -> u32 {
+        self.row_groups()
+    }
     /// The calling block's work, in order.
     fn work_tiles(self) -> impl Iterator<Item = WorkTile>;
     /// The first row group of `tile`.

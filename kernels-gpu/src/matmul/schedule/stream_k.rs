@@ -12,6 +12,9 @@
 //! What a block does of one tile is a *work tile*. Each of a split tile leaves its f32 partial sums in a
 //! slot, to be added up in a fixed order.
 //!
+//! That costs a trip through memory. Where the last round is nearly full, it is cheaper to *taper*: the tiles of that round
+//! are whole, but have fewer rows.
+//!
 //! Stripes reach the same weights at different times, and would each fetch them from memory. So the tiles
 //! of tokens go to a few *cohorts* of blocks in turn, along the grid's y axis. All cohorts follow the same
 //! schedule, and so keep in step.
@@ -33,6 +36,10 @@ use crate::matmul::prologue::packed::{Packed, chunk_bytes};
 pub struct StreamK {
     /// The row groups in a tile.
     pub row_groups: u32,
+    /// The tiles along the rows that have that many.
+    pub full_row_tiles: u32,
+    /// The row groups in any later ones. There are none of those if tiles are split.
+    pub tapered_groups: u32,
     /// The fragments of tokens in a tile.
     pub fragments: u32,
     /// The tiles along the tokens, which count fastest: blocks that run together share their weights.
@@ -125,7 +132,15 @@ impl Schedule for StreamK {
 
     #[inline]
     fn first_group(self, tile: u32) -> u32 {
-        self.token_tiles.quotient(tile) * self.row_groups
+        let row_tile = self.token_tiles.quotient(tile);
+        let full = row_tile.min(self.full_row_tiles);
+        full * self.row_groups + (row_tile - full) * self.tapered_groups
+    }
+
+    #[inline]
+    fn row_groups_of(self, tile: u32) -> u32 {
+        let is_full = self.token_tiles.quotient(tile) < self.full_row_tiles;
+        if is_full { self.row_groups } else { self.tapered_groups }
     }
 
     #[inline]

@@ -14,6 +14,7 @@ use kernels::matmul::prologue::pack::{self, Order, pack_slots};
 use kernels::matmul::prologue::packed::{Packed, tile_bytes};
 use kernels::matmul::schedule::grouped::Grouped;
 use kernels::matmul::wgmma::gemm::{self as wgmma, gemm_wgmma_experts};
+use kernels::matmul::wgmma::rings;
 use kernels::rowwise::experts::group::{self, Groups};
 use simt::tensor::Element;
 use simt::{LaunchConfig, Tier, warp};
@@ -63,17 +64,17 @@ fn plan_as<D: Decoder>(plan: &mut Plan<'_>, mixture: &Mixture) -> Result<()> {
     let (tier, groups) = (plan.tier(), mixture.operands.w.rows as u32 / GROUP_ROWS);
     let (kernel, fragments, step, row_groups, threads, shared_bytes) = if tier == Tier::Sm90a {
         let fragments = wgmma::EXPERT_FRAGMENTS as u32;
-        let row_groups = [wgmma::ROW_GROUPS, 12, 8]
+        let row_groups = [rings::ROW_GROUPS, 12, 8]
             .into_iter()
             .min_by_key(|&size| groups.next_multiple_of(size));
         let row_groups = row_groups.expect("there are sizes");
         (
             gemm_wgmma_experts::<D>(),
             fragments,
-            wgmma::step_size::<D>(),
+            rings::step_size::<D>(),
             row_groups,
             wgmma::THREADS,
-            wgmma::shared_bytes::<D>(fragments),
+            rings::shared_bytes::<D>(fragments, row_groups),
         )
     } else {
         let fragments = mma::EXPERT_FRAGMENTS as u32;
