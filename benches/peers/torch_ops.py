@@ -1,12 +1,14 @@
-"""Times PyTorch's operators for the benchmark, which embeds this script and talks to it by pipes.
+"""Times PyTorch's operators, and Humming's, for the benchmark, which embeds this script.
 
-It first writes a line: "ready", or why PyTorch can't be used. Then, for each request:
+The two talk by pipes. It first writes a line: "ready", "ready with Humming", or why PyTorch can't
+be used. Then, for each request:
 
     in   a line "OPERATOR CALLS COPIES TYPE:SHAPE..." (such as f16:8x4096), then each input's bytes
     out  a line with the seconds that one call takes, then the bytes of the last call's result
 """
 
 import importlib
+import importlib.util
 import math
 import os
 import statistics
@@ -53,7 +55,27 @@ def operators(torch: Any) -> dict[str, Operator]:
         "prefill-flash": attention("FLASH_ATTENTION", is_causal=True),
         "prefill-cudnn": attention("CUDNN_ATTENTION", is_causal=True),
         "decode-flash": attention("FLASH_ATTENTION", is_causal=False),
+        "humming": lambda x, layer: layer(x),
     }
+
+
+def humming_layer(words: Tensor, scales: Tensor) -> Any:
+    """A layer for rows of symmetric 4-bit codes, eight to a word, and their groups' scales."""
+    rows, columns = words.shape[0], 8 * words.shape[1]
+    config = {"dtype": "int4", "group_size": columns // scales.shape[1]}
+    layer = importlib.import_module("humming.layer").HummingLayer(
+        shape_n=rows, shape_k=columns, weight_config=config, torch_dtype=scales.dtype
+    )
+    layer.cuda().load_from_tensors({"weight": words, "weight_scale": scales})
+    layer.transform()
+    return layer
+
+
+def copy_of(name: str, inputs: list[Tensor]) -> list[Any]:
+    """One call's own arguments. As in the benchmark's matmuls, all share their activations."""
+    if name == "humming":
+        return [inputs[0], humming_layer(*inputs[1:])]
+    return [tensor.clone() for tensor in inputs]
 
 
 def read_tensor(torch: Any, description: str) -> Tensor:
@@ -94,7 +116,7 @@ def answer(torch: Any, request: str, replies: BinaryIO) -> None:
     """Reads the inputs of one request, and writes its time and its result."""
     name, calls, count, *descriptions = request.split()
     inputs = [read_tensor(torch, description) for description in descriptions]
-    copies = [[tensor.clone() for tensor in inputs] for _ in range(int(count))]
+    copies = [copy_of(name, inputs) for _ in range(int(count))]
     seconds, result = measure(torch, operators(torch)[name], copies, int(calls))
     data = bytearray(result.numel() * result.element_size())
     torch.frombuffer(data, dtype=result.dtype).copy_(result.reshape(-1))
@@ -116,7 +138,8 @@ def main() -> None:
             replies.write(b"it can't use the GPU\n")
             return
         torch.cuda.set_device(int(sys.argv[1]))
-        replies.write(b"ready\n")
+        has_humming = importlib.util.find_spec("humming") is not None
+        replies.write(b"ready with Humming\n" if has_humming else b"ready\n")
         replies.flush()
         while request := sys.stdin.buffer.readline():
             answer(torch, request.decode(), replies)

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use qgemm::{DType, Device, MatmulKernel, MatmulOptions, Weight};
 use workload::{Judge, Precision, Rotation, Source, upload_as};
 
-use crate::report::{LLAMA_CPP, MARLIN, Measurement, Report};
+use crate::report::{HUMMING, LLAMA_CPP, MARLIN, Measurement, Report};
 
 /// The limit of llama.cpp's own tests.
 pub const LLAMA_CPP_NMSE: f64 = 5e-4;
@@ -83,6 +83,8 @@ impl<'a> Case<'a> {
         )?;
         let right = match implementation {
             LLAMA_CPP => verdict.nmse < LLAMA_CPP_NMSE,
+            // Where it splits a tile along K, it adds the parts as f16s.
+            HUMMING => verdict.nmse < Precision::NMSE_OF_BYTES,
             // On an H100 it can get a few outputs of a large batch wrong, which doesn't change its time.
             MARLIN if !verdict.passes() => {
                 eprintln!("{MARLIN} has stray outputs on {case}: {verdict}");

@@ -8,6 +8,7 @@ mod chart;
 mod cublas;
 mod experts;
 mod ffi;
+mod humming;
 mod ladder;
 mod libllama;
 mod limit;
@@ -28,7 +29,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use qgemm::{Device, DeviceSpec};
+use qgemm::{Device, DeviceSpec, WeightFormat};
 use qgemm_cli::output::Output;
 
 use crate::cublas::Cublas;
@@ -140,6 +141,7 @@ struct Peers {
     llama_cpp: Option<LlamaCpp>,
     marlin: Option<Marlin>,
     cublas: Option<Cublas>,
+    torch: Option<Torch>,
 }
 
 fn main() -> Result<()> {
@@ -214,13 +216,21 @@ fn measure_times(device: &Device, options: &Options) -> Result<Report> {
     if wanted(Suite::Matmul) || wanted(Suite::Ladder) {
         peers.cublas = Cublas::load(device)?;
     }
+    let wants_humming =
+        wanted(Suite::Matmul) && options.matmul.formats().contains(&WeightFormat::Marlin);
+    if wants_humming || wanted(Suite::Ops) || wanted(Suite::Attention) {
+        peers.torch = Torch::start(device)?;
+    }
+    if wants_humming && peers.torch.as_ref().is_some_and(|torch| !torch.has_humming) {
+        eprintln!("Humming is left out: `pip install humming-kernels` gets it");
+    }
 
     let mut report = Report::new(device)?;
     if wanted(Suite::Limit) {
         limit::run(device, &mut report)?;
     }
     if wanted(Suite::Matmul) {
-        matmul::run(device, &options.matmul, &peers, &mut report)?;
+        matmul::run(device, &options.matmul, &mut peers, &mut report)?;
     }
     if wanted(Suite::Experts) {
         experts::run(device, peers.llama_cpp.as_ref(), &mut report)?;
@@ -242,13 +252,11 @@ fn measure_times(device: &Device, options: &Options) -> Result<Report> {
         let programs = [&options.llama_cpp, &options.model.backend].map(Option::as_deref);
         basket::run(device, &options.basket, programs, &mut report)?;
     }
-    let wants_torch = wanted(Suite::Ops) || wanted(Suite::Attention);
-    let mut torch = if wants_torch { Torch::start(device)? } else { None };
     if wanted(Suite::Ops) {
-        ops::run(device, torch.as_mut(), &mut report)?;
+        ops::run(device, peers.torch.as_mut(), &mut report)?;
     }
     if wanted(Suite::Attention) {
-        attention::run(device, torch.as_mut(), &mut report)?;
+        attention::run(device, peers.torch.as_mut(), &mut report)?;
     }
     report.print_summary();
     Ok(report)

@@ -8,8 +8,8 @@ use qgemm::{DType, Device, MatmulKernel, WEIGHT_TYPES, WeightFormat};
 use workload::{Marlin128, Source, real_weights};
 
 use crate::case::{Case, raw_copies, repacked_copies};
-use crate::report::{CUBLAS_F16, LLAMA_CPP, MARLIN, Report};
-use crate::{Peers, marlin};
+use crate::report::{CUBLAS_F16, HUMMING, LLAMA_CPP, MARLIN, Report};
+use crate::{Peers, humming, marlin};
 
 /// The attention and feed-forward matrices of an 8B Llama, and the largest of a 70B one.
 const SHAPES: &str = "4096x4096,14336x4096,4096x14336,28672x8192";
@@ -36,6 +36,15 @@ pub struct Options {
     kernels: Vec<MatmulKernel>,
 }
 
+impl Options {
+    pub fn formats(&self) -> Vec<WeightFormat> {
+        let quantized = WEIGHT_TYPES.iter().copied().filter(|dtype| dtype.is_quantized());
+        let defaults =
+            quantized.chain([DType::F16]).map(WeightFormat::Ggml).chain([WeightFormat::Marlin]);
+        if self.types.is_empty() { defaults.collect() } else { self.types.clone() }
+    }
+}
+
 fn parse_shape(text: &str) -> Result<[usize; 2]> {
     let (n, k) = text.split_once('x').context("a shape is written like 4096x14336")?;
     Ok([n.parse::<NonZeroUsize>()?.get(), k.parse::<NonZeroUsize>()?.get()])
@@ -59,12 +68,13 @@ fn default_batches(format: WeightFormat) -> &'static [u32] {
     }
 }
 
-pub fn run(device: &Device, options: &Options, peers: &Peers, report: &mut Report) -> Result<()> {
-    let quantized = WEIGHT_TYPES.iter().copied().filter(|dtype| dtype.is_quantized());
-    let defaults =
-        quantized.chain([DType::F16]).map(WeightFormat::Ggml).chain([WeightFormat::Marlin]);
-    for format in if options.types.is_empty() { defaults.collect() } else { options.types.clone() }
-    {
+pub fn run(
+    device: &Device,
+    options: &Options,
+    peers: &mut Peers,
+    report: &mut Report,
+) -> Result<()> {
+    for format in options.formats() {
         let batches =
             if options.batch.is_empty() { default_batches(format) } else { &options.batch };
         for &shape in &options.shapes {
@@ -87,7 +97,7 @@ fn measure(
     w: Source<'_>,
     batches: &[u32],
     kernels: &[MatmulKernel],
-    peers: &Peers,
+    peers: &mut Peers,
     report: &mut Report,
 ) -> Result<()> {
     let (batches, dtype) = (|| batches.iter().map(|&tokens| tokens as usize), w.view.dtype());
@@ -98,6 +108,8 @@ fn measure(
     let marlin = peers.marlin.as_ref().zip(w.marlin);
     let for_marlin =
         marlin.map(|(marlin, matrix)| marlin.upload(matrix, repacked.len())).transpose()?.flatten();
+    let humming = peers.torch.as_mut().filter(|torch| torch.has_humming).zip(w.marlin);
+    let mut humming = humming.map(|(torch, matrix)| (torch, humming::Weights::of(matrix)));
     let mut named = device.matmul_kernels(&repacked[0]);
     named.retain(|kernel| kernels.contains(kernel));
 
@@ -126,6 +138,9 @@ fn measure(
             && tokens <= marlin::MOST_TOKENS
         {
             case.record(report, MARLIN, marlin.time_matmul(&case, copies)?)?;
+        }
+        if let Some((torch, weights)) = &mut humming {
+            case.record(report, HUMMING, weights.time_matmul(torch, &case)?)?;
         }
         // Until arithmetic is the limit, four times the bytes are no rival to Marlin's format.
         let has_rival = dtype == DType::F16 || w.marlin.is_some() && tokens >= 512;

@@ -10,12 +10,22 @@ use serde::{Deserialize, Serialize};
 pub const LLAMA_CPP: &str = "llama.cpp";
 pub const CUBLAS_F16: &str = "cublas-f16";
 pub const CUBLAS_F32: &str = "cublas-f32";
+pub const HUMMING: &str = "humming";
 pub const MARLIN: &str = "marlin";
 pub const TORCH_FLASH: &str = "torch-flash";
 pub const TORCH_CUDNN: &str = "torch-cudnn";
 /// The implementations that ours are compared with.
-const PEERS: [&str; 8] =
-    [LLAMA_CPP, MARLIN, CUBLAS_F16, CUBLAS_F32, "torch", TORCH_FLASH, TORCH_CUDNN, "step2"];
+const PEERS: [&str; 9] = [
+    LLAMA_CPP,
+    MARLIN,
+    HUMMING,
+    CUBLAS_F16,
+    CUBLAS_F32,
+    "torch",
+    TORCH_FLASH,
+    TORCH_CUDNN,
+    "step2",
+];
 
 pub struct Measurement {
     pub suite: &'static str,

@@ -15,6 +15,7 @@ const SCRIPT: &str = include_str!("../peers/torch_ops.py");
 pub struct Torch {
     process: Child,
     replies: BufReader<ChildStdout>,
+    pub has_humming: bool,
 }
 
 impl Torch {
@@ -30,9 +31,13 @@ impl Torch {
             Err(error) => format!("can't run python3 ({error})"),
             Ok(mut process) => {
                 let replies = BufReader::new(process.stdout.take().context("no pipe")?);
-                let mut torch = Self { process, replies };
+                let mut torch = Self { process, replies, has_humming: true };
                 match torch.read_line()?.as_str() {
-                    "ready" => return Ok(Some(torch)),
+                    "ready with Humming" => return Ok(Some(torch)),
+                    "ready" => {
+                        torch.has_humming = false;
+                        return Ok(Some(torch));
+                    }
                     "" => "Python ended at once".to_owned(),
                     reason => reason.to_owned(),
                 }
