@@ -76,6 +76,8 @@ fn absence_of(call: Call) -> &'static str {
         Call::AsyncCopy => "there is no async_copy::start",
         Call::ProductWithCopiesAhead => "no copy is under way while a step is multiplied",
         Call::LoadMatrices => "there is no ldmatrix",
+        Call::Multicast => "there is no multicast",
+        Call::ExpWithWgmmaInFlight => "no wgmma is in flight during an exponential",
         Call::Mma => "there is no warp::mma",
         Call::Wgmma => "there is no wgmma",
         _ => "the instruction that this exercise is about isn't used",

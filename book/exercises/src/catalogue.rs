@@ -1,7 +1,9 @@
 //! The exercises, in the order of the chapters.
 
 use exercise_kernels::{solution, start};
-use simt::sim::Call::{AsyncCopy, LoadMatrices, Mma, ProductWithCopiesAhead, Wgmma};
+use simt::sim::Call::{
+    AsyncCopy, ExpWithWgmmaInFlight, LoadMatrices, Mma, Multicast, ProductWithCopiesAhead, Wgmma,
+};
 use simt::sim::Operation::{Barrier, BulkCopy, GlobalLoad, GlobalStore, SharedLoad, Shuffle};
 
 use crate::budget::Budget::{
@@ -50,6 +52,8 @@ const F32_FMAS: u64 = 128 * 128 * 32 / 32;
 const ON_TENSOR_CORES: Budget = TensorProducts(256 * 192 * 256);
 /// 256 tokens for each of three tiles of rows, and 192 rows for each of four tiles of tokens. A line has 16 sectors.
 const F16_TILES: Budget = SectorsRead((3 * 256 + 4 * 192) * 16);
+/// The same, when two tiles of tokens share their rows.
+const F16_TILES_IN_PAIRS: Budget = SectorsRead((3 * 256 + 2 * 192) * 16);
 /// The queries of causal attention, and the keys that they see in all.
 const QUERIES: u64 = 80;
 const SEEN_KEYS: u64 = QUERIES * (QUERIES + 1) / 2;
@@ -111,6 +115,8 @@ pub static EXERCISES: &[Exercise] = exercises! {
     19 producer + launch, "a warp that only copies", tensor_cores::by_maps, [ON_TENSOR_CORES, Calls(Wgmma), SyncThreadsAtMost(1)];
     19 persistent + launch, "tile after tile", tensor_cores::by_maps,
         [ON_TENSOR_CORES, Calls(Wgmma), SyncThreadsAtMost(1), BlocksAtMost(3)];
+    19 cluster + launch, "two blocks share their weights", tensor_cores::by_maps,
+        [ON_TENSOR_CORES, Calls(Wgmma), Calls(Multicast), F16_TILES_IN_PAIRS];
     20 rope, "rotating pairs of channels", attention::rope, [SectorsRead(sectors(6 * 96))];
     20 attention + launch, "causal attention, as the formula reads", attention::causal,
         [SectorsRead((3 * SEEN_KEYS + QUERIES) * ROW_SECTORS)];
@@ -119,6 +125,8 @@ pub static EXERCISES: &[Exercise] = exercises! {
     21 flash_tiles + launch, "tiles of keys", attention::causal, [KEYS_IN_TILES, Uses(SharedLoad)];
     21 flash + launch, "flash attention on tensor cores", attention::causal,
         [KEYS_IN_TILES, Calls(Mma), TensorProducts(2 * SEEN_KEYS * 64), NoBankConflicts];
+    21 overlap + launch, "a softmax beside a product", attention::causal,
+        [KEYS_IN_TILES, Calls(Wgmma), TensorProducts(2 * SEEN_KEYS * 64), Calls(ExpWithWgmmaInFlight)];
     22 top_k, "choosing experts", model::top_k, [SectorsRead(sectors(6 * 32))];
     22 experts, "weights by index", model::experts,
         [SectorsRead(3 * 5 * (8 + 5 * sectors(64))), Requests(Shuffle, 3 * 5 * (8 + 5))];

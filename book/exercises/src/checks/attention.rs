@@ -39,13 +39,14 @@ pub fn causal(
 ) -> Outcome {
     /// Tensor cores take their weights as f16s.
     const TOLERANCE: f64 = 3e-3;
-    let sizes = [[16], [1], [37], [70], [80]];
+    let sizes = [[16], [1], [37], [70], [140], [80]];
     trial.for_each_size(["tokens"], &sizes, Some([1024]), |trial, [tokens]| {
         // With queries around 4, a key's score is about 32 times the mean of its channels.
         let (mean_of_key, scores): (fn(f32) -> f32, _) = match tokens {
             16 => (|_| 0.0, "near 0"),
             37 => (|_| -4.0, "near −128"),
             70 => (|key| key / 10.0 - 3.5, "that rise from −112 to 112"),
+            140 => (|key| (key / 64.0).floor() / 32.0, "that rise from tile to tile"),
             _ => (|_| 4.0, "near 128"),
         };
         trial.case += &format!(" and scores {scores}");

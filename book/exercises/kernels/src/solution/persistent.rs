@@ -1,7 +1,7 @@
 //! Nothing in the loop makes the producer wait for the end of a tile. While the consumers store one tile's
 //! results, it fills the ring with the first steps of the next.
 //!
-//! This is the design of the kernel that qgemm ships. That one adds a decoder for the weights, and a
+//! This is the design of the kernel that qgemm ships for quantized weights. That one adds a decoder, and a
 //! cleverer way to share out the last tiles.
 
 use core::array::from_fn;
