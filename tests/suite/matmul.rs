@@ -265,7 +265,7 @@ fn whole_and_split_tiles(device: &Device) -> Result<()> {
         (DType::BF16, [260, 16, 1088]),
     ];
     if crate::runs_large_shapes(device) {
-        cases.extend([(DType::Q4_0, [2, 25_392, 1600]), (DType::Q4_1, [2, 34_320, 1088])]);
+        cases.extend([(DType::Q4_0, [2, 25_392, 1600]), (DType::Q4_1, [2, 34_320, 1600])]);
     }
     cases
         .into_iter()
