@@ -69,6 +69,7 @@ pub fn print(version: Version, device: &Device) -> Result<()> {
 /// The exercises are built without qgemm's kernels, so this asks its program.
 fn profile_shipped([n, k]: [u32; 2], on_a_gpu: bool) -> Result<Value> {
     let (shape, device) = (format!("{n}x{k}"), if on_a_gpu { "gpu" } else { "sim" });
+    eprintln!("Profiling {SHIPPED}. If qgemm isn't built yet, that takes a few minutes.");
     let mut cargo = crate::cargo::run(&[]);
     cargo.args(["profile", SHIPPED, "--shape", &shape, "--device", device, "--json"]);
     let output = cargo.stderr(Stdio::inherit()).output().context("can't run cargo")?;

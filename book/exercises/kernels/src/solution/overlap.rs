@@ -16,7 +16,7 @@ type Sums = AccumulatorTile<8>;
 type Operand = OperandTile<f16, 4>;
 
 /// `out = softmax(q · kᵀ / 8) · v`, where all four have a row of 64 for each of the `tokens`.
-#[kernel(tier = Sm90a)]
+#[kernel(tier = Sm90a, max_threads = warpgroup::SIZE)]
 pub fn overlap(q: Global<f16>, k: Global<f16>, v: Global<f16>, out: GlobalMut<f32>, tokens: u32) {
     let (keys, values) = (dynamic_shared::<f16>(), dynamic_shared::<f16>().offset(SIDE * SIDE));
     let first_query = SIDE * thread::block_idx_x() + 16 * warp::warp_id();

@@ -4,7 +4,8 @@
 use simt::{Global, GlobalMut, fma, kernel, thread, warp};
 
 /// `y[token] = Σ shares[token, i] · x[token] · w[chosen[token, i]]ᵀ`, for `x[tokens, k]` and `w[32, n, k]`. It is
-/// launched as a block of one warp for each of the `n` rows along x, and each token along y.
+/// launched as a block of one warp for each of the `n` rows along x, and each token along y, so `n` is the
+/// grid's extent. `chosen` and `shares` have four values for each token, and `y` has `n`.
 #[kernel]
 pub fn experts(
     x: Global<f32>,

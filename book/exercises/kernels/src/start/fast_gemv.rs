@@ -5,7 +5,7 @@
 //!
 //! The blocks have been split into their two fields. Block `b` of a row is number `row · k / 32 + b`: its
 //! scale is that element of `scales`, and its 16 bytes of codes are the four words from `4 ·` that number
-//! in `codes`.
+//! in `codes`. They are in Q4_0's order, as in `dequantize`, and not in Marlin's.
 
 use core::array::from_fn;
 

@@ -1,5 +1,5 @@
 //! Compute the product of `gemv-vectors` with half the requests, by loading each activation once for
-//! several rows. N need not be a multiple of anything.
+//! four rows. N need not be a multiple of anything.
 
 use core::array::from_fn;
 

@@ -1,4 +1,5 @@
-//! Compute the same softmax, but read each row only twice. The rows are too long for a warp's registers.
+//! Compute the same softmax, still with a warp for each row, but read each row only twice. The rows are too
+//! long for a warp's registers.
 
 use simt::approx::exp;
 use simt::{Global, GlobalMut, kernel, thread, warp};

@@ -6,7 +6,7 @@ use simt::approx::sin_cos;
 use simt::{Global, GlobalMut, kernel, thread};
 
 /// Rotates row `position` of `x` into the same row of `y`. It is launched as a block for each position from
-/// 0 on, with a thread for each pair.
+/// 0 on, with a thread for each pair. So a row has twice as many channels as a block has threads.
 #[kernel]
 pub fn rope(x: Global<f32>, frequencies: Global<f32>, y: GlobalMut<f32>) {
     // Your kernel goes here.

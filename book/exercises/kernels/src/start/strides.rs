@@ -1,5 +1,5 @@
 //! Copy one of ggml's views of f32s to a tensor without gaps. Axis 0 is the fastest, `ne` has the extents,
-//! and `nb` has the strides in *bytes*. The stores must be coalesced.
+//! and `nb` has the strides in *bytes*, all multiples of 4. The stores must be coalesced.
 
 use simt::{Global, GlobalMut, kernel, thread};
 

@@ -1,5 +1,6 @@
 //! Compute the product of `mma` through swizzled tiles in shared memory, of at least 64 tokens by 64 rows.
-//! Make the fragments with `ldmatrix`, and have no bank conflicts.
+//! Make the fragments with `ldmatrix`, and have no bank conflicts. Just that size, with four warps, is the
+//! best start for the later exercises.
 
 use core::array::from_fn;
 

@@ -1,5 +1,5 @@
 //! Quantize each 32 values to signed bytes with one scale, which puts the largest magnitude on 127. Round
-//! to the nearest code. Read each value once, and mind that a block may be all zeros.
+//! to the nearest code. Read each value once. If all 32 are zero, so are the scale and the codes.
 
 use simt::{Global, GlobalMut, kernel, thread, warp};
 
