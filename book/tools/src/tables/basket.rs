@@ -1,24 +1,10 @@
 //! The `basket` and `experts` suites.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::matmul::LLAMA_CPP;
 use super::results::Results;
 use super::{ratio, table, time};
-
-const MODELS: [&str; 11] = [
-    "llama-8b-q4_0",
-    "llama-8b-q4_k_m",
-    "llama-1b-q8_0",
-    "gemma3-12b-q4_k_m",
-    "llama-8b-iq4_xs",
-    "llama-8b-q3_k_m",
-    "llama-8b-iq2_m",
-    "qwen3-30b-a3b-q4_k_m",
-    "gpt-oss-20b-mxfp4",
-    "qwen35-9b-q4_k_m",
-    "qwen35-35b-a3b-q4_k_m",
-];
 
 /// Tokens a second on llama.cpp's CUDA, and on our backend. A run leaves out the cases that it can't finish.
 fn rates(results: &Results, case: &str) -> Vec<String> {
@@ -35,7 +21,8 @@ fn rates(results: &Results, case: &str) -> Vec<String> {
 }
 
 pub fn models(results: &Results) -> Result<String> {
-    let rows = MODELS.map(|model| {
+    let models = results.cases("basket").into_iter().filter_map(|case| case.strip_suffix(" pp512"));
+    let rows = models.map(|model| {
         let [prompt, generating] =
             ["pp512", "tg128"].map(|task| rates(results, &format!("{model} {task}")));
         Ok([vec![format!("`{model}`")], prompt, generating].concat())
@@ -63,17 +50,10 @@ pub fn serving(results: &Results) -> Result<String> {
 }
 
 pub fn experts(results: &Results) -> Result<String> {
-    let mixtures = [
-        ("Q4_K", [128, 768, 2048], 8),
-        ("MXFP4", [32, 2880, 2880], 4),
-        ("Q4_K", [256, 512, 2048], 8),
-    ];
-    let rows = mixtures.map(|(format, [experts, n, k], used)| {
+    let mixtures = results.cases("experts").into_iter().filter_map(|case| case.split_once(" m=1 "));
+    let rows = mixtures.map(|(format, extents)| {
         let cell = |tokens: u32| {
-            let case = format!(
-                "{} m={tokens} n={n} k={k} experts={experts} used={used}",
-                format.to_lowercase()
-            );
+            let case = format!("{format} m={tokens} {extents}");
             let (ours, theirs) = (
                 results.get("experts", &case, "qgemm")?,
                 results.get("experts", &case, LLAMA_CPP)?,
@@ -81,7 +61,11 @@ pub fn experts(results: &Results) -> Result<String> {
             let speedup = ratio(Some(ours.speedup_over(theirs)));
             Ok(format!("{} / {} ({speedup})", time(ours.microseconds), time(theirs.microseconds)))
         };
-        [Ok(format!("{used} of {experts}, {format}, {n}×{k}"))]
+        let numbers = Vec::from_iter(extents.split([' ', '=']).skip(1).step_by(2));
+        let [n, k, experts, used] = numbers[..] else {
+            bail!("{extents} are not the extents of a mixture")
+        };
+        [Ok(format!("{used} of {experts}, {}, {n}×{k}", format.to_uppercase()))]
             .into_iter()
             .chain([1, 16, 512].map(cell))
             .collect()

@@ -18,14 +18,12 @@ pub fn f32(results: &Results) -> Result<String> {
         ("qgemm", "`sgemm-pipelined`"),
         ("cublas-f32", "cuBLAS"),
     ];
-    let rows = rungs.into_iter().filter(|(implementation, _)| get(implementation).is_ok()).map(
-        |(implementation, name)| {
-            let row = get(implementation)?;
-            let share = row.speedup_over(get("cublas-f32")?);
-            let (time, rate) = (time(row.microseconds / 1e3), format!("{:.1}", row.tflop_per_s()));
-            Ok(vec![name.into(), time, rate, ratio(Some(share)), bar(share)])
-        },
-    );
+    let rows = rungs.into_iter().map(|(implementation, name)| {
+        let row = get(implementation)?;
+        let share = row.speedup_over(get("cublas-f32")?);
+        let (time, rate) = (time(row.microseconds / 1e3), format!("{:.1}", row.tflop_per_s()));
+        Ok(vec![name.into(), time, rate, ratio(Some(share)), bar(share)])
+    });
     table("f32, 4096³ | Milliseconds | TFLOP/s | Of cuBLAS | Speed", rows)
 }
 

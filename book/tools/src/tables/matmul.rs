@@ -7,7 +7,8 @@ use super::{ratio, table, time};
 
 const SUITE: &str = "matmul";
 pub const LLAMA_CPP: &str = "llama.cpp";
-const CUBLAS: &str = "cublas-f16";
+pub const HUMMING: &str = "humming";
+pub const CUBLAS: &str = "cublas-f16";
 const TOKENS: [u32; 6] = [1, 4, 16, 64, 512, 4096];
 
 fn series(format: &str, tokens: u32) -> String {
@@ -93,8 +94,8 @@ fn by_batch(
 }
 
 pub fn marlin(results: &Results) -> Result<String> {
-    let pairs = [["qgemm", "marlin"], ["qgemm", CUBLAS]];
-    by_batch(results, "w4g128", "Over Marlin | Over cuBLAS f16", &pairs)
+    let pairs = [["qgemm", "marlin"], ["qgemm", HUMMING], ["qgemm", CUBLAS]];
+    by_batch(results, "w4g128", "Over Marlin | Over Humming | Over cuBLAS f16", &pairs)
 }
 
 pub fn f16(results: &Results) -> Result<String> {

@@ -7,19 +7,22 @@ mod accuracy;
 mod basket;
 mod ladders;
 mod matmul;
+mod older_tier;
 mod operators;
 mod results;
+mod rungs;
 mod step;
 
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub use self::results::Results;
 use crate::markdown;
 
 const ACCURACY: &str = "benches/results/h100-accuracy.csv";
+const OLDER_TIER: &str = "benches/results/h100-sm80.csv";
 const PAGES: [&str; 2] = ["README.md", "book/src/reference/performance.md"];
 
 /// Rewrites the tables, or with `only_check` fails if that would change one.
@@ -58,7 +61,12 @@ fn named(name: &str, results: &Results, accuracy: &[accuracy::Row]) -> Result<St
         "experts" => basket::experts(results),
         "rare" => matmul::rare(results),
         "step" => step::budget(results),
-        _ => bail!("no table is called {name}"),
+        "sm_80" => older_tier::prompts(&Results::read(OLDER_TIER)?),
+        _ => {
+            let ladder =
+                name.strip_prefix("rungs_").and_then(|ladder| rungs::named(ladder, results));
+            ladder.with_context(|| format!("no table is called {name}"))?
+        }
     }
 }
 

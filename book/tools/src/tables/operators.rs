@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::results::Results;
+use super::results::{Results, Row};
 use super::{ratio, table, time};
 
 pub fn card(results: &Results) -> Result<String> {
@@ -33,16 +33,33 @@ pub fn rowwise(results: &Results) -> Result<String> {
     )
 }
 
+/// Each case of causal attention, with its tokens and the size of its heads.
+pub const PREFILLS: [(&str, u32, u32); 7] = [
+    ("prefill s=2048", 2048, 128),
+    ("prefill s=8192", 8192, 128),
+    ("prefill s=8192 d=64", 8192, 64),
+    ("prefill s=8192 d=256", 8192, 256),
+    ("prefill s=8192 d=32", 8192, 32),
+    ("prefill s=8192 d=72", 8192, 72),
+    ("prefill s=8192 d=512", 8192, 512),
+];
+
 pub fn prefill(results: &Results) -> Result<String> {
-    let rows = [2048, 8192].map(|tokens| {
-        let get = |name| results.get("attention", &format!("prefill s={tokens}"), name);
-        let [ours, flash, cudnn] = [get("qgemm")?, get("torch-flash")?, get("torch-cudnn")?];
-        let mut cells = vec![tokens.to_string()];
-        cells.extend([ours, flash, cudnn].map(|row| format!("{:.0}", row.tflop_per_s())));
-        cells.extend([flash, cudnn].map(|peer| ratio(Some(ours.speedup_over(peer)))));
+    let rows = PREFILLS.map(|(case, tokens, size)| {
+        let get = |name| results.get("attention", case, name);
+        let (ours, peers) = (get("qgemm")?, [get("torch-flash").ok(), get("torch-cudnn").ok()]);
+        let rate = |row: Option<Row>| {
+            row.map(|row| format!("{:.0}", row.tflop_per_s())).unwrap_or_default()
+        };
+        let mut cells = vec![size.to_string(), tokens.to_string(), rate(Some(ours))];
+        cells.extend(peers.map(rate));
+        cells.extend(peers.map(|peer| ratio(peer.map(|peer| ours.speedup_over(peer)))));
         Ok(cells)
     });
-    table("Tokens | qgemm, TFLOP/s | PyTorch's flash | cuDNN | Over flash | Over cuDNN", rows)
+    table(
+        "Head size | Tokens | qgemm, TFLOP/s | PyTorch's flash | cuDNN | Over flash | Over cuDNN",
+        rows,
+    )
 }
 
 pub fn decode(results: &Results) -> Result<String> {

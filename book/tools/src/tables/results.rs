@@ -1,6 +1,5 @@
 //! The benchmark's CSV.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -46,17 +45,21 @@ impl Row {
 
 pub struct Results {
     pub gpu: String,
-    /// By suite, case and implementation.
-    rows: HashMap<[String; 3], Row>,
+    /// Each has its suite, case and implementation. They are in the order of the file.
+    rows: Vec<([String; 3], Row)>,
 }
 
 impl Results {
     pub fn saved() -> Result<Self> {
-        Self::parse(&markdown::read(Path::new(FILE))?).context(FILE)
+        Self::read(FILE)
+    }
+
+    pub fn read(file: &'static str) -> Result<Self> {
+        Self::parse(&markdown::read(Path::new(file))?).context(file)
     }
 
     fn parse(csv: &str) -> Result<Self> {
-        let mut results = Self { gpu: String::new(), rows: HashMap::new() };
+        let mut results = Self { gpu: String::new(), rows: Vec::new() };
         let mut reader = csv::Reader::from_reader(csv.as_bytes());
         let headings = reader.headers()?.clone();
         for record in reader.records() {
@@ -65,14 +68,31 @@ impl Results {
             results.gpu = gpu;
             results
                 .rows
-                .insert([suite, case, implementation], record.deserialize(Some(&headings))?);
+                .push(([suite, case, implementation], record.deserialize(Some(&headings))?));
         }
         Ok(results)
     }
 
     pub fn get(&self, suite: &str, case: &str, implementation: &str) -> Result<Row> {
-        let key = [suite, case, implementation].map(String::from);
-        self.rows.get(&key).copied().with_context(|| format!("there is no result for {key:?}"))
+        let key = [suite, case, implementation];
+        let found = self.rows.iter().find(|(found, _)| *found == key);
+        Ok(found.with_context(|| format!("there is no result for {key:?}"))?.1)
+    }
+
+    /// The case and the row of an `implementation` that has only one in its suite.
+    pub fn only_case(&self, suite: &str, implementation: &str) -> Result<(&str, Row)> {
+        let found = self.rows.iter().find(|(key, _)| key[0] == suite && key[2] == implementation);
+        let ([_, case, _], row) =
+            found.with_context(|| format!("there is no result for {implementation}"))?;
+        Ok((case, *row))
+    }
+
+    /// Those of a `suite`, in the order in which they were measured.
+    pub fn cases(&self, suite: &str) -> Vec<&str> {
+        let of_suite = self.rows.iter().filter(|(key, _)| key[0] == suite);
+        let mut cases = Vec::from_iter(of_suite.map(|([_, case, _], _)| case.as_str()));
+        cases.dedup();
+        cases
     }
 
     /// The rows of a `series` such as `q4_0 m=1`, for each of the [`SHAPES`].
