@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::matmul::{CUBLAS, HUMMING, LLAMA_CPP};
 use super::operators::PREFILLS;
-use super::results::Results;
+use super::results::{Results, geometric_mean};
 use super::{ratio, table};
 
 pub fn prompts(results: &Results) -> Result<String> {
@@ -37,12 +37,12 @@ pub fn prompts(results: &Results) -> Result<String> {
         ));
     }
     let prompts = results.cases("basket").into_iter().filter(|case| case.ends_with(" pp512"));
-    let logarithms = prompts.map(|case| Ok(over_cuda(case)?.ln())).collect::<Result<Vec<_>>>()?;
+    let speedups = prompts.map(over_cuda).collect::<Result<Vec<_>>>()?;
     for (name, speedup) in [
         ("`llama-8b-q4_0`, a prompt of 512".into(), over_cuda("llama-8b-q4_0 pp512")?),
         (
-            format!("The same, over {} models of the basket", logarithms.len()),
-            (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp(),
+            format!("The same, over {} models of the basket", speedups.len()),
+            geometric_mean(speedups.into_iter()),
         ),
         (
             "`llama-8b-q4_k_m`, after 32,768 tokens".into(),

@@ -105,8 +105,7 @@ impl Results {
     /// The geometric mean of the speed-ups, if both were measured.
     pub fn speedup(&self, suite: &str, series: &str, [ours, theirs]: [&str; 2]) -> Option<f64> {
         let [ours, theirs] = [ours, theirs].map(|name| self.shapes(suite, series, name).ok());
-        let logarithms = ours?.into_iter().zip(theirs?).map(|(a, b)| a.speedup_over(b).ln());
-        Some((logarithms.sum::<f64>() / SHAPES.len() as f64).exp())
+        Some(geometric_mean(ours?.into_iter().zip(theirs?).map(|(a, b)| a.speedup_over(b))))
     }
 
     /// That of a kernel that only reads.
@@ -118,6 +117,11 @@ impl Results {
     pub fn share(&self, row: Row) -> Result<String> {
         Ok(format!("{:.0}%", 100.0 * row.gb_per_s() / self.bandwidth()?))
     }
+}
+
+pub fn geometric_mean(ratios: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = ratios.len() as f64;
+    (ratios.map(f64::ln).sum::<f64>() / count).exp()
 }
 
 /// A column for each of the [`SHAPES`].

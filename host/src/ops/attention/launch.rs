@@ -19,16 +19,6 @@ use crate::device::{Plan, Region};
 use crate::tensor::Strided;
 use crate::{DType, Device, Result};
 
-/// The instance of a kernel for a source and heads of `size`, which must be on the list.
-macro_rules! instance {
-    ($kernel:ident::<$source:ty>, $size:expr, [$($listed:literal),*]) => {
-        match $size {
-            $($listed => $kernel::<$source, $listed>(),)*
-            _ => unreachable!("the op has checked the size"),
-        }
-    };
-}
-
 /// For an output that isn't empty, and a kernel that can take the operands.
 pub fn submit(
     device: &Device,
@@ -70,7 +60,7 @@ pub fn submit(
         panels::launch(&mut plan, problem, [k, v])?;
     } else if kernel == AttentionKernel::FlashWgmma {
         let size = problem.key_size;
-        let kernel = if size == 64 { flash_wgmma::<64>() } else { flash_wgmma::<128>() };
+        let kernel = instance!(flash_wgmma, size, [64, 128]);
         // SAFETY: as for `flash-mma`.
         unsafe {
             plan.launch(

@@ -1,5 +1,21 @@
 //! `softmax(scale · q·Kᵀ + mask) · V`.
 
+/// The instance of a kernel, with any source, for heads of `size`, which must be on the list.
+macro_rules! instance {
+    ($kernel:ident, $size:expr, [$($listed:literal),*]) => {
+        instance!(@among $size, $($listed => $kernel::<$listed>()),*)
+    };
+    ($kernel:ident::<$source:ty>, $size:expr, [$($listed:literal),*]) => {
+        instance!(@among $size, $($listed => $kernel::<$source, $listed>()),*)
+    };
+    (@among $size:expr, $($listed:literal => $instance:expr),*) => {
+        match $size {
+            $($listed => $instance,)*
+            _ => unreachable!("the op has checked the size"),
+        }
+    };
+}
+
 mod choice;
 mod kernel;
 mod launch;

@@ -24,11 +24,7 @@ pub fn launch(plan: &mut Plan<'_>, problem: Problem, caches: [&Strided; 2]) -> R
     let schedule = RowSchedule::new(&problem, plan.counters(1)?.global_mut());
     let config =
         LaunchConfig::new(schedule.items.min(plan.device.multiprocessors()), threads(size));
-    let kernel = match size {
-        64 => flash_pingpong::<64>(),
-        128 => flash_pingpong::<128>(),
-        _ => flash_pingpong::<256>(),
-    };
+    let kernel = instance!(flash_pingpong, size, [64, 128, 256]);
     let arguments = (problem, k?.global(), v?.global(), schedule);
     // SAFETY: the arguments describe operands whose shapes and alignment have been checked, `problem` bounds every
     // position, and the launch is as the kernel documents it.
