@@ -842,6 +842,15 @@ caught!(
     |fault| assert_eq!(fault.thread.map(|(block, _)| block), Some(Dim3([1, 0, 0])))
 );
 
+caught!(global_memory_across_a_clusters_barrier, Race, two_blocks_in_a_cluster(), |_, output| {
+    for turn in 0..2 {
+        if cluster::rank() == turn {
+            output.store(0_u32, turn); // marks: global_memory_across_a_clusters_barrier
+        }
+        cluster::sync();
+    }
+});
+
 caught!(a_rank_past_the_cluster, OutOfBounds, two_blocks_in_a_cluster(), |_, _| {
     barrier_in_each_block().arrive_in(2); // marks: a_rank_past_the_cluster
 });

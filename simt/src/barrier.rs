@@ -3,8 +3,9 @@
 use bytemuck::Pod;
 
 use crate::backend::{self, Pointer};
+use crate::space::Source;
 use crate::tensor::{Element, SwizzledTile};
-use crate::{Global, Shared, TensorMap};
+use crate::{Shared, TensorMap, View};
 
 /// One of a block's hardware barriers, for `threads` threads that come as whole warps.
 #[derive(Clone, Copy, Debug)]
@@ -61,8 +62,15 @@ impl MBarrier {
     #[inline]
     #[track_caller]
     pub fn init(self, arrivals: u32) {
-        backend::mbarrier_init(self.0, arrivals);
+        self.init_unfenced(arrivals);
         fence_async();
+    }
+
+    /// The same for one of several, which share the [`fence_async`] that must follow.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn init_unfenced(self, arrivals: u32) {
+        backend::mbarrier_init(self.0, arrivals);
     }
 
     /// Arrives. Those who wait for the phase will see what this thread has written.
@@ -87,19 +95,41 @@ impl MBarrier {
     }
 
     /// Has the tensor memory accelerator (TMA) copy `bytes`, and count them on this barrier.
-    /// Both addresses and the size are multiples of 16.
+    /// Both addresses and the size are multiples of 16. The `source` may be [streamed](crate::Global::streamed).
     #[inline]
     #[track_caller]
-    pub fn copy<T: Pod>(self, destination: Shared<T>, source: Global<T>, bytes: u32) {
-        backend::bulk_copy::<false>(destination.pointer, source.pointer, bytes, self.0);
+    pub fn copy<T: Pod>(self, destination: Shared<T>, source: View<T, impl Source>, bytes: u32) {
+        self.bulk_copy::<T, _, false>(destination, source, bytes);
     }
 
     /// [`copy`](Self::copy) to the same place in every block of the [cluster](crate::cluster), for one read of
     /// global memory. Each block counts the bytes on its own barrier, so each must expect them.
     #[inline]
     #[track_caller]
-    pub fn multicast<T: Pod>(self, destination: Shared<T>, source: Global<T>, bytes: u32) {
-        backend::bulk_copy::<true>(destination.pointer, source.pointer, bytes, self.0);
+    pub fn multicast<T: Pod>(
+        self,
+        destination: Shared<T>,
+        source: View<T, impl Source>,
+        bytes: u32,
+    ) {
+        self.bulk_copy::<T, _, true>(destination, source, bytes);
+    }
+
+    #[inline]
+    #[track_caller]
+    fn bulk_copy<T, S: Source, const MULTICAST: bool>(
+        self,
+        destination: Shared<T>,
+        source: View<T, S>,
+        bytes: u32,
+    ) {
+        backend::bulk_copy::<MULTICAST>(
+            destination.pointer,
+            source.pointer,
+            bytes,
+            self.0,
+            S::STREAMED,
+        );
     }
 
     /// Has TMA copy the tile of `map` that starts at `row` and `column`, swizzle it on the way, and count

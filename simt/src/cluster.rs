@@ -22,7 +22,9 @@ pub fn rank() -> u32 {
     backend::cluster_rank()
 }
 
-/// Waits until every thread of the cluster is here. What they did before, all can rely on after.
+/// Waits until every thread of the cluster is here. What they did with shared memory before, all can rely on after.
+///
+/// For global memory it is only a `sync_threads` of each block. More would take a microsecond, to wait for all stores to land.
 #[inline]
 #[track_caller]
 pub fn sync() {

@@ -26,6 +26,9 @@ pub mod space {
     /// A kind of memory that a kernel may store to.
     pub trait Writable: Space {}
 
+    /// A kind of memory that TMA may copy from.
+    pub trait Source: Space {}
+
     macro_rules! space {
         ($doc:literal, $name:ident, shared: $shared:literal, writable: $writable:literal, streamed: $streamed:literal) => {
             #[doc = $doc]
@@ -44,6 +47,8 @@ pub mod space {
     space!("Global memory that the kernel reads only once.", Streamed, shared: false, writable: false, streamed: true);
     space!("Global memory that the kernel writes.", Output, shared: false, writable: true, streamed: false);
     space!("A block's shared memory.", Block, shared: true, writable: true, streamed: false);
+    impl Source for Input {}
+    impl Source for Streamed {}
     impl Writable for Output {}
     impl Writable for Block {}
 }

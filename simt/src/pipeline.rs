@@ -3,7 +3,7 @@
 //! Each *stage* has two barriers. `full` ends a phase when the stage's bytes have landed, and `empty`
 //! when every consumer has released it. Both sides go round the ring with a [`Ring`] of their own.
 
-use crate::barrier::MBarrier;
+use crate::barrier::{MBarrier, fence_async};
 use crate::{Shared, warp};
 
 /// Who hands a stage back.
@@ -59,11 +59,15 @@ impl Ring {
     #[inline]
     #[track_caller]
     pub fn init(self, consumer_warps: u32) {
-        let ours = Self { stage: warp::lane_id(), ..self };
-        if ours.stage < self.stages {
-            ours.full().init(1);
-            let is_by_lane = self.release == Release::ByLane && self.blocks == 1;
-            ours.empty().init(consumer_warps * if is_by_lane { warp::SIZE } else { self.blocks });
+        let is_by_lane = self.release == Release::ByLane && self.blocks == 1;
+        let releases = consumer_warps * if is_by_lane { warp::SIZE } else { self.blocks };
+        // A warp sets barriers up one at a time, however many of its lanes ask.
+        if warp::elect() {
+            for stage in 0..self.stages {
+                Self { stage, ..self }.full().init_unfenced(1);
+                Self { stage, ..self }.empty().init_unfenced(releases);
+            }
+            fence_async();
         }
     }
 

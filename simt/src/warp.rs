@@ -49,6 +49,16 @@ pub fn broadcast_warp_id() -> u32 {
     shuffle(crate::thread::thread_idx_x() / SIZE, 0)
 }
 
+/// True in exactly one lane, and always the same one (`elect.sync`, on `sm_90a`). The whole warp must call it.
+///
+/// Use it for the thread that starts copies by TMA, which take their addresses from the warp's uniform registers. Under
+/// `lane_id() == 0` the compiler can't tell that one lane is left, and wraps each copy in a loop over the lanes.
+#[inline]
+#[track_caller]
+pub fn elect() -> bool {
+    backend::elect()
+}
+
 /// Waits until every lane is here. What they wrote before, all can read after.
 #[inline]
 #[track_caller]

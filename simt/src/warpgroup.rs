@@ -81,7 +81,21 @@ pub fn issue<T: Element, const FRAGMENTS: usize>(
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
     const { check_fragments(FRAGMENTS) };
-    backend::wgmma_issue::<T, 4, FRAGMENTS, false>(a, b.start.pointer, c);
+    backend::wgmma_issue::<T, 4, FRAGMENTS, false>(a, b.start.pointer, 0, c);
+}
+
+/// [`issue`] for only the first (0) or the second (1) `half` of B's columns. Two such `a`s, used in turn, take no more registers than
+/// one whole.
+#[inline]
+#[track_caller]
+pub fn issue_half<T: Element, const FRAGMENTS: usize>(
+    a: &OperandTile<T, 2>,
+    b: SwizzledTile<T>,
+    half: u32,
+    c: &mut AccumulatorTile<FRAGMENTS>,
+) {
+    const { check_fragments(FRAGMENTS) };
+    backend::wgmma_issue::<T, 2, FRAGMENTS, false>(a, b.start.pointer, 2 * half, c);
 }
 
 /// [`issue`] for an A in shared memory, which then takes no registers. Nothing may write to it either, until the group has ended.
@@ -125,7 +139,7 @@ pub fn issue_transposed<T: Element, const STEPS: usize, const FRAGMENTS: usize>(
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
     const { assert!(matches!(FRAGMENTS, 8 | 16 | 32), "B must have 64, 128 or 256 columns") };
-    backend::wgmma_issue::<T, STEPS, FRAGMENTS, true>(a, b.start.pointer, c);
+    backend::wgmma_issue::<T, STEPS, FRAGMENTS, true>(a, b.start.pointer, 0, c);
 }
 
 /// Waits until at most the latest `PENDING` groups are in flight (`wgmma.wait_group`).

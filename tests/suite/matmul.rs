@@ -23,7 +23,7 @@ crate::cases! {
         nan_reaches_its_row_of_weights_alone, odd_numbers_of_blocks, every_f8;
     Kernels: more_rows_than_the_card_holds, sums_as_llama_cpp_stores_them, same_bits_every_time,
         every_tile_of_tokens, floats_in_clusters, whole_and_split_tiles;
-    LargeGpu: tapered_tiles;
+    LargeGpu: tapered_tiles, tokens_in_bands;
 }
 
 pub fn quantized_types() -> impl Iterator<Item = DType> {
@@ -289,6 +289,12 @@ fn tapered_tiles(device: &Device) -> Result<()> {
     check_with(device, DType::Q4_0, [17, 50_000, 64], CHOSEN, F32)?;
     check_with(device, DType::Q4_K, [500, 14_320, 512], CHOSEN, F32)?;
     check_with(device, DType::F16, [500, 12_000, 256], CHOSEN, F32)
+}
+
+/// So many tokens that they don't all stay in the L2 cache.
+fn tokens_in_bands(device: &Device) -> Result<()> {
+    check_with(device, DType::F16, [4000, 1400, 2304], CHOSEN, F32)?;
+    check_with(device, DType::Q4_K, [33_000, 600, 256], CHOSEN, F32)
 }
 
 /// All three matrices are windows of wider ones, and no row is aligned any better than it must be.

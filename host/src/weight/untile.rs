@@ -2,7 +2,7 @@
 
 use compat::DType;
 use kernels::formats::Format;
-use kernels::formats::layout::FLOAT_FIELD;
+use kernels::formats::layout::{FLOAT_FIELD, tiled_float_index};
 use kernels::weight_formats;
 use rayon::prelude::*;
 
@@ -11,17 +11,32 @@ use crate::formats::dispatch;
 
 /// For whole row groups, whose rows take `row_bytes` each.
 pub fn in_place(dtype: DType, row_bytes: usize, bytes: &mut [u8]) {
-    let fields = weight_formats!(dispatch!(dtype, F => F::FIELDS)).unwrap_or(&[FLOAT_FIELD]);
+    let fields = weight_formats!(dispatch!(dtype, F => F::FIELDS));
     bytes.par_chunks_mut(ROWS * row_bytes).for_each(|group| {
         let tiled = group.to_vec();
-        let (mut lengths, mut offset) = (fields.iter().cycle(), 0);
-        while let Some(length) = lengths.next().map(|&length| length as usize)
-            && offset < row_bytes
-        {
-            for (row, field) in tiled[ROWS * offset..].chunks(length).take(ROWS).enumerate() {
-                group[row * row_bytes + offset..][..length].copy_from_slice(field);
+        for (row, bytes) in group.chunks_mut(row_bytes).enumerate() {
+            match fields {
+                Some(fields) => gather_blocks(&tiled, fields, row, bytes),
+                None => gather_floats(&tiled, dtype.block_bytes(), row, bytes),
             }
-            offset += length;
         }
     });
+}
+
+fn gather_blocks(tiled: &[u8], fields: &[u32], row: usize, bytes: &mut [u8]) {
+    let (mut lengths, mut offset) = (fields.iter().cycle(), 0);
+    while let Some(length) = lengths.next().map(|&length| length as usize)
+        && offset < bytes.len()
+    {
+        bytes[offset..][..length].copy_from_slice(&tiled[ROWS * offset + row * length..][..length]);
+        offset += length;
+    }
+}
+
+fn gather_floats(tiled: &[u8], float_bytes: usize, row: usize, bytes: &mut [u8]) {
+    let in_a_field = FLOAT_FIELD / float_bytes as u32;
+    for (index, field) in (0..).zip(bytes.chunks_mut(FLOAT_FIELD as usize)) {
+        let first = tiled_float_index(row as u32, index * in_a_field, in_a_field);
+        field.copy_from_slice(&tiled[first * float_bytes..][..field.len()]);
+    }
 }

@@ -11,7 +11,7 @@ use simt::space::Output;
 use simt::tensor::Element;
 use simt::{grid, kernel, thread};
 
-use crate::formats::layout::{FLOAT_FIELD, GROUP_ROWS, Tiled, Weights};
+use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
 use crate::formats::{Format, PAIR, SUB_BLOCK, unpack, values};
 
 /// The threads of a block.
@@ -33,11 +33,11 @@ pub fn expand<F: Format>(source: Weights<F, Tiled>, halves: Weights<f16, Tiled, 
     let sub_blocks = unpack::<F>(source.streamed().fetch(row, pair), pair);
     for which in 0..2 {
         let values = values::<F>(sub_blocks[which]).map(|value| value * (1.0 / F::UNIT));
-        let first_byte = (F::sub_blocks(pair)[which] * SUB_BLOCK) as usize * size_of::<f16>();
+        let first_column = F::sub_blocks(pair)[which] * SUB_BLOCK;
         for field in 0..2 {
             let two =
                 |i: usize| f16::pack(values[8 * field + 2 * i], values[8 * field + 2 * i + 1]);
-            let place = halves.float_bytes(row, first_byte + field * FLOAT_FIELD as usize);
+            let place = halves.float(row, first_column + 8 * field as u32);
             place.cast().store_vector(0_u32, from_fn::<u32, 4, _>(two));
         }
     }

@@ -70,7 +70,7 @@ pub fn repack_floats<T: Pod>(source: Weights<T, Raw>, tiled: Weights<T, Tiled, O
     let in_a_field = FLOAT_FIELD / size_of::<T>() as u32;
     grid::wait_for_previous();
     let row = own_row();
-    let values = source.float_bytes(row.min(source.rows - 1), 0).cast::<T>();
+    let values = source.float(row.min(source.rows - 1), 0);
     let is_aligned = values.address().is_multiple_of(FLOAT_FIELD as usize);
     for field in own_columns(tiled.columns / in_a_field) {
         let first = field * in_a_field;
@@ -84,8 +84,7 @@ pub fn repack_floats<T: Pod>(source: Weights<T, Raw>, tiled: Weights<T, Tiled, O
                 }
             }
         }
-        let place = tiled.float_bytes(row, field as usize * FLOAT_FIELD as usize);
-        place.cast().store_vector(0_u32, loaded);
+        tiled.float(row, first).cast().store_vector(0_u32, loaded);
     }
 }
 

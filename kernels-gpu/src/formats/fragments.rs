@@ -11,7 +11,7 @@ use compat::{DType, F8E4M3, bf16, f16};
 use simt::tensor::{Element, Fragment, FragmentA, OperandTile, Position, TILE_COLUMNS};
 use simt::{Half2, Shared, lop3, warp};
 
-use super::layout::{FLOAT_FIELD, GROUP_ROWS};
+use super::layout::{CORE_ROWS, FLOAT_FIELD, GROUP_ROWS, tiled_float_index};
 use super::marlin::{self, Group, Interleaved};
 use super::quad_scales::QuadScales;
 use super::{
@@ -77,13 +77,16 @@ pub trait Decoder: Copy + Send + Sync + 'static {
     /// Does that for a row group's weights that start at `step`. The whole warp must call it, as it must the next.
     fn prepare(step: Shared<u8>) -> Self::Prepared;
 
-    /// The four sub-blocks of their chunk `chunk`.
-    fn decode(
+    /// Does what both pairs of their chunk `chunk` have in common. The result decodes the first (0) or the second (1).
+    fn start(
         step: Shared<u8>,
         prepared: Self::Prepared,
         chunk: u32,
-    ) -> [FragmentA<Self::Operand>; 4];
+    ) -> impl Fn(u32) -> Pair<Self::Operand>;
 }
+
+/// The two sub-blocks of a pair, decoded.
+pub type Pair<T> = [FragmentA<T>; 2];
 
 /// What `D` is decoded to, for the signatures of kernels.
 pub type Operand<D> = <D as Decoder>::Operand;
@@ -124,7 +127,15 @@ impl<D: Decoder> Step<D> {
 
     /// Its chunk `chunk`.
     pub fn decode(&self, chunk: u32) -> OperandTile<D::Operand, 4> {
-        OperandTile::new(D::decode(self.start, self.prepared, chunk))
+        let decode = D::start(self.start, self.prepared, chunk);
+        let ([a, b], [c, d]) = (decode(0), decode(1));
+        OperandTile::new([a, b, c, d])
+    }
+
+    /// The same in two halves, each of which is decoded only when it is asked for.
+    pub fn decode_halves(&self, chunk: u32) -> impl Fn(u32) -> OperandTile<D::Operand, 2> {
+        let decode = D::start(self.start, self.prepared, chunk);
+        move |half| OperandTile::new(decode(half))
     }
 }
 
@@ -151,13 +162,14 @@ impl<F: Format> Decoder for F {
         QuadScales::work_out::<F>(step)
     }
 
-    fn decode(step: Shared<u8>, scales: QuadScales, chunk: u32) -> [FragmentA<f16>; 4] {
-        let mut pairs = [0, 1].map(|half| unpack_rows::<F>(step, 2 * chunk + half));
-        scales.replace_in::<F>(&mut pairs, chunk);
-        from_fn(|i| {
-            let (rows, which) = (pairs[i / 2], i % 2);
-            from_rows(rows.map(|row| to_halves::<F, 1>(row[which], which, 0)))
-        })
+    fn start(step: Shared<u8>, scales: QuadScales, chunk: u32) -> impl Fn(u32) -> Pair<f16> {
+        let replace_scales = scales.hand_round::<F>(chunk);
+        let pairs = [0, 1].map(|half| unpack_rows::<F>(step, 2 * chunk + half));
+        move |half| {
+            let mut rows = pairs[half as usize];
+            replace_scales(half, &mut rows);
+            from_fn(|which| from_rows(rows.map(|row| to_halves::<F, 1>(row[which], which, 0))))
+        }
     }
 }
 
@@ -260,7 +272,7 @@ pub trait Grouped: Decoder<Operand = f16> {
     fn groups(step: Shared<u8>, pair: u32) -> [Group; 2];
 
     /// The pair's two sub-blocks as `code − zero`, which has yet to be scaled.
-    fn codes(step: Shared<u8>, pair: u32) -> [FragmentA<f16>; 2];
+    fn codes(step: Shared<u8>, pair: u32) -> Pair<f16>;
 }
 
 /// Each word is a fragment already, and one 16-byte load brings those of a whole chunk.
@@ -273,20 +285,28 @@ impl<const GROUP: u32> Grouped for Interleaved<GROUP> {
         ours.load_vector(marlin::TILE_WORDS + column / GROUP * GROUP_ROWS)
     }
 
-    fn codes(step: Shared<u8>, pair: u32) -> [FragmentA<f16>; 2] {
-        let (tile, column) = marlin_tile::<Self>(step, pair);
-        let groups = Self::groups(step, pair);
-        let words: [u32; 4] =
-            tile.offset(4 * warp::lane_id()).load_vector(column / CHUNK * 4 * warp::SIZE);
-        from_fn(|which| {
-            let word = words[2 * (pair as usize % 2) + which];
-            // The upper row has the low nibble of each byte, and the lower row the high one.
-            from_rows([0, 1].map(|row| {
-                let (zero, shift) = (Half2::stored(groups[row].zero), 4 * row as u32);
-                exact_halves(word, 4, shift, Half2::splat(-base(4) / (1 << shift) as f32) - zero)
-            }))
-        })
+    fn codes(step: Shared<u8>, pair: u32) -> Pair<f16> {
+        marlin_codes(marlin_words::<Self>(step, pair / 2), Self::groups(step, pair), pair % 2)
     }
+}
+
+/// This lane's words of chunk `chunk` of a step.
+fn marlin_words<D: Decoder>(step: Shared<u8>, chunk: u32) -> [u32; 4] {
+    let (tile, column) = marlin_tile::<D>(step, 2 * chunk);
+    tile.offset(4 * warp::lane_id()).load_vector(column / CHUNK * 4 * warp::SIZE)
+}
+
+/// The first or the second `half` of those, less the zeros of their `groups`.
+#[inline]
+fn marlin_codes(words: [u32; 4], groups: [Group; 2], half: u32) -> Pair<f16> {
+    from_fn(|which| {
+        let word = words[2 * half as usize + which];
+        // The upper row has the low nibble of each byte, and the lower row the high one.
+        from_rows([0, 1].map(|row| {
+            let (zero, shift) = (Half2::stored(groups[row].zero), 4 * row as u32);
+            exact_halves(word, 4, shift, Half2::splat(-base(4) / (1 << shift) as f32) - zero)
+        }))
+    })
 }
 
 impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
@@ -298,14 +318,16 @@ impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
 
     fn prepare(_: Shared<u8>) {}
 
-    fn decode(step: Shared<u8>, (): (), chunk: u32) -> [FragmentA<f16>; 4] {
-        let [[a, b], [c, d]] = [2 * chunk, 2 * chunk + 1].map(|pair| {
-            let scales = Self::groups(step, pair).map(|group| Half2::stored(group.scale));
+    fn start(step: Shared<u8>, (): (), chunk: u32) -> impl Fn(u32) -> Pair<f16> {
+        let words = marlin_words::<Self>(step, chunk);
+        let groups = [0, 1].map(|half| Self::groups(step, 2 * chunk + half));
+        move |half| {
+            let groups = groups[half as usize];
+            let scales = groups.map(|group| Half2::stored(group.scale));
             // A fragment's words are in the upper row and the lower one by turns.
             let scaled = |words: [u32; 4]| from_fn(|i| (Half2(words[i]) * scales[i % 2]).0);
-            Self::codes(step, pair).map(|codes| Fragment::new(scaled(codes.words())))
-        });
-        [a, b, c, d]
+            marlin_codes(words, groups, half).map(|codes| Fragment::new(scaled(codes.words())))
+        }
     }
 }
 
@@ -313,6 +335,12 @@ impl<const GROUP: u32> Decoder for Interleaved<GROUP> {
 fn marlin_tile<D: Decoder>(step: Shared<u8>, pair: u32) -> (Shared<u32>, u32) {
     let (block, column) = (pair * PAIR / marlin::BLOCK, pair * PAIR % marlin::BLOCK);
     (step.offset(block * group_bytes::<D>(marlin::BLOCK)).cast(), column)
+}
+
+/// The bytes of a row group of `T`s that come before field `field` of `row`.
+const fn field_offset<T>(row: u32, field: u32) -> u32 {
+    let in_a_field = FLOAT_FIELD / size_of::<T>() as u32;
+    (tiled_float_index(row, field * in_a_field, in_a_field) * size_of::<T>()) as u32
 }
 
 /// Tiled floats need no decoding: 16 rows of two fields are the four matrices of one `ldmatrix`.
@@ -329,11 +357,12 @@ macro_rules! float_decoder {
             fn prepare(_: Shared<u8>) {}
 
             #[inline]
-            fn decode(step: Shared<u8>, (): (), chunk: u32) -> [FragmentA<Self>; 4] {
-                let own_field = step.cast::<[u32; 4]>().offset(warp::lane_id());
-                from_fn(|i| {
-                    let sub_block = 4 * chunk + i as u32;
-                    Fragment::new(warp::load_matrices(own_field.offset(sub_block * warp::SIZE)))
+            fn start(step: Shared<u8>, (): (), chunk: u32) -> impl Fn(u32) -> Pair<Self> {
+                let (row, field) = (warp::lane_id() % GROUP_ROWS, warp::lane_id() / GROUP_ROWS);
+                let first = step.offset(field_offset::<Self>(row, field));
+                move |half| from_fn(|i| {
+                    let later = field_offset::<Self>(0, 2 * (4 * chunk + 2 * half + i as u32));
+                    Fragment::new(warp::load_matrices(first.offset(later).cast::<[u32; 4]>()))
                 })
             }
         }
@@ -355,13 +384,15 @@ impl Decoder for F8E4M3 {
     fn prepare(_: Shared<u8>) {}
 
     #[inline]
-    fn decode(step: Shared<u8>, (): (), chunk: u32) -> [FragmentA<f16>; 4] {
-        from_fn(|i| {
-            let offset = (4 * chunk + i as u32) * FLOAT_FIELD;
-            from_rows(
-                [0, 8].map(|below| shifted(LaneFields { blocks: step, below }.codes(offset)[0])),
-            )
-        })
+    fn start(step: Shared<u8>, (): (), chunk: u32) -> impl Fn(u32) -> Pair<f16> {
+        let first = step.offset(4 * warp::lane_id());
+        move |half| {
+            from_fn(|i| {
+                let field =
+                    |row| first.offset(field_offset::<Self>(row, 4 * chunk + 2 * half + i as u32));
+                from_rows([0, CORE_ROWS].map(|row| shifted(field(row).cast().load(0_u32))))
+            })
+        }
     }
 }
 

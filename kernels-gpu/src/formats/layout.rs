@@ -13,13 +13,16 @@
 //! ```
 //!
 //! Sixteen of anything are a multiple of 16 bytes, so every field is aligned, and no byte is added.
-//! F16, BF16 and F8 weights are tiled too, as if their blocks were single fields of [`FLOAT_FIELD`] bytes.
+//!
+//! F16, BF16 and F8 weights are tiled too, as `[chunk][upper or lower eight rows][field][row]`. A field has [`FLOAT_FIELD`] bytes. So
+//! each eight are a *core matrix*, which tensor cores can read as it is.
 
 use core::marker::PhantomData;
 
-use bytemuck::{bytes_of_mut, cast_slice_mut};
+use bytemuck::{Pod, bytes_of_mut, cast_slice_mut};
 use compat::f16;
 use simt::space::{Input, Space, Streamed};
+use simt::tensor::TILE_COLUMNS;
 use simt::{Parameter, View};
 
 use super::{Fields, Format, PAIR, SUB_BLOCK, pairs_in_block, unaligned, unpack_words};
@@ -29,6 +32,17 @@ pub const GROUP_ROWS: u32 = 16;
 
 /// The bytes of a row of plain numbers that stay together in [`Tiled`].
 pub const FLOAT_FIELD: u32 = 16;
+/// The rows whose fields of plain numbers lie side by side.
+pub const CORE_ROWS: u32 = 8;
+
+/// How many plain numbers of a tiled row group come before that of `row` and `column`, if a field has `in_a_field`.
+#[inline]
+pub const fn tiled_float_index(row: u32, column: u32, in_a_field: u32) -> usize {
+    let (half, within) = (row / CORE_ROWS, column % TILE_COLUMNS);
+    let field = within / in_a_field * CORE_ROWS + row % CORE_ROWS;
+    let in_the_chunk = half * CORE_ROWS * TILE_COLUMNS + field * in_a_field + within % in_a_field;
+    (column - within) as usize * GROUP_ROWS as usize + in_the_chunk as usize
+}
 
 /// An order of a matrix's bytes. Both orders take as many for each row.
 pub trait Layout: Copy + Send + Sync + 'static {
@@ -92,12 +106,17 @@ impl<F: Copy, L: Layout, S: Space> Weights<F, L, S> {
         self.start.offset(row as usize * self.row_bytes as usize)
     }
 
-    /// Where byte `offset` of `row` lies, if the weights are plain numbers.
-    pub fn float_bytes(self, row: u32, offset: usize) -> View<u8, S> {
-        let (row_in_group, field) = ((row % L::ROWS) as usize, FLOAT_FIELD as usize);
-        let groups_before = (row as usize - row_in_group) * self.row_bytes as usize;
-        let fields_before = offset / field * L::ROWS as usize + row_in_group;
-        self.start.offset(groups_before + fields_before * field + offset % field)
+    /// Where the value of `row` and `column` lies, if the weights are plain numbers.
+    pub fn float(self, row: u32, column: u32) -> View<F, S>
+    where
+        F: Pod,
+    {
+        let (row_in_group, in_a_field) = (row % L::ROWS, FLOAT_FIELD / size_of::<F>() as u32);
+        let group = self.start.offset((row - row_in_group) as usize * self.row_bytes as usize);
+        group.cast().offset(match L::ROWS {
+            1 => column as usize,
+            _ => tiled_float_index(row_in_group, column, in_a_field),
+        })
     }
 }
 

@@ -44,25 +44,25 @@ impl QuadScales {
         own
     }
 
-    /// Gives the two pairs of `chunk` their scales, so that their own go unused.
-    pub(super) fn replace_in<F: Format>(self, pairs: &mut [PairRows; 2], chunk: u32) {
-        if !is_worth_it::<F>() {
-            return;
-        }
-        let alike = pairs_alike::<F>() as usize;
-        for first in (0..2).step_by(alike) {
-            let index = (2 * chunk + first as u32) / alike as u32;
+    /// Hands round those of `chunk`. The result gives its first (0) or second (1) pair its scales, so that its own go unused.
+    pub(super) fn hand_round<F: Format>(self, chunk: u32) -> impl Fn(u32, &mut PairRows) {
+        let of_pair = |pair: u32| {
+            let index = (2 * chunk + pair) / pairs_alike::<F>();
             let (turn, lane) = ((index / QUAD) as usize, index % QUAD);
+            let shuffle = |words: [u32; 2]| words.map(|word| warp::shuffle_in_quad(word, lane));
+            (shuffle(self.scales[turn]), F::HAS_MIN.then(|| shuffle(self.mins[turn])))
+        };
+        let of_pairs = is_worth_it::<F>().then(|| {
+            let first = of_pair(0);
+            [first, if pairs_alike::<F>() == 2 { first } else { of_pair(1) }]
+        });
+        move |pair, rows| {
+            let Some((scales, mins)) = of_pairs.map(|both| both[pair as usize]) else { return };
             for row in 0..2 {
-                let scales = split(warp::shuffle_in_quad(self.scales[turn][row], lane));
-                let mins =
-                    F::HAS_MIN.then(|| split(warp::shuffle_in_quad(self.mins[turn][row], lane)));
-                for pair in first..first + alike {
-                    for which in 0..2 {
-                        let sub_block = &mut pairs[pair][row][which];
-                        sub_block.scale = scales[which];
-                        sub_block.min = mins.map_or(sub_block.min, |mins| mins[which]);
-                    }
+                for which in 0..2 {
+                    let sub_block = &mut rows[row][which];
+                    sub_block.scale = split(scales[row])[which];
+                    sub_block.min = mins.map_or(sub_block.min, |mins| split(mins[row])[which]);
                 }
             }
         }

@@ -89,8 +89,8 @@ macro_rules! decode_floats {
             fn sub_block<L: Layout>(table: Weights<Self, L>, row: u32, number: u32) -> (Values, u32) {
                 const FIELDS: usize = size_of::<[$float; ITEMS_PER_THREAD]>() / FLOAT_FIELD as usize;
                 let fields: [[u32; 4]; FIELDS] = from_fn(|i| {
-                    let offset = (FIELDS * number as usize + i) * FLOAT_FIELD as usize;
-                    table.float_bytes(row, offset).cast().load_vector(0_u32)
+                    let column = (FIELDS as u32 * number + i as u32) * (ITEMS_PER_THREAD / FIELDS) as u32;
+                    table.float(row, column).cast().load_vector(0_u32)
                 });
                 (cast::<_, [Self; ITEMS_PER_THREAD]>(fields).map(Float::widen), number)
             }

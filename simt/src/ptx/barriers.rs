@@ -91,18 +91,18 @@ pub fn mbarrier_wait(barrier: Pointer, parity: u32) {
     }
 }
 
-/// A copy by TMA with these `$operands`, to this block or, if `MULTICAST` is true, to all of its cluster.
+/// A copy by TMA with these `$operands`, to this block or, if `MULTICAST` is true, to all of its cluster. It may have a hint for the cache.
 macro_rules! copy_by_tma {
-    ($instruction:literal, $places:literal, $($operands:tt)*) => {
+    ($instruction:literal, $places:literal, [$($hint:literal, $policy:literal)?], $($operands:tt)*) => {
         if MULTICAST {
             let everyone = ((1_u32 << super::cluster_size()) - 1) as u16;
             // SAFETY: see the module's comment.
             unsafe {
-                asm_from!("sm_90a", concat!($instruction, ".multicast::cluster ", $places, ", {};"), $($operands)* in(reg16) everyone, options(nostack))
+                asm_from!("sm_90a", concat!($instruction, ".multicast::cluster", $($hint,)? " ", $places, ", {}", $($policy,)? ";"), $($operands)* in(reg16) everyone, options(nostack))
             }
         } else {
             // SAFETY: see the module's comment.
-            unsafe { asm_from!("sm_90a", concat!($instruction, " ", $places, ";"), $($operands)* options(nostack)) }
+            unsafe { asm_from!("sm_90a", concat!($instruction, $($hint,)? " ", $places, $($policy,)? ";"), $($operands)* options(nostack)) }
         }
     };
 }
@@ -113,15 +113,27 @@ pub fn bulk_copy<const MULTICAST: bool>(
     source: Pointer,
     bytes: u32,
     barrier: Pointer,
+    is_streamed: bool,
 ) {
-    copy_by_tma!(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes",
-        "[{}], [{}], {}, [{}]",
-        in(reg32) destination.address() as u32,
-        in(reg64) source.address(),
-        in(reg32) bytes,
-        in(reg32) barrier.address() as u32,
-    );
+    macro_rules! copy {
+        ($($hint:tt)*) => {
+            copy_by_tma!(
+                "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes",
+                "[{}], [{}], {}, [{}]",
+                [$($hint)*],
+                in(reg32) destination.address() as u32,
+                in(reg64) source.address(),
+                in(reg32) bytes,
+                in(reg32) barrier.address() as u32,
+            )
+        };
+    }
+    if is_streamed {
+        // This is what `createpolicy` gives for `evict_first`.
+        copy!(".L2::cache_hint", ", 0x12F0000000000000");
+    } else {
+        copy!();
+    }
 }
 
 #[inline]
@@ -134,6 +146,7 @@ pub fn tile_copy<const MULTICAST: bool>(
     copy_by_tma!(
         "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes",
         "[{}], [{}, {{{}, {}}}], [{}]",
+        [],
         in(reg32) destination.address() as u32,
         in(reg64) descriptor(map),
         in(reg32) column,

@@ -284,6 +284,7 @@ pub fn wgmma_issue<
 >(
     a: &OperandTile<T, STEPS>,
     b: Pointer,
+    first_step: u32,
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
     const STEP_OF_ROWS: u32 = 16 * TILE_ROW_BYTES / UNIT;
@@ -295,7 +296,7 @@ pub fn wgmma_issue<
             let b = match TRANSPOSED {
                 // From bit 16 on, a descriptor says how far the next 64 columns are.
                 true => start + (step * STEP_OF_ROWS + ((STEPS as u32 * STEP_OF_ROWS) << 16)),
-                false => start + step_along_rows(step, 8 * FRAGMENTS as u32),
+                false => start + step_along_rows(first_step + step, 8 * FRAGMENTS as u32),
             };
             multiply_step::<T, FRAGMENTS, TRANSPOSED>(a[step as usize], b, c);
         }

@@ -71,7 +71,14 @@ pub fn cluster_rank() -> u32 {
 pub fn sync_cluster() {
     // SAFETY: whoever launched the kernel vouched that all threads reach its barriers.
     unsafe {
-        asm_from!("sm_90a", "barrier.cluster.arrive;", "barrier.cluster.wait;", options(nostack))
+        asm_from!(
+            "sm_90a",
+            "fence.mbarrier_init.release.cluster;",
+            "barrier.sync 0;",
+            "barrier.cluster.arrive.relaxed;",
+            "barrier.cluster.wait;",
+            options(nostack)
+        )
     }
 }
 
@@ -107,6 +114,21 @@ pub fn count_block(counter: Pointer, blocks: u32) -> u32 {
 #[inline]
 pub fn sync_warp() {
     bar_warp_sync(ALL_LANES);
+}
+
+#[inline]
+pub fn elect() -> bool {
+    let is_elected: u32;
+    // SAFETY: whoever launched the kernel vouched that the whole warp is here.
+    unsafe {
+        asm_from!(
+            "sm_90a",
+            "{{ .reg .pred elected; elect.sync _|elected, 0xFFFFFFFF; selp.u32 {}, 1, 0, elected; }}",
+            out(reg32) is_elected,
+            options(nomem, nostack),
+        );
+    }
+    is_elected != 0
 }
 
 #[inline]

@@ -262,8 +262,13 @@ impl Block<'_> {
         let Access { site, block, bytes, kind, .. } = access;
         let (thread, known) = (self.current as u16, &self.clocks[self.current].known);
         let handed_over = &self.handed_over[self.current / MOST_THREADS];
+        let (rank, threads) = (self.rank(), self.clocks.len());
         let happened_before = |earlier: &Access| {
-            if earlier.block != block {
+            let agent = usize::from(earlier.agent);
+            // A cluster's barriers order only its shared memory.
+            let is_a_neighbours =
+                !request.shared && agent < threads && agent / MOST_THREADS != rank;
+            if earlier.block != block || is_a_neighbours {
                 return handed_over.has(earlier);
             }
             earlier.agent == thread || known.has(earlier.agent.into(), earlier.epoch)
@@ -311,6 +316,9 @@ impl Block<'_> {
                 FaultKind::PendingCopy,
                 "and has not waited for; its wait must leave only newer groups, and come before the barrier",
             ),
+            _ if earlier.block == self.number && rank != self.rank() && !request.shared => {
+                (FaultKind::Race, "and a cluster's barriers order only shared memory")
+            }
             Kind::Read if earlier.block == self.number => (
                 FaultKind::Race,
                 "with no barrier between; in a loop, one turn's reads need a barrier or a release \

@@ -2,7 +2,7 @@
 
 use compat::DType;
 use kernels::course::marlin::{step1, step2, step3, step5, step6};
-use kernels::formats::fragments::{Encoding, Grouped};
+use kernels::formats::fragments::{Encoding, Grouped, group_bytes};
 use kernels::formats::marlin::{BLOCK, Plain, WORD};
 use kernels::marlin_formats;
 use kernels::matmul::float::step4;
@@ -89,6 +89,7 @@ fn plan_step7<D: Grouped>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
         row_groups: step7::ROW_GROUPS,
         fragments,
         step: BLOCK,
+        step_bytes: group_bytes::<D>(BLOCK),
         least_groups: step7::ROW_GROUPS,
     };
     let blocks_at_once = if tier >= Tier::Sm90a { 2 } else { 1 };

@@ -1,8 +1,7 @@
 //! The launches of the kernels that decode weights for tensor cores.
 
 use compat::{DType, bf16, f16};
-use kernels::formats::SUB_BLOCK;
-use kernels::formats::fragments::{Decoder, Operand};
+use kernels::formats::fragments::{Decoder, Operand, group_bytes};
 use kernels::formats::layout::{Tiled, Weights};
 use kernels::matmul::FRAGMENT_TOKENS;
 use kernels::matmul::epilogue::reduce;
@@ -16,7 +15,8 @@ use kernels::matmul::prologue::packed::{Packed, tile_bytes};
 use kernels::matmul::schedule::stream_k::StreamK;
 use kernels::matmul::wgmma::float::{self, gemm_wgmma_float};
 use kernels::matmul::wgmma::gemm::{self as wgmma, gemm_wgmma};
-use kernels::matmul::wgmma::rings::{self, PackedOrMapped};
+use kernels::matmul::wgmma::rings;
+use kernels::matmul::wgmma::tokens::PackedOrMapped;
 use kernels::tensor_formats;
 use simt::space::Output;
 use simt::tensor::Element;
@@ -61,6 +61,7 @@ fn plan_mma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> 
         row_groups: mma::ROW_GROUPS,
         fragments,
         step: D::STEP,
+        step_bytes: group_bytes::<D>(D::STEP),
         least_groups: mma::ROW_GROUPS,
     };
     let x = PackedActivations::plan::<D>(plan, operands, fragments)?;
@@ -86,11 +87,11 @@ fn plan_wgmma<D: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()
         12 => gemm_wgmma::<D, 12>(),
         _ => gemm_wgmma::<D, 16>(),
     };
-    plan_on_rings(plan, operands, kernel, wgmma::WARPGROUP_GROUPS, false)
+    plan_on_rings(plan, operands, kernel, false)
 }
 
 fn plan_float<T: Decoder>(plan: &mut Plan<'_>, operands: &Operands) -> Result<()> {
-    plan_on_rings(plan, operands, gemm_wgmma_float::<T>(), float::WARPGROUP_GROUPS, true)
+    plan_on_rings(plan, operands, gemm_wgmma_float::<T>(), true)
 }
 
 fn wgmma_fragments(operands: &Operands) -> u32 {
@@ -99,19 +100,23 @@ fn wgmma_fragments(operands: &Operands) -> u32 {
 
 type OnRings<D> = Kernel<(PackedOrMapped<Operand<D>>, Weights<D, Tiled>, GemmEpilogue, StreamK)>;
 
-/// For a `kernel` whose tiles are any multiple of `least_groups` from 8 on, and that `multicasts` its weights if it is given clusters.
+/// If the `kernel` is the one for floats, it has a ring of its own, and can use clusters.
 fn plan_on_rings<D: Decoder>(
     plan: &mut Plan<'_>,
     operands: &Operands,
     kernel: OnRings<D>,
-    least_groups: u32,
-    multicasts: bool,
+    is_for_floats: bool,
 ) -> Result<()> {
     let (fragments, step) = (wgmma_fragments(operands), rings::step_size::<D>());
+    let least_groups = wgmma::WARPGROUP_GROUPS;
     let sizes = (8..=rings::ROW_GROUPS).rev().step_by(least_groups as usize);
-    let tiles =
-        Vec::from_iter(sizes.map(|row_groups| Tile { row_groups, fragments, step, least_groups }));
-    let threads = if multicasts { float::THREADS } else { wgmma::THREADS };
+    let tiles = Vec::from_iter(sizes.map(|row_groups| Tile {
+        row_groups,
+        fragments,
+        step,
+        step_bytes: group_bytes::<D>(step),
+        least_groups,
+    }));
     let operand_type = if D::Operand::IS_BF16 { DType::BF16 } else { DType::F16 };
     let (x, factors) = if !D::EVENS_FIRST && operands.x.dtype == operand_type {
         let map = plan.device.tensor_map_of(&operands.x, fragments * FRAGMENT_TOKENS)?.global();
@@ -124,10 +129,18 @@ fn plan_on_rings<D: Decoder>(
     for_each_matrix(plan, operands, &|plan, panel| {
         let gemm = Gemm::new(plan, panel, &tiles, 1, factors)?;
         let StreamK { row_groups, cohorts, .. } = gemm.schedule;
-        let config = gemm.config(panel, threads, rings::shared_bytes::<D>(fragments, row_groups));
+        let shared_bytes = if is_for_floats {
+            float::shared_bytes(row_groups)
+        } else {
+            rings::shared_bytes::<D>(fragments, row_groups)
+        };
+        let config = gemm.config(panel, wgmma::THREADS, shared_bytes);
         // Pairs can have every multiprocessor of a card, which larger clusters can't.
-        let config =
-            if multicasts && cohorts.is_multiple_of(2) { config.cluster((1, 2)) } else { config };
+        let config = if is_for_floats && cohorts.is_multiple_of(2) {
+            config.cluster((1, 2))
+        } else {
+            config
+        };
         // SAFETY: as for `gemm_mma`.
         unsafe { plan.launch(kernel, config, (x, panel.w.weights(), gemm.y, gemm.schedule)) };
         gemm.plan_reduce(plan);
@@ -184,8 +197,7 @@ impl PackedActivations {
     ) {
         let (x, columns, fragments) = (operands.activations(), self.columns, self.fragments);
         let norm = operands.fused.for_kernel().norm;
-        let threads = (columns / SUB_BLOCK).next_multiple_of(warp::SIZE);
-        let config = LaunchConfig::new(x.tokens(), threads.min(pack::THREADS)).overlapping();
+        let config = LaunchConfig::new(x.tokens(), pack::threads(columns)).overlapping();
         let packed = Packed { start: self.tiles.global_mut(), columns, fragments };
         let factors = self.factors.global_mut();
         // SAFETY: the activations are aligned and whole chunks, and both outputs have room for whole tiles of them.

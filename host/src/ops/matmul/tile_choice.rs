@@ -4,8 +4,10 @@
 //! sums then have to go through memory. An estimate of the time decides.
 
 use kernels::divisor::Divisor;
+use kernels::formats::fragments::CHUNK;
 use kernels::formats::layout::GROUP_ROWS;
 use kernels::matmul::FRAGMENT_TOKENS;
+use kernels::matmul::prologue::packed::{CACHED_BYTES, chunk_bytes};
 use kernels::matmul::schedule::stream_k::StreamK;
 
 use crate::Result;
@@ -29,6 +31,8 @@ pub struct Tile {
     pub fragments: u32,
     /// The values along K in a step.
     pub step: u32,
+    /// The bytes of a step of one row group.
+    pub step_bytes: u32,
     /// In the same launch, the kernel takes smaller tiles whose row groups are a multiple of this.
     pub least_groups: u32,
 }
@@ -53,6 +57,29 @@ pub fn fastest(shape: [u32; 3], tiles: &[Tile], at_once: u32) -> Result<Tiling> 
     Ok(fastest.expect("a kernel has a tile"))
 }
 
+/// How many of a cohort's `token_tiles` go in a band: the number with which the least comes from memory.
+///
+/// A tile of tokens, of all cohorts together, has `token_bytes`. A round is as many tiles as a cohort has `blocks`.
+fn band(
+    [token_tiles, row_tiles]: [u32; 2],
+    [token_bytes, weight_bytes]: [f64; 2],
+    blocks: u32,
+) -> u32 {
+    let traffic = |&band: &u32| {
+        let band_bytes = f64::from(band) * token_bytes;
+        let rounds = f64::from(band) * f64::from(row_tiles) / f64::from(blocks);
+        let reads = if band_bytes <= CACHED_BYTES as f64 {
+            1.0
+        } else {
+            rounds.clamp(1.0, f64::from(row_tiles))
+        };
+        f64::from(token_tiles / band) * (weight_bytes + reads * band_bytes)
+    };
+    let small = (1..=token_tiles.min(blocks)).filter(|&band| token_tiles.is_multiple_of(band));
+    let bands = [token_tiles].into_iter().chain(small);
+    bands.min_by(|a, b| traffic(a).total_cmp(&traffic(b))).expect("one band is a choice")
+}
+
 impl Tiling {
     fn whole_tiles([m, n, k]: [u32; 3], tile: Tile, at_once: u32) -> Result<Self> {
         let Tile { row_groups, fragments, step, .. } = tile;
@@ -62,12 +89,17 @@ impl Tiling {
         let cohorts = [4, 3, 2].into_iter().find(divides).unwrap_or(1);
         let (token_tiles, row_tiles) = (token_tiles / cohorts, n.div_ceil(row_groups * GROUP_ROWS));
         let whole_tiles = blocks_for(row_tiles as usize * token_tiles as usize, 1)?;
+        let token_bytes = f64::from(cohorts * chunk_bytes(fragments)) * f64::from(k / CHUNK);
+        let weight_bytes =
+            f64::from(n.div_ceil(GROUP_ROWS)) * f64::from(steps) * f64::from(tile.step_bytes);
+        let band = band([token_tiles, row_tiles], [token_bytes, weight_bytes], at_once / cohorts);
         let schedule = StreamK {
             row_groups,
             full_row_tiles: row_tiles,
             tapered_groups: row_groups,
             fragments,
-            token_tiles: Divisor::new(token_tiles),
+            token_tiles: Divisor::new(band),
+            row_tiles: Divisor::new(row_tiles),
             steps: Divisor::new(steps),
             whole_tiles,
             split_tiles: 0,
@@ -80,7 +112,11 @@ impl Tiling {
 
     /// The same with fewer row groups in each tile of the last round, if these `rows` then take no more rounds.
     fn tapered(self, rows: u32, least_groups: u32) -> Option<Self> {
-        let StreamK { row_groups, token_tiles, whole_tiles, .. } = self.schedule;
+        let StreamK { row_groups, token_tiles, row_tiles, whole_tiles, .. } = self.schedule;
+        // With several bands the rounds are so many that the last counts for little.
+        if row_tiles.get() * token_tiles.get() < whole_tiles {
+            return None;
+        }
         let (blocks, token_tiles) = (self.grid.0, token_tiles.get());
         let full_rounds = whole_tiles.div_ceil(blocks) - 1;
         let row_tiles_in = |rounds: u32| rounds * blocks / token_tiles;
@@ -88,8 +124,10 @@ impl Tiling {
         let groups_left = rows.div_ceil(GROUP_ROWS) - full_row_tiles * row_groups;
         let room = row_tiles_in(full_rounds + 1) - full_row_tiles;
         let tapered_groups = groups_left.div_ceil(room).next_multiple_of(least_groups);
-        let whole_tiles = (full_row_tiles + groups_left.div_ceil(tapered_groups)) * token_tiles;
-        let schedule = StreamK { full_row_tiles, tapered_groups, whole_tiles, ..self.schedule };
+        let row_tiles = Divisor::new(full_row_tiles + groups_left.div_ceil(tapered_groups));
+        let whole_tiles = row_tiles.get() * token_tiles;
+        let schedule =
+            StreamK { full_row_tiles, row_tiles, tapered_groups, whole_tiles, ..self.schedule };
         (full_rounds > 0 && tapered_groups < row_groups).then_some(Self { schedule, ..self })
     }
 
@@ -141,6 +179,8 @@ impl Tiling {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use kernels::matmul::schedule::Schedule;
 
     use super::*;
@@ -157,6 +197,7 @@ mod tests {
             row_groups,
             fragments,
             step: 256,
+            step_bytes: 2304,
             least_groups: 4,
         });
         fastest([m, n, k], &tiles, 132).unwrap().schedule
@@ -189,6 +230,31 @@ mod tests {
         ] {
             let StreamK { full_row_tiles, tapered_groups, .. } = schedule(shape);
             assert_eq!([full_row_tiles, tapered_groups], expected, "{shape:?}");
+        }
+    }
+
+    /// The last two are shapes of `tokens_in_bands` in the suite.
+    #[test]
+    fn tokens_that_outgrow_the_cache_go_in_bands_and_each_tile_comes_once() {
+        for (shape, bands) in [
+            ([2048, 14336, 4096], 1),
+            ([4096, 14336, 4096], 2),
+            ([4096, 28672, 8192], 4),
+            ([4000, 1400, 2304], 2),
+            ([33_000, 600, 256], 2),
+        ] {
+            let schedule = schedule(shape);
+            let StreamK { cohorts, token_tiles, row_tiles, fragments, .. } = schedule;
+            let tiles = schedule.whole_tiles + schedule.split_tiles;
+            assert_eq!(tiles, bands * token_tiles.get() * row_tiles.get(), "{shape:?}");
+
+            let corners = BTreeSet::from_iter((0..cohorts * tiles).map(|index| {
+                let (schedule, tile) = (schedule.of_cohort(index / tiles), index % tiles);
+                [schedule.token_tile(tile), schedule.first_group(tile)]
+            }));
+            let last_token_tile = (shape[0] - 1) / (fragments * FRAGMENT_TOKENS);
+            assert_eq!(corners.len() as u32, (last_token_tile + 1) * row_tiles.get(), "{shape:?}");
+            assert_eq!(corners.last().unwrap()[0], last_token_tile, "{shape:?}");
         }
     }
 

@@ -71,14 +71,32 @@ impl UsualEpilogue {
             return;
         }
         let first = self.operand.offset(token as usize * self.stride as usize + row as usize);
+        // A choice for each sum would take a register for each.
+        if self.is_gated != 0 {
+            self.combine(first, fragments, sums, |sum, gate| sum * gate);
+        } else {
+            self.combine(first, fragments, sums, |sum, residual| sum + residual);
+        }
+    }
+
+    /// Combines each of `sums` with its value of the operand, from the `first` on.
+    #[inline(always)]
+    fn combine(
+        self,
+        first: Global<f32>,
+        fragments: u32,
+        sums: &mut [f32],
+        combine: impl Fn(f32, f32) -> f32,
+    ) {
+        let in_a_half = sums.len() / 2;
         for half in 0..2 {
             // This always holds. But there are registers for only half of the loads, and `ptxas` moves none across a branch.
-            if half * FRAGMENTS / 2 < fragments as usize {
+            if half * in_a_half < 4 * fragments as usize {
                 // Through a shuffle, the compiler can't see that its multiples could be worked out early, and kept in registers.
                 let stride = warp::shuffle(self.stride, 0) as usize;
-                for i in half * 2 * FRAGMENTS..(half + 1) * 2 * FRAGMENTS {
+                for i in half * in_a_half..(half + 1) * in_a_half {
                     let value = first.load((i / 4 * FRAGMENT_TOKENS as usize + i % 4) * stride);
-                    sums[i] = if self.is_gated != 0 { sums[i] * value } else { sums[i] + value };
+                    sums[i] = combine(sums[i], value);
                 }
             }
         }

@@ -77,8 +77,7 @@ fn multiply<T: Float, L: Layout, const N: usize>(x: Matrix<f32>, w: Weights<T, L
 
     let mut sums = [0.0; N];
     for column in (warp::lane_id()..w.columns).step_by(warp::SIZE as usize) {
-        let place = w.float_bytes(row, column as usize * size_of::<T>());
-        let weight = place.cast::<T>().load(0_u32).widen();
+        let weight = w.float(row, column).load(0_u32).widen();
         for token in 0..sums.len() {
             sums[token] = fma(weight, tokens[token].load(column), sums[token]);
         }

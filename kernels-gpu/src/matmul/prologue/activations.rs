@@ -2,7 +2,7 @@
 
 use core::array::from_fn;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use compat::{Block, BlockQ8_1, f16};
 use simt::{Global, Parameter};
 
@@ -61,6 +61,33 @@ impl Activations {
     ) -> [[f32; N]; TOKENS] {
         with_float!(self.kind, T => from_fn(|token| {
             self.token::<T>(first + token as u32).load_vector::<N>(column).map(T::widen)
+        }))
+    }
+
+    /// Vectors of four activations of any type, each from its `column` on. One that has none is zeros. F32s can be
+    /// [streamed](Global::streamed).
+    #[inline(always)]
+    #[track_caller]
+    pub fn load_each<const VECTORS: usize>(
+        self,
+        token: u32,
+        is_streamed: bool,
+        column: impl Fn(u32) -> Option<u32>,
+    ) -> [[f32; 4]; VECTORS] {
+        if self.kind == Kind::Q8_1 {
+            return from_fn(|i| {
+                let (scale, codes) = column(i as u32)
+                    .map_or((0.0, [0]), |column| self.load_q8_1::<1>(token, column));
+                from_fn(|i| scale * f32::from(signed_byte(&codes, i)))
+            });
+        }
+        if self.kind == Kind::F32 && is_streamed {
+            let load = |column: u32| self.token::<f32>(token).streamed().load_vector(column);
+            return from_fn(|i| column(i as u32).map_or([0.0; 4], load));
+        }
+        with_float!(self.kind, T => from_fn(|i| {
+            let load = |column: u32| self.token::<T>(token).load_vector(column);
+            column(i as u32).map_or([T::zeroed(); 4], load).map(T::widen)
         }))
     }
 

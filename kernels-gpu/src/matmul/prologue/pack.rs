@@ -3,7 +3,7 @@
 //! An f16 ends at 65504, and activations don't. So each token is first scaled by a power of two, and
 //! the factor that undoes this goes to the epilogue. So does the factor of any [norm](super::norm).
 //!
-//! A thread block owns a token, and its threads take the sub-blocks in turn.
+//! A thread block owns a token, and its threads take four values each in turn, so that a warp's loads and stores have no gaps.
 
 use core::array::from_fn;
 
@@ -15,7 +15,7 @@ use simt::{Global, GlobalMut, grid, kernel, shared_array, thread, warp};
 
 use super::Activations;
 use super::norm::{BlockNorms, RmsNorm};
-use super::packed::{Packed, chunk_bytes};
+use super::packed::{CACHED_BYTES, Packed, chunk_bytes};
 use super::scaling::{Scaling, largest};
 use crate::experts::Choices;
 use crate::formats::fragments::{CHUNK, Decoder};
@@ -24,12 +24,18 @@ use crate::matmul::FRAGMENT_TOKENS;
 use crate::matmul::epilogue::Epilogue;
 
 /// The most threads of a block.
-pub const THREADS: u32 = 512;
-/// The sub-blocks that a thread keeps in registers while the block finds the scaling. It loads others twice.
-const KEPT: usize = 2;
+const THREADS: u32 = 512;
+/// The values that a thread takes in a turn.
+const VALUES: u32 = 4;
+/// The turns that it keeps in registers while the block finds the scaling. It loads others twice.
+const KEPT: usize = 8;
 
-/// A sub-block of activations.
-type Values = [f32; SUB_BLOCK as usize];
+type Values = [f32; VALUES as usize];
+
+/// The threads of a block, for tokens of these `columns`. A turn of them all is whole super-blocks.
+pub fn threads(columns: u32) -> u32 {
+    columns.div_ceil(VALUES * KEPT as u32).next_multiple_of(SUPER_BLOCK / VALUES).min(THREADS)
+}
 
 /// What the weights' [`Decoder`] asks of the activations.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -50,7 +56,7 @@ impl Order {
         Self { sub_blocks, evens_first: D::EVENS_FIRST.into(), weights_factor: scale * D::FACTOR }
     }
 
-    /// The column that a sub-block comes from, given the one that it goes to.
+    /// The column that a value comes from, given the one that it goes to.
     fn source(self, column: u32) -> u32 {
         let place = column % SUPER_BLOCK / SUB_BLOCK;
         let sub_block = (self.sub_blocks >> (4 * place)) as u32 & 0xF;
@@ -58,7 +64,7 @@ impl Order {
     }
 }
 
-/// Tokens of floats must be aligned to 16 bytes. Launch a block of whole warps for each token. It may
+/// Tokens of floats must be aligned to 16 bytes. Launch a block of [`threads`] for each token. It may
 /// overlap the kernel before.
 #[kernel(max_threads = THREADS, min_blocks = 2, T in [f16, bf16])]
 pub fn pack<T: Element>(
@@ -67,10 +73,10 @@ pub fn pack<T: Element>(
     factors: GlobalMut<f32>,
     order: Order,
 ) {
-    pack_token(x, packed, factors, order, RmsNorm::default(), own_token);
+    pack_token(x, packed, factors, order, RmsNorm::default(), outgrows_the_cache(x), own_token);
 }
 
-/// [`pack`](fn@pack) after a `norm`. The gains take so many registers that an SM holds half as many threads.
+/// [`pack`](fn@pack) after a `norm`. The gains take so many registers that an SM holds fewer threads.
 #[kernel(max_threads = THREADS, T in [f16, bf16])]
 pub fn norm_and_pack<T: Element>(
     x: Activations,
@@ -79,7 +85,7 @@ pub fn norm_and_pack<T: Element>(
     order: Order,
     norm: RmsNorm,
 ) {
-    pack_token(x, packed, factors, order, norm, own_token);
+    pack_token(x, packed, factors, order, norm, outgrows_the_cache(x), own_token);
 }
 
 /// [`pack`](fn@pack) with a block for each slot, which has one of the `places`. One that has no expert gets its outputs in `y` here.
@@ -93,10 +99,16 @@ pub fn pack_slots<T: Element>(
     places: Global<u32>,
     y: Epilogue,
 ) {
-    pack_token(x, packed, factors, order, RmsNorm::default(), |slot| {
+    pack_token(x, packed, factors, order, RmsNorm::default(), false, |slot| {
         let expert = choices.expert(slot).inspect_err(|&filler| y.of_slot(slot).fill(filler));
         expert.ok().map(|_| [choices.input(slot), places.load(slot)])
     });
+}
+
+/// Whether `x` would push what is made of it out of the L2 cache, before the GEMM has read that.
+#[inline]
+fn outgrows_the_cache(x: Activations) -> bool {
+    u64::from(x.tokens()) * u64::from(x.columns()) > CACHED_BYTES / size_of::<f32>() as u64
 }
 
 #[inline]
@@ -112,33 +124,43 @@ fn pack_token<T: Element>(
     factors: GlobalMut<f32>,
     order: Order,
     norm: RmsNorm,
+    is_streamed: bool,
     choose: impl Fn(u32) -> Option<[u32; 2]>,
 ) {
     grid::allow_next();
     norm.prefetch(x.columns());
     grid::wait_for_previous();
     let Some([token, place]) = choose(thread::block_idx_x()) else { return };
-    let own_column =
-        |turn: u32| (thread::thread_idx_x() + turn * thread::block_dim_x()) * SUB_BLOCK;
-    let load = |column: u32| x.load_sub_block(token, order.source(column));
-    let other_columns = (KEPT as u32..).map(own_column).take_while(|&column| column < x.columns());
+    let (first, turn_columns) = (thread::thread_idx_x() * VALUES, thread::block_dim_x() * VALUES);
+    let is_inside = |turn: u32| first + turn * turn_columns < x.columns();
+    let first_source = order.source(first);
+    let source = |turn: u32| first_source + turn * turn_columns;
+    let load =
+        |turn: u32| x.load_each::<1>(token, false, |_| is_inside(turn).then(|| source(turn)))[0];
+    let other_turns = (KEPT as u32..).take_while(|turn| turn * turn_columns < x.columns());
 
     let mut norms = BlockNorms::new(norm);
     let (kept, own_largest, prescale) = loop {
         let prescale = norms.prescale(0);
-        let mut take = |column: u32, values: Values| {
-            if !norm.is_present() || column >= x.columns() {
+        // Through a shuffle, the compiler can't see that the loads could be made before the loop, and kept in registers.
+        let first_source =
+            if norm.is_present() { warp::shuffle_xor(first_source, 0) } else { first_source };
+        let source = |turn: u32| first_source + turn * turn_columns;
+        let mut take = |turn: u32, values: Values| {
+            if !norm.is_present() {
                 return values;
             }
-            norms.take(0, prescale, values, norm.gain.load_vector(order.source(column)))
+            let gains =
+                if is_inside(turn) { norm.gain.load_vector(source(turn)) } else { [0.0; _] };
+            norms.take(0, prescale, values, gains)
         };
-        let or_zeros = |column: u32| if column < x.columns() { load(column) } else { [0.0; _] };
-        let loaded: [Values; KEPT] = from_fn(|turn| or_zeros(own_column(turn as u32)));
-        let kept: [Values; KEPT] = from_fn(|turn| take(own_column(turn as u32), loaded[turn]));
+        let loaded: [Values; KEPT] =
+            x.load_each(token, is_streamed, |turn| is_inside(turn).then(|| source(turn)));
+        let kept: [Values; KEPT] = from_fn(|turn| take(turn as u32, loaded[turn]));
         let mut own_largest = largest(kept.as_flattened());
         if !T::IS_BF16 || norm.is_present() {
-            for column in other_columns.clone() {
-                own_largest = own_largest.max(largest(&take(column, load(column))));
+            for turn in other_turns.clone() {
+                own_largest = own_largest.max(largest(&take(turn, load(turn))));
             }
         }
         if !norm.is_present() || norms.finish(1, x.columns()) {
@@ -151,17 +173,19 @@ fn pack_token<T: Element>(
         factors.store(place, factor);
     }
 
-    let store = |column: u32, values: Values| {
-        store_sub_block(packed, order, place, column, values.map(|value| scaling.apply(value)));
-    };
-    for turn in 0..KEPT {
-        if own_column(turn as u32) < x.columns() {
-            store(own_column(turn as u32), kept[turn]);
+    let own_place = place_in(packed, order, place, first);
+    let turn_bytes = bytes_before(packed, turn_columns);
+    let store = |turn: u32, values: Values| {
+        let words = narrow::<T>(order, values.map(|value| scaling.apply(value)));
+        if is_inside(turn) {
+            own_place.offset(turn as usize * turn_bytes).cast().store_vector(0_u32, words);
         }
+    };
+    (0..KEPT).for_each(|turn| store(turn as u32, kept[turn]));
+    for turn in other_turns {
+        let column = if is_inside(turn) { source(turn) } else { 0 };
+        store(turn, norm.apply_gains(prescale, column, load(turn)));
     }
-    other_columns.for_each(|column| {
-        store(column, norm.apply_gains(prescale, order.source(column), load(column)))
-    });
 }
 
 /// The block finds the largest of the token's values, given that of each thread.
@@ -177,25 +201,38 @@ fn block_scaling(own_largest: u32) -> Scaling {
     Scaling::for_largest(warp::greatest(of_one_warp))
 }
 
-/// Narrows the sub-block from `column` on, and writes it as two of the 16-byte vectors that the swizzle moves.
-fn store_sub_block<T: Element>(
+/// Narrows a lane's values. If the even ones are to come first, neighbouring lanes trade: one ends up with the evens of both, and the
+/// other with the odds.
+#[inline]
+fn narrow<T: Element>(order: Order, [a, b, c, d]: Values) -> [u32; 2] {
+    if order.evens_first == 0 {
+        return [T::pack(a, b), T::pack(c, d)];
+    }
+    let (evens, odds, takes_evens) =
+        (T::pack(a, c), T::pack(b, d), warp::lane_id().is_multiple_of(2));
+    let taken = warp::shuffle_xor(if takes_evens { odds } else { evens }, 1);
+    if takes_evens { [evens, taken] } else { [taken, odds] }
+}
+
+/// Where those words go, for the lane that has the values of `token` from `column` on.
+fn place_in<T: Element>(
     packed: Packed<T, Output>,
     order: Order,
     token: u32,
     column: u32,
-    values: Values,
-) {
-    const VECTOR: usize = 8;
-    let tile_tokens = packed.fragments * FRAGMENT_TOKENS;
-    let chunks_before = (column / CHUNK) as usize * chunk_bytes(packed.fragments) as usize;
-    let chunk = packed.tile(token / tile_tokens).offset(chunks_before);
-    for half in 0..2 {
-        let value = |i: usize| {
-            if order.evens_first != 0 { values[2 * i + half] } else { values[VECTOR * half + i] }
-        };
-        let words: [u32; 4] = from_fn(|i| T::pack(value(2 * i), value(2 * i + 1)));
-        let vector = column % CHUNK / VECTOR as u32 + half as u32;
-        let swizzled = SwizzledTile::<T>::chunk_offset(token % tile_tokens, vector);
-        chunk.offset(swizzled).cast().store_vector(0_u32, words);
-    }
+) -> GlobalMut<u8> {
+    /// The values of the 16 bytes that the swizzle moves. A sub-block has two such vectors, and four lanes.
+    const VECTOR: u32 = 8;
+    let (lane, tile_tokens) = (column % SUB_BLOCK / VALUES, packed.fragments * FRAGMENT_TOKENS);
+    let (vector, half) =
+        if order.evens_first == 0 { (lane / 2, lane % 2) } else { (lane % 2, lane / 2) };
+    let vector = column % CHUNK / SUB_BLOCK * (SUB_BLOCK / VECTOR) + vector;
+    let swizzled = SwizzledTile::<T>::chunk_offset(token % tile_tokens, vector)
+        + half * size_of::<[u32; 2]>() as u32;
+    packed.tile(token / tile_tokens).offset(bytes_before(packed, column)).offset(swizzled)
+}
+
+/// Those of a tile that come before the chunk which has `column`.
+fn bytes_before<T>(packed: Packed<T, Output>, column: u32) -> usize {
+    (column / CHUNK) as usize * chunk_bytes(packed.fragments) as usize
 }

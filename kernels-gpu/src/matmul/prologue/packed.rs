@@ -9,6 +9,9 @@ use simt::{Parameter, View};
 use crate::formats::fragments::CHUNK;
 use crate::matmul::FRAGMENT_TOKENS;
 
+/// The activations that an H100's L2 cache keeps while the weights and the results stream through it.
+pub const CACHED_BYTES: u64 = 16 << 20;
+
 /// Such activations, in `T`s. The last tile's tokens past M hold anything.
 #[derive(Clone, Copy, Parameter)]
 #[repr(C)]

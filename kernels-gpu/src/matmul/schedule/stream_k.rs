@@ -18,6 +18,9 @@
 //! Stripes reach the same weights at different times, and would each fetch them from memory. So the tiles
 //! of tokens go to a few *cohorts* of blocks in turn, along the grid's y axis. All cohorts follow the same
 //! schedule, and so keep in step.
+//!
+//! Each round reads all the tokens again, and thousands of them outgrow the L2 cache. They are then cut into *bands* that fit, and
+//! one band meets all the rows before the next begins.
 
 use core::ops::Range;
 
@@ -38,12 +41,14 @@ pub struct StreamK {
     pub row_groups: u32,
     /// The tiles along the rows that have that many.
     pub full_row_tiles: u32,
-    /// The row groups in any later ones. There are none of those if tiles are split.
+    /// The row groups in any later ones. There are none of those if tiles are split, or in bands.
     pub tapered_groups: u32,
     /// The fragments of tokens in a tile.
     pub fragments: u32,
-    /// The tiles along the tokens, which count fastest: blocks that run together share their weights.
+    /// The tiles along the tokens of a band, which count fastest: blocks that run together share their weights.
     pub token_tiles: Divisor,
+    /// The tiles along the rows, which count next.
+    pub row_tiles: Divisor,
     /// The steps of a tile.
     pub steps: Divisor,
     /// These first tiles are not split.
@@ -89,7 +94,15 @@ impl StreamK {
 
     /// The number of `tile` along the tokens of all cohorts.
     pub fn token_tile(self, tile: u32) -> u32 {
-        self.token_tiles.remainder(tile) * self.cohorts + self.cohort
+        let band = self.row_tiles.quotient(self.token_tiles.quotient(tile));
+        let in_the_cohort = band * self.token_tiles.get() + self.token_tiles.remainder(tile);
+        in_the_cohort * self.cohorts + self.cohort
+    }
+
+    /// Its number along the rows.
+    #[inline]
+    fn row_tile(self, tile: u32) -> u32 {
+        self.row_tiles.remainder(self.token_tiles.quotient(tile))
     }
 
     /// Where the calling block's sums for `tile` go, unless it is a whole one.
@@ -132,14 +145,14 @@ impl Schedule for StreamK {
 
     #[inline]
     fn first_group(self, tile: u32) -> u32 {
-        let row_tile = self.token_tiles.quotient(tile);
+        let row_tile = self.row_tile(tile);
         let full = row_tile.min(self.full_row_tiles);
         full * self.row_groups + (row_tile - full) * self.tapered_groups
     }
 
     #[inline]
     fn row_groups_of(self, tile: u32) -> u32 {
-        let is_full = self.token_tiles.quotient(tile) < self.full_row_tiles;
+        let is_full = self.row_tile(tile) < self.full_row_tiles;
         if is_full { self.row_groups } else { self.tapered_groups }
     }
 

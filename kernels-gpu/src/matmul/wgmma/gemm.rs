@@ -2,25 +2,23 @@
 //!
 //! The idea is *warp specialization*. A thread block owns a tile of up to 256 rows by 128 tokens. Two threads
 //! do nothing but keep two rings of shared memory full, and up to sixteen warps do nothing but decode and
-//! multiply. While one warpgroup decodes, the others keep the tensor cores busy.
+//! multiply. Each decodes half a chunk while the tensor cores multiply the half before.
 //!
 //! ```text
 //! warp 16 ── TMA ──> ring of weights, a step each ───> warps 0..16, a row group each: decode ─ A ─┐
-//! warp 17 ── TMA ──> ring of activations, a chunk each ─────────────────────────────────────── B ─┴─ wgmma
+//! warp 17 ── TMA ──> ring of activations, a chunk or two each ──────────────────────────────── B ─┴─ wgmma
 //! ```
 
-use simt::pipeline::{Release, Ring};
-use simt::tensor::{AccumulatorTile, SwizzledTile};
-use simt::{TensorMap, grid, kernel, thread, warp, warpgroup};
+use simt::tensor::{AccumulatorTile, Fragment, OperandTile};
+use simt::{grid, kernel, thread, warp, warpgroup};
 
 use super::rings::{
-    PackedOrMapped, ROW_GROUPS, Rings, chunks, groups_inside, least_stages, produce_activations,
-    step_size,
+    ROW_GROUPS, Rings, TokenStages, chunks, groups_inside, least_stages, produce_activations,
+    produce_weights, step_size,
 };
-use crate::formats::fragments::{
-    CHUNK, Decoder, Operand, Step, group_bytes, has_whole_steps, step_values,
-};
-use crate::formats::layout::{GROUP_ROWS, Tiled, Weights};
+use super::tokens::{PackedOrMapped, Tokens};
+use crate::formats::fragments::{CHUNK, Decoder, Operand, Step, group_bytes, has_whole_steps};
+use crate::formats::layout::{Tiled, Weights};
 use crate::matmul::epilogue::grouped::GroupedEpilogue;
 use crate::matmul::epilogue::tile::GemmEpilogue;
 use crate::matmul::prologue::packed::Packed;
@@ -34,7 +32,7 @@ pub const WARPGROUP_GROUPS: u32 = warpgroup::SIZE / warp::SIZE;
 pub const THREADS: u32 = ROW_GROUPS * warp::SIZE + warpgroup::SIZE;
 const WEIGHTS_PRODUCER: u32 = ROW_GROUPS;
 const ACTIVATIONS_PRODUCER: u32 = ROW_GROUPS + 1;
-/// With up to this many fragments, a consumer needs no more registers than a producer is given.
+/// With up to this many fragments, a block can do without a fifth of the registers.
 const NARROW: usize = 8;
 
 /// Launch the blocks that `schedule` was made for. It may overlap the kernel before.
@@ -53,9 +51,13 @@ pub fn gemm_wgmma<D: Decoder, const FRAGMENTS: usize>(
 ) {
     grid::allow_next();
     let schedule = schedule.of_cohort(thread::block_idx_y());
-    mainloop::<D, FRAGMENTS, _>(x.packed, Some(x.map), w, schedule, |tile, group, sums| {
-        y.of_warp(schedule, tile, group).store_work_tile(sums)
-    });
+    mainloop::<D, FRAGMENTS>(
+        Tokens::new(x),
+        w,
+        schedule,
+        FRAGMENTS <= NARROW,
+        |tile, group, sums| y.of_warp(schedule, tile, group).store_work_tile(sums),
+    );
 }
 
 /// The fragments of a tile of slots. An expert seldom has more in a batch, and decoding its weights takes longer than this many.
@@ -71,19 +73,24 @@ pub fn gemm_wgmma_experts<D: Decoder>(
 ) {
     grid::allow_next();
     grid::wait_for_previous();
-    mainloop::<D, EXPERT_FRAGMENTS, _>(x, None, w, schedule, |tile, group, sums| {
-        y.store(schedule, tile, group, sums)
-    });
+    mainloop::<D, EXPERT_FRAGMENTS>(
+        Tokens { packed: x, map: None },
+        w,
+        schedule,
+        false,
+        |tile, group, sums| y.store(schedule, tile, group, sums),
+    );
 }
 
 // ANCHOR: kernel
-/// Each consumer warp hands its sums to `store`, with their tile and its row group in that.
+/// A block that `is_capped` was launched with 80 registers for each thread, and any other with 96. Each consumer warp hands its
+/// sums to `store`, with their tile and its row group in that.
 #[inline(always)]
-fn mainloop<D: Decoder, const FRAGMENTS: usize, S: Schedule>(
-    x: Packed<Operand<D>>,
-    map: Option<TensorMap>,
+fn mainloop<D: Decoder, const FRAGMENTS: usize>(
+    x: Tokens<D>,
     w: Weights<D, Tiled>,
-    schedule: S,
+    schedule: impl Schedule,
+    is_capped: bool,
     store: impl Fn(u32, u32, &AccumulatorTile<FRAGMENTS>),
 ) {
     const {
@@ -91,23 +98,28 @@ fn mainloop<D: Decoder, const FRAGMENTS: usize, S: Schedule>(
         assert!(stages >= 2, "one step of weights must be on its way while another is multiplied");
     }
     let warp = warp::broadcast_warp_id();
-    let mut rings = Rings::new::<D>(FRAGMENTS, schedule.row_groups(), Release::ByLane);
-    if warp == 0 {
-        rings.init(schedule.row_groups());
-    }
+    let mut rings = Rings::new::<D>(FRAGMENTS, schedule.row_groups());
+    rings.init(warp, schedule.row_groups());
     thread::sync_threads();
 
     if warp >= ROW_GROUPS {
-        if FRAGMENTS > NARROW {
+        if is_capped {
+            warpgroup::release_registers::<48>();
+        } else {
             warpgroup::release_registers::<32>();
         }
-        if warp::lane_id() == 0 && warp == WEIGHTS_PRODUCER {
+        if !warp::elect() {
+            return;
+        }
+        if warp == WEIGHTS_PRODUCER {
             produce_weights(rings.weights, w, schedule);
-        } else if warp::lane_id() == 0 && warp == ACTIVATIONS_PRODUCER {
-            produce_activations::<D, FRAGMENTS, S>(rings.activations, x, map, w.columns, schedule);
+        } else if warp == ACTIVATIONS_PRODUCER {
+            produce_activations::<D, FRAGMENTS>(rings.activations, x, w.columns, schedule);
         }
     } else if warp < schedule.row_groups() {
-        if FRAGMENTS > NARROW {
+        if is_capped {
+            warpgroup::claim_registers::<88>();
+        } else {
             warpgroup::claim_registers::<112>();
         }
         grid::wait_for_previous();
@@ -119,54 +131,45 @@ fn mainloop<D: Decoder, const FRAGMENTS: usize, S: Schedule>(
                 let sums = consume::<D, FRAGMENTS>(&mut rings, warp.min(groups - 1), chunks);
                 store(work.tile, warp, &sums);
             } else {
-                rings.pass_on::<D>(chunks);
+                rings.pass_on::<D, FRAGMENTS>(chunks);
             }
         }
     }
 }
 // ANCHOR_END: kernel
 
-fn produce_weights<D: Decoder>(mut ring: Ring, w: Weights<D, Tiled>, schedule: impl Schedule) {
-    let step_bytes = group_bytes::<D>(step_size::<D>());
-    for work in schedule.work_tiles() {
-        let first_group = schedule.weights(work.tile, w).row_group(schedule.first_group(work.tile));
-        let groups = groups_inside(&work, w, schedule);
-        for step in work.steps {
-            let bytes = group_bytes::<D>(step_values::<D>(w.columns, step_size::<D>(), step));
-            let (stage, full) = ring.produce(groups * bytes);
-            // One thread starts all the copies, so it has no time to work each address out afresh.
-            let mut source = first_group.offset(step as usize * step_bytes as usize);
-            for group in 0..groups {
-                full.copy(stage.offset(group * step_bytes), source, bytes);
-                source = source.offset(GROUP_ROWS as usize * w.row_bytes as usize);
-            }
-            // The last loads and stores of the kernels before would queue behind any more than a step.
-            grid::wait_for_previous();
-        }
-    }
-}
-
 // ANCHOR: consume
 /// The mainloop of a warp that has row group `group` of a work tile.
+#[inline(always)]
 fn consume<D: Decoder, const FRAGMENTS: usize>(
     Rings { activations, weights }: &mut Rings,
     group: u32,
-    mut chunks_left: u32,
+    chunks: u32,
 ) -> AccumulatorTile<FRAGMENTS> {
-    let (step, mut sums) = (step_size::<D>(), AccumulatorTile::ZERO);
-    while chunks_left > 0 {
+    let (step, mut sums) = (step_size::<D>(), AccumulatorTile::default());
+    let mut stages = TokenStages::<D, FRAGMENTS>::new(activations);
+    let mut halves = [0, 1].map(|_| OperandTile::new([Fragment::new([0; 4]); 2]));
+    for first in (0..chunks).step_by((step / CHUNK) as usize) {
         let own_weights = Step::<D>::new(weights.wait().offset(group * group_bytes::<D>(step)));
         for chunk in 0..step / CHUNK {
-            if has_whole_steps::<D>(step) || chunk < chunks_left {
-                let decoded = own_weights.decode(chunk);
-                warpgroup::issue(&decoded, SwizzledTile::new(activations.wait().cast()), &mut sums);
-                warpgroup::wait::<0>(&mut sums);
-                activations.release();
+            if !has_whole_steps::<D>(step) && chunk > 0 && first + chunk >= chunks {
+                break;
             }
+            let decode = own_weights.decode_halves(chunk);
+            halves[0] = decode(0);
+            let tokens = stages.wait(chunk);
+            warpgroup::issue_half(&halves[0], tokens, 0, &mut sums);
+            warpgroup::wait::<1>(&mut ());
+            stages.release_the_one_before(chunk);
+
+            halves[1] = decode(1);
+            warpgroup::issue_half(&halves[1], tokens, 1, &mut sums);
+            warpgroup::wait::<1>(&mut ());
         }
         weights.release();
-        chunks_left = chunks_left.saturating_sub(step / CHUNK);
     }
+    warpgroup::wait::<0>(&mut sums);
+    stages.release_the_last();
     sums
 }
 // ANCHOR_END: consume

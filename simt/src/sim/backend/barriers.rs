@@ -88,6 +88,7 @@ pub fn bulk_copy<const MULTICAST: bool>(
     source: Pointer,
     bytes: u32,
     barrier: Pointer,
+    _is_streamed: bool,
 ) {
     let bytes = bytes as usize;
     // SAFETY: the range has been checked.

@@ -123,6 +123,13 @@ pub fn sync_warp() {
 }
 
 #[track_caller]
+pub fn elect() -> bool {
+    let site = require(Tier::Sm90a);
+    converge(|block| block.arrive_with(Scope::Warp, site, &[], |_, _| ()));
+    lane_id() == 0
+}
+
+#[track_caller]
 pub fn shuffle(mode: Shuffle, value: u32, operand: u32) -> u32 {
     let site = note(Operation::Shuffle);
     converge(|block| block.arrive_with(Scope::Warp, site, &[value], |_, _| ()));

@@ -173,11 +173,12 @@ pub fn wgmma_issue<
 >(
     a: &OperandTile<T, STEPS>,
     b: Pointer,
+    first_step: u32,
     c: &mut AccumulatorTile<FRAGMENTS>,
 ) {
     let words = a.fragments.map(|fragment| fragment.words);
-    let group =
-        start_product::<T>(A::InRegisters(words.as_flattened()), b, TRANSPOSED, &mut c.fragments);
+    let operand = A::InRegisters { words: words.as_flattened(), first_step: first_step as usize };
+    let group = start_product::<T>(operand, b, TRANSPOSED, &mut c.fragments);
     a.in_flight.mark_operand(group, Location::caller());
     c.in_flight.mark_accumulators(group, Location::caller());
 }
@@ -199,8 +200,11 @@ pub fn wgmma_issue_from_shared<T: Element, const FRAGMENTS: usize, const ADDS: b
 /// Where a `wgmma` finds its A.
 #[derive(Clone, Copy)]
 enum A<'a> {
-    /// Four words for each step.
-    InRegisters(&'a [u32]),
+    /// Four words for each step, which meet B's steps from the first on.
+    InRegisters {
+        words: &'a [u32],
+        first_step: usize,
+    },
     InShared(Pointer, Layout),
 }
 
@@ -215,11 +219,11 @@ fn start_product<T: Element>(
     const ROWS: usize = 64;
     let (site, columns) = (require(Tier::Sm90a), 8 * c.len());
     let (own_words, depth) = match a {
-        A::InRegisters(words) => (words, 4 * words.len()),
+        A::InRegisters { words, .. } => (words, 4 * words.len()),
         A::InShared(_, Layout::Swizzled { panels }) => (&[][..], (panels * TILE_COLUMNS) as usize),
         A::InShared(_, Layout::CoreMatrices { .. }) => (&[][..], TILE_COLUMNS as usize),
     };
-    let panels = |width: usize| Layout::Swizzled { panels: (width / TILE_COLUMNS as usize) as u32 };
+    let panels = |width: usize| Layout::Swizzled { panels: (width as u32).div_ceil(TILE_COLUMNS) };
     let b = if is_transposed {
         SharedMatrix { name: 'B', start: b, rows: depth, layout: panels(columns) }
     } else {
@@ -235,9 +239,9 @@ fn start_product<T: Element>(
     }
     let group = checked(|block| block.issue_wgmma(&in_shared, site));
     exchange(Scope::Warpgroup, Tier::Sm90a, own_words, |words, shared| {
-        let a = match a {
+        let a_values = match a {
             A::InShared(..) => read::<T>(shared, in_shared[1]),
-            A::InRegisters(own) => {
+            A::InRegisters { words: own, .. } => {
                 let (lane_words, steps) = (own.len(), depth / 16);
                 let step = |i: usize| {
                     let (row, step) = (i / steps, i % steps);
@@ -254,10 +258,15 @@ fn start_product<T: Element>(
         let b = if is_transposed {
             let stored = read::<T>(shared, b);
             (0..columns * depth).map(|i| stored[i % depth * columns + i / depth]).collect()
+        } else if let A::InRegisters { first_step, .. } = a {
+            let rows = read::<T>(shared, b);
+            let met =
+                rows.chunks(TILE_COLUMNS as usize).map(|row| &row[16 * first_step..][..depth]);
+            Vec::from_iter(met).concat()
         } else {
             read::<T>(shared, b)
         };
-        *words = product(&a, &b, depth);
+        *words = product(&a_values, &b, depth);
     });
     accumulate(Scope::Warpgroup, c);
     group

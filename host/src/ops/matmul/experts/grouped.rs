@@ -4,7 +4,6 @@ use compat::{bf16, f16};
 use kernels::divisor::Divisor;
 use kernels::expert_formats;
 use kernels::experts::SlotTile;
-use kernels::formats::SUB_BLOCK;
 use kernels::formats::fragments::{CHUNK, Decoder};
 use kernels::formats::layout::GROUP_ROWS;
 use kernels::matmul::FRAGMENT_TOKENS;
@@ -17,7 +16,7 @@ use kernels::matmul::wgmma::gemm::{self as wgmma, gemm_wgmma_experts};
 use kernels::matmul::wgmma::rings;
 use kernels::rowwise::experts::group::{self, Groups};
 use simt::tensor::Element;
-use simt::{LaunchConfig, Tier, warp};
+use simt::{LaunchConfig, Tier};
 
 use super::{Mixture, Operands};
 use crate::device::{Plan, Region};
@@ -186,8 +185,7 @@ impl Sorted {
             plan.launch(group::group(), config, (mixture.choices.for_kernel(), groups, tile_slots))
         };
 
-        let threads = (columns / SUB_BLOCK).next_multiple_of(warp::SIZE).min(pack::THREADS);
-        let config = LaunchConfig::new(slots as u32, threads).overlapping();
+        let config = LaunchConfig::new(slots as u32, pack::threads(columns)).overlapping();
         let order = Order::new::<D>(staging::scale(&operands.w));
         macro_rules! pack_as {
             ($float:ty) => {{
