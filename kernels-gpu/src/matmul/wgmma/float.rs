@@ -67,7 +67,11 @@ pub fn gemm_wgmma_float<T: Decoder>(
     if let Some(producer) = warp.checked_sub(ROW_GROUPS) {
         warpgroup::release_registers::<64>();
         if warp::elect() {
-            produce(ring, Tokens::new(x), w, schedule, producer);
+            // A step waits for its last copy, so the loop that starts them has no time to choose.
+            match cluster::size() {
+                1 => produce::<T, false>(ring, Tokens::new(x), w, schedule, producer),
+                _ => produce::<T, true>(ring, Tokens::new(x), w, schedule, producer),
+            }
         }
     } else if warp < groups {
         warpgroup::claim_registers::<104>();
@@ -91,7 +95,7 @@ pub fn gemm_wgmma_float<T: Decoder>(
 
 /// For the `producer` with this number, which takes its turn with the others.
 #[inline(always)]
-fn produce<T: Decoder>(
+fn produce<T: Decoder, const HAS_A_NEIGHBOUR: bool>(
     mut ring: Ring,
     x: Tokens<T>,
     w: Weights<T, Tiled>,
@@ -119,9 +123,10 @@ fn produce<T: Decoder>(
             let mut group = cluster::rank();
             while group < groups {
                 let destination = stage.offset(TOKEN_BYTES + group * GROUP_BYTES);
-                match cluster::size() {
-                    1 => full.copy(destination, source.streamed(), GROUP_BYTES),
-                    _ => full.multicast(destination, source.streamed(), GROUP_BYTES),
+                if HAS_A_NEIGHBOUR {
+                    full.multicast(destination, source.streamed(), GROUP_BYTES);
+                } else {
+                    full.copy(destination, source.streamed(), GROUP_BYTES);
                 }
                 group += cluster::size();
                 // Past the last row group any will do, since its results are dropped.
