@@ -32,7 +32,7 @@ pub const WARPGROUP_GROUPS: u32 = warpgroup::SIZE / warp::SIZE;
 pub const THREADS: u32 = ROW_GROUPS * warp::SIZE + warpgroup::SIZE;
 const WEIGHTS_PRODUCER: u32 = ROW_GROUPS;
 const ACTIVATIONS_PRODUCER: u32 = ROW_GROUPS + 1;
-/// With up to this many fragments, a block can do without a fifth of the registers.
+/// With up to this many fragments, a block can do with fewer registers.
 const NARROW: usize = 8;
 
 /// Launch the blocks that `schedule` was made for. It may overlap the kernel before.
