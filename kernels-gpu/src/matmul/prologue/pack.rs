@@ -108,7 +108,7 @@ pub fn pack_slots<T: Element>(
 /// Whether `x` would push what is made of it out of the L2 cache, before the GEMM has read that.
 #[inline]
 fn outgrows_the_cache(x: Activations) -> bool {
-    u64::from(x.tokens()) * u64::from(x.columns()) > CACHED_BYTES / size_of::<f32>() as u64
+    u64::from(x.tokens()) * u64::from(x.columns()) >= CACHED_BYTES / size_of::<f32>() as u64
 }
 
 #[inline]
