@@ -2,7 +2,7 @@
 
 use compat::DType;
 use kernels::formats::Format;
-use kernels::formats::layout::{FLOAT_FIELD, tiled_float_index};
+use kernels::formats::layout::{FLOAT_FIELD, tiled_field_offset};
 use kernels::weight_formats;
 use rayon::prelude::*;
 
@@ -34,9 +34,8 @@ fn gather_blocks(tiled: &[u8], fields: &[u32], row: usize, bytes: &mut [u8]) {
 }
 
 fn gather_floats(tiled: &[u8], float_bytes: usize, row: usize, bytes: &mut [u8]) {
-    let in_a_field = FLOAT_FIELD / float_bytes as u32;
     for (index, field) in (0..).zip(bytes.chunks_mut(FLOAT_FIELD as usize)) {
-        let first = tiled_float_index(row as u32, index * in_a_field, in_a_field);
-        field.copy_from_slice(&tiled[first * float_bytes..][..field.len()]);
+        let first = tiled_field_offset(row as u32, index, float_bytes);
+        field.copy_from_slice(&tiled[first..][..field.len()]);
     }
 }

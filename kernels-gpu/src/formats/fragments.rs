@@ -11,7 +11,7 @@ use compat::{DType, F8E4M3, bf16, f16};
 use simt::tensor::{Element, Fragment, FragmentA, OperandTile, Position, TILE_COLUMNS};
 use simt::{Half2, Shared, lop3, warp};
 
-use super::layout::{CORE_ROWS, FLOAT_FIELD, GROUP_ROWS, tiled_float_index};
+use super::layout::{CORE_ROWS, GROUP_ROWS, tiled_field_offset};
 use super::marlin::{self, Group, Interleaved};
 use super::quad_scales::QuadScales;
 use super::{
@@ -339,8 +339,7 @@ fn marlin_tile<D: Decoder>(step: Shared<u8>, pair: u32) -> (Shared<u32>, u32) {
 
 /// The bytes of a row group of `T`s that come before field `field` of `row`.
 const fn field_offset<T>(row: u32, field: u32) -> u32 {
-    let in_a_field = FLOAT_FIELD / size_of::<T>() as u32;
-    (tiled_float_index(row, field * in_a_field, in_a_field) * size_of::<T>()) as u32
+    tiled_field_offset(row, field, size_of::<T>()) as u32
 }
 
 /// Tiled floats need no decoding: 16 rows of two fields are the four matrices of one `ldmatrix`.

@@ -37,11 +37,18 @@ pub const CORE_ROWS: u32 = 8;
 
 /// How many plain numbers of a tiled row group come before that of `row` and `column`, if a field has `in_a_field`.
 #[inline]
-pub const fn tiled_float_index(row: u32, column: u32, in_a_field: u32) -> usize {
+const fn tiled_float_index(row: u32, column: u32, in_a_field: u32) -> usize {
     let (half, within) = (row / CORE_ROWS, column % TILE_COLUMNS);
     let field = within / in_a_field * CORE_ROWS + row % CORE_ROWS;
     let in_the_chunk = half * CORE_ROWS * TILE_COLUMNS + field * in_a_field + within % in_a_field;
     (column - within) as usize * GROUP_ROWS as usize + in_the_chunk as usize
+}
+
+/// How many bytes of a tiled row group come before field `field` of `row`, for plain numbers of `float_bytes` each.
+#[inline]
+pub const fn tiled_field_offset(row: u32, field: u32, float_bytes: usize) -> usize {
+    let in_a_field = FLOAT_FIELD / float_bytes as u32;
+    tiled_float_index(row, field * in_a_field, in_a_field) * float_bytes
 }
 
 /// An order of a matrix's bytes. Both orders take as many for each row.

@@ -11,9 +11,9 @@ use simt::tensor::{AccumulatorTile, SharedOperand, SwizzledTile};
 use simt::{cluster, dynamic_shared, grid, kernel, shared_array, thread, warp, warpgroup};
 
 use super::gemm::{THREADS, WARPGROUP_GROUPS};
-use super::rings::{MOST_STAGES, ROOM, ROW_GROUPS, groups_inside};
+use super::rings::{MOST_STAGES, ROW_GROUPS, RingSize, groups_inside};
 use super::tokens::{PackedOrMapped, Tokens};
-use crate::formats::fragments::{CHUNK, Decoder, Operand};
+use crate::formats::fragments::{CHUNK, Decoder, Operand, group_bytes};
 use crate::formats::layout::{CORE_ROWS, FLOAT_FIELD, GROUP_ROWS, Tiled, Weights};
 use crate::matmul::epilogue::tile::GemmEpilogue;
 use crate::matmul::prologue::packed::chunk_bytes;
@@ -27,20 +27,19 @@ const PRODUCERS: u32 = warpgroup::SIZE / warp::SIZE;
 /// A step is one chunk, and its stage starts with the tokens.
 const TOKEN_BYTES: u32 = chunk_bytes(FRAGMENTS as u32);
 /// Each row group follows, with this many bytes.
-const GROUP_BYTES: u32 = GROUP_ROWS * CHUNK * size_of::<f16>() as u32;
+const GROUP_BYTES: u32 = group_bytes::<f16>(CHUNK);
 
 const fn stage_bytes(row_groups: u32) -> u32 {
     TOKEN_BYTES + row_groups * GROUP_BYTES
 }
 
-const fn stages(row_groups: u32) -> u32 {
-    let that_fit = ROOM / stage_bytes(row_groups);
-    if that_fit < MOST_STAGES { that_fit } else { MOST_STAGES }
+const fn ring_size(row_groups: u32) -> RingSize {
+    RingSize::filling_the_rest(0, stage_bytes(row_groups))
 }
 
 /// The dynamic shared memory of a block, for tiles of these `row_groups`.
 pub const fn shared_bytes(row_groups: u32) -> u32 {
-    stages(row_groups) * stage_bytes(row_groups)
+    ring_size(row_groups).bytes()
 }
 
 /// Launch the blocks that `schedule` was made for, alone or in clusters of two along y. It may overlap the kernel before.
@@ -51,14 +50,19 @@ pub fn gemm_wgmma_float<T: Decoder>(
     y: GemmEpilogue,
     schedule: StreamK,
 ) {
-    const { assert!(stages(ROW_GROUPS) >= PRODUCERS, "a producer must not get a lap ahead of another") };
+    const {
+        assert!(
+            ring_size(ROW_GROUPS).stages >= PRODUCERS,
+            "a producer must not get a lap ahead of another"
+        )
+    };
     grid::allow_next();
     let (schedule, warp) = (schedule.of_cohort(thread::block_idx_y()), warp::broadcast_warp_id());
     let (barriers, groups) =
         (shared_array::<u64, { 2 * MOST_STAGES as usize }>(), schedule.row_groups);
-    let mut ring =
-        Ring::new(barriers, dynamic_shared(), stages(groups), stage_bytes(groups), Release::ByWarp)
-            .shared_by(cluster::size());
+    let RingSize { stages, stage_bytes } = ring_size(groups);
+    let mut ring = Ring::new(barriers, dynamic_shared(), stages, stage_bytes, Release::ByWarp)
+        .shared_by(cluster::size());
     if warp == 0 {
         ring.init(groups);
     }

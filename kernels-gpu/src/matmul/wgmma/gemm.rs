@@ -13,8 +13,8 @@ use simt::tensor::{AccumulatorTile, Fragment, OperandTile};
 use simt::{grid, kernel, thread, warp, warpgroup};
 
 use super::rings::{
-    ROW_GROUPS, Rings, TokenStages, chunks, groups_inside, least_stages, produce_activations,
-    produce_weights, step_size,
+    NARROW, ROW_GROUPS, Rings, TokenStages, chunks, groups_inside, least_stages,
+    produce_activations, produce_weights, step_size,
 };
 use super::tokens::{PackedOrMapped, Tokens};
 use crate::formats::fragments::{CHUNK, Decoder, Operand, Step, group_bytes, has_whole_steps};
@@ -32,8 +32,6 @@ pub const WARPGROUP_GROUPS: u32 = warpgroup::SIZE / warp::SIZE;
 pub const THREADS: u32 = ROW_GROUPS * warp::SIZE + warpgroup::SIZE;
 const WEIGHTS_PRODUCER: u32 = ROW_GROUPS;
 const ACTIVATIONS_PRODUCER: u32 = ROW_GROUPS + 1;
-/// With up to this many fragments, a block can do with fewer registers.
-const NARROW: usize = 8;
 
 /// Launch the blocks that `schedule` was made for. It may overlap the kernel before.
 #[kernel(

@@ -19,9 +19,11 @@ use crate::matmul::schedule::{Schedule, WorkTile};
 
 /// The most row groups in a tile.
 pub const ROW_GROUPS: u32 = 16;
+/// A tile with up to this many fragments has few sums, and small chunks of activations.
+pub(super) const NARROW: usize = 8;
 pub(super) const MOST_STAGES: u32 = 8;
 /// The dynamic shared memory that a block can have beside its barriers.
-pub(super) const ROOM: u32 = Tier::Sm90a.max_shared_bytes() - 1024;
+const ROOM: u32 = Tier::Sm90a.max_shared_bytes() - 1024;
 
 /// The values along K in a step. Each costs the producer a copy for each row group, so they are long if they can be.
 pub const fn step_size<D: Decoder>() -> u32 {
@@ -32,32 +34,39 @@ pub const fn step_size<D: Decoder>() -> u32 {
 
 /// The chunks of activations in a stage. A narrow one is multiplied so soon that waiting for each would show.
 const fn stage_chunks<D: Decoder>(fragments: usize) -> u32 {
-    if fragments <= 8 && step_size::<D>() > CHUNK { 2 } else { 1 }
+    if fragments <= NARROW && step_size::<D>() > CHUNK { 2 } else { 1 }
 }
 
 /// The shared memory of a ring.
 #[derive(Clone, Copy)]
-struct RingSize {
-    stages: u32,
-    stage_bytes: u32,
+pub(super) struct RingSize {
+    pub stages: u32,
+    pub stage_bytes: u32,
 }
 
 impl RingSize {
     const fn of_activations<D: Decoder>(fragments: u32) -> Self {
-        let (chunks, in_a_stage) =
-            (if fragments <= 8 { 8 } else { 5 }, stage_chunks::<D>(fragments as usize));
+        let (chunks, in_a_stage) = (
+            if fragments as usize <= NARROW { 8 } else { 5 },
+            stage_chunks::<D>(fragments as usize),
+        );
         Self { stages: chunks / in_a_stage, stage_bytes: in_a_stage * chunk_bytes(fragments) }
     }
 
     /// The weights get all the memory that is left, so a tile of fewer row groups has more stages.
     const fn of_weights<D: Decoder>(fragments: u32, row_groups: u32) -> Self {
         let taken = Self::of_activations::<D>(fragments).bytes();
-        let stage_bytes = row_groups * group_bytes::<D>(step_size::<D>());
+        Self::filling_the_rest(taken, row_groups * group_bytes::<D>(step_size::<D>()))
+    }
+
+    /// As many stages as fit beside what is `taken`.
+    #[inline]
+    pub const fn filling_the_rest(taken: u32, stage_bytes: u32) -> Self {
         let that_fit = (ROOM - taken) / stage_bytes;
         Self { stages: if that_fit < MOST_STAGES { that_fit } else { MOST_STAGES }, stage_bytes }
     }
 
-    const fn bytes(self) -> u32 {
+    pub const fn bytes(self) -> u32 {
         self.stages * self.stage_bytes
     }
 }
