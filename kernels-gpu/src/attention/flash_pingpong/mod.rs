@@ -19,8 +19,9 @@ mod stages;
 
 use compat::f16;
 use simt::barrier::NamedBarrier;
+use simt::pipeline::stages_that_fit;
 use simt::tensor::{AccumulatorTile, OperandTile, TILE_COLUMNS};
-use simt::{TensorMap, Tier, grid, kernel, warp, warpgroup};
+use simt::{TensorMap, grid, kernel, warp, warpgroup};
 
 use self::producer::Producer;
 use self::schedule::RowSchedule;
@@ -66,10 +67,7 @@ const fn query_bytes(size: u32) -> u32 {
 }
 
 const fn stage_count(size: u32) -> u32 {
-    const FOR_BARRIERS: u32 = 1024;
-    let room = Tier::Sm90a.max_shared_bytes() - FOR_BARRIERS - query_bytes(size);
-    let that_fit = room / tile_bytes(size, tile_keys(size));
-    if that_fit < stages::MOST { that_fit } else { stages::MOST }
+    stages_that_fit(query_bytes(size), tile_bytes(size, tile_keys(size)), stages::MOST)
 }
 
 /// The dynamic shared memory of a block: the stages, and then the queries.

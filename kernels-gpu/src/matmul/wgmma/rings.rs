@@ -6,9 +6,9 @@
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use simt::pipeline::{Release, Ring};
+use simt::pipeline::{Release, Ring, stages_that_fit};
 use simt::tensor::SwizzledTile;
-use simt::{Shared, Tier, dynamic_shared, grid, shared_array};
+use simt::{Shared, dynamic_shared, grid, shared_array};
 
 use super::tokens::Tokens;
 use crate::formats::SUPER_BLOCK;
@@ -22,8 +22,6 @@ pub const ROW_GROUPS: u32 = 16;
 /// A tile with up to this many fragments has few sums, and small chunks of activations.
 pub(super) const NARROW: usize = 8;
 pub(super) const MOST_STAGES: u32 = 8;
-/// The dynamic shared memory that a block can have beside its barriers.
-const ROOM: u32 = Tier::Sm90a.max_shared_bytes() - 1024;
 
 /// The values along K in a step. Each costs the producer a copy for each row group, so they are long if they can be.
 pub const fn step_size<D: Decoder>() -> u32 {
@@ -62,8 +60,7 @@ impl RingSize {
     /// As many stages as fit beside what is `taken`.
     #[inline]
     pub const fn filling_the_rest(taken: u32, stage_bytes: u32) -> Self {
-        let that_fit = (ROOM - taken) / stage_bytes;
-        Self { stages: if that_fit < MOST_STAGES { that_fit } else { MOST_STAGES }, stage_bytes }
+        Self { stages: stages_that_fit(taken, stage_bytes, MOST_STAGES), stage_bytes }
     }
 
     pub const fn bytes(self) -> u32 {
