@@ -9,8 +9,7 @@ use crate::{Shared, Tier, warp};
 /// How many stages of `stage_bytes` fit a block's shared memory beside what is `taken`, up to the `most` that it has barriers for.
 #[inline]
 pub const fn stages_that_fit(taken: u32, stage_bytes: u32, most: u32) -> u32 {
-    const FOR_BARRIERS: u32 = 1024;
-    let that_fit = (Tier::Sm90a.max_shared_bytes() - FOR_BARRIERS - taken) / stage_bytes;
+    let that_fit = (Tier::Sm90a.dynamic_shared_room() - taken) / stage_bytes;
     if that_fit < most { that_fit } else { most }
 }
 

@@ -44,6 +44,11 @@ impl Tier {
             Self::Sm90a => 227 << 10,
         }
     }
+
+    /// What is left of that for dynamic shared memory, if a kernel declares at most a kilobyte for itself. The rest is aligned to one.
+    pub const fn dynamic_shared_room(self) -> u32 {
+        self.max_shared_bytes() - (1 << 10)
+    }
 }
 
 impl fmt::Display for Tier {

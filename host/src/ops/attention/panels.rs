@@ -11,9 +11,7 @@ use crate::Result;
 use crate::device::Plan;
 
 pub fn launch(plan: &mut Plan<'_>, problem: Problem, caches: [AnyCache; 2]) -> Result<()> {
-    /// The kernel's own, with the gap that aligns the rest.
-    const STATIC_SHARED_BYTES: u32 = 1 << 10;
-    let room = plan.tier().max_shared_bytes() - STATIC_SHARED_BYTES;
+    let room = plan.tier().dynamic_shared_room();
     let is_needed =
         |&m_tiles: &u32| m_tiles <= problem.rows_per_kv_head().div_ceil(M_TILE).next_power_of_two();
     let m_tiles = [WARPS, 2, 1]

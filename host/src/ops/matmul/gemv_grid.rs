@@ -8,9 +8,6 @@ use simt::{LaunchConfig, Tier, warp};
 use super::operands::Operands;
 use crate::device::Plan;
 
-/// What the kernels declare for themselves, with the gap that aligns the rest.
-pub const STATIC_SHARED_BYTES: u32 = 1 << 10;
-
 /// What a thread block of a GEMV takes, and what shared memory it needs besides that for its sums.
 pub struct Needs {
     pub tokens: u32,
@@ -27,8 +24,7 @@ impl Needs {
         let warps = super_blocks.div_ceil(super_blocks.div_ceil(self.max_warps));
         // One full-sized block keeps a multiprocessor busy.
         let at_once = multiprocessors * (self.max_warps / warps);
-        let room =
-            plan.tier().max_shared_bytes() - STATIC_SHARED_BYTES - warps * self.bytes_per_warp;
+        let room = plan.tier().dynamic_shared_room() - warps * self.bytes_per_warp;
         let bytes_per_group =
             operands.fused.matrices() * shared_bytes_per_group(warps, self.tokens);
         let waves = groups.div_ceil(at_once * (room.min(MOST_SUM_BYTES) / bytes_per_group));

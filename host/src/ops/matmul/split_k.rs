@@ -11,7 +11,7 @@ use kernels::matmul::schedule::gemv::MAX_WARPS;
 use kernels::matmul::schedule::split_k::SplitK;
 use simt::{LaunchConfig, Tier, warp};
 
-use super::gemv_grid::{STATIC_SHARED_BYTES, exclusive_bytes};
+use super::gemv_grid::exclusive_bytes;
 use super::operands::Operands;
 use super::staging::for_each_panel;
 use crate::Result;
@@ -69,7 +69,7 @@ impl Block {
         const LEAST_SUM_BYTES: u32 = 4 << 10;
         let ([_, n, k], matrices) = (operands.shape(), operands.fused.matrices());
         let (tiles, groups) = (k.div_ceil(self.tile_columns), n.div_ceil(GROUP_ROWS));
-        let all_bytes = plan.tier().max_shared_bytes() - STATIC_SHARED_BYTES;
+        let all_bytes = plan.tier().dynamic_shared_room();
         // Turing's copies aren't asynchronous.
         let stages = if plan.tier() == Tier::Sm75 { 1 } else { 2 };
         let beside_the_rings = all_bytes - self.warps * stages * self.tile_bytes;
